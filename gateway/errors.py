@@ -1,0 +1,102 @@
+"""Every error that Toolway reports. Foreign errors are translated into these where they arise."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+class ConfigError(Exception):
+    """The gateway cannot start as configured. The message says what is wrong, where, and what to do."""
+
+
+class GatewayError(Exception):
+    """A failed request, which a client receives in OpenAI's error envelope."""
+
+    status = 500
+    type = "server_error"
+    code: str | None = None
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        param: str | None = None,
+        code: str | None = None,
+        status: int | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.param = param
+        self.code = code or self.code
+        self.status = status or self.status
+        self.headers = dict(headers or {})
+
+    def envelope(self) -> dict[str, Any]:
+        return {"error": {"message": self.message, "type": self.type, "param": self.param, "code": self.code}}
+
+
+class BadRequestError(GatewayError):
+    status, type = 400, "invalid_request_error"
+
+
+class AuthenticationError(GatewayError):
+    status, type, code = 401, "authentication_error", "invalid_api_key"
+
+
+class ForbiddenError(GatewayError):
+    status, type, code = 403, "permission_error", "not_permitted"
+
+
+class NotFoundError(BadRequestError):
+    status, code = 404, "not_found"
+
+
+class ConflictError(BadRequestError):
+    status, code = 409, "conflict"
+
+
+class GoneError(BadRequestError):
+    status, code = 410, "session_gone"
+
+
+class TooLargeError(BadRequestError):
+    status, code = 413, "too_large"
+
+
+class RateLimitError(GatewayError):
+    status, type, code = 429, "rate_limit_error", "rate_limit_exceeded"
+
+
+class UnavailableError(GatewayError):
+    """Something that the request needs is down or full. Trying again later may work."""
+
+    status, code = 503, "unavailable"
+
+
+class TurnTimeoutError(GatewayError):
+    status, code = 504, "turn_timeout"
+
+
+class UpstreamError(GatewayError):
+    """A provider failed. Where it answered, `body` holds its reply, less our credentials, for standard mode."""
+
+    status, type, code = 502, "upstream_error", "upstream_error"
+    body: bytes | None = None
+
+
+class SideEffectError(GatewayError):
+    """A turn failed after a tool with side effects had run, so an automatic retry could repeat the effect."""
+
+    status, type, code = 424, "failed_dependency", "side_effects_ran"
+
+    def __init__(self, cause: str, ran: list[str], report: Any = None) -> None:
+        super().__init__(
+            f"The turn failed after tools with side effects had run ({', '.join(ran)}), "
+            f"so sending it again could repeat them. The cause: {cause}",
+            headers={"x-should-retry": "false"},
+        )
+        self.ran = ran
+        self.report = report
+
+    def envelope(self) -> dict[str, Any]:
+        return super().envelope() | ({"gateway": self.report} if self.report else {})
