@@ -1,0 +1,67 @@
+"""The settings of the knowledge base: the `rag` section of the configuration."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Fusion = Literal["score", "rrf"]
+
+EMBEDDERS = {
+    "en": "sentence-transformers/all-MiniLM-L6-v2",
+    "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
+RERANKERS = {
+    "en": "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "multilingual": "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1",
+}
+
+
+class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """The knowledge base."""
+
+    enabled: bool | None = None
+    """Null turns the knowledge base on where `knowledge_dir` exists. True needs no folder."""
+    knowledge_dir: Path = Path("knowledge")
+    """The folder of documents that is indexed and watched."""
+    language: Literal["en", "multilingual"] = "en"
+    """Chooses the default embedder and reranker."""
+    embedder: str | None = None
+    """A sentence-transformers model, by name or folder, in place of the default for `language`."""
+    qdrant_url: str | None = None
+    """A Qdrant server, in place of the embedded one. Several workers or replicas need it."""
+    qdrant_api_key: str | None = None
+    """The key of the Qdrant server."""
+    collection: Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_-]{1,64}$")] = "toolway"
+    """What the names of the base's Qdrant collections begin with."""
+    fusion: Fusion = "score"
+    """How keyword and vector hits are merged: by their scaled scores, or by their ranks."""
+    short_threshold: Annotated[int, msgspec.Meta(ge=0)] = 5000
+    """A document with fewer characters than this stays one chunk."""
+    chunk_size: Annotated[int, msgspec.Meta(ge=100)] = 6000
+    """The most characters in a chunk of a longer document."""
+    chunk_overlap: Annotated[int, msgspec.Meta(ge=0)] = 500
+    """The most characters that a chunk repeats of the one before."""
+    clean_patterns: tuple[str, ...] = ()
+    """Regular expressions for text to remove from documents, besides the built-in rules. Code and tables are spared."""
+    rerank: bool | None = None
+    """Whether a cross-encoder reorders the best hits. Null: only where `reranker` names one."""
+    reranker: str | None = None
+    """A cross-encoder, by name or folder, in place of the default for `language`."""
+    rerank_pool_size: Positive = 20
+    """How many of the best hits are reranked."""
+    top_k: Positive = 5
+    """How many documents a search returns."""
+    rewrite_model: str | None = None
+    """A light model that makes a follow-up question self-contained. Null searches for the query as it is."""
+
+    def __post_init__(self) -> None:
+        if self.chunk_overlap >= self.chunk_size:
+            raise ValueError(f"chunk_overlap ({self.chunk_overlap}) must be less than chunk_size ({self.chunk_size})")
+        for pattern in self.clean_patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ValueError(f"clean_patterns: {pattern!r} is not a regular expression: {error}") from None
