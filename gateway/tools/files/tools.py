@@ -1,0 +1,118 @@
+"""`file_read`, `file_write` and `file_list`."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from gateway.tools.files.pages import most_that_fit
+from gateway.tools.files.workspace import Workspace
+from gateway.toolspec import Tool, ToolContext, ToolError, in_thread
+
+PATH = {"type": "string", "description": "Relative to the workspace, such as notes/todo.md"}
+ENCODING = {"type": "string", "description": "For text that is not UTF-8, such as cp1252, gb18030 or utf-16"}
+_OFFSET = {"type": "integer", "minimum": 0, "description": "The next_offset of the page before"}
+
+
+def not_text(path: str, encoding: str) -> ToolError:
+    return ToolError(
+        f"{path!r} is not {encoding.upper()} text. If it is text, pass `encoding`: "
+        "cp1252 (Western Windows), utf-16 (Excel's Unicode text), gb18030 (Chinese), shift_jis or another."
+    )
+
+
+def unknown_encoding(encoding: str) -> ToolError:
+    return ToolError(f"There is no text encoding {encoding!r}. Try utf-8, cp1252, gb18030 or utf-16.")
+
+
+class _FileTool(Tool):
+    def __init__(self, quota_bytes: int) -> None:
+        self._quota_bytes = quota_bytes
+
+    def _workspace(self, ctx: ToolContext) -> Workspace:
+        return Workspace(ctx.workspace, self._quota_bytes)
+
+
+class FileRead(_FileTool):
+    name = "file_read"
+    description = "Read a text file in the workspace. A long file comes in pages: pass next_offset to go on."
+    parameters = {
+        "type": "object",
+        "properties": {"path": PATH, "offset": _OFFSET, "encoding": ENCODING},
+        "required": ["path"],
+        "additionalProperties": False,
+    }
+    cache = True
+
+    async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str:
+        return await in_thread(lambda: f"{self._workspace(ctx).version(arguments['path'])}:{ctx.max_chars}")
+
+    def execute(self, ctx: ToolContext, path: str, offset: int = 0, encoding: str = "utf-8") -> dict[str, Any]:
+        offset = int(offset)  # JSON Schema takes 5.0 for an integer
+        with self._workspace(ctx).open(path) as file:
+            try:
+                text = io.TextIOWrapper(file, encoding, newline="")
+                if text.read(1) != "\ufeff":
+                    text.seek(0)
+                skipped = 0
+                while skipped < offset and (chunk := text.read(min(offset - skipped, 1 << 20))):
+                    skipped += len(chunk)
+                content = text.read(ctx.max_chars + 1)
+            except LookupError:
+                raise unknown_encoding(encoding) from None
+            except UnicodeError:
+                raise not_text(path, encoding) from None
+        if "\0" in content:
+            raise not_text(path, encoding)
+        if skipped < offset:
+            raise ToolError(f"{path!r} has {skipped:,} characters, so offset {offset:,} is past its end.")
+
+        def page(n: int) -> dict[str, Any]:
+            return {"path": path, "content": content[:n]} | ({"next_offset": offset + n} if n < len(content) else {})
+
+        return page(most_that_fit(len(content), page, ctx.max_chars) or 1)
+
+
+class FileWrite(_FileTool):
+    name = "file_write"
+    description = "Create or replace a text file in the workspace, where the user can download it."
+    parameters = {
+        "type": "object",
+        "properties": {"path": PATH, "content": {"type": "string", "description": "The whole text of the file"}},
+        "required": ["path", "content"],
+        "additionalProperties": False,
+    }
+    cancellable = False
+
+    def execute(self, ctx: ToolContext, path: str, content: str) -> dict[str, Any]:
+        try:
+            data = content.encode()
+        except UnicodeEncodeError as error:
+            raise ToolError(f"The content has half of a surrogate pair at character {error.start}.") from None
+        written = self._workspace(ctx).write(path, data)
+        return {"path": written.path, "size": written.size}
+
+
+class FileList(_FileTool):
+    name = "file_list"
+    description = "List the files in the workspace, which holds what the user has uploaded and what tools have written."
+    parameters = {
+        "type": "object",
+        "properties": {
+            "path": {"type": "string", "description": "A folder in the workspace; the top one by default"},
+            "recursive": {"type": "boolean", "description": "Also list what is inside folders"},
+            "offset": _OFFSET,
+        },
+        "additionalProperties": False,
+    }
+    side_effects = False
+
+    def execute(self, ctx: ToolContext, path: str = ".", recursive: bool = False, offset: int = 0) -> dict[str, Any]:
+        offset = int(offset)
+        files = msgspec.to_builtins(self._workspace(ctx).list(path, recursive)[offset:])
+
+        def page(n: int) -> dict[str, Any]:
+            return {"files": files[:n]} | ({"next_offset": offset + n} if n < len(files) else {})
+
+        return page(most_that_fit(len(files), page, ctx.max_chars) or 1)

@@ -1,0 +1,5 @@
+"""`python_exec`: a check that refuses early, and two sandboxes, bubblewrap and Monty, that are the boundary."""
+
+from gateway.tools.python_exec.settings import PythonExecSettings
+
+__all__ = ["PythonExecSettings"]
