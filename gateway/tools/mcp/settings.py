@@ -1,0 +1,70 @@
+"""The options of one entry under `mcp_servers`."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+import msgspec
+
+SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|credentials?|auth|authorization|cookie|\bpat|_pat)$", re.I)
+URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
+
+
+class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """An MCP server: a `command` that speaks on stdio, or a `url` that speaks streamable HTTP."""
+
+    command: str | None = None
+    """The program to start, found on `PATH` or beside Toolway's own. No shell reads it."""
+    args: tuple[str | int, ...] = ()
+    """The program's arguments."""
+    env: dict[str, str | int | bool] = {}
+    """The program's environment, besides HOME, LOGNAME, PATH, SHELL, TERM and USER."""
+    cwd: Path | None = None
+    """The folder that the program starts in."""
+    url: str | None = None
+    """The server's endpoint, which often ends in `/mcp`."""
+    headers: dict[str, str] = {}
+    """Sent with every request to `url`."""
+    connect_timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
+    """Seconds that the server gets to start and list its tools, before it is tried afresh."""
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("an MCP server needs either `command` or `url`, and not both")
+        if self.command and self.headers:
+            raise ValueError("`headers` goes with `url`; give a command its credentials in `env`")
+        if self.url and (self.args or self.env or self.cwd):
+            raise ValueError("`args`, `env` and `cwd` go with `command`; give a URL its credentials in `headers`")
+        if self.url and not re.match(r"https?://[^/\s]", self.url):
+            raise ValueError("`url` must begin with http:// or https:// and a host")
+        for name, value in self.headers.items():
+            if not (value.isascii() and value.strip().isprintable()):
+                raise ValueError(f"the header {name!r} must be one line of ASCII")
+
+    @property
+    def arguments(self) -> list[str]:
+        return [str(argument) for argument in self.args]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """`env` as text, with booleans spelled as in the YAML."""
+        return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in self.env.items()}
+
+    def secrets(self) -> list[str]:
+        """Passwords in URLs, and whatever is given under a name such as `API_KEY`, `--token` or `Authorization`.
+
+        Other values are left alone: redacting `LOG_LEVEL: info` would mangle every result that says "info".
+        """
+        named = [
+            *((name, value) for name, value in self.env.items() if isinstance(value, str)),
+            *self.headers.items(),
+            *parse_qsl(urlsplit(self.url or "").query),
+            *((flag, value) for flag, value in pairwise(self.arguments) if flag.startswith("-")),
+            *(argument.partition("=")[::2] for argument in self.arguments),
+        ]
+        values = [value.strip() for name, value in named if SECRET_NAME.search(name) and value.strip()]
+        tokens = [value.split()[-1] for value in values if len(value.split()) == 2]  # less a scheme such as `Bearer`
+        passwords = URL_PASSWORD.findall(" ".join([self.url or "", *self.arguments, *self.environment.values()]))
+        return list(dict.fromkeys([*values, *tokens, *passwords, *map(unquote, passwords)]))
