@@ -1,0 +1,108 @@
+"""`ToolResultFormatter`, and what it returns."""
+
+import time
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from gateway.errors import BadRequestError
+from gateway.formatters.layouts import MarkdownLayout, TextLayout
+from gateway.formatters.values import json_text, plain
+from gateway.toolspec import ToolResult
+
+if TYPE_CHECKING:
+    from gateway.formatters.html import HtmlRenderer
+
+MAX_MARKDOWN_TO_PARSE = 100_000
+"""Characters. More would hold up other requests, so the HTML of a longer result is preformatted text."""
+
+
+class OutputFormat(StrEnum):
+    JSON = "json"
+    MARKDOWN = "markdown"
+    TEXT = "text"
+    HTML = "html"
+
+
+class ResultMetadata(msgspec.Struct):
+    tool_name: str
+    cached: bool
+    format: OutputFormat
+    timestamp: float
+    elapsed_ms: float
+
+
+class FormattedResult(msgspec.Struct, omit_defaults=True):
+    """A result as data, and as the text that the model reads."""
+
+    result: ToolResult
+    formatted: str
+    metadata: ResultMetadata | None = None
+
+
+class ToolResultFormatter:
+    def format_result(
+        self,
+        result: ToolResult | Any,
+        output_format: OutputFormat | str = OutputFormat.JSON,
+        include_metadata: bool = True,
+        *,
+        tool_name: str = "",
+        cached: bool = False,
+        elapsed_ms: float = 0.0,
+    ) -> FormattedResult:
+        """Format a `ToolResult`, or the data of a successful one. Raises `ToolError` for data that has no end."""
+        if not isinstance(output_format, OutputFormat):
+            output_format = _format_named(output_format)
+        result = _plain_result(result)
+        metadata = None
+        if include_metadata:
+            metadata = ResultMetadata(tool_name, cached, output_format, time.time(), round(elapsed_ms, 3))
+        return FormattedResult(result, self._render(result, output_format), metadata)
+
+    def _render(self, result: ToolResult, output_format: OutputFormat) -> str:
+        if output_format is OutputFormat.JSON:
+            return json_text(result.data if result.success else _failure_object(result))
+        if output_format is OutputFormat.TEXT:
+            return _lay_out(result, TextLayout())
+        markdown = _lay_out(result, MarkdownLayout())
+        if output_format is OutputFormat.MARKDOWN:
+            return markdown
+        if len(markdown) > MAX_MARKDOWN_TO_PARSE:
+            return self._html.from_text(_lay_out(result, TextLayout()), failed=not result.success)
+        return self._html.from_markdown(markdown, failed=not result.success)
+
+    @cached_property
+    def _html(self) -> "HtmlRenderer":
+        from gateway.formatters.html import HtmlRenderer
+
+        return HtmlRenderer()
+
+
+def _format_named(name: str) -> OutputFormat:
+    try:
+        return OutputFormat(name.lower())
+    except ValueError:
+        raise BadRequestError(f"Unknown format {name!r}; use {', '.join(OutputFormat)}.", param="format") from None
+
+
+def _plain_result(result: Any) -> ToolResult:
+    if not isinstance(result, ToolResult):
+        return ToolResult(True, plain(result))
+    if result.success:
+        return ToolResult(True, plain(result.data))
+    error = plain(str(result.error or "The tool failed, and gave no reason."))
+    return ToolResult(False, plain(result.data), error)
+
+
+def _failure_object(result: ToolResult) -> dict[str, Any]:
+    return {"error": result.error} if result.data is None else {"error": result.error, "data": result.data}
+
+
+def _lay_out(result: ToolResult, layout: TextLayout) -> str:
+    if result.success:
+        return layout.render(result.data)
+    failure = layout.failure(str(result.error))
+    return failure if result.data is None else f"{failure}\n\n{layout.render(result.data)}"
