@@ -1,0 +1,150 @@
+"""Reads files as documents: Markdown, text, HTML, PDF, docx and JSONL."""
+
+import io
+import re
+from collections.abc import Callable
+from pathlib import PurePosixPath
+
+import msgspec
+
+from retrieval.errors import DocumentError
+from retrieval.types import Document
+
+Loader = Callable[[str, bytes], list[Document]]
+
+_FRONT_MATTER = re.compile(r"\A---\r?\n(\w[\w-]*:.*?)\n---\r?\n", re.DOTALL)
+_HTML_FURNITURE = (
+    "head, title, script, style, noscript, template, svg, nav, button, select, img[src^='data:'],"
+    "body > header:not(:has(h1)), footer:not(article footer, blockquote footer), aside:not(main aside, article aside),"
+    "[role=navigation], [role=banner], [role=contentinfo], [role=search], .headerlink, .mw-editsection, .breadcrumb,"
+    ".breadcrumbs, .cookie-banner, #cookie-banner"
+)
+
+
+def load(name: str, data: bytes) -> list[Document]:
+    """The documents in a file. Its name is the id, except where the lines of a JSONL file have their own."""
+    try:
+        documents = loader_for(name)(name, data)
+        if not any(document.content.strip() for document in documents):
+            raise DocumentError("it has no text")
+        for document in documents:
+            document.check()
+    except DocumentError:
+        raise
+    except Exception as error:  # a parser that is given a broken file can fail in any way
+        raise DocumentError(f"it is damaged, or not what its name says ({error or type(error).__name__})") from error
+    return documents
+
+
+def loader_for(name: str) -> Loader:
+    if loader := LOADERS.get(PurePosixPath(name).suffix.lower()):
+        return loader
+    raise DocumentError(f"this kind of file is not read; save it as one of {', '.join(LOADERS)}")
+
+
+def _decode(data: bytes, *, is_html: bool = False) -> str:
+    from bs4 import UnicodeDammit
+
+    text = UnicodeDammit(data, user_encodings=["utf-8"], is_html=is_html).unicode_markup or ""
+    if "\0" in text:
+        raise DocumentError("it is not text, or is UTF-16 with no byte order mark; save it as UTF-8")
+    return text
+
+
+def _text(name: str, data: bytes) -> list[Document]:
+    return [Document(doc_id=name, title=PurePosixPath(name).stem, content=_decode(data), format="text")]
+
+
+def _markdown(name: str, data: bytes) -> list[Document]:
+    text, title = _decode(data), None
+    if front := _FRONT_MATTER.match(text):
+        text = text[front.end() :]
+        title = named[1].strip().strip("\"'") if (named := re.search(r"^title:(.+)", front[1], re.MULTILINE)) else None
+    return [Document(doc_id=name, title=title, content=text)]
+
+
+def _from_html(name: str, html: str) -> list[Document]:
+    from bs4 import BeautifulSoup
+    from markdownify import MarkdownConverter
+
+    page = BeautifulSoup(html, "html.parser")
+    title = page.title.get_text() if page.title else None
+    for element in page.select(_HTML_FURNITURE):
+        element.extract()
+    converter = MarkdownConverter(
+        heading_style="atx", bullets="-", escape_asterisks=False, escape_underscores=False, table_infer_header=True
+    )
+    return [Document(doc_id=name, title=title, content=converter.convert_soup(page))]
+
+
+def _html(name: str, data: bytes) -> list[Document]:
+    return _from_html(name, _decode(data, is_html=True))
+
+
+def _docx(name: str, data: bytes) -> list[Document]:
+    import mammoth  # type: ignore[import-untyped]
+
+    if data.startswith(b"\xd0\xcf\x11\xe0"):  # Word's container for encrypted files, and for .doc
+        raise DocumentError("it has a password, or is in the old .doc format; save it as .docx with no password")
+    converted = mammoth.convert_to_html(
+        io.BytesIO(data), style_map="p[style-name='Title'] => h1:fresh", convert_image=lambda image: []
+    )
+    return _from_html(name, converted.value)
+
+
+def _pdf(name: str, data: bytes) -> list[Document]:
+    import pypdf
+
+    reader = pypdf.PdfReader(io.BytesIO(data))
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise DocumentError("it has a password; save a copy without one")
+    text = "\f".join(page.extract_text().replace("\f", "\n") for page in reader.pages)
+    text = text.encode(errors="replace").decode()  # a broken font can map to half of a character
+    if not text.strip():
+        raise DocumentError("it has no text, so it is probably a scan; run it through OCR first")
+    title = str(reader.metadata and reader.metadata.title or "").strip()  # noqa: RUF021
+    return [Document(doc_id=name, title=title or PurePosixPath(name).stem, content=text, format="text")]
+
+
+class _Line(msgspec.Struct):
+    doc_id: str | int | None = None
+    id: str | int | None = None
+    beir_id: str | int | None = msgspec.field(default=None, name="_id")
+    title: str | None = None
+    content: str | None = None
+    text: str | None = None
+
+
+def _jsonl(name: str, data: bytes) -> list[Document]:
+    documents: dict[str, Document] = {}
+    for number, text in enumerate(re.split(r"\r\n?|\n", _decode(data)), 1):
+        if not text.strip():
+            continue
+        try:
+            line = msgspec.json.decode(text, type=_Line)
+            if (content := line.content or line.text) is None and line.content is None:
+                raise DocumentError('it needs a "content" or a "text"')
+            ids = (line.doc_id, line.beir_id, line.id, f"{name}#{number}")
+            document = Document(
+                doc_id=str(next(i for i in ids if i is not None)), title=line.title, content=content or ""
+            )
+            if document.doc_id in documents:
+                raise DocumentError(f"an earlier line has the id {document.doc_id!r} too")
+            if content or line.title:
+                document.check()
+                documents[document.doc_id] = document
+        except (msgspec.DecodeError, DocumentError) as error:
+            raise DocumentError(f"line {number}: {error}") from None
+    return list(documents.values())
+
+
+LOADERS: dict[str, Loader] = {
+    ".md": _markdown,
+    ".markdown": _markdown,
+    ".txt": _text,
+    ".html": _html,
+    ".htm": _html,
+    ".pdf": _pdf,
+    ".docx": _docx,
+    ".jsonl": _jsonl,
+}

@@ -1,0 +1,55 @@
+"""How far long work has come, and the signal that stops it."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from retrieval.errors import KnowledgeError
+
+T = TypeVar("T")
+LOG_EVERY_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class _Job:
+    total: int
+    done: int = 0
+
+
+class Progress:
+    def __init__(self) -> None:
+        self.closing = threading.Event()
+        self.embedded = 0
+        self._jobs: list[_Job] = []
+        self._logged_at = time.monotonic()
+
+    def counts(self) -> tuple[int, int]:
+        """What is done, and the total, of all the work in hand."""
+        jobs = self._jobs.copy()
+        return sum(job.done for job in jobs), sum(job.total for job in jobs)
+
+    def over(self, items: Sequence[T]) -> Iterator[T]:
+        """Yield the items, counting each as done when the next is asked for."""
+        self._jobs.append(job := _Job(len(items)))
+        try:
+            for job.done, item in enumerate(items):
+                self.check()
+                yield item
+        finally:
+            self._jobs.remove(job)
+
+    def check(self) -> None:
+        if self.closing.is_set():
+            raise KnowledgeError("The knowledge base has been closed.")
+
+    def advance(self, embedded: int) -> None:
+        self.check()
+        self.embedded += embedded
+        if time.monotonic() - self._logged_at > LOG_EVERY_SECONDS:
+            self._logged_at = time.monotonic()
+            log.info("Indexing: %d of %d done, %d passages embedded", *self.counts(), self.embedded)
