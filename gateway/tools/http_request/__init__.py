@@ -1,5 +1,6 @@
 """The `http_request` tool: its settings, the rules on hosts and addresses, the guarded connection, and page text."""
 
 from gateway.tools.http_request.settings import HttpRequestSettings
+from gateway.tools.http_request.tool import HttpRequest
 
-__all__ = ["HttpRequestSettings"]
+__all__ = ["HttpRequest", "HttpRequestSettings"]

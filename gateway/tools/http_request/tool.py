@@ -1,0 +1,121 @@
+"""What the model sees of `http_request`: its arguments and its result."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
+
+import msgspec
+
+from gateway.tools.http_request.settings import HttpRequestSettings, is_header
+from gateway.toolspec import Tool, ToolError, ToolResult, in_thread
+
+if TYPE_CHECKING:
+    from gateway.tools.http_request.client import GuardedClient, Reply
+
+# These would change where a request goes, what it means, or how its bytes are counted.
+RESERVED_HEADERS = frozenset(
+    ("host", "connection", "upgrade", "expect", "te", "content-length", "transfer-encoding", "accept-encoding")
+) | {"x-forwarded-host", "x-http-method", "x-http-method-override", "x-method-override"}
+SHOWN_HEADERS = ("etag", "last-modified", "link", "location", "retry-after")
+ERROR_CHARS = 2000
+
+
+class HttpRequest(Tool):
+    name = "http_request"
+    settings: HttpRequestSettings
+
+    def __init__(self, settings: HttpRequestSettings) -> None:
+        self.settings = settings
+        hosts = ", ".join("any public host" if host == "*" else host for host in settings.allow_hosts)
+        self.description = f"Fetch a web page as readable text, or call an HTTP API. It can reach: {hosts}."
+        if settings.credentials:
+            self.description += f" Credentials are added for you on: {', '.join(settings.credentials)}."
+        self.parameters = {
+            "type": "object",
+            "properties": {
+                "url": {"type": "string", "description": "A full http:// or https:// URL, with any query."},
+                "method": {"type": "string", "enum": list(settings.methods), "default": settings.methods[0]},
+                "headers": {"type": "object", "additionalProperties": {"type": "string"}},
+                "body": {
+                    "anyOf": [{"type": "string"}, {"type": "object"}, {"type": "array", "items": {}}],
+                    "description": "Text is sent as it is; an object or an array is sent as JSON.",
+                },
+            },
+            "required": ["url"],
+            "additionalProperties": False,
+        }
+        if {*settings.methods} <= {"GET", "HEAD"}:
+            self.side_effects = False
+        spellings = {form for s in settings.secrets() for form in (s, quote(s, safe=""), _json(s)[1:-1])}
+        self._secrets = sorted(spellings, key=len, reverse=True)
+
+    async def execute(
+        self, url: str, method: str | None = None, headers: Mapping[str, str] | None = None, body: Any = None
+    ) -> ToolResult:
+        method = method or self.settings.methods[0]
+        if method not in self.settings.methods:
+            raise ToolError(f"The method {method} is not allowed. Use {', '.join(self.settings.methods)}.")
+        sent = _checked(headers or {})
+        if body is not None:
+            body = body if isinstance(body, str) else _json(body)
+            sent.setdefault("content-type", "application/json" if _is_json(body) else "text/plain; charset=utf-8")
+        client = await in_thread(lambda: self._client)
+        try:
+            reply = await client.fetch(method, url, sent, body)
+        except ToolError as error:
+            raise ToolError(self._redact(str(error))) from None
+        return await in_thread(lambda: self._result(reply))
+
+    @cached_property
+    def _client(self) -> "GuardedClient":
+        from gateway.tools.http_request.client import GuardedClient
+
+        return GuardedClient(self.settings)
+
+    def _result(self, reply: "Reply") -> ToolResult:
+        from gateway.tools.http_request.text import readable
+
+        content_type = reply.headers.get("content-type", "")
+        text, whole = readable(reply.body, content_type, reply.url, self.settings.max_bytes)
+        content: Any = self._redact(text)
+        if "json" in content_type:
+            with suppress(msgspec.DecodeError, RecursionError):  # written afresh, so that no escape hides a secret
+                content = msgspec.json.decode(self._redact(_json(msgspec.json.decode(text))))
+        shown = {"url": reply.url, "content_type": content_type}
+        shown |= {name.replace("-", "_"): reply.headers[name] for name in SHOWN_HEADERS if name in reply.headers}
+        data: dict[str, Any] = {"status": reply.status, **{name: self._redact(value) for name, value in shown.items()}}
+        if reply.truncated or not whole:
+            data["truncated"] = f"This is only the beginning: max_bytes is {self.settings.max_bytes:,}."
+        data["content"] = content
+        if reply.status < 400:
+            return ToolResult(data=data)
+        wait = f" (Retry-After: {data['retry_after']})" if "retry_after" in data else ""
+        excerpt = (content if isinstance(content, str) else _json(content))[:ERROR_CHARS]
+        return ToolResult(data=data, error=f"HTTP {reply.status} from {data['url']}{wait}. {excerpt}".strip())
+
+    def _redact(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[redacted]")
+        return text
+
+
+def _checked(headers: Mapping[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not is_header(name, value):
+            raise ToolError(f"The header {name!r} must be a name and one line of ASCII.")
+        if name.lower() in RESERVED_HEADERS:
+            raise ToolError(f"The header {name} cannot be set. Leave it out.")
+    return {name.lower(): value.strip() for name, value in headers.items()}
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), dict | list)
+    except (msgspec.DecodeError, RecursionError):
+        return False

@@ -1,0 +1,123 @@
+import json
+from urllib.parse import parse_qsl
+
+import msgspec
+import pytest
+from ddgs.engines import ENGINES
+from ddgs.engines.duckduckgo import Duckduckgo
+
+from gateway import ToolContext
+from gateway.tools.web_search import WebSearch, WebSearchSettings
+from gateway.toolspec import ToolError
+from tests.tools.sites import serving
+
+pytestmark = pytest.mark.anyio
+
+HIT = {"title": "Tapirs", "url": "https://zoo.test/tapir", "snippet": "A tapir has a short trunk."}
+PAGE = '<div class="result__body"><h2>{title}</h2><a href="{url}">{snippet}</a></div>'
+
+
+@pytest.fixture(autouse=True)
+def site(monkeypatch):
+    """Stands in for SearXNG, and for the only engine that ddgs is left with: its real DuckDuckGo, pointed here."""
+    with serving() as site:
+        engine = type("Local", (Duckduckgo,), {"search_url": f"{site.url}/html"})
+        monkeypatch.setitem(ENGINES, "text", {"duckduckgo": engine})
+        monkeypatch.delenv("DDGS_PROXY", raising=False)
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        yield site
+
+
+async def search(query="tapir", **settings):
+    tool = WebSearch(msgspec.convert(settings, WebSearchSettings))
+    return (await tool.run({"query": query}, ToolContext())).data
+
+
+def searxng(site, results=(), failed=(), path="/search"):
+    site.page(path, json.dumps({"query": "q", "results": results, "answers": [], "unresponsive_engines": failed}))
+
+
+async def test_ddgs_gives_titles_urls_and_snippets(site):
+    site.page("/html", f"<html><body>{PAGE.format(**HIT)}</body></html>")
+
+    assert await search("tapir & 貘", region="cn-zh") == [HIT]
+    assert dict(parse_qsl(site.requests[0].body)) == {"q": "tapir & 貘", "l": "cn-zh"}
+
+
+async def test_ddgs_finding_nothing_is_an_empty_list(site):
+    site.page("/html", "<html><body>No results.</body></html>")
+
+    assert await search() == []
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (202, r"rate limited \(duckduckgo: HTTP 202\)"),
+        (429, r"rate limited \(duckduckgo: HTTP 429\)"),
+        (500, r"failed \(duckduckgo: HTTP 500\)"),
+        (None, r"failed \(duckduckgo: unreachable\)"),
+    ],
+)
+async def test_an_engine_that_refuses_is_not_taken_for_nothing_found(site, status, message):
+    site.page("/html", status=status)
+
+    with pytest.raises(ToolError, match=message):
+        await search()
+
+
+async def test_searxng_is_sent_the_query_and_the_settings(site):
+    others = [{"url": f"https://zoo.test/{n}", "title": None} for n in range(5)]
+    searxng(site, [{"url": None}, {"title": HIT["title"], "url": HIT["url"], "content": HIT["snippet"]}, *others])
+
+    found = await search("a&b=c", searxng_url=site.url, max_results=2, region="at-de", safe_search="strict")
+
+    assert found == [HIT, {"title": "", "url": "https://zoo.test/0", "snippet": ""}]
+    form = dict(parse_qsl(site.requests[0].body))
+    assert form == {"q": "a&b=c", "format": "json", "language": "de-AT", "safesearch": "2"}
+
+
+@pytest.mark.parametrize("typed", ["/searx", "/searx/", "/searx/search", "/searx/search?q=<query>"])
+async def test_the_searxng_url_can_be_typed_in_any_usual_way(site, typed):
+    searxng(site, path="/searx/search")
+
+    assert await search(searxng_url=site.url + typed) == []
+    assert site.requests[0].path == "/searx/search"
+
+
+async def test_searxng_results_stand_though_one_engine_failed(site):
+    searxng(site, [{"url": HIT["url"]}], failed=[["brave", "too many requests"]])
+
+    assert [hit["url"] for hit in await search(searxng_url=site.url)] == [HIT["url"]]
+
+
+@pytest.mark.parametrize(
+    ("cause", "message"),
+    [("Suspended: too many requests", "rate limited"), ("CAPTCHA", "rate limited"), ("timeout", "search failed")],
+)
+async def test_searxng_says_why_its_engines_gave_nothing(site, cause, message):
+    searxng(site, failed=[["brave", cause]])
+
+    with pytest.raises(ToolError, match=f"{message} .brave: {cause}"):
+        await search(searxng_url=site.url)
+
+
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [(429, "rate limited"), (403, "search.formats"), (200, "check `searxng_url`"), (None, "unreachable")],
+)
+async def test_a_searxng_failure_is_explained_without_its_password(site, status, message):
+    site.page("/search", "<html>", status=status)
+
+    with pytest.raises(ToolError, match=message) as raised:
+        await search(searxng_url=f"http://me:hunter2@{site.host}")
+
+    assert "hunter2" not in str(raised.value)
+    assert site.requests[0].headers["authorization"].startswith("Basic ")
+
+
+async def test_an_empty_query_is_not_sent(site):
+    with pytest.raises(ToolError, match="query is empty"):
+        await search("  ")
+
+    assert site.requests == []
