@@ -1,5 +1,10 @@
-"""`data_analysis`: reads a table as people save it, then profiles or queries it with DuckDB in a process of its own."""
+"""`data_analysis`: reads a table as people save it, then profiles or queries it with DuckDB.
+
+`tool` runs in the gateway, and starts `worker` as a process for each call. There `sources` reads the file, `layout`
+finds the table in it, `columns` gives each column a type with `numbers` and `dates`, and `answers` makes the result.
+"""
 
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
+from gateway.tools.data_analysis.tool import DataAnalysis
 
-__all__ = ["DataAnalysisSettings"]
+__all__ = ["DataAnalysis", "DataAnalysisSettings"]

@@ -54,6 +54,7 @@ class Entry(NamedTuple):
 
 class Usage(NamedTuple):
     size: int
+    largest: int
     entries: int
     opaque: bool
     """True where a folder could not be measured, which counts as being full."""
@@ -129,12 +130,9 @@ class Workspace:
             yield from _walk(root, (), recursive=True)
 
     def usage(self) -> Usage:
-        size, entries, opaque = 0, 0, False
-        for entry in islice(self.walk(), 10 * MAX_ENTRIES):
-            size += _size(entry.status)
-            entries += 1
-            opaque |= entry.opaque
-        return Usage(size, entries, opaque)
+        entries = [*islice(self.walk(), 10 * MAX_ENTRIES)]
+        sizes = [_size(entry.status) for entry in entries]
+        return Usage(sum(sizes), max(sizes, default=0), len(entries), any(entry.opaque for entry in entries))
 
     def _room_for(self, path: str) -> int:
         usage = self.usage()

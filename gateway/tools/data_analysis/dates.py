@@ -1,0 +1,103 @@
+"""Dates and times in their usual spellings, several of which may share a column."""
+
+import re
+
+from gateway.tools.data_analysis.table import Column, Reading, Readings, literal, matches
+
+_FIELDS = {
+    **{"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"\d\d?", "%d": r"\d\d?", "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]{4,9}"},
+    **{"%H": r"\d\d?", "%I": r"\d\d?", "%M": r"\d\d", "%S": r"\d\d", "%n": r"\d{1,9}", "%p": "[AaPp][Mm]"},
+    **{"%z": r"[-+]\d\d(:?\d\d)?", "%a": "[A-Za-z]{3}", "%A": "[A-Za-z]{6,9}"},
+}
+_NAMED = [
+    "%d %b %Y",
+    "%d-%b-%Y",
+    "%d-%b-%y",
+    "%d %b %y",
+    "%d/%b/%Y",
+    "%d. %b %Y",
+    "%b %d, %Y",
+    "%b %d %Y",
+    "%b. %d, %Y",
+]
+_CERTAIN = [
+    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日"),
+    *(
+        day + spelling.replace("%b", month)
+        for day in ("", "%a, ", "%A, ")
+        for month in ("%b", "%B")
+        for spelling in _NAMED
+    ),
+]
+_ORDERS = {
+    "DMY": ["%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d.%m.%y"],
+    "MDY": ["%m/%d/%Y", "%m.%d.%Y", "%m-%d-%Y", "%m/%d/%y", "%m-%d-%y"],
+    "YMD": ["%y/%m/%d", "%y-%m-%d", "%y.%m.%d"],
+}
+_TIME = re.compile(r"(T|,? )\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?(Z| UTC| GMT| ?[-+]\d\d(?::?\d\d)?)?$")
+_VERSION = re.compile(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d")
+_MAX_SPELLINGS = 12
+
+
+def readings(column: Column, example: str) -> Readings | None:
+    """How a column can be read in each order of day and month. None where its first value is no date."""
+    # Two-digit years come first too rarely to make every such date doubtful, so that order must be asked for.
+    orders = ["YMD"] if column.table.arguments.date_order == "YMD" else ["DMY", "MDY"]
+    if not any(_format_of(example, order) for order in orders):
+        return None
+    options, misfits = {}, []
+    for order in orders:
+        formats, misfit = _formats(column, order)
+        if misfit:
+            misfits.append(misfit)
+            continue
+        options[order] = _reading(column, formats)
+        if not any(spelling.startswith(tuple(_ORDERS[order])) for spelling in formats):
+            return Readings(dict.fromkeys(_ORDERS, options[order]))
+    doubt = None
+    if len(options) == 2:
+        doubt = column.first(f"{options['DMY'].expression} <> {options['MDY'].expression}")
+    return Readings(options, doubt, max(misfits, default=None))
+
+
+def _formats(column: Column, order: str) -> tuple[list[str], tuple[int, str] | None]:
+    """Add the format of the first value that is still unread, until all are read or one cannot be."""
+    formats: list[str] = []
+    while cell := column.first(f"{_parsed(column, formats)} IS NULL"):
+        spelling = _format_of(cell[1], order)
+        if spelling is None or spelling in formats or len(formats) == _MAX_SPELLINGS:
+            return formats, cell
+        formats.append(spelling)
+    return formats, None
+
+
+def _format_of(text: str, order: str) -> str | None:
+    clock = ""
+    if time := _TIME.search(text):
+        gap, seconds, fraction, half, zone = (group or "" for group in time.groups())
+        clock = f"{gap}{'%I' if half else '%H'}:%M{seconds and ':%S'}{fraction and '.%n'}"
+        clock += re.sub(r"\w+", "%p", half) + re.sub(r"[-+].*", "%z", zone)
+        text = text[: time.start()]
+    if _VERSION.fullmatch(text):
+        return None
+    return next((day + clock for day in _ORDERS[order] + _CERTAIN if re.fullmatch(_shape(day), text)), None)
+
+
+def _shape(spelling: str) -> str:
+    """`strptime` alone would take 01/02/24 for a date in the year 24."""
+    return re.sub("%.", lambda field: _FIELDS[field[0]], spelling.replace(".", r"\."))
+
+
+def _parsed(column: Column, formats: list[str]) -> str:
+    cases = [
+        f"WHEN {matches(column.value, _shape(spelling))} THEN try_strptime({column.value}, {literal(spelling)})::TIMESTAMP"
+        for spelling in formats
+    ]
+    return f"CASE {' '.join(cases)} END" if cases else "NULL"
+
+
+def _reading(column: Column, formats: list[str]) -> Reading:
+    if not any("%M" in spelling for spelling in formats):
+        return Reading(f"CAST({_parsed(column, formats)} AS DATE)")
+    zoned = any("%z" in spelling for spelling in formats)
+    return Reading(_parsed(column, formats), f"Times in column {column.name!r} are changed to UTC." if zoned else None)

@@ -1,0 +1,104 @@
+"""Finding the table in a grid of text: its delimiter, its header, and the rows around it that are not data."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median_high
+
+Row = Sequence[str]
+
+NO_DELIMITER = "\x1f"
+_FIGURE = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d\s.,'/:T+Z-]*(e[-+]?\d+)?[%)€]?", re.IGNORECASE)
+_YEAR = re.compile(r"(19|20)\d\d")
+_UNIT = re.compile(r"[(\[（].*[)\]）]")
+_FOOTNOTE = re.compile(r"[#*©]|(sources?|notes?|generated|exported|printed|end of|quelle)\b|注|数据来源", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"((grand|sub) ?)?totals?\b.{0,20}|sum|summe|gesamt(summe)?|totale|totaal|合计|总计|合計|小计", re.I
+)
+
+
+def find_delimiter(lines: Sequence[str]) -> str:
+    """The character that splits the most lines into the same number of cells."""
+    lines = [line for line in lines if line.strip()]
+    if lines and "," not in lines[0] and all(re.fullmatch(r"-?\d[\d.]*(,\d+)*\s*", line) for line in lines[1:]):
+        return next((mark for mark in "\t;|" if mark in lines[0]), NO_DELIMITER)  # the commas are in numbers
+
+    def agreement(delimiter: str) -> int:
+        widths = [len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
+        agreeing = max(Counter(width for width in widths if width > 1).values(), default=0)
+        return agreeing if agreeing and (widths[0] > 1 or 3 * agreeing > len(widths)) else 0
+
+    best = max("\t;|,", key=agreement)  # a comma is the likeliest to be there by chance, so it loses a tie
+    return best if agreement(best) else NO_DELIMITER
+
+
+def find_start(rows: Sequence[Row]) -> int:
+    """The index of the table's first row, below any title, details of the export, or row of group names."""
+    counts = [1 if _is_remark(row) else filled(row) for row in rows]
+    start = 0
+    for index in range(1, min(len(rows), 50)):
+        # After a gap, a row of names that is wider than all before it begins the table.
+        if not counts[index - 1] and counts[index] > max(counts[:index]) and not _has_figures(rows[index]):
+            start = index
+    usual = median_high([count for count in counts[start:] if count > 1] or [1])
+    start = next((index for index in range(start, len(rows)) if counts[index] >= usual), start)
+    above = rows[start - 1] if start else []
+    unnamed_first = bool(above) and not above[0] and filled(above) == usual - 1  # as pandas writes its index
+    if _has_figures(rows[start]) and not _has_figures(above) and (2 * filled(above) > usual or unnamed_first):
+        return start - 1
+    return start
+
+
+def is_header(row: Row, below: Sequence[Row]) -> bool:
+    """False where a row has figures, and each of its cells is of the same kind as the one under it."""
+    following = next(filter(filled, below), None)
+    if following is None or not _has_figures(row):
+        return True
+    pairs = [(a, b) for a, b in zip(row, following, strict=False) if a and b]
+    years_above_numbers = sum(bool(_YEAR.fullmatch(a)) and not _YEAR.fullmatch(b) for a, b in pairs)
+    return years_above_numbers > 0 or any(_kind(a) != _kind(b) for a, b in pairs)
+
+
+def is_units(row: Row, below: Sequence[Row]) -> bool:
+    """Whether a row gives units: short words above columns of figures, and no ordinary value anywhere."""
+    below = [other for other in below if filled(other)][:20]
+    words = [(index, cell) for index, cell in enumerate(row) if cell and cell != "-"]
+    if len(below) < 2 or not words or _has_figures(row):
+        return False
+    if all(_UNIT.fullmatch(cell) for _, cell in words):
+        return True
+
+    def is_unit(index: int, cell: str) -> bool:
+        return len(cell) <= 12 and all(_FIGURE.fullmatch(other[index]) for other in below if any(other[index:][:1]))
+
+    return all(is_unit(*word) for word in words) and any(map(_has_figures, below))
+
+
+def is_footnote(row: Sequence[str | None]) -> bool:
+    cells = [cell for cell in row if cell]
+    return len(row) > 1 and len(cells) == 1 and bool(_FOOTNOTE.match(cells[0]))
+
+
+def is_total(row: Sequence[str | None]) -> bool:
+    return bool(_TOTAL.fullmatch(next(filter(None, row), "").rstrip(":：")))
+
+
+def filled(row: Row) -> int:
+    return sum(map(bool, row))
+
+
+def _is_remark(row: Row) -> bool:
+    """A detail such as `Exported by:,Ann`."""
+    cells = [cell for cell in row if cell]
+    return len(cells) == 2 and cells[0].endswith(":") and not cells[1].endswith(":")
+
+
+def _has_figures(row: Row) -> bool:
+    return any(map(_FIGURE.fullmatch, row))
+
+
+def _kind(cell: str) -> str:
+    if not _FIGURE.fullmatch(cell):
+        return "text"
+    return "date" if re.search(r"\d[-/]\d|\d\.\d+\.\d{4}", cell) else "number"

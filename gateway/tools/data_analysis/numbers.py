@@ -1,0 +1,66 @@
+"""Numbers as people write them: 1,234.5, 1.234,5, 1 234,5, (12), 12-, $12, 12 %, 12 kg."""
+
+import re
+
+from gateway.tools.data_analysis.table import Column, Reading, Readings, literal, matches
+
+# Neither 007 nor +4915112345678 nor a run of more than 18 digits is a quantity, so those stay text.
+_INTEGER = r"-?(0|[1-9]\d{0,17})"
+_PLAIN = rf"({_INTEGER}(\.\d*)?|-?\.\d+|\+(0|[1-9]\d{{0,5}})(\.\d+)?)([eE][-+]?\d{{1,3}})?|(?i:[-+]?inf(inity)?)"
+_EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_CURRENCY = r"(?:US\$|R\$|[$€£¥￥₹₩₽])"
+_SHAPE = re.compile(
+    rf"[-+−(]? ?(?:({_CURRENCY}) ?)?[-−(]?[\d.,][\d.,'’\s]*?\)?-?(?: ?({_CURRENCY}|%)|\s([^\d\s]{{1,8}}))?\)?"
+)
+_ODD, _USUAL = "０１２３４５６７８９．，－−\u00a0\u202f\u2009’", "0123456789.,--   '"
+
+
+def readings(column: Column, example: str) -> Readings | None:
+    """How a column can be read with each decimal mark. None where its first value is no number."""
+    if not re.fullmatch(_PLAIN, example) and not _SHAPE.fullmatch(example.translate(str.maketrans(_ODD, _USUAL))):
+        return None
+    if not column.first(f"NOT {matches(column.value, _INTEGER)}"):
+        return Readings(dict.fromkeys(".,", Reading(f"CAST({column.value} AS BIGINT)")))
+    odd = column.first(f"NOT {matches(column.value, _PLAIN)}")
+    if not odd and column.first(rf"contains({column.value}, '.') AND NOT {matches(column.value, _EITHER)}"):
+        return Readings({".": Reading(f"CAST({column.value} AS DOUBLE)")})
+
+    text, unit = _without_unit(column, odd[1] if odd else example)
+    options, misfits = {}, []
+    for mark in ".,":
+        if misfit := column.first(f"NOT {matches(text, _pattern(mark))}"):
+            misfits.append(misfit)
+        else:
+            note = f"Column {column.name!r} is read as numbers, without its {unit!r}." if unit else None
+            options[mark] = Reading(_expression(column, text, mark), note)
+    doubt = column.first(f"regexp_matches({text}, '[.,]')") if len(options) == 2 else None
+    return Readings(options, doubt, max(misfits, default=None))
+
+
+def _without_unit(column: Column, example: str) -> tuple[str, str | None]:
+    """SQL for the text in ASCII, less the one unit or currency that its values have."""
+    text = column.value
+    if column.first(f"strlen({text}) > length({text})"):
+        text = f"translate({text}, {literal(_ODD)}, {literal(_USUAL)})"
+    shape = _SHAPE.fullmatch(example.translate(str.maketrans(_ODD, _USUAL)))
+    unit = shape and (shape[1] or shape[2] or shape[3])
+    # 12% beside 0.5, or 12 kg beside 500, would be two scales.
+    if not unit or (not re.fullmatch(_CURRENCY, unit) and column.first(f"NOT contains({text}, {literal(unit)})")):
+        return text, None
+    return f"regexp_replace({text}, {literal(f' ?{re.escape(unit)} ?')}, '')", unit
+
+
+def _pattern(mark: str) -> str:
+    group, lakhs = ("[, ']", r"|[1-9]\d?(,\d\d){1,5},\d{3}") if mark == "." else ("[. ']", "")  # India's 12,34,567
+    whole = rf"(0|[1-9]\d{{0,17}}|[1-9]\d{{0,2}}({group}\d{{3}}){{1,5}}{lakhs})"
+    size = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d{{1,3}})?"
+    return rf"-?{size}|{size}-|\({size}\)|\+(0|[1-9]\d{{0,5}})([{mark}]\d+)?"
+
+
+def _expression(column: Column, text: str, mark: str) -> str:
+    digits = text
+    for character in " '()" + ("," if mark == "." else "."):
+        digits = f"replace({digits}, {literal(character)}, '')"
+    fractional = column.first(f"regexp_matches({text}, '[{mark}eE]')")
+    size = f"CAST(replace(rtrim({digits}, '-'), ',', '.') AS {'DOUBLE' if fractional else 'BIGINT'})"
+    return f"{size} * CASE WHEN suffix({text}, '-') OR suffix({text}, ')') THEN -1 ELSE 1 END"

@@ -1,0 +1,191 @@
+"""Reading each kind of file into the table `data`."""
+
+import csv
+import io
+import re
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import Any, BinaryIO, TextIO
+
+from gateway.tools.data_analysis import columns, grid, layout
+from gateway.tools.data_analysis.table import Table, distinct_names, identifier
+from gateway.tools.files.tools import not_text, unknown_encoding
+from gateway.toolspec import ToolError
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_MAX_CELL_CHARS = 1 << 19
+
+
+def load(table: Table, file: BinaryIO) -> None:
+    path, encoding = table.arguments.path, table.arguments.encoding
+    suffix, magic = PurePosixPath(path).suffix.lower(), file.read(4)
+    file.seek(0)
+    if suffix == ".parquet" or magic == b"PAR1":
+        return _load_parquet(table, file)
+    if magic in _WORKBOOKS:
+        return _load_workbook(table, file)
+    try:
+        text = io.TextIOWrapper(file, encoding)
+    except LookupError:
+        raise unknown_encoding(encoding) from None
+    try:
+        if "\0" in text.read(100):
+            raise not_text(path, encoding)
+        return (_load_json if suffix in (".json", ".jsonl", ".ndjson") else _load_delimited)(table, _rewound(text))
+    except UnicodeError:
+        raise not_text(path, encoding) from None
+
+
+def _rewound(text: TextIO) -> TextIO:
+    text.seek(0)
+    if text.read(1) != "\ufeff":
+        text.seek(0)
+    return text
+
+
+def _load_delimited(table: Table, text: TextIO) -> None:
+    csv.field_size_limit(_MAX_CELL_CHARS)
+    lines = [line[: _MAX_CELL_CHARS // grid.SAMPLE_ROWS] for line in islice(text, grid.SAMPLE_ROWS)]
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else "")  # Excel reads and writes this line
+    table.delimiter = table.arguments.delimiter or (declared[1] if declared else layout.find_delimiter(lines))
+    if table.delimiter in '"\r\n':
+        raise ToolError("The delimiter cannot be a quote or a line break.")
+
+    def rows(quoted: bool) -> Iterator[list[str]]:
+        reader = csv.reader(
+            _rewound(text),
+            delimiter=table.delimiter or ",",
+            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+            skipinitialspace=True,
+            strict=True,
+        )
+        done = 0
+        try:
+            if declared:
+                next(reader)
+                yield []
+            for row in reader:
+                done = reader.line_num
+                yield row
+        except csv.Error as error:
+            raise _QuoteError(
+                f"The row that starts on line {done + 1} has a quote that is not closed where its cell ends, or a cell "
+                f'that is too long ({error}). Close the quote, and write a quote inside quotes as "".'
+            ) from None
+
+    try:
+        grid.load(table, rows(quoted=True))
+    except _QuoteError:
+        if table.delimiter != "\t":
+            raise
+        table.notes[:] = ["Quotes in this tab-separated file do not enclose cells, so they are read as text."]
+        grid.load(table, rows(quoted=False))
+
+
+class _QuoteError(ToolError):
+    pass
+
+
+def _load_workbook(table: Table, file: BinaryIO) -> None:
+    import python_calamine as calamine
+
+    try:
+        workbook = calamine.CalamineWorkbook.from_filelike(file)
+        visible = [s.name for s in workbook.sheets_metadata if s.visible == calamine.SheetVisibleEnum.Visible]
+        name = table.arguments.sheet
+        if name and name not in workbook.sheet_names:
+            raise ToolError(f"There is no sheet {name!r}. The sheets are {workbook.sheet_names}.")
+        candidates = []
+        for sheet in map(workbook.get_sheet_by_name, [name] if name else visible or workbook.sheet_names):
+            candidates.append(sheet)
+            if sheet.width > 1 and sheet.height > 1:  # unlike a cover or a sheet of notes
+                break
+        else:
+            sheet = max(candidates, key=lambda sheet: sheet.height)
+    except calamine.CalamineError as error:
+        raise ToolError(f"{table.arguments.path!r} cannot be read as a workbook: {error}.") from None
+    if not name and len(workbook.sheet_names) > 1:
+        table.notes.append(f"This is the sheet {sheet.name!r}, of {workbook.sheet_names}. Pass sheet for another.")
+    grid.load(table, _sheet_rows(sheet))
+
+
+def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
+    if not sheet.start:
+        return
+    merged = defaultdict(list)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        if bottom > top and left >= sheet.start[1]:
+            merged[top].append((left - sheet.start[1], bottom))
+    labels: list[tuple[int, int, str]] = []
+    for index, values in enumerate(sheet.iter_rows()):
+        row = [*map(_cell_text, values)]
+        # A label that is merged down over several rows belongs to each. A number would be counted again.
+        if labels or index in merged:
+            labels = [label for label in labels if label[1] >= index]
+            for column, _, text in labels:
+                row[column] = text
+            starting = [(column, bottom) for column, bottom in merged.get(index, []) if column < len(row)]
+            labels += [(c, bottom, row[c]) for c, bottom in starting if not isinstance(values[c], int | float)]
+        yield row
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, float):
+        text = f"{value:.15g}"  # the digits that Excel keeps
+        return text + "0" if text[-4:-3] == "." and "e" not in text else text  # 1.2340 cannot be taken for 1,234
+    return str(value).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _load_json(table: Table, text: TextIO) -> None:
+    with Path("data.json").open("w", encoding="utf-8") as copy:
+        shutil.copyfileobj(text, copy)
+    first_line = _rewound(text).readline(1 << 20).strip()
+    if not first_line and not text.read(1 << 20).strip():
+        raise ToolError(f"{table.arguments.path!r} is empty.")
+    # One object may be the whole file. DuckDB takes twice this much memory, so it is not asked for without need.
+    many = first_line.startswith("[") or (first_line.endswith("}") and text.read(1) == "{")
+    largest = 1 << 24 if many else max(1 << 24, Path("data.json").stat().st_size)
+    # No date has these formats, which keeps DuckDB from guessing what 01-02-2024 means.
+    table.run(
+        f"""CREATE TABLE records AS FROM read_json('data.json', sample_size = -1, maximum_object_size = {largest},
+        dateformat = 'never %Y', timestampformat = 'never %Y', field_appearance_threshold = 0,
+        map_inference_threshold = {grid.MAX_COLUMNS})"""
+    )
+    records = table.database.table("records")
+    if table.run("SELECT count(*) FROM records")[0] == 1:
+        records = _unwrapped(table, records)
+    kinds = dict(zip(records.columns, map(str, records.types), strict=True))
+    # A column of type JSON holds values of several types, such as 12 and "n/a".
+    texts = {"VARCHAR": "nullif(trim({}), '')", "JSON": "nullif(trim({} ->> '$'), '')"}
+    cells = [
+        f"{texts.get(kind, '{}').replace('{}', identifier(name))} AS c{index}"
+        for index, (name, kind) in enumerate(kinds.items())
+    ]
+    records.project(", ".join(cells)).to_table("raw")
+    table.run("DROP TABLE records")
+    names = {f"c{index}": name for index, name in enumerate(distinct_names(kinds))}
+    typed = {key for key, kind in zip(names, kinds.values(), strict=True) if kind not in texts}
+    columns.create_data(table, columns.expressions(table, names, typed))
+
+
+def _unwrapped(table: Table, records: Any) -> Any:
+    """The records inside an object such as {"count": 2, "items": [...]}."""
+    lists = [n for n, t in zip(records.columns, records.types, strict=True) if re.fullmatch(r"(?s)STRUCT.*\[]", str(t))]
+    if table.arguments.sheet and table.arguments.sheet not in lists:
+        raise ToolError(f"There is no list of records under {table.arguments.sheet!r}. The lists are {lists}.")
+    if not lists:
+        return records
+    key = table.arguments.sheet or lists[0]
+    if others := [name for name in records.columns if name != key]:
+        table.notes.append(f"The rows are the list under {key!r} (sheet changes that). Other keys: {others[:20]}.")
+    return table.database.sql(f"SELECT unnest({identifier(key)}, max_depth := 2) FROM records")
+
+
+def _load_parquet(table: Table, file: BinaryIO) -> None:
+    """A view, because a Parquet file can hold far more than fits in memory."""
+    with Path("data.parquet").open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    table.run("SET allowed_paths = ['data.parquet']; CREATE VIEW data AS FROM 'data.parquet'")

@@ -1,0 +1,147 @@
+"""The two sandboxes. Each makes the command that runs one piece of code, which it reads from its input."""
+
+import hashlib
+import os
+import platform
+import shutil
+import site
+import stat
+import sys
+import sysconfig
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from gateway.tools.files import Workspace
+from gateway.tools.python_exec import seccomp
+from gateway.tools.python_exec.process import Command
+from gateway.tools.python_exec.settings import PythonExecSettings
+
+_TMP_BYTES = 64 << 20
+_UNUSED_IDS = range(0x7000_0000, 0x7FFD_0000)  # above what distributions, directories and containers hand out
+_WORTH_NAMING = "numpy pandas polars scipy sklearn statsmodels sympy matplotlib seaborn PIL openpyxl bs4 jinja2 yaml"
+
+
+class UnusableError(Exception):
+    """A sandbox cannot work on this machine."""
+
+
+class Bubblewrap:
+    """Full CPython, in namespaces that hold the interpreter, its packages and the workspace."""
+
+    name = "bubblewrap"
+
+    def __init__(self, settings: PythonExecSettings) -> None:
+        if sys.platform != "linux" or platform.machine() not in seccomp.MACHINES:
+            raise UnusableError("it needs Linux on x86-64 or AArch64")
+        if not (program := shutil.which("bwrap")):
+            raise UnusableError("bwrap is not installed")
+        self._settings = settings
+        self._program = program
+        self._python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
+        self._launcher = Path(__file__).with_name("run_cpython.py").read_text()
+        folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+        self._packages = {f"/packages/{n}": path for n, path in enumerate(folders) if Path(path).is_dir()}
+
+    @property
+    def abilities(self) -> str:
+        paths = [Path(folder) for folder in self._packages.values()]
+        packages = [name for name in _WORTH_NAMING.split() if any((path / name).is_dir() for path in paths)]
+        also = f" and {', '.join(packages)}" if packages else ""
+        return f"It is CPython {platform.python_version()}, and can import the standard library{also}."
+
+    @contextmanager
+    def command(self, workspace: Workspace, file_bytes: int) -> Iterator[Command]:
+        if os.geteuid() == 0:
+            # Root ignores RLIMIT_NPROC, so the launcher becomes another user. The kernel counts processes by user,
+            # and so each workspace has its own.
+            user, processes = _user_of(workspace), self._settings.max_processes
+            identity = ["--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+        else:
+            user, processes = os.geteuid(), self._settings.max_processes + 1  # bubblewrap's own is counted
+            identity = ["--unshare-user"]
+        rules, writer = os.pipe()
+        try:
+            with os.fdopen(writer, "wb") as file:
+                file.write(seccomp.program(platform.machine()))
+            limits = [user, self._settings.memory_mb << 20, processes, file_bytes]
+            yield Command(
+                [
+                    *(self._program, *identity, "--die-with-parent", "--seccomp", str(rules)),
+                    *("--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+                    *("--hostname", "sandbox", *self._mounts(workspace)),
+                    *(str(self._python), "-I", "-S", "-B", "-u", "-X", "utf8", "-c", self._launcher),
+                    *map(str, limits),
+                    *self._packages,
+                ],
+                {
+                    "HOME": "/tmp",
+                    "LD_LIBRARY_PATH": str(Path(sys.base_prefix, sys.platlibdir)),
+                    "MPLBACKEND": "Agg",
+                    # Threads and their arenas would use up the limits on processes and on address space.
+                    "MALLOC_ARENA_MAX": "1",
+                    "OMP_NUM_THREADS": "1",
+                    "OPENBLAS_NUM_THREADS": "1",
+                },
+                [rules],
+            )
+        finally:
+            os.close(rules)
+
+    def prepare(self, workspace: Workspace) -> None:
+        """Where the gateway is root, give the workspace to the user that the code runs as."""
+        if os.geteuid() != 0:
+            return
+        user = _user_of(workspace)
+        os.chown(workspace.root, user, user)
+        for folder, parts, status, _ in workspace.walk():
+            shared = stat.S_ISREG(status.st_mode) and status.st_nlink > 1  # its other name may be outside
+            if status.st_uid != user and not shared:
+                with suppress(FileNotFoundError):
+                    os.chown(parts[-1], user, user, dir_fd=folder, follow_symlinks=False)
+
+    def _mounts(self, workspace: Workspace) -> Iterator[str]:
+        yield from ("--perms", "1777", "--size", str(_TMP_BYTES), "--tmpfs", "/tmp")
+        # Libraries only, never all of /usr or of a prefix: a project may live in /usr/src, or in /usr/local/etc.
+        prefixes = {Path(prefix).resolve() for prefix in (sys.base_prefix, sys.base_exec_prefix, "/usr")}
+        libraries = {str(prefix / name) for prefix in prefixes for name in ("lib", "lib64")}
+        libraries |= {"/lib", "/lib64", sysconfig.get_path("stdlib"), str(self._python)}
+        for path in [*sorted(libraries), "/usr/share/zoneinfo", "/usr/share/fonts", "/etc/ld.so.cache"]:
+            yield from ("--dir", str(Path(path).parent), "--ro-bind-try", path, path)
+        for inside, outside in self._packages.items():
+            yield from ("--dir", "/packages", "--ro-bind", outside, inside)
+        yield from ("--bind", str(workspace.root.resolve()), "/workspace", "--proc", "/proc", "--dev", "/dev")
+        for path in ("/proc", "/dev", "/"):
+            yield from ("--remount-ro", path)
+
+
+def _user_of(workspace: Workspace) -> int:
+    digest = hashlib.sha256(bytes(workspace.root.resolve())).digest()
+    return _UNUSED_IDS[int.from_bytes(digest) % len(_UNUSED_IDS)]
+
+
+class Monty:
+    """A subset of Python, in an interpreter that has no way to reach anything but the folder that it is given."""
+
+    name = "monty"
+    abilities = (
+        "It is Monty, a subset of Python without `yield`, and can import only asyncio, base64, binascii, bisect, "
+        "collections, colorsys, copy, csv, dataclasses, datetime, decimal, fnmatch, functools, hashlib, itertools, "
+        "json, keyword, math, os, pathlib, random, re, stat, statistics, sys, time, tomllib, typing, unicodedata."
+    )
+
+    def __init__(self, settings: PythonExecSettings) -> None:
+        if find_spec("pydantic_monty") is None:
+            raise UnusableError("the package pydantic-monty is not installed")
+        self._settings = settings
+
+    @contextmanager
+    def command(self, workspace: Workspace, file_bytes: int) -> Iterator[Command]:
+        launcher = Path(__file__).with_name("run_monty.py")
+        yield Command.python(
+            *map(str, [launcher, workspace.root.resolve(), self._settings.memory_mb << 20, file_bytes])
+        )
+
+    def prepare(self, workspace: Workspace) -> None:
+        """Monty writes as the gateway's user."""

@@ -1,0 +1,167 @@
+"""The `python_exec` tool."""
+
+import asyncio
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from gateway.errors import ConfigError
+from gateway.tools.files import Workspace, WorkspaceError
+from gateway.tools.files.pages import most_that_fit
+from gateway.tools.files.workspace import MAX_DEPTH, MAX_ENTRIES, Usage
+from gateway.tools.python_exec.check import check
+from gateway.tools.python_exec.process import Outcome, supervise
+from gateway.tools.python_exec.sandboxes import Bubblewrap, Monty, UnusableError
+from gateway.tools.python_exec.settings import PythonExecSettings
+from gateway.toolspec import Tool, ToolContext, ToolError, in_thread
+
+log = logging.getLogger("toolway")
+
+MAX_CODE_CHARS = 200_000
+_DESCRIPTION = (
+    "Run Python code, and get what it prints and the value of its last expression. The working directory is the "
+    "workspace: its files last between calls, variables do not. There is no network, and no way to install packages."
+)
+
+
+class PythonExec(Tool):
+    name = "python_exec"
+    description = _DESCRIPTION
+    parameters = {
+        "type": "object",
+        "properties": {"code": {"type": "string", "description": "The Python source"}},
+        "required": ["code"],
+        "additionalProperties": False,
+    }
+    settings: PythonExecSettings
+
+    def __init__(self, settings: PythonExecSettings, quota_bytes: int) -> None:
+        self.settings = settings
+        self._quota_bytes = quota_bytes
+        self._sandbox: Bubblewrap | Monty | None = None
+        self._slots = asyncio.Semaphore(settings.max_concurrent)
+
+    async def start(self) -> None:
+        await self._choose()
+
+    async def execute(self, ctx: ToolContext, code: str) -> dict[str, str]:
+        if ctx.workspace == Path():
+            raise ToolError("python_exec needs a workspace of its own, not the current folder.")
+        if len(code) > MAX_CODE_CHARS:
+            raise ToolError(f"The code is over {MAX_CODE_CHARS:,} characters. Put its data in a file.")
+        code = code.removeprefix("\ufeff")
+        if self.settings.ast_check:
+            await in_thread(lambda: check(code))
+        sandbox = self._sandbox or await self._choose()
+        async with self._slots:
+            outcome = await self._run(sandbox, Workspace(ctx.workspace, self._quota_bytes), code)
+        return self._report(outcome, ctx.max_chars)
+
+    async def _choose(self) -> Bubblewrap | Monty:
+        failures = []
+        for kind in (Bubblewrap, Monty):
+            if self.settings.sandbox in ("auto", kind.name):
+                try:
+                    sandbox = kind(self.settings)
+                    if isinstance(sandbox, Bubblewrap):
+                        await self._try(sandbox)
+                except (UnusableError, OSError) as error:
+                    failures.append(f"{kind.name} cannot work here: {error}")
+                    continue
+                log.info("python_exec runs in %s%s", sandbox.name, "".join(f" ({failure})" for failure in failures))
+                self._sandbox, self.description = sandbox, f"{_DESCRIPTION} {sandbox.abilities}"
+                return sandbox
+        raise ConfigError(
+            f"tools.python_exec.sandbox is {self.settings.sandbox}, but {', and '.join(failures)}. "
+            "Mend that, choose another sandbox, or set tools.python_exec.enabled to false."
+        )
+
+    async def _try(self, sandbox: Bubblewrap) -> None:
+        """Whether bubblewrap works depends on the kernel, the container and the user, so only running it can tell."""
+        with tempfile.TemporaryDirectory() as folder:
+            outcome = await self._run(sandbox, Workspace(Path(folder), self._quota_bytes), "")
+        if outcome.status:
+            raise UnusableError(outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+
+    async def _run(self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str) -> Outcome:
+        def prepare() -> Usage:
+            _reopen(workspace.root)
+            sandbox.prepare(workspace)
+            return workspace.usage()
+
+        before = await in_thread(prepare)
+        objection = _quota_check(workspace, before)
+        room = workspace.quota_bytes - before.size
+        # The largest file may be written anew. In a workspace that is over its quota, code can only delete.
+        file_bytes = 0 if room < 0 or before.opaque else room + before.largest
+        with sandbox.command(workspace, file_bytes) as command:
+            outcome = await supervise(
+                command,
+                code.encode(errors="replace").hex().encode(),
+                memory_mb=self.settings.memory_mb,
+                max_output_bytes=self.settings.max_output_bytes,
+                objection=objection,
+            )
+        _reopen(workspace.root)
+        outcome.stopped = outcome.stopped or await in_thread(objection)
+        return outcome
+
+    def _report(self, outcome: Outcome, max_chars: int) -> dict[str, str]:
+        stdout, stderr = outcome.stdout.decode(errors="replace"), outcome.stderr.decode(errors="replace")
+        failure = self._failure(outcome, stderr)
+
+        def page(n: int) -> dict[str, str]:
+            if failure:
+                return {"error": "\n".join(filter(None, [failure, _shorten(stdout, n), _shorten(stderr, n)]))}
+            return {"stdout": _shorten(stdout, n)} | ({"stderr": _shorten(stderr, n)} if stderr else {})
+
+        report = page(most_that_fit(min(max(len(stdout), len(stderr)), max_chars), page, max_chars))
+        if failure:
+            raise ToolError(report["error"])
+        return report
+
+    def _failure(self, outcome: Outcome, stderr: str) -> str | None:
+        if outcome.stopped:
+            return f"The code was stopped: {outcome.stopped}."
+        if not outcome.status:
+            return None
+        last_line = stderr.strip().rpartition("\n")[2]
+        if "MemoryError" in last_line:
+            return f"The code needed more than {self.settings.memory_mb} MiB of memory (memory_mb)."
+        if "File too large" in last_line or "disk write limit" in last_line:
+            return f"The code wrote past the workspace's quota of {self._quota_bytes:,} bytes."
+        if last_line.startswith(("BlockingIOError", "RuntimeError: can't start new thread")):
+            return f"The code may have {self.settings.max_processes} processes and threads (max_processes)."
+        return f"The code failed, with exit status {outcome.status}."
+
+
+def _reopen(root: Path) -> None:
+    """Code can take away the permissions of the workspace itself, which would lock later calls out."""
+    if (mode := root.stat().st_mode) & 0o700 != 0o700:
+        root.chmod(mode | 0o700)
+
+
+def _quota_check(workspace: Workspace, before: Usage) -> Callable[[], str | None]:
+    def objection() -> str | None:
+        try:
+            now = workspace.usage()
+        except WorkspaceError:
+            return "it made the workspace unreadable"
+        if now.size > max(before.size, workspace.quota_bytes):
+            return f"it filled the workspace past its quota of {workspace.quota_bytes:,} bytes, so delete something"
+        if now.entries > max(before.entries, MAX_ENTRIES):
+            return f"it filled the workspace past {MAX_ENTRIES:,} files and folders, so delete some"
+        if now.opaque and not before.opaque:
+            return f"it made a folder that is unreadable or more than {MAX_DEPTH} deep, so delete that"
+        return None
+
+    return objection
+
+
+def _shorten(text: str, length: int) -> str:
+    if len(text) <= length:
+        return text
+    head = length // 2
+    notice = f"[{len(text) - length:,} characters left out: write long output to a file, and read that]"
+    return f"{text[:head]}\n{notice}\n{text[len(text) - (length - head) :]}"
