@@ -28,7 +28,7 @@ def fetch(file: str) -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if target.exists():  # another gateway made it while this one waited
             return
-        print(f"Downloading {REPOSITORY} (726 MB), once.", file=sys.stderr)
+        print(f"Downloading {REPOSITORY} (724 MB), once.", file=sys.stderr)
         config, tokenizer, weights = (
             Path(hf_hub_download(REPOSITORY, name, revision=REVISION))
             for name in ("config.json", "tokenizer.json", "model.safetensors")
