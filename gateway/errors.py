@@ -76,9 +76,17 @@ class UnavailableError(GatewayError):
 class TurnTimeoutError(GatewayError):
     status, code = 504, "turn_timeout"
 
+    @classmethod
+    def after(cls, seconds: float) -> "TurnTimeoutError":
+        return cls(f"The turn did not finish within {seconds:g} s (limits.turn_seconds).")
+
 
 class UpstreamError(GatewayError):
-    """A provider failed. Where it answered, `body` holds its reply, less our credentials, for standard mode."""
+    """A provider failed.
+
+    It is raised with the rest of a sentence, which `Upstream.blame` begins with the provider's name.
+    Where the provider answered with an error status, `body` holds its reply, for standard mode to relay.
+    """
 
     status, type, code = 502, "upstream_error", "upstream_error"
     body: bytes | None = None

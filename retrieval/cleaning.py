@@ -40,8 +40,9 @@ def _tag(names: str, group: str) -> re.Pattern[str]:
     return re.compile(rf"\[({names})(?:=[^\]\n]*)?\]({group}(?:(?!\[\1[\]=]).)*?)\[/\1\]", re.IGNORECASE | re.DOTALL)
 
 
+_LINES = "|".join(_FURNITURE + _EDIT_HISTORY + _FORUM).replace(" ", "[ \xa0]")
 _RULES = (
-    re.compile(rf"^[*_]{{0,2}}(?:{'|'.join(_FURNITURE + _EDIT_HISTORY + _FORUM)})[*_]{{0,2}} *$\n?", re.I | re.M),
+    re.compile(rf"^[*_]{{0,2}}(?:{_LINES})[*_]{{0,2}} *$\n?", re.IGNORECASE | re.MULTILINE),
     re.compile(r"^(?P<keep>#+ [^\n]{1,200}?) ?(?:\[\[?(?:edit|编辑)\](?:\(\S*\)\])?|\[[¶#]\]\(.*\)|¶)$", re.MULTILINE),
     _tag("b|i|u|s|color|size|font|align|center|quote|url|email|list|spoiler|hide", "?P<keep>"),
     _tag("img|attach|attachimg", "?:"),

@@ -1,6 +1,7 @@
 """Reads files as documents: Markdown, text, HTML, PDF, docx and JSONL."""
 
 import io
+import json
 import re
 from collections.abc import Callable
 from pathlib import PurePosixPath
@@ -12,7 +13,7 @@ from retrieval.types import Document
 
 Loader = Callable[[str, bytes], list[Document]]
 
-_FRONT_MATTER = re.compile(r"\A---\r?\n(\w[\w-]*:.*?)\n---\r?\n", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\A--- *\n([a-z][\w-]*:.*?)\n--- *\n", re.DOTALL)
 _HTML_FURNITURE = (
     "head, title, script, style, noscript, template, svg, nav, button, select, img[src^='data:'],"
     "body > header:not(:has(h1)), footer:not(article footer, blockquote footer), aside:not(main aside, article aside),"
@@ -42,13 +43,16 @@ def loader_for(name: str) -> Loader:
     raise DocumentError(f"this kind of file is not read; save it as one of {', '.join(LOADERS)}")
 
 
-def _decode(data: bytes, *, is_html: bool = False) -> str:
-    from bs4 import UnicodeDammit
-
-    text = UnicodeDammit(data, user_encodings=["utf-8"], is_html=is_html).unicode_markup or ""
+def _decode(data: bytes) -> str:
+    """Unicode only: a guess at an older encoding is often wrong, and would garble the text without a word."""
+    try:
+        text = data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise DocumentError(f"line {line} is not in the UTF-8 encoding; save the file as UTF-8") from None
     if "\0" in text:
-        raise DocumentError("it is not text, or is UTF-16 with no byte order mark; save it as UTF-8")
-    return text
+        raise DocumentError("it is not text: it holds NUL characters")
+    return re.sub(r"\r\n?", "\n", text)
 
 
 def _text(name: str, data: bytes) -> list[Document]:
@@ -78,7 +82,9 @@ def _from_html(name: str, html: str) -> list[Document]:
 
 
 def _html(name: str, data: bytes) -> list[Document]:
-    return _from_html(name, _decode(data, is_html=True))
+    from bs4 import UnicodeDammit
+
+    return _from_html(name, UnicodeDammit(data, user_encodings=["utf-8"], is_html=True).unicode_markup or "")
 
 
 def _docx(name: str, data: bytes) -> list[Document]:
@@ -117,7 +123,7 @@ class _Line(msgspec.Struct):
 
 def _jsonl(name: str, data: bytes) -> list[Document]:
     documents: dict[str, Document] = {}
-    for number, text in enumerate(re.split(r"\r\n?|\n", _decode(data)), 1):
+    for number, text in enumerate(_decode(data).split("\n"), 1):
         if not text.strip():
             continue
         try:

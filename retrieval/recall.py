@@ -65,22 +65,29 @@ def _mark(passage: Passage) -> str:
 
 def _result(match: Match, passages: list[Passage]) -> Result:
     record = match.record
-    plain, markdown = [], []
+    plain, markdown = [""], [""]  # unbroken stretches of the document
     end, page = 0, None
     for passage in passages:
-        gap = f"\n\n{GAP}\n\n" if passage.start > end else ""
-        mark = f"{_mark(passage)}\n".lstrip() if gap or passage.page != page else ""
-        plain.append(gap + record.plain((passage.start, passage.end)))
-        markdown.append(gap + mark + record.text(passage))
+        if skipped := passage.start > end:
+            plain.append("")
+            markdown.append("")
+        if (skipped or passage.page != page) and (mark := _mark(passage)):
+            markdown[-1] += f"{mark}\n"
+        plain[-1] += record.plain((passage.start, passage.end))
+        markdown[-1] += record.text(passage)
         end, page = passage.end, passage.page
-    tail = f"\n\n{GAP}" if end < len(record.markdown) else ""
+    tail = [""] if end < len(record.markdown) else []
     best = record.passages[match.best]
     return Result(
         doc_id=record.doc_id,
         title=record.title,
-        content=("".join(plain) + tail).strip("\n"),
-        markdown=("".join(markdown) + tail).strip("\n"),
+        content=_joined(plain + tail),
+        markdown=_joined(markdown + tail),
         score=round(match.score, 4),
         page=best.page,
         heading=best.heading,
     )
+
+
+def _joined(stretches: list[str]) -> str:
+    return f"\n\n{GAP}\n\n".join(stretch.strip("\n") for stretch in stretches).strip("\n")

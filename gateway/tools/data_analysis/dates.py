@@ -4,22 +4,10 @@ import re
 
 from gateway.tools.data_analysis.table import Column, Reading, Readings, literal, matches
 
-_FIELDS = {
-    **{"%Y": r"\d{4}", "%y": r"\d\d", "%m": r"\d\d?", "%d": r"\d\d?", "%b": "[A-Za-z]{3}", "%B": "[A-Za-z]{4,9}"},
-    **{"%H": r"\d\d?", "%I": r"\d\d?", "%M": r"\d\d", "%S": r"\d\d", "%n": r"\d{1,9}", "%p": "[AaPp][Mm]"},
-    **{"%z": r"[-+]\d\d(:?\d\d)?", "%a": "[A-Za-z]{3}", "%A": "[A-Za-z]{6,9}"},
-}
-_NAMED = [
-    "%d %b %Y",
-    "%d-%b-%Y",
-    "%d-%b-%y",
-    "%d %b %y",
-    "%d/%b/%Y",
-    "%d. %b %Y",
-    "%b %d, %Y",
-    "%b %d %Y",
-    "%b. %d, %Y",
-]
+_FIELDS = dict.fromkeys("mdHI", r"\d\d?") | dict.fromkeys("yMS", r"\d\d") | dict.fromkeys("ab", "[A-Za-z]{3}")
+_FIELDS |= dict.fromkeys("AB", "[A-Za-z]{4,9}")
+_FIELDS |= {"Y": r"\d{4}", "n": r"\d{1,9}", "z": r"[-+]\d\d(:?\d\d)?", "p": "[AaPp][Mm]"}
+_NAMED = ["%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%d/%b/%Y", "%b %d, %Y", "%b %d %Y", "%b. %d, %Y"]
 _CERTAIN = [
     *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日"),
     *(
@@ -85,14 +73,12 @@ def _format_of(text: str, order: str) -> str | None:
 
 def _shape(spelling: str) -> str:
     """`strptime` alone would take 01/02/24 for a date in the year 24."""
-    return re.sub("%.", lambda field: _FIELDS[field[0]], spelling.replace(".", r"\."))
+    return re.sub("%(.)", lambda field: _FIELDS[field[1]], spelling.replace(".", r"\."))
 
 
 def _parsed(column: Column, formats: list[str]) -> str:
-    cases = [
-        f"WHEN {matches(column.value, _shape(spelling))} THEN try_strptime({column.value}, {literal(spelling)})::TIMESTAMP"
-        for spelling in formats
-    ]
+    text = column.value
+    cases = [f"WHEN {matches(text, _shape(f))} THEN try_strptime({text}, {literal(f)})::TIMESTAMP" for f in formats]
     return f"CASE {' '.join(cases)} END" if cases else "NULL"
 
 

@@ -1,7 +1,7 @@
 """Loading rows of text, from a delimited file or a sheet, so that each is either in the table or in a note."""
 
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
 from pathlib import Path
 
 from gateway.tools.data_analysis import columns, layout
@@ -10,20 +10,29 @@ from gateway.toolspec import ToolError
 
 MAX_COLUMNS = 2000
 SAMPLE_ROWS = 200
-# Rows reach DuckDB in a form that needs no quotes: its own reader drops the rest of a file after an unclosed one.
-_CELL_END, _LINE_BREAK = "\x1f", "\x1e"
+# A row travels as one line that needs no quotes. DuckDB could parse CSV itself, but where it pads short rows it also
+# drops, without a word, all that follows an unclosed quote.
+CELL_END, _LINE_BREAK = "\x1f", "\x1e"
 
 
-def load(table: Table, rows: Iterator[list[str]]) -> None:
-    """Make `data` from every row of the file, blank ones included."""
-    given = table.arguments.header_row
-    head = [[cell.strip() for cell in row] for row in islice(rows, SAMPLE_ROWS + min(given or 0, 100_000))]
+def line_of(cells: Iterable[str]) -> str:
+    return CELL_END.join(cells).replace("\n", _LINE_BREAK)
+
+
+def _cells(line: str) -> list[str]:
+    return [cell.strip() for cell in line.replace(_LINE_BREAK, "\n").split(CELL_END)]
+
+
+def load(table: Table, lines: Iterator[str]) -> None:
+    """Make `data` from every row of the file, blank ones included, each as `line_of` gives it."""
+    top = [*islice(lines, SAMPLE_ROWS + min(table.arguments.header_row or 0, 100_000))]
+    head = [*map(_cells, top)]
     header, start = _find_header(table, head)
     width = len(header) if header is not None else max(map(len, head))
     if width > MAX_COLUMNS:
         raise ToolError(f"The table has {width:,} columns, and {MAX_COLUMNS:,} is the most that can be read.")
     table.first_row = start + 1
-    _load_raw(table, chain(head[start:], rows), width)
+    _load_raw(table, chain(top[start:], lines), width)
 
     keys = [f"c{index}" for index in range(width)]
     table.run(f"DELETE FROM raw WHERE coalesce({', '.join(keys)}) IS NULL")
@@ -61,27 +70,27 @@ def _find_header(table: Table, head: Sequence[list[str]]) -> tuple[list[str] | N
     return header, start + 1
 
 
-def _load_raw(table: Table, rows: Iterator[list[str]], width: int) -> None:
-    number, short, has_breaks = table.first_row, [], False
+def _load_raw(table: Table, lines: Iterator[str], width: int) -> None:
+    number, has_breaks = table.first_row, False
+    short: list[int] = []
     with Path("rows").open("w", encoding="utf-8", newline="") as file:
-        while batch := [*islice(rows, 2000)]:
-            if set(map(len, batch)) != {width}:
-                short += [n for n, row in enumerate(batch, number) if _fit(row, width, n)]
-            lines = [*map(_CELL_END.join, batch)]
-            text = "\n".join(lines)
-            if _LINE_BREAK in text or "\0" in text or text.count(_CELL_END) != len(batch) * (width - 1):
-                raise ToolError(f"{table.arguments.path!r} has control characters in it, so it is not a table of text.")
-            if text.count("\n") >= len(batch):
-                lines, has_breaks = [line.replace("\n", _LINE_BREAK) for line in lines], True
+        while batch := [*islice(lines, 2000)]:
+            if set(map(str.count, batch, repeat(CELL_END))) != {width - 1}:
+                batch = [_fitted(line, width, row, short) for row, line in enumerate(batch, number)]
             # One more cell on each line, or DuckDB would skip the empty lines of a single column and lose count.
-            file.write(f"{_CELL_END}\n".join([*lines, ""]))
+            text = f"{CELL_END}\n".join([*batch, ""])
+            if "\0" in text:
+                row = number + text.count("\n", 0, text.index("\0"))
+                raise ToolError(f"Row {row} has a NUL character, so the file is damaged or is not text.")
+            has_breaks |= _LINE_BREAK in text
+            file.write(text)
             number += len(batch)
-    cell = f"replace(c{{}}, '{_LINE_BREAK}', chr(10))" if has_breaks else "c{}"
     types = {f"c{index}": "VARCHAR" for index in range(width + 1)}
-    cells = ", ".join(f"nullif(trim({cell.format(index)}), '') AS c{index}" for index in range(width))
+    cell = f"replace(COLUMNS(*), '{_LINE_BREAK}', chr(10))" if has_breaks else "COLUMNS(*)"
     table.run(
-        f"""CREATE TABLE raw AS SELECT {cells} FROM read_csv('rows', auto_detect = false, header = false,
-        delim = '{_CELL_END}', quote = '', escape = '', new_line = '\\n', columns = {types})"""
+        f"""CREATE TABLE raw AS SELECT nullif(COLUMNS(*), '') AS "\\0" FROM (SELECT trim({cell}) AS "\\0" FROM (
+        SELECT * EXCLUDE c{width} FROM read_csv('rows', auto_detect = false, header = false, delim = '{CELL_END}',
+        quote = '', escape = '', new_line = '\\n', columns = {types})))"""
     )
     if short:
         table.notes.append(
@@ -89,16 +98,19 @@ def _load_raw(table: Table, rows: Iterator[list[str]], width: int) -> None:
         )
 
 
-def _fit(row: list[str], width: int, number: int) -> bool:
-    """Bring a row to the table's width, and say whether it fell short."""
-    if any(cell.strip() for cell in row[width:]):
+def _fitted(line: str, width: int, number: int, short: list[int]) -> str:
+    """A row at the table's width. Its number joins `short` if values may be missing from it."""
+    if line.count(CELL_END) == width - 1:
+        return line
+    row = _cells(line)
+    if any(row[width:]):
         raise ToolError(
             f"Row {number} has {len(row)} cells, but the table has {width} columns: {excerpt(row)}. Put quotes around "
             "a value that has the delimiter in it. If the columns are wrong, pass header_row or delimiter."
         )
-    was_short = len(row) < width and any(cell.strip() for cell in row) and not layout.is_footnote([*row, ""])
-    row[:] = (row + [""] * width)[:width]
-    return was_short
+    if len(row) < width and any(row) and not layout.is_footnote([*row, ""]):
+        short.append(number)
+    return line_of((row + [""] * width)[:width])
 
 
 def _remove_repeats(table: Table, header: Sequence[str]) -> None:

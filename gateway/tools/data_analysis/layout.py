@@ -8,21 +8,20 @@ from statistics import median_high
 
 Row = Sequence[str]
 
-NO_DELIMITER = "\x1f"
 _FIGURE = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d\s.,'/:T+Z-]*(e[-+]?\d+)?[%)€]?", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
 _UNIT = re.compile(r"[(\[（].*[)\]）]")
-_FOOTNOTE = re.compile(r"[#*©]|(sources?|notes?|generated|exported|printed|end of|quelle)\b|注|数据来源", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"[#*©]|```|(sources?|notes?|generated|exported|printed|end of|quelle)\b|注|数据来源", re.IGNORECASE)
 _TOTAL = re.compile(
     r"((grand|sub) ?)?totals?\b.{0,20}|sum|summe|gesamt(summe)?|totale|totaal|合计|总计|合計|小计", re.I
 )
 
 
-def find_delimiter(lines: Sequence[str]) -> str:
-    """The character that splits the most lines into the same number of cells."""
+def find_delimiter(lines: Sequence[str]) -> str | None:
+    """The character that splits the most lines into the same number of cells. None for a single column."""
     lines = [line for line in lines if line.strip()]
     if lines and "," not in lines[0] and all(re.fullmatch(r"-?\d[\d.]*(,\d+)*\s*", line) for line in lines[1:]):
-        return next((mark for mark in "\t;|" if mark in lines[0]), NO_DELIMITER)  # the commas are in numbers
+        return next((mark for mark in "\t;|" if mark in lines[0]), None)  # the commas are in numbers
 
     def agreement(delimiter: str) -> int:
         widths = [len(row) for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True)]
@@ -30,7 +29,7 @@ def find_delimiter(lines: Sequence[str]) -> str:
         return agreeing if agreeing and (widths[0] > 1 or 3 * agreeing > len(widths)) else 0
 
     best = max("\t;|,", key=agreement)  # a comma is the likeliest to be there by chance, so it loses a tie
-    return best if agreement(best) else NO_DELIMITER
+    return best if agreement(best) else None
 
 
 def find_start(rows: Sequence[Row]) -> int:

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TextIO
 
@@ -48,45 +48,46 @@ def _rewound(text: TextIO) -> TextIO:
 
 def _load_delimited(table: Table, text: TextIO) -> None:
     csv.field_size_limit(_MAX_CELL_CHARS)
-    lines = [line[: _MAX_CELL_CHARS // grid.SAMPLE_ROWS] for line in islice(text, grid.SAMPLE_ROWS)]
-    declared = re.fullmatch(r'"?sep=(.)"?\s*', lines[0] if lines else "")  # Excel reads and writes this line
-    table.delimiter = table.arguments.delimiter or (declared[1] if declared else layout.find_delimiter(lines))
-    if table.delimiter in '"\r\n':
+    top = [line[: _MAX_CELL_CHARS // grid.SAMPLE_ROWS] for line in islice(text, grid.SAMPLE_ROWS)]
+    declared = re.fullmatch(r'"?sep=(.)"?\s*', top[0] if top else "")  # Excel reads and writes this line
+    delimiter = table.arguments.delimiter or (declared[1] if declared else layout.find_delimiter(top) or grid.CELL_END)
+    if delimiter in '"\r\n':
         raise ToolError("The delimiter cannot be a quote or a line break.")
+    table.delimiter = delimiter
 
-    def rows(quoted: bool) -> Iterator[list[str]]:
-        reader = csv.reader(
-            _rewound(text),
-            delimiter=table.delimiter or ",",
-            quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
-            skipinitialspace=True,
-            strict=True,
-        )
-        done = 0
-        try:
-            if declared:
-                next(reader)
-                yield []
-            for row in reader:
-                done = reader.line_num
-                yield row
-        except csv.Error as error:
-            raise _QuoteError(
-                f"The row that starts on line {done + 1} has a quote that is not closed where its cell ends, or a cell "
-                f'that is too long ({error}). Close the quote, and write a quote inside quotes as "".'
-            ) from None
+    def lines() -> Iterator[str]:
+        return chain(["\n"], islice(_rewound(text), 1, None)) if declared else _rewound(text)
 
     try:
-        grid.load(table, rows(quoted=True))
+        grid.load(table, _split(lines(), delimiter, quoted=True))
     except _QuoteError:
-        if table.delimiter != "\t":
+        if delimiter != "\t":
             raise
         table.notes[:] = ["Quotes in this tab-separated file do not enclose cells, so they are read as text."]
-        grid.load(table, rows(quoted=False))
+        grid.load(table, _split(lines(), delimiter, quoted=False))
 
 
 class _QuoteError(ToolError):
     pass
+
+
+def _split(lines: Iterator[str], delimiter: str, *, quoted: bool) -> Iterator[str]:
+    """Rows for `grid`. Only a line with a quote in it goes through the parser, which takes five times as long."""
+    held: list[str] = []
+    source = iter(lambda: held.pop() if held else next(lines, ""), "")
+    parser = csv.reader(source, delimiter=delimiter, skipinitialspace=True, strict=True)
+    for number, line in enumerate(lines, 1):
+        if not (quoted and '"' in line):
+            yield line.rstrip("\n").replace(delimiter, grid.CELL_END)
+            continue
+        held.append(line)
+        try:
+            yield grid.line_of(next(parser))
+        except csv.Error as error:
+            raise _QuoteError(
+                f"Row {number} has a quote that is not closed where its cell ends, or a cell that is too long "
+                f'({error}). Close the quote, and write a quote inside quotes as "".'
+            ) from None
 
 
 def _load_workbook(table: Table, file: BinaryIO) -> None:
@@ -112,7 +113,7 @@ def _load_workbook(table: Table, file: BinaryIO) -> None:
     grid.load(table, _sheet_rows(sheet))
 
 
-def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
+def _sheet_rows(sheet: Any) -> Iterator[str]:
     if not sheet.start:
         return
     merged = defaultdict(list)
@@ -129,7 +130,7 @@ def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
                 row[column] = text
             starting = [(column, bottom) for column, bottom in merged.get(index, []) if column < len(row)]
             labels += [(c, bottom, row[c]) for c, bottom in starting if not isinstance(values[c], int | float)]
-        yield row
+        yield grid.line_of(row)
 
 
 def _cell_text(value: object) -> str:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from gateway.redaction import Secrets
 from gateway.tools.http_request.settings import HttpRequestSettings, is_header
 from gateway.toolspec import Tool, ToolError, ToolResult, in_thread
 
@@ -48,8 +49,7 @@ class HttpRequest(Tool):
         }
         if {*settings.methods} <= {"GET", "HEAD"}:
             self.side_effects = False
-        spellings = {form for s in settings.secrets() for form in (s, quote(s, safe=""), _json(s)[1:-1])}
-        self._secrets = sorted(spellings, key=len, reverse=True)
+        self._redact = Secrets(form for secret in settings.secrets() for form in (secret, quote(secret, ""))).redact
 
     async def execute(
         self, url: str, method: str | None = None, headers: Mapping[str, str] | None = None, body: Any = None
@@ -94,11 +94,6 @@ class HttpRequest(Tool):
         wait = f" (Retry-After: {data['retry_after']})" if "retry_after" in data else ""
         excerpt = (content if isinstance(content, str) else _json(content))[:ERROR_CHARS]
         return ToolResult(data=data, error=f"HTTP {reply.status} from {data['url']}{wait}. {excerpt}".strip())
-
-    def _redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:

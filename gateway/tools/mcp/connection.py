@@ -19,11 +19,12 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from gateway.redaction import Secrets
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.tools.mcp.transports import over_http, over_stdio
 from gateway.toolspec import ToolError
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger("toolway")
 
 RELIST_SECONDS = 30
 FIRST_RETRY_SECONDS = 0.5
@@ -44,7 +45,7 @@ class Connection:
         """None while connected."""
         self._server = server
         self._offer = offer
-        self._secrets = sorted(server.secrets(), key=len, reverse=True)
+        self._secrets = Secrets(server.secrets())
         self._notes: deque[str] = deque(maxlen=5)
         self._client: Client | None = None
         self._lost: str | None = None  # why the present connection is known to be of no use
@@ -102,7 +103,7 @@ class Connection:
                 except Exception as error:
                     self.error = "; ".join([self._lost or self._describe(error), *dict.fromkeys(self._notes.copy())])
                 if attempt.is_set() or self.error != reported:  # once for each loss, and not for every try
-                    logger.warning("The MCP server %s is not connected: %s", self.name, reported := self.error)
+                    log.warning("The MCP server %s is not connected: %s", self.name, reported := self.error)
                 if not attempt.is_set():
                     self._end_attempt()
                 if anyio.current_time() - began > LAST_RETRY_SECONDS:
@@ -134,7 +135,7 @@ class Connection:
                 self._client, self.error, self._abandoned = client, None, False
                 self._notes.clear()
                 self._end_attempt()
-                logger.info("The MCP server %s is connected", self.name)
+                log.info("The MCP server %s is connected", self.name)
                 tasks.start_soon(self._listen, client)
                 try:
                     await self._watch(client)
@@ -189,8 +190,8 @@ class Connection:
         self._attempt = asyncio.Event()
 
     def _note(self, line: str) -> None:
-        line = self._redact(line)
-        logger.debug("%s: %s", self.name, line)
+        line = self._secrets.redact(line)
+        log.debug("%s: %s", self.name, line)
         self._notes.append(line[:NOTE_CHARS])
 
     def _describe(self, error: BaseException) -> str:
@@ -198,12 +199,7 @@ class Connection:
             error = error.exceptions[0]
         if isinstance(error, TimeoutError):
             return f"no answer within its connect_timeout of {self._server.connect_timeout:g} s"
-        return self._redact(str(error) or type(error).__name__)
-
-    def _redact(self, text: str) -> str:
-        for secret in self._secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
+        return self._secrets.redact(str(error) or type(error).__name__)
 
 
 async def _list_tools(client: Client) -> list[types.Tool]:

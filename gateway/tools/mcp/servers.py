@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from gateway.tools.mcp.connection import Connection
 
-logger = logging.getLogger(__name__)
+log = logging.getLogger("toolway")
 
 
 class Registry(Protocol):
@@ -84,6 +84,6 @@ class McpServers:
             try:
                 self._registry.add(McpTool(name, now[name], connection, self._quota_bytes))
             except ConfigError as error:
-                logger.warning("The tool %r of the MCP server %s is left out: %s", now[name].name, server, error)
+                log.warning("The tool %r of the MCP server %s is left out: %s", now[name].name, server, error)
             else:
                 registered.add(name)

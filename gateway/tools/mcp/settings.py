@@ -9,7 +9,6 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 import msgspec
 
 SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|credentials?|auth|authorization|cookie|\bpat|_pat)$", re.I)
-NO_SECRET = re.compile(r"\s*.{0,5}\s*$|--")  # a word such as `true` or `none`, or the next flag
 URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
@@ -65,7 +64,7 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
             *((flag, value) for flag, value in pairwise(self.arguments) if re.match("--(?!no-)", flag)),
             *(argument.partition("=")[::2] for argument in self.arguments),
         ]
-        values = [value.strip() for name, value in named if SECRET_NAME.search(name) and not NO_SECRET.match(value)]
+        values = [value.strip() for name, value in named if SECRET_NAME.search(name) and not value.startswith("--")]
         tokens = [value.split()[-1] for value in values if len(value.split()) == 2]  # less a scheme such as `Bearer`
         passwords = URL_PASSWORD.findall(" ".join([self.url or "", *self.arguments, *self.environment.values()]))
         return list(dict.fromkeys([*values, *tokens, *passwords, *map(unquote, passwords)]))

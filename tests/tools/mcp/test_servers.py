@@ -231,7 +231,7 @@ async def test_headers_are_sent_and_a_refusal_is_reported_without_them(connect, 
 
 
 async def test_servers_that_cannot_start_say_why_and_leave_the_others_alone(connect, lab):
-    crash = {"command": "sh", "args": ["-c", 'echo "bad key $API_KEY" >&2'], "env": {"API_KEY": "s3cret"}}
+    crash = {"command": "sh", "args": ["-c", 'echo "bad key $API_KEY" >&2'], "env": {"API_KEY": "s3cret-key"}}
 
     async with connect(
         absent={"command": "no-such-program"}, spaced={"command": "npx -y thing"}, crash=crash, lab={"url": lab.url}

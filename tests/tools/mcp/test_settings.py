@@ -26,7 +26,7 @@ def test_a_bad_entry_says_what_to_change(settings, message):
 @pytest.mark.parametrize(
     ("settings", "secrets"),
     [
-        ({"command": "x", "env": {"GITHUB_TOKEN": "t1-abc", "LOG_LEVEL": "info", "USE_AUTH": True}}, {"t1-abc"}),
+        ({"command": "x", "env": {"GITHUB_TOKEN": "t1-abc", "LOG_LEVEL": "info"}}, {"t1-abc"}),
         (
             {"command": "x", "args": ["--api-key", "k1-abc", "--token=t2-abc", "--no-auth", "/srv/data"]},
             {"k1-abc", "t2-abc"},

@@ -1,0 +1,94 @@
+"""Time and peak memory of `data_analysis` on a million rows. It fails where a call takes 5 s or 1 GiB.
+
+    python benchmarks/data_analysis.py [--rows N] [--runs N] [--xlsx]
+
+Each call is made from a fresh process, so that the kernel's peak for its children is that of the one worker.
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from gateway.tools.data_analysis import DataAnalysis, DataAnalysisSettings
+from gateway.toolspec import ToolContext
+
+MAX_SECONDS, MAX_MIB = 5, 1024
+QUERY = "SELECT region, count(*) AS orders, sum(amount) AS total, max(day) AS latest FROM data GROUP BY 1"
+ORDERS = """
+    SELECT i AS id, DATE '2020-01-01' + (hash(i, 1) % 1800)::INT AS day, printf('%05d', hash(i, 2) % 99999) AS zip,
+        ['North', 'South', 'East', 'West'][1 + (hash(i, 3) % 4)::INT] AS region,
+        'Customer ' || hash(i, 4) % 50000 AS customer, (1 + hash(i, 5) % 20)::INT AS units,
+        (hash(i, 6) % 1000000) / 100 AS amount, hash(i, 7) % 2 = 0 AS paid
+    FROM range({rows}) numbers(i)
+"""
+EUROPEAN = """
+    SELECT * REPLACE (strftime(day, '%d.%m.%Y') AS day, translate(format('{:,.2f}', amount), ',.', '.,') AS amount)
+    FROM orders
+"""
+
+
+def write_files(folder: Path, rows: int, xlsx: bool) -> list[str]:
+    import duckdb
+
+    database = duckdb.connect()
+    database.execute(f"CREATE TABLE orders AS {ORDERS.format(rows=rows)}")
+    files = {
+        "plain.csv": "COPY orders TO '{}'",
+        "european.csv": f"COPY ({EUROPEAN}) TO '{{}}' (DELIMITER ';')",
+        "orders.jsonl": "COPY orders TO '{}' (FORMAT json)",
+        "orders.parquet": "COPY orders TO '{}'",
+    }
+    for name, statement in files.items():
+        database.execute(statement.replace("{}", str(folder / name))).fetchall()
+    if not xlsx:
+        return [*files]
+    import openpyxl  # type: ignore[import-untyped]
+
+    workbook, orders = openpyxl.Workbook(write_only=True), database.table("orders")
+    sheet = workbook.create_sheet()
+    for row in [orders.columns, *orders.fetchall()]:
+        sheet.append(row)
+    workbook.save(folder / "orders.xlsx")
+    return [*files, "orders.xlsx"]
+
+
+def call(folder: Path, name: str, sql: str | None, rows: int) -> tuple[float, float]:
+    """Seconds on the clock, and the worker's peak in MiB."""
+    tool, started = DataAnalysis(DataAnalysisSettings()), time.perf_counter()
+    data = asyncio.run(tool.run({"path": name, "sql": sql}, ToolContext(workspace=folder))).data
+    seconds = time.perf_counter() - started
+    assert rows == (sum(row["orders"] for row in data["rows"]) if sql else data["row_count"])
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    return seconds, peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--xlsx", action="store_true", help="also a workbook, which takes minutes to write")
+    options = parser.parse_args()
+    missed = False
+    fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
+    with fresh, tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        print("| file | MB | call | median s | peak MiB |\n|---|---|---|---|---|")
+        for name in fresh.submit(write_files, folder, options.rows, options.xlsx).result():
+            for label, sql in (("profile", None), ("query", QUERY)):
+                runs = [fresh.submit(call, folder, name, sql, options.rows).result() for _ in range(options.runs)]
+                seconds, peak = statistics.median(run[0] for run in runs), max(run[1] for run in runs)
+                missed |= seconds >= MAX_SECONDS or peak >= MAX_MIB
+                size = (folder / name).stat().st_size / 1e6
+                print(f"| {name} | {size:.0f} | {label} | {seconds:.1f} | {peak:.0f} |", flush=True)
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

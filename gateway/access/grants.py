@@ -1,0 +1,57 @@
+"""What one request may do, and as whom."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gateway.access.keys import Caller, Keyring
+from gateway.patterns import matches
+from gateway.session import Session
+
+
+@dataclass
+class Grant:
+    """A tool may run only if the key, the session and every list in `limits` allow it."""
+
+    caller: Caller = field(default_factory=Caller)
+    session: Session | None = None
+    user: str | None = None
+    context: Any = None
+    limits: list[list[str] | None] = field(default_factory=list)
+    """The agent's tools and the request's."""
+    workspaces: Path = Path(".toolway/workspaces")
+    keyring: Keyring | None = None
+
+    def allows(self, tool_name: str) -> bool:
+        """By the session as last read. Call `refresh` first, if time may have passed."""
+        key = self.keyring.current(self.caller.key) if self.keyring else self.caller.key
+        return (
+            key is not None
+            and matches(key.tools, tool_name)
+            and (self.session is None or self.session.permits(tool_name))
+            and all(matches(limit, tool_name) for limit in self.limits)
+        )
+
+    async def refresh(self) -> None:
+        if self.session:
+            await self.session.refresh()
+
+    @cached_property
+    def owner(self) -> str:
+        """Names the caller, a key plus a user, for what is private to it. Each token is a caller of its own."""
+        token = self.caller.token_of
+        identity = [self.caller.key.name, self.user, token.record.uid if token else None]
+        return hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
+
+    @property
+    def note_group(self) -> str | None:
+        """Notes in this group are deleted with the session."""
+        return self.session.record.uid if self.session else None
+
+    @cached_property
+    def workspace(self) -> Path:
+        return self.session.workspace if self.session else self.workspaces / "callers" / self.owner

@@ -1,0 +1,93 @@
+"""From a request's credentials to what it may reach."""
+
+import hmac
+from collections.abc import Mapping
+
+from gateway.access.grants import Grant
+from gateway.access.keys import LOCAL_KEY, TOKEN_PREFIX, Caller, Keyring, new_token, token_address, token_hash
+from gateway.access.meters import Meter
+from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError
+from gateway.protocol.request import GatewayOptions
+from gateway.session import Session, SessionManager
+
+
+class Access:
+    def __init__(self, keyring: Keyring, sessions: SessionManager, meter: Meter) -> None:
+        self.keyring = keyring
+        self.meter = meter
+        self._sessions = sessions
+
+    async def authenticate(self, headers: Mapping[str, str]) -> Caller:
+        """Find the caller, and count the request against its key. Header names are in lower case."""
+        scheme, _, secret = headers.get("authorization", "").partition(" ")
+        secret = secret.strip() if scheme.lower() == "bearer" else headers.get("api-key", "")
+        key = self.keyring.find(secret)
+        if key is None and secret.startswith(TOKEN_PREFIX):
+            caller = await self._token_holder(secret)
+        elif key or self.keyring.open:
+            caller = Caller(key or LOCAL_KEY, headers.get("x-user-id") or None)
+        else:
+            problem = "The API key is not valid." if secret else "An API key is needed, as `Authorization: Bearer KEY`."
+            raise AuthenticationError(problem, headers={"www-authenticate": "Bearer"})
+        await self.meter.count_request(caller.key)
+        return caller
+
+    async def grant(self, caller: Caller, options: GatewayOptions, user: str | None = None) -> Grant:
+        """Get or create the session that the request names. `user` is the body's, the last in line."""
+        if session := caller.token_of:
+            _check_own(session, options.session_id)
+            user, context = session.record.user, session.record.context
+        elif options.session_id is not None:
+            session = await self._sessions.get_or_create_session(options.session_id, key=caller.key.name)
+            user = session.record.user or caller.user or user
+            context = session.record.context if options.context is None else options.context
+        else:
+            user, context = caller.user or user, options.context
+        return Grant(caller, session, user or None, context, [options.tools], self._sessions.workspaces, self.keyring)
+
+    def key_name(self, caller: Caller, asked: str | None) -> str:
+        """Whose sessions a request is about: only an admin may ask for another key's."""
+        if asked is None or asked == caller.key.name:
+            return caller.key.name
+        caller.require_admin()
+        return asked
+
+    async def session(self, caller: Caller, session_id: str, key: str | None = None) -> Session:
+        """An existing session that the caller may reach."""
+        key = self.key_name(caller, key)
+        if caller.token_of:
+            _check_own(caller.token_of, session_id)
+            return caller.token_of
+        return await self._sessions.require_session(session_id, key=key)
+
+    def require_known_key(self, name: str) -> None:
+        if self.keyring.named(name) is None:
+            raise NotFoundError(f"There is no key named {name[:128]!r}.", param="key")
+
+    async def issue_token(self, session: Session) -> str:
+        """Make the session's token, in place of any earlier one. Only its hash is stored."""
+        name = session.record.key
+        self.require_known_key(name)
+        token = new_token(name, session.session_id)
+        hashed = token_hash(self.keyring.named(name) or LOCAL_KEY, token)
+        await session.update(lambda _: {"token_hash": hashed})
+        return token
+
+    async def _token_holder(self, token: str) -> Caller:
+        address = token_address(token)
+        if address and (key := self.keyring.named(address[0])):
+            try:
+                session = await self._sessions.get_session(address[1], key=key.name)
+            except BadRequestError:
+                session = None
+            if session and hmac.compare_digest((session.record.token_hash or "").encode(), token_hash(key, token).encode()):
+                return Caller(key, session.record.user, session)
+        raise AuthenticationError(
+            "The session token is not valid. Its session may have expired or been deleted.",
+            headers={"www-authenticate": "Bearer"},
+        )
+
+
+def _check_own(session: Session, session_id: str | None) -> None:
+    if session_id not in (None, session.session_id):
+        raise ForbiddenError("A session token acts only in its own session.", param="session_id")

@@ -1,0 +1,357 @@
+"""Every setting, with its default. The line under a field is its entry in the configuration reference."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
+from zoneinfo import ZoneInfo
+
+from msgspec import Meta, Struct, field, structs
+
+from gateway.config import sources
+from gateway.errors import ConfigError
+from gateway.protocol.request import Mode
+from gateway.tools.mcp.settings import McpServerSettings
+from retrieval.settings import Settings as RagSettings
+
+DEFAULT_AGENT = "agent"
+DEFAULT_KEY = "default"
+"""The name of the key from `TOOLWAY_API_KEY`, and of the caller where there are no keys or no server."""
+
+MIB = 1024 * 1024
+
+Count = Annotated[int, Meta(ge=1, le=2**53)]
+Seconds = Annotated[float, Meta(gt=0, le=1e9)]
+SecondsOrZero = Annotated[float, Meta(ge=0, le=1e9)]
+Name = Annotated[str, Meta(min_length=1, max_length=128)]
+
+_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie|sig", re.IGNORECASE)
+
+
+class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    def __repr__(self) -> str:
+        """Settings hold credentials, and a repr ends up in logs and tracebacks."""
+        return f"{type(self).__name__}({getattr(self, 'name', '...')})"
+
+
+class OAuthSettings(Section, kw_only=True, frozen=True):
+    """OAuth2 client credentials, in place of an API key."""
+
+    token_url: str
+    """Where tokens are issued."""
+    client_id: str
+    """The client's id."""
+    client_secret: str
+    """The client's secret."""
+    scope: str | None = None
+    """The scopes to ask for, separated by spaces."""
+    auth_method: Literal["post", "basic"] = "post"
+    """Whether the id and the secret go in the form or in a Basic header."""
+
+    def __post_init__(self) -> None:
+        _check_url("token_url", self.token_url)
+
+
+class UpstreamSettings(Section, kw_only=True, frozen=True):
+    """A provider of models."""
+
+    name: Name = "main"
+    """What errors, logs and `fallback` call it."""
+    base_url: str
+    """The URL that `/chat/completions` is added to."""
+    api_key: str | None = None
+    """Sent as a bearer token."""
+    api_key_header: str | None = None
+    """Send the key bare in this header instead; Azure's is `api-key`."""
+    oauth: OAuthSettings | None = None
+    """Fetch bearer tokens with client credentials."""
+    default_model: str | None = None
+    """The model for agents that name none, and for requests that fall back to this upstream."""
+    models: list[str] = field(default_factory=lambda: ["*"])
+    """Names or globs. The first upstream that matches serves a request."""
+    headers: dict[str, str] = {}
+    """Added to every request."""
+    query: dict[str, str] = {}
+    """Query parameters added to every request, such as Azure's `api-version`."""
+    ca_file: Path | None = None
+    """A PEM file with a private CA to trust, besides the system's."""
+    context_tokens: Count | None = None
+    """The models' window. Unset, prompts are fitted to 128,000 tokens."""
+    retries: Annotated[int, Meta(ge=0, le=10)] = 2
+    """Further tries after a connection failure, a time-out, a 408, a 409, a 429 or a 5xx."""
+    max_retry_wait: SecondsOrZero = 10
+    """A `Retry-After` longer than this is not waited for: the fallback or the client gets it."""
+    fallback: str | None = None
+    """The upstream to turn to when the retries are spent."""
+    developer_role: Literal["developer", "system"] = "developer"
+    """The role that `developer` messages are sent under. DeepSeek needs `system`."""
+    stream_usage: bool = True
+    """Whether the provider accepts `stream_options.include_usage`. Without it, streamed usage is estimated."""
+    default_tools: list[str] | None = None
+    """The tools offered in auto mode where neither the request nor the agent names any. Null: all."""
+
+    def __post_init__(self) -> None:
+        _check_url("base_url", self.base_url)
+        if self.base_url.rstrip("/").endswith("/chat/completions"):
+            raise ValueError("base_url must stop before /chat/completions")
+        if self.api_key and self.oauth:
+            raise ValueError("set api_key or oauth, not both")
+        if not all(text.isprintable() for text in (self.api_key or "", *self.headers, *self.headers.values())):
+            raise ValueError("api_key and headers cannot hold line breaks or control characters")
+
+    def secrets(self) -> list[str | None]:
+        named = [value for name, value in (self.headers | self.query).items() if _CREDENTIAL.search(name)]
+        bare = [value.removeprefix("Bearer ") for value in named]
+        return [self.api_key, self.oauth.client_secret if self.oauth else None, *bare]
+
+
+class ContextSettings(Section, kw_only=True, frozen=True):
+    """What an agent does with a conversation that has grown too long."""
+
+    policy: Literal["summarize", "last_messages", "token_limit"] = "summarize"
+    """Summarise the older steps with the model, or drop them."""
+    max_messages: Count = 40
+    """For `last_messages`: how many to keep, besides the system prompt and the original task."""
+    max_tokens: Count | None = None
+    """The most tokens in a prompt, where that should be less than the window allows."""
+
+
+class AgentSettings(Section, kw_only=True, frozen=True):
+    """A model with a prompt and tools, which clients ask for by its name."""
+
+    model: str | None = None
+    """By default, the first upstream's `default_model`."""
+    tools: list[str] | None = None
+    """Names or globs. Null: all that the key permits."""
+    system_prompt: str | None = None
+    """Replaces the default prompt."""
+    system_prompt_extra: str | None = None
+    """Is added to the prompt."""
+    max_steps: Count = 20
+    """The most model calls in a turn."""
+    temperature: float | None = None
+    """Used where the request sets none."""
+    top_p: float | None = None
+    """Used where the request sets none."""
+    max_tokens: Count | None = None
+    """Used where the request sets none."""
+    params: dict[str, Any] = {}
+    """Defaults for any other fields of the request, such as `seed` or `reasoning_effort`."""
+    context: ContextSettings = ContextSettings()
+    """How long conversations are fitted to the window."""
+
+    def defaults(self) -> dict[str, Any]:
+        sampling = {"temperature": self.temperature, "top_p": self.top_p, "max_tokens": self.max_tokens}
+        return {name: value for name, value in (sampling | self.params).items() if value is not None}
+
+
+class KeySettings(Section, kw_only=True, frozen=True):
+    """An API key of the gateway's own."""
+
+    name: Name
+    """Its sessions and budgets go by this name."""
+    key: str
+    """The secret that clients send as a bearer token."""
+    admin: bool = False
+    """May use the dashboard and the admin routes, and reach other keys' sessions."""
+    approver: bool = False
+    """May list and decide approvals, those of other keys too."""
+    tools: list[str] | None = None
+    """Names or globs. Null: all."""
+    models: list[str] | None = None
+    """Names or globs, of models and agents. Null: all."""
+    mode: Mode | None = None
+    """The mode where neither the request nor the session has one."""
+    requests_per_minute: Count | None = None
+    """The most requests in any 60 seconds."""
+    tokens_per_day: Count | None = None
+    """The most tokens in a UTC day. It is checked before each model call."""
+    relay_paths: list[str] = field(default_factory=lambda: ["embeddings"])
+    """The other OpenAI paths, or globs of them, that are relayed."""
+
+    def __post_init__(self) -> None:
+        if not self.key.strip():
+            raise ValueError(f"the key named {self.name!r} is empty")
+
+
+class ApprovalSettings(Section, kw_only=True, frozen=True):
+    """Calls that wait for a person."""
+
+    timeout: Seconds = 300
+    """Seconds until a call that nobody has decided is refused."""
+    webhook: str | None = None
+    """A URL that is sent each new approval, as JSON."""
+
+    def __post_init__(self) -> None:
+        if self.webhook:
+            _check_url("webhook", self.webhook)
+
+
+class SessionSettings(Section, kw_only=True, frozen=True):
+    """Where histories are kept, and for how long."""
+
+    store: Literal["sqlite", "memory", "redis"] = "sqlite"
+    """With `redis_url` set, it is always Redis."""
+    ttl: SecondsOrZero = 604800
+    """Idle seconds until a session is deleted; 0 keeps it for ever."""
+    timezone: str = "UTC"
+    """The IANA zone that timestamps are shown in."""
+
+    def __post_init__(self) -> None:
+        try:
+            ZoneInfo(self.timezone)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"timezone {self.timezone!r} is not an IANA name such as Asia/Shanghai") from None
+
+
+class CacheSettings(Section, kw_only=True, frozen=True):
+    """The cache of tool results."""
+
+    ttl: Seconds = 300
+    """Seconds that a result is kept, unless its tool says otherwise."""
+    max_size: Count = 1000
+    """The most entries."""
+    max_bytes: Count = 64 * MIB
+    """The most bytes."""
+
+
+class PluginSettings(Section, kw_only=True, frozen=True):
+    """A plugin with settings. Without any, the source alone will do."""
+
+    source: str
+    """A `.py` file, a module, or the name of a `toolway.plugins` entry point."""
+    settings: dict[str, Any] = {}
+    """Handed to the plugin."""
+
+
+class Limits(Section, kw_only=True, frozen=True):
+    """Passing one gives a quick error that names it."""
+
+    body_bytes: Count = 32 * MIB
+    """A request's body."""
+    json_depth: Annotated[int, Meta(ge=8, le=256)] = 128
+    """The nesting of a request's JSON."""
+    upload_bytes: Count = 100 * MIB
+    """An uploaded file."""
+    workspace_bytes: Count = 1024 * MIB
+    """All the files of one workspace."""
+    reply_bytes: Count = 64 * MIB
+    """An upstream reply that the gateway has to hold in memory."""
+    tool_seconds: Seconds = 30
+    """One tool call, unless the tool has its own `timeout`."""
+    result_chars: Annotated[int, Meta(ge=500)] = 32_000
+    """A result as the model sees it; never more than a quarter of the window."""
+    calls_per_step: Count = 64
+    """Tool calls in one step. Those past it get an error result."""
+    tools_shown: Annotated[int, Meta(ge=1, le=126)] = 64
+    """With more tools than this, the model gets `search_tools` and loads what it needs."""
+    upstream_header_seconds: Seconds = 600
+    """The wait for an upstream's response headers."""
+    stream_silence_seconds: Seconds = 300
+    """Silence in an upstream's reply."""
+    turn_seconds: Seconds = 900
+    """A whole turn."""
+    keep_alive_seconds: Seconds = 10
+    """Silence in an auto-mode stream until a comment is sent."""
+    concurrent_turns: Count = 4096
+    """Turns at once in one process; further ones get 503."""
+    shutdown_seconds: SecondsOrZero = 30
+    """How long running turns have to finish after SIGTERM."""
+
+
+class Config(Section, kw_only=True, frozen=True):
+    """The top level of toolway.yaml."""
+
+    data_dir: Path = Path(".toolway")
+    """Holds SQLite, the workspaces and the embedded index."""
+    workspace_dir: Path | None = None
+    """Under `data_dir` by default. Replicas must share it."""
+    redis_url: str | None = None
+    """A single Redis, or any node of a cluster. Sessions, cache, limits and approvals then live there."""
+    allowed_hosts: list[str] = []
+    """Host names to answer to besides loopback's, where there are no keys."""
+    cors_origins: list[str] = []
+    """The web origins that may call the gateway."""
+    default_mode: Mode = "standard"
+    """The mode where nothing else decides it."""
+    local: bool = False
+    """Serve the small demonstration model in place of `upstreams`."""
+    upstreams: list[UpstreamSettings] = []
+    """Without any, `LLM_BASE_URL`, `LLM_API_KEY`, `LLM_MODEL` and `LLM_CONTEXT_TOKENS` define one."""
+    agents: dict[str, AgentSettings] = {}
+    """By name. `agent` always exists, and can be redefined."""
+    keys: list[KeySettings] = []
+    """Without any, `TOOLWAY_API_KEY` defines an admin key. With none at all, only loopback is served."""
+    approvals: ApprovalSettings = ApprovalSettings()
+    """Calls that wait for a person."""
+    sessions: SessionSettings = SessionSettings()
+    """Where histories are kept."""
+    cache: CacheSettings = CacheSettings()
+    """The cache of tool results."""
+    plugins: list[str | PluginSettings] = []
+    """Files, modules or entry points. Every `Tool` and `Plugin` at their top level is registered."""
+    tools: dict[str, dict[str, Any]] = {}
+    """Options by tool name or glob. A name wins over a glob."""
+    mcp_servers: dict[str, McpServerSettings] = {}
+    """By name. Their tools are called `SERVER__TOOL`."""
+    rag: RagSettings = RagSettings()
+    """The knowledge base."""
+    limits: Limits = Limits()
+    """Sizes and times."""
+
+    def __post_init__(self) -> None:
+        upstreams = [upstream.name for upstream in self.upstreams]
+        _check_unique("upstreams", upstreams)
+        _check_unique("keys", [key.name for key in self.keys])
+        if len({key.key for key in self.keys}) < len(self.keys):
+            raise ValueError("two entries under keys have the same secret")
+        for index, upstream in enumerate(self.upstreams):
+            if upstream.fallback is not None and upstream.fallback not in set(upstreams) - {upstream.name}:
+                raise ValueError(f"upstreams[{index}].fallback {upstream.fallback!r} is not another upstream's name")
+        if self.redis_url:
+            _check_url("redis_url", self.redis_url, ("redis", "rediss", "unix"))
+        elif self.sessions.store == "redis":
+            raise ValueError("sessions.store is redis, but redis_url is not set")
+
+    @classmethod
+    def from_env(cls, path: str | Path | None = None, environ: Mapping[str, str] | None = None) -> "Config":
+        """Read `path`, or ./toolway.yaml where it exists, and the environment."""
+        source = sources.Source.read(Path(path) if path else None, environ)
+        config = source.convert(cls)
+        for upstream in config.upstreams:
+            if upstream.ca_file and not upstream.ca_file.is_file():
+                raise ConfigError(f"{source.name}: ca_file of the upstream {upstream.name!r} does not exist")
+        plugins = [structs.replace(plugin, source=source.locate(plugin.source)) for plugin in config.plugin_list]
+        rag = structs.replace(config.rag, knowledge_dir=source.folder / config.rag.knowledge_dir)
+        return structs.replace(config, data_dir=source.folder / config.data_dir, plugins=plugins, rag=rag)
+
+    @property
+    def workspaces(self) -> Path:
+        return self.workspace_dir or self.data_dir / "workspaces"
+
+    @property
+    def plugin_list(self) -> list[PluginSettings]:
+        return [PluginSettings(source=plugin) if isinstance(plugin, str) else plugin for plugin in self.plugins]
+
+    def secrets(self) -> list[str | None]:
+        return [
+            unquote(urlsplit(self.redis_url or "").password or ""),
+            self.approvals.webhook,
+            *(key.key for key in self.keys),
+            *(secret for upstream in self.upstreams for secret in upstream.secrets()),
+            *(secret for server in self.mcp_servers.values() for secret in server.secrets()),
+        ]
+
+
+def _check_url(name: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> None:
+    parts = urlsplit(url)
+    if parts.scheme not in schemes or not (parts.hostname or parts.scheme == "unix") or parts.port == 0:
+        raise ValueError(f"{name} must be a URL that begins with {schemes[0]}:// or {schemes[1]}://")
+
+
+def _check_unique(section: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{count} entries under {section} are named {name!r}; give each its own name")

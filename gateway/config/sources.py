@@ -1,0 +1,145 @@
+"""Reading toolway.yaml and the environment into plain data, with errors that say where the fault is."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import yaml
+
+from gateway.errors import ConfigError
+from gateway.protocol.decoding import explain
+
+T = TypeVar("T")
+
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_UPSTREAM_VARIABLES = {
+    "base_url": ("LLM_BASE_URL", "AI_API_BASE"),
+    "api_key": ("LLM_API_KEY", "AI_API_KEY"),
+    "default_model": ("LLM_MODEL", "AI_MODEL"),
+    "context_tokens": ("LLM_CONTEXT_TOKENS",),
+}
+
+
+@dataclass(repr=False)
+class Source:
+    name: str
+    folder: Path
+    data: dict[str, Any]
+    upstream_from_environment: bool = False
+
+    @classmethod
+    def read(cls, path: Path | None, environ: Mapping[str, str] | None) -> "Source":
+        given = os.environ if environ is None else environ
+        variables = {name: value.strip() for name, value in given.items() if value.strip()}
+        file = path or Path("toolway.yaml")
+        data = _read_yaml(file) if path or file.exists() else {}
+        source = cls(str(file), file.absolute().parent, {})
+        # A heading with nothing under it is the same as no heading.
+        source.data = {name: source._expand(value, name, variables) for name, value in data.items() if value is not None}
+        if not source.data.get("upstreams") and (upstream := _upstream_from(variables)):
+            source.data["upstreams"], source.upstream_from_environment = [upstream], True
+        if not source.data.get("keys") and (key := variables.get("TOOLWAY_API_KEY")):
+            source.data["keys"] = [{"name": "default", "key": key, "admin": True}]
+        if "redis_url" not in source.data and (url := variables.get("TOOLWAY_REDIS_URL")):
+            source.data["redis_url"] = url
+        return source
+
+    def convert(self, to: type[T]) -> T:
+        try:  # not strict, because `${VAR}` makes text of numbers
+            return msgspec.convert(self.data, to, strict=False, dec_hook=self._path)
+        except msgspec.ValidationError as error:
+            raise ConfigError(self._explain(error)) from None
+
+    def locate(self, plugin: str) -> str:
+        return str(self.folder / Path(plugin).expanduser()) if plugin.endswith(".py") else plugin
+
+    def _path(self, kind: type, value: Any) -> Path:
+        if not isinstance(value, str):
+            raise TypeError("Expected a path")
+        return self.folder / Path(value).expanduser()
+
+    def _explain(self, error: msgspec.ValidationError) -> str:
+        field, problem = explain(error)
+        if self.upstream_from_environment and field.startswith("upstreams"):
+            named = next((names[0] for name, names in _UPSTREAM_VARIABLES.items() if name in str(error)), "LLM_*")
+            return f"{named} {problem}"
+        if field.endswith("base_url") and problem == "is missing":
+            problem += "; set it, or remove upstreams and set LLM_BASE_URL"
+        return f"{self.name}: {self._name_entries(field) or 'the configuration'} {problem}"
+
+    def _name_entries(self, field: str) -> str:
+        """msgspec writes `[...]` for the key of a mapping, so say which keys it could be."""
+        section, found, rest = field.partition("[...]")
+        entries = self.data.get(section)
+        if not found or not isinstance(entries, dict):
+            return field
+        member = re.split(r"[.\[]", rest.lstrip("."))[0]
+        names = [str(name) for name, entry in entries.items() if isinstance(entry, dict) and member in entry]
+        return f"{section}.{'|'.join(names or map(str, entries))}{rest}"
+
+    def _expand(self, value: Any, where: str, variables: Mapping[str, str]) -> Any:
+        """Expand after parsing, so that a variable's value is never read as YAML."""
+        if isinstance(value, dict):
+            return {name: self._expand(item, f"{where}.{name}", variables) for name, item in value.items()}
+        if isinstance(value, list):
+            return [self._expand(item, f"{where}[{index}]", variables) for index, item in enumerate(value)]
+
+        def replace(found: re.Match[str]) -> str:
+            if found[1]:
+                return found[0][1:]
+            if (text := variables.get(found[2], found[3])) is None:
+                raise ConfigError(f"{self.name}: {where} uses ${{{found[2]}}}, which is not set in the environment")
+            return text
+
+        return _VARIABLE.sub(replace, value) if isinstance(value, str) else value
+
+
+def _upstream_from(variables: Mapping[str, str]) -> dict[str, str]:
+    upstream = {
+        setting: variables[name]
+        for setting, names in _UPSTREAM_VARIABLES.items()
+        for name in reversed(names)
+        if name in variables
+    }
+    if "base_url" in upstream:
+        return upstream
+    if stray := [name for name in ("LLM_API_KEY", "LLM_MODEL") if name in variables]:
+        raise ConfigError(f"{stray[0]} is set, but LLM_BASE_URL is not; set it to the provider's URL")
+    return {}
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a key that is given twice, where YAML would drop the first, and reads a date as the text that it is."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+    yaml_constructors = yaml.SafeLoader.yaml_constructors | {
+        "tag:yaml.org,2002:timestamp": yaml.SafeLoader.construct_yaml_str
+    }
+
+
+def _read_yaml(file: Path) -> dict[str, Any]:
+    try:
+        data = yaml.load(file.read_bytes(), _Loader)
+    except OSError as error:
+        raise ConfigError(f"{file} cannot be read: {error.strerror}") from None
+    except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = '; inside {...} or [...], put "${VAR}" in quotes' if "'{'" in str(error.problem) else ""
+        raise ConfigError(f"{file}, line {line}: {error.problem}{hint}") from None
+    except yaml.YAMLError:
+        raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
+    if data is not None and not isinstance(data, dict):
+        raise ConfigError(f"{file} must hold settings such as `upstreams:` at its top level")
+    return data or {}

@@ -1,0 +1,1 @@
+"""OpenAI's wire format, and the dialects that providers speak in its name. Nothing here does I/O."""

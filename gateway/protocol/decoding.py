@@ -1,0 +1,75 @@
+"""Reading JSON that a client sent, with errors that name the field."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from gateway.errors import BadRequestError
+
+T = TypeVar("T")
+
+_BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def nests_deeper(document: bytes, limit: int) -> bool:
+    """Whether JSON nests more than `limit` levels. Every request passes here, so it uses only bulk byte operations."""
+    skeleton = document.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE)
+    if skeleton.count(b"[") <= limit:
+        return False
+    if b"\\" in document:  # an escaped quote does not end a string
+        unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
+        skeleton = unescaped.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE)
+    brackets = b"".join(skeleton.replace(b'""', b"").split(b'"')[::2])
+    if b"[" * (limit + 1) in brackets:
+        return True
+    for _ in range(limit):  # each pass peels off the innermost level
+        if b"[]" not in brackets:
+            return False
+        brackets = brackets.replace(b"[]", b"")
+    return b"[]" in brackets
+
+
+def check_body(body: bytes, max_depth: int) -> None:
+    """Refuse what the JSON decoder would skip over, or choke on."""
+    if nests_deeper(body, max_depth):
+        raise BadRequestError(f"The body nests deeper than {max_depth} levels (limits.json_depth).", code="too_deep")
+    if not body.isascii():
+        try:
+            body.decode()
+        except UnicodeDecodeError as error:
+            raise BadRequestError(f"The body is not UTF-8 (byte {error.start}).", code="invalid_json") from None
+
+
+def decode(body: bytes | msgspec.Raw, decoder: "msgspec.json.Decoder[T]", within: str = "") -> T:
+    try:
+        return decoder.decode(body)
+    except msgspec.ValidationError as error:
+        raise invalid(error, within) from None
+    except msgspec.DecodeError as error:
+        raise BadRequestError(f"The body is not valid JSON: {error}.", code="invalid_json") from None
+
+
+def convert(value: Any, to: type[T], within: str = "") -> T:
+    try:
+        return msgspec.convert(value, to)
+    except msgspec.ValidationError as error:
+        raise invalid(error, within) from None
+
+
+def invalid(error: msgspec.ValidationError, within: str = "") -> BadRequestError:
+    field, problem = explain(error, within)
+    return BadRequestError(f"{field or 'The body'} {problem}.", param=field or None, code="invalid_value")
+
+
+def explain(error: msgspec.ValidationError, within: str = "") -> tuple[str, str]:
+    """The path of the field that failed validation, and the rest of a sentence that begins with it."""
+    problem, _, location = str(error).partition(" - at `")
+    path = within + location.rpartition("$")[2].rstrip("`")
+    if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", problem, re.DOTALL):
+        path += f".{named[2][:100]}"
+        problem = "is missing" if named[1].startswith("missing") else "is not a known field"
+    else:
+        problem = f"is not valid: {problem[:1].lower()}{problem[1:300]}"
+    return path.lstrip("."), problem

@@ -1,0 +1,94 @@
+"""Chat messages. They stay plain dicts, so that fields we do not know survive."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from gateway.errors import BadRequestError
+from gateway.protocol.decoding import convert
+
+Message = dict[str, Any]
+
+SYSTEM_ROLES = ("system", "developer")
+
+
+class _Part(msgspec.Struct):
+    type: str
+    text: str | None = None
+
+
+class _Call(msgspec.Struct):
+    id: str
+    function: dict[str, Any] | None = None
+
+
+class _Message(msgspec.Struct):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[_Part] | None = None
+    tool_calls: list[_Call] | None = None
+    tool_call_id: str | None = None
+
+
+def check_messages(messages: list[Message]) -> list[Message]:
+    """Check messages that the gateway is going to read or store, and drop their nulls."""
+    for index, message in enumerate(convert(messages, list[_Message], "messages")):
+        needed = "tool_call_id" if message.role == "tool" else "content"
+        if message.role != "assistant" and getattr(message, needed) is None:
+            field = f"messages[{index}].{needed}"
+            raise BadRequestError(f"{field} is missing.", param=field, code="invalid_value")
+    return [
+        {name: value for name, value in message.items() if name == "content" or value not in (None, [])}
+        for message in messages
+    ]
+
+
+def text_of(message: Mapping[str, Any]) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content if part.get("type") == "text")
+    return content or ""
+
+
+def attachments_of(message: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The parts that are not text: images, audio, files."""
+    content = message.get("content")
+    return [part for part in content if part.get("type") != "text"] if isinstance(content, list) else []
+
+
+def call_ids(message: Mapping[str, Any]) -> list[str]:
+    return [call["id"] for call in message.get("tool_calls") or ()]
+
+
+def gist(message: Message) -> Hashable:
+    """What makes two messages the same one, however a client has reshaped it before sending it back."""
+    role = message["role"]
+    attached = attachments_of(message) if role == "user" else None
+    return (
+        role,
+        text_of(message).strip(),
+        message.get("tool_call_id"),
+        tuple(call_ids(message)),
+        hash(msgspec.json.encode(attached, order="sorted")) if attached else None,
+    )
+
+
+def one_system_message(parts: Iterable[Message | str | None]) -> Message | None:
+    """Join instructions into the single leading message that strict chat templates insist on."""
+    given = [{"role": "system", "content": part} if isinstance(part, str) else part for part in parts if part]
+    if len(given) < 2:
+        return next(iter(given), None)
+    return {"role": given[0]["role"], "content": "\n\n".join(map(text_of, given))}
+
+
+def without_extras(message: Message) -> Message:
+    """An assistant message less the fields, such as reasoning state, that only its own provider accepts."""
+    plain = {"role": message["role"], "content": message.get("content")}
+    if calls := message.get("tool_calls"):
+        plain["tool_calls"] = [
+            {name: value for name, value in call.items() if name in ("id", "type", "function", "custom")}
+            for call in calls
+        ]
+    elif not plain["content"]:
+        plain["content"] = message.get("refusal") or ""
+    return plain

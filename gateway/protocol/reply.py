@@ -1,0 +1,138 @@
+"""One reply of a model, put together from its chunks or from a whole body."""
+
+from typing import Any
+
+import msgspec
+
+from gateway.errors import UpstreamError
+from gateway.protocol.calls import Call, CallCollector, merge
+from gateway.protocol.faults import error_in
+from gateway.protocol.messages import Message
+
+Delta = dict[str, Any]
+"""A piece of a reply for the client: text, a refusal or reasoning, and perhaps the choice's `logprobs`."""
+
+TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
+
+_CUT_SHORT = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "safety", "sensitive", "recitation"), "content_filter"),
+}
+
+
+class Reply:
+    def __init__(self) -> None:
+        self.model: str | None = None
+        self.usage: dict[str, Any] | None = None
+        self.finish_reason: str | None = None
+        self.extras: dict[str, Any] = {}
+        """Fields of the message that are not streamed piece by piece."""
+        self._texts: dict[str, list[str]] = {}
+        self._details: dict[tuple[Any, Any], dict[str, Any]] = {}
+        self._calls = CallCollector()
+        self._whole = False
+
+    def feed(self, payload: Any) -> Delta | None:
+        """Take a chunk or a whole completion, and return what of it the client may see."""
+        if error := error_in(payload):
+            raise error
+        try:
+            return self._feed(payload)
+        except (AttributeError, TypeError, KeyError):
+            raise UpstreamError("sent something that is not a chat completion", code="malformed_reply") from None
+
+    def feed_body(self, body: bytes) -> Delta | None:
+        """Take a reply that was not streamed."""
+        try:
+            payload = msgspec.json.decode(body)
+        except (ValueError, RecursionError):
+            raise UpstreamError("sent a reply that is not JSON; check its base_url", code="malformed_reply") from None
+        self._whole = True
+        delta = self.feed(payload)
+        if not self.finish_reason:
+            raise UpstreamError("sent a reply with no message in it", code="malformed_reply")
+        return delta
+
+    @property
+    def cut_short(self) -> str | None:
+        """`length` or `content_filter`, where the model was stopped before it had finished."""
+        return _CUT_SHORT.get(self.finish_reason or "")
+
+    def calls(self, taken: set[str]) -> list[Call]:
+        return self._calls.finish(taken)
+
+    def message(self, calls: list[Call]) -> Message:
+        """The reply as it is stored, and replayed to the provider that made it."""
+        message: Message = {"role": "assistant", "content": None if calls else "", **self.extras}
+        message.update((name, "".join(pieces)) for name, pieces in self._texts.items())
+        if self._details:
+            message["reasoning_details"] = list(self._details.values())
+        if calls:
+            message["tool_calls"] = [call.wire() for call in calls]
+        return message
+
+    def _feed(self, payload: dict[str, Any]) -> Delta | None:
+        self.model = self.model or payload.get("model")
+        if isinstance(usage := payload.get("usage"), dict):
+            self.usage = usage
+        for choice in payload.get("choices") or ():
+            if not choice.get("index"):
+                return self._choice(choice)
+        return None
+
+    def _choice(self, choice: dict[str, Any]) -> Delta | None:
+        if reason := choice.get("finish_reason"):
+            self.finish_reason = reason.lower()
+            if self.finish_reason in ("error", "network_error", "insufficient_system_resource"):
+                raise error_in(choice) or UpstreamError(f"stopped with the finish reason {reason!r}")
+        whole = "message" in choice and (self._whole or not ("delta" in choice or self._texts))
+        if whole:
+            self.finish_reason = self.finish_reason or "stop"
+        visible: Delta = {}
+        for name, value in (choice.get("message" if whole else "delta") or {}).items():
+            if name in TEXT_FIELDS and isinstance(value, str):
+                self._text(name, value, visible)
+            elif value and name not in ("role", "index"):
+                self._structure(name, value, visible, whole)
+        if visible and choice.get("logprobs"):
+            visible["logprobs"] = choice["logprobs"]
+        return visible or None
+
+    def _text(self, name: str, text: str, visible: Delta) -> None:
+        if text:
+            self._texts.setdefault(name, []).append(text)
+            visible[name] = visible.get(name, "") + text
+        elif name == "reasoning_content":  # DeepSeek wants it back even where it is empty
+            self._texts.setdefault(name, [])
+
+    def _structure(self, name: str, value: Any, visible: Delta, whole: bool) -> None:
+        if name == "tool_calls":
+            for position, fragment in enumerate(value):
+                self._calls.feed(fragment | {"index": position} if whole else fragment)
+        elif name == "content":
+            for part in value:
+                self._part(part, visible)
+        elif name == "reasoning_details":
+            visible[name] = [self._detail(fragment, position, whole) for position, fragment in enumerate(value)]
+        else:
+            merge(self.extras, {name: value})
+
+    def _part(self, part: dict[str, Any], visible: Delta) -> None:
+        if part.get("type") == "thinking":  # shown as reasoning, but not replayed: Mistral refuses that field
+            thought = part["thinking"]
+            text = thought if isinstance(thought, str) else "".join(piece.get("text", "") for piece in thought)
+            visible["reasoning_content"] = visible.get("reasoning_content", "") + text
+        else:
+            self._text("content", part.get("text") or "", visible)
+            self._text("refusal", part.get("refusal") or "", visible)
+
+    def _detail(self, fragment: dict[str, Any], position: int, whole: bool) -> dict[str, Any]:
+        """Fragments of one type and index are one detail, in which only the text grows."""
+        index = fragment.get("index") or 0
+        detail = self._details.setdefault((fragment.get("type"), position if whole else index), {})
+        for name, value in fragment.items():
+            if name in ("text", "summary") and isinstance(value, str):
+                detail[name] = detail.get(name, "") + value
+            elif value is not None and (value != "" or name not in detail):
+                detail[name] = value
+        return fragment if whole else fragment | {"index": index}

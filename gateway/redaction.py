@@ -1,0 +1,53 @@
+"""Keeping the gateway's credentials out of errors, logs and tool results."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+_MASK = "[redacted]"
+_SHORTEST = 8  # below this it is a placeholder such as "none" or "ollama", and masking it would garble ordinary text
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str | None] = ()) -> None:
+        self._values: list[str] = []
+        self.add(values)
+
+    def add(self, values: Iterable[str | None]) -> None:
+        found = {form for value in values if value and len(value) >= _SHORTEST for form in _spellings(value)}
+        self._values = sorted({*self._values, *found}, key=len, reverse=True)
+
+    def discard(self, value: str) -> None:
+        spellings = _spellings(value)
+        self._values = [held for held in self._values if held not in spellings]
+
+    def redact(self, text: str) -> str:
+        for value in self._values:
+            text = text.replace(value, _MASK)
+        return text
+
+    def redact_bytes(self, data: bytes) -> bytes:
+        for value in self._values:
+            data = data.replace(value.encode(), _MASK.encode())
+        return data
+
+    def redact_data(self, data: Any) -> Any:
+        """Plain JSON data, with the secrets in its strings masked."""
+        if not self._values:
+            return data
+        encoded = msgspec.json.encode(data)
+        return data if self.redact_bytes(encoded) == encoded else self._walk(data)
+
+    def _walk(self, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {self._walk(name): self._walk(value) for name, value in data.items()}
+        if isinstance(data, list):
+            return [self._walk(item) for item in data]
+        return self.redact(data) if isinstance(data, str) else data
+
+
+def _spellings(value: str) -> set[str]:
+    """A secret as it is, and as it would be echoed inside a JSON string."""
+    in_json = msgspec.json.encode(value).decode()[1:-1]
+    return {value, in_json, in_json.replace("/", "\\/")}

@@ -1,0 +1,22 @@
+"""Sessions: who may call what, and what was said.
+
+A `Session` is a `SessionRecord` of settings and a tape of `Entry`s, both kept by a `Store`. A `Tape` is those entries
+read into a tree. `history` finds where a request's messages belong in it, and a `Draft` adds to it from there.
+"""
+
+from gateway.session.manager import SessionManager
+from gateway.session.records import Entry, SessionRecord, SessionSpec
+from gateway.session.session import Session
+from gateway.session.stores import MemoryStore, RedisStore, SqliteStore, Store
+
+__all__ = [
+    "Entry",
+    "MemoryStore",
+    "RedisStore",
+    "Session",
+    "SessionManager",
+    "SessionRecord",
+    "SessionSpec",
+    "SqliteStore",
+    "Store",
+]

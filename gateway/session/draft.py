@@ -1,0 +1,74 @@
+"""A conversation that is being added to."""
+
+from gateway.errors import BadRequestError
+from gateway.protocol.messages import Message, call_ids
+from gateway.session.records import Entry, Summary
+from gateway.session.tape import Tape
+
+INTERRUPTED = "The call was interrupted before it returned. It may or may not have taken effect."
+
+
+class Draft:
+    """The messages up to some entry of a tape, and new ones after them. Each call stays paired with one result."""
+
+    def __init__(self, tape: Tape, parent: Entry | None) -> None:
+        self.tape = tape
+        self.entries = tape.path_to(parent)
+        self.system = tape.system
+        self.unsaved: list[Entry] = []
+        self.parent = parent
+        """The stored message that the unsaved entries follow."""
+        self.head = tape.head
+        """The tape's head as we know it. Any other means that somebody wrote without the session's lease."""
+        self._open: list[str] = []
+        self._aliases: dict[str, str] = {}
+        step = len(self.entries) - 1
+        while step > 0 and self.entries[step].role == "tool":
+            step -= 1
+        for entry in self.entries[max(step, 0) :]:
+            self._track(entry)
+
+    def accept(self, message: Message) -> None:
+        """Add a message of the client's."""
+        if message["role"] != "tool":
+            self.add(Entry(kind="message", message=message))
+            return
+        given = message["tool_call_id"]
+        call_id = self._aliases.get(given, given)
+        if call_id not in self._open:
+            raise BadRequestError(
+                f"messages has a tool result for {given[:100]!r}, but no call of that id is waiting for one.",
+                param="messages",
+                code="invalid_value",
+            )
+        shown = None if call_id == given else message
+        self.add(Entry(kind="message", message=message | {"tool_call_id": call_id}, shown=shown))
+
+    def add(self, entry: Entry) -> None:
+        if entry.role != "tool":
+            self.close_calls()
+        self._track(entry)
+        self.entries.append(entry)
+        self.unsaved.append(entry)
+
+    def close_calls(self) -> None:
+        """Give a result to each call that has none, because providers refuse a transcript without."""
+        for call_id in list(self._open):
+            message = {"role": "tool", "tool_call_id": call_id, "content": INTERRUPTED}
+            self.add(Entry(kind="message", message=message, hidden=True))
+
+    def set_system(self, message: Message | None) -> None:
+        if message != (self.system and self.system.message):
+            self.system = Entry(kind="system", message=message)
+            self.unsaved.append(self.system)
+
+    def add_summary(self, summary: Summary) -> None:
+        self.unsaved.append(Entry(kind="summary", summary=summary))
+
+    def _track(self, entry: Entry) -> None:
+        message = entry.message or {}
+        if entry.role != "tool":
+            self._open, self._aliases = call_ids(message), {}
+        elif message.get("tool_call_id") in self._open:
+            self._open.remove(message["tool_call_id"])
+        self._aliases |= entry.aliases or {}

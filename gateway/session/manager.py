@@ -1,0 +1,135 @@
+"""Creating, finding and deleting sessions."""
+
+import asyncio
+import shutil
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from cachetools import LRUCache
+
+from gateway.config import DEFAULT_KEY, SessionSettings
+from gateway.errors import ConflictError, GoneError, NotFoundError
+from gateway.protocol.decoding import convert
+from gateway.session.records import SessionRecord, SessionSpec, check_session_id
+from gateway.session.session import Session
+from gateway.session.stores import MemoryStore, Store
+from gateway.session.tape import Tape
+
+_TAPE_CACHE_BYTES = 64 * 1024 * 1024
+_PAGE = 200
+
+
+class SessionManager:
+    """Ids are per key: `key` is the name of the API key that a session belongs to."""
+
+    def __init__(
+        self,
+        store: Store | None = None,
+        settings: SessionSettings | None = None,
+        workspaces: Path = Path(".toolway/workspaces"),
+        forget: Callable[[str], Awaitable[object]] | None = None,
+    ) -> None:
+        """`forget` is given the uid of each deleted session, to drop what others hold under it."""
+        self.store = store or MemoryStore()
+        self.settings = settings or SessionSettings()
+        self.workspaces = workspaces
+        self._forget = forget
+        self._tapes: LRUCache[str, Tape] = LRUCache(_TAPE_CACHE_BYTES, getsizeof=lambda tape: tape.size + 1000)
+
+    async def create_session(self, session_id: str | None = None, *, key: str = DEFAULT_KEY, **spec: Any) -> Session:
+        """Create a session with the fields of `SessionSpec`. This is the one way to revive a deleted restricted id."""
+        chosen = msgspec.structs.asdict(convert(spec, SessionSpec))
+        chosen["session_id"] = uuid.uuid4().hex if session_id is None else session_id
+        chosen["ttl"] = self.settings.ttl if chosen["ttl"] is None else chosen["ttl"]
+        return await self.add(SessionRecord(key=key, **chosen))
+
+    async def add(self, record: SessionRecord) -> Session:
+        while True:
+            held = await self._load(record.key, record.session_id)
+            if held and not held.gone:
+                raise ConflictError(f"The session {record.session_id!r} already exists.", param="session_id")
+            if await self.store.swap(held, record):
+                return self._session(record)
+
+    async def get_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> Session | None:
+        record = await self._load(key, session_id)
+        return self._session(record) if record and not record.gone else None
+
+    async def require_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> Session:
+        if record := await self._load(key, session_id):
+            return self._living(record)
+        raise NotFoundError(f"There is no session {session_id!r}.", param="session_id")
+
+    async def get_or_create_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> Session:
+        while (record := await self._load(key, session_id)) is None:
+            record = SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl)
+            if await self.store.swap(None, record):
+                break
+        return self._living(record)
+
+    async def delete_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> bool:
+        """Remove the session and all that it stored. False where there was none."""
+        while (record := await self._load(key, session_id)) and not record.gone:
+            if await self._remove(record):
+                return True
+        return False
+
+    async def cleanup_expired_sessions(self) -> int:
+        """Delete the sessions that have been idle past their TTL, and return how many."""
+        total = 0
+        while removed := sum([await self._expire(record) for record in await self.store.due(time.time(), _PAGE)]):
+            total += removed
+        return total
+
+    async def list_sessions(
+        self, *, key: str | None = DEFAULT_KEY, after: tuple[str, str] | None = None, deleted: bool = False
+    ) -> AsyncIterator[Session]:
+        """In order of key and id, from after that pair. A key of None lists every key's."""
+        while page := await self.store.sessions(key, after, _PAGE):
+            for record in page:
+                if deleted or not (record.gone or record.expired()):
+                    yield self._session(record)
+            after = page[-1].key, page[-1].session_id
+
+    async def _load(self, key: str, session_id: str) -> SessionRecord | None:
+        check_session_id(session_id)
+        record = await self.store.load(key, session_id)
+        if record and record.expired():
+            await self._expire(record)
+            record = await self.store.load(key, session_id)
+        return record
+
+    async def _expire(self, record: SessionRecord) -> bool:
+        try:
+            async with self.store.lease(self.store.address(record.key, record.session_id), wait=0):
+                fresh = await self.store.load(record.key, record.session_id)
+                return bool(fresh and fresh.expired() and await self._remove(fresh))
+        except TimeoutError:  # a turn is running, so it is not idle
+            return False
+
+    async def _remove(self, record: SessionRecord) -> bool:
+        marker = SessionRecord(key=record.key, session_id=record.session_id, gone=True) if record.restricted else None
+        if not await self.store.swap(record, marker):
+            return False
+        self._tapes.pop(record.uid, None)
+        await asyncio.to_thread(shutil.rmtree, self._session(record).workspace, ignore_errors=True)
+        await self.store.drop_notes(record.uid)
+        if self._forget:
+            await self._forget(record.uid)
+        return True
+
+    def _living(self, record: SessionRecord) -> Session:
+        if record.gone:
+            raise GoneError(
+                f"The restricted session {record.session_id!r} has expired or been deleted. "
+                "Create it again with POST /api/sessions.",
+                param="session_id",
+            )
+        return self._session(record)
+
+    def _session(self, record: SessionRecord) -> Session:
+        return Session(record, self.store, self._tapes, self.workspaces)

@@ -1,0 +1,151 @@
+"""What is stored. A change to these structs is a change to the format, and to `FORMAT_VERSION`."""
+
+import secrets
+import time
+from collections.abc import Hashable
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from gateway.errors import BadRequestError, ConfigError
+from gateway.protocol import messages, tokens
+from gateway.protocol.messages import Message
+from gateway.protocol.request import Mode, Patterns
+
+FORMAT_VERSION = 1
+
+_LONGEST_ID = 200
+
+Moment = Annotated[datetime, Meta(tz=True)]
+
+
+def check_format(version: int, where: str) -> None:
+    if version > FORMAT_VERSION:
+        raise ConfigError(
+            f"{where} has format version {version}, and this Toolway reads up to {FORMAT_VERSION}. "
+            "It was left untouched; upgrade Toolway to use it."
+        )
+
+
+def check_session_id(session_id: str) -> None:
+    """An id is only ever data, but it has to fit in one segment of a URL."""
+    fits = 0 < len(session_id) <= _LONGEST_ID and session_id.isprintable() and session_id == session_id.strip()
+    if not fits or "/" in session_id or "\\" in session_id or session_id in (".", ".."):
+        raise BadRequestError(
+            f"session_id must be 1 to {_LONGEST_ID} printable characters, with no slash, and not `.` or `..`.",
+            param="session_id",
+            code="invalid_value",
+        )
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_uid() -> str:
+    return secrets.token_hex(12)
+
+
+class SessionSpec(Struct, kw_only=True, forbid_unknown_fields=True):
+    """What the creator of a session chooses."""
+
+    session_id: str | None = None
+    allowed_tools: Patterns | None = None
+    denied_tools: Patterns = []
+    mode: Mode | None = None
+    model: Annotated[str, Meta(min_length=1, max_length=256)] | None = None
+    user: Annotated[str, Meta(max_length=256)] | None = None
+    context: Any = None
+    ttl: Annotated[float, Meta(ge=0, le=1e9)] | None = None
+    max_tokens: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+
+
+class SessionRecord(SessionSpec, kw_only=True):
+    session_id: str
+    ttl: float = 0
+    key: str
+    uid: str = field(default_factory=new_uid)
+    """Tells this session from an earlier or later one of the same id."""
+    stamp: str = field(default_factory=new_uid)
+    """Changes with every change of settings, for compare-and-swap."""
+    created_at: Moment = field(default_factory=now)
+    token_hash: str | None = None
+    gone: bool = False
+    """Marks the id of a restricted session that has been deleted, so that it cannot come back unrestricted."""
+
+    # The store advances these three in `append`.
+    last_entry: int = 0
+    last_active: float = field(default_factory=time.time)
+    tokens_spent: int = 0
+
+    @property
+    def restricted(self) -> bool:
+        return bool(self.denied_tools) or any(v is not None for v in (self.allowed_tools, self.model, self.max_tokens))
+
+    @property
+    def expires_at(self) -> float | None:
+        return self.last_active + self.ttl if self.ttl else None
+
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= time.time()
+
+
+class CallRecord(Struct, kw_only=True):
+    call_id: str
+    tool_name: str
+    arguments: Any
+    success: bool
+    result: Any
+    error: str | None
+    cached: bool
+    elapsed_ms: float
+
+
+class Summary(Struct, kw_only=True):
+    """Stands for the messages from `start` up to `end`, counted along the branch that it was made on."""
+
+    text: str
+    start: int
+    end: int
+
+
+class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
+    """One item on a tape. Entries of kind `message` form the conversation; the others hang beside it."""
+
+    id: int = 0
+    parent_id: int | None = None
+    """The message before this one."""
+    kind: Literal["message", "system", "summary", "call"]
+    created_at: Moment = field(default_factory=now)
+    message: Message | None = None
+    """As the model sees it."""
+    hidden: bool = False
+    """The client did not see this message: it is a step of the gateway's."""
+    shown: Message | None = None
+    """What the client saw at this point, where that differs: a reply has the text of all its steps."""
+    aliases: dict[str, str] | None = None
+    """The call ids that the client was given, and the model's own."""
+    upstream: str | None = None
+    """Who wrote the message, and so who may be sent its extra fields."""
+    call: CallRecord | None = None
+    summary: Summary | None = None
+    request: str | None = None
+    """The digest of the Idempotency-Key that this reply answered."""
+
+    @property
+    def role(self) -> str:
+        return str(self.message["role"]) if self.message else ""
+
+    @property
+    def seen(self) -> Message | None:
+        return self.shown or (None if self.hidden else self.message)
+
+    @cached_property
+    def gist(self) -> Hashable:
+        return self.seen and messages.gist(self.seen)  # type: ignore[return-value]
+
+    @cached_property
+    def tokens(self) -> int:
+        return tokens.estimate_message(self.message) if self.message else 0

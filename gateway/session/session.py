@@ -1,0 +1,197 @@
+"""One session: its permissions and its tape."""
+
+import copy
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from cachetools import LRUCache
+
+from gateway.errors import ConflictError, GoneError
+from gateway.patterns import matches
+from gateway.protocol.decoding import convert
+from gateway.protocol.messages import SYSTEM_ROLES, Message, check_messages
+from gateway.session.draft import Draft
+from gateway.session.records import CallRecord, Entry, SessionRecord, SessionSpec, new_uid
+from gateway.session.stores import Store
+from gateway.session.tape import Tape
+
+_PAGE = 500
+_ENTRY = msgspec.json.Decoder(Entry)
+
+
+class Session:
+    """A handle on a stored session. `record` is as last read; the async methods read it afresh."""
+
+    def __init__(self, record: SessionRecord, store: Store, tapes: LRUCache[str, Tape], workspaces: Path) -> None:
+        self.record = record
+        self._store = store
+        self._tapes = tapes
+        self._workspaces = workspaces
+
+    @property
+    def session_id(self) -> str:
+        return self.record.session_id
+
+    @property
+    def workspace(self) -> Path:
+        return self._workspaces / "sessions" / self._store.address(self.record.key, self.session_id)
+
+    async def refresh(self) -> None:
+        record = await self._store.load(self.record.key, self.session_id)
+        if record is None or record.uid != self.record.uid:
+            raise GoneError(f"The session {self.session_id!r} has been deleted.")
+        self.record = record
+
+    async def update(self, change: Callable[[SessionRecord], dict[str, Any]]) -> None:
+        """Change settings, without losing a change that another request makes at the same moment."""
+        while True:
+            await self.refresh()
+            changes = change(self.record)
+            convert({name: changes[name] for name in changes.keys() & SessionSpec.__struct_fields__}, SessionSpec)
+            changed = msgspec.structs.replace(self.record, stamp=new_uid(), **changes)
+            if await self._store.swap(self.record, changed):
+                self.record = changed
+                return
+
+    # Permissions
+
+    def permits(self, name: str) -> bool:
+        """By the record as last read."""
+        return matches(self.record.allowed_tools, name) and not matches(self.record.denied_tools, name)
+
+    async def is_tool_allowed(self, name: str) -> bool:
+        await self.refresh()
+        return self.permits(name)
+
+    async def get_allowed_tools(self) -> list[str] | None:
+        """Names and globs, less the names that are denied. None: all that are not denied."""
+        await self.refresh()
+        allowed = self.record.allowed_tools
+        return allowed and [name for name in allowed if not matches(self.record.denied_tools, name)]
+
+    async def set_allowed_tools(self, names: Iterable[str] | None) -> None:
+        """Replace the allowed list; denials stay. None resets both."""
+        changes = {"allowed_tools": None, "denied_tools": []} if names is None else {"allowed_tools": list(names)}
+        await self.update(lambda _: dict(changes))
+
+    async def allow_tool(self, name: str) -> None:
+        await self.allow_tools([name])
+
+    async def allow_tools(self, names: Iterable[str]) -> None:
+        """Lift the denial of these tools, and add them to the allowed list if there is one."""
+        names = list(names)
+
+        def change(record: SessionRecord) -> dict[str, Any]:
+            allowed = record.allowed_tools
+            return {
+                "allowed_tools": None if allowed is None else list(dict.fromkeys([*allowed, *names])),
+                "denied_tools": [name for name in record.denied_tools if name not in names],
+            }
+
+        await self.update(change)
+
+    async def disallow_tool(self, name: str) -> None:
+        def change(record: SessionRecord) -> dict[str, Any]:
+            return {
+                "allowed_tools": record.allowed_tools and [each for each in record.allowed_tools if each != name],
+                "denied_tools": list(dict.fromkeys([*record.denied_tools, name])),
+            }
+
+        await self.update(change)
+
+    async def reset_tool_permissions(self) -> None:
+        await self.set_allowed_tools(None)
+
+    # The tape
+
+    async def add_message(self, message: Message) -> None:
+        """Append an OpenAI message. A system or developer message takes the place of the earlier one."""
+        [message] = check_messages([copy.deepcopy(message)])
+        async with self.exclusive() as tape:
+            draft = Draft(tape, tape.head)
+            if message["role"] in SYSTEM_ROLES:
+                draft.set_system(message)
+            else:
+                draft.accept(message)
+            await self.save(draft)
+
+    async def get_messages(self, after: int = 0) -> list[Message]:
+        """The current branch as the model sees it, tool steps included; with `after`, only later entries."""
+        await self.refresh()
+        tape = await self.tape()
+        entries = [tape.system, *tape.branch] if tape.system else tape.branch
+        return [copy.deepcopy(entry.message) for entry in entries if entry.message and entry.id > after]
+
+    async def entries(self, after: int = 0, limit: int = _PAGE) -> list[Entry]:
+        """A page of the whole tape, old branches included."""
+        return [_ENTRY.decode(row) for row in await self._store.entries(self.record, after, limit)]
+
+    async def tape(self) -> Tape:
+        """The tape, up to the record as last read."""
+        tape = self._tapes.get(self.record.uid) or self._tapes.setdefault(self.record.uid, Tape())
+        if tape.last_id < self.record.last_entry:
+            async with tape.lock:
+                await self._catch_up(tape)
+        return tape
+
+    @asynccontextmanager
+    async def exclusive(self, wait: float | None = None) -> AsyncIterator[Tape]:
+        """Take this session's turn, on any replica. Raises TimeoutError after `wait` seconds."""
+        async with self._store.lease(self._store.address(self.record.key, self.session_id), wait):
+            await self.refresh()
+            yield await self.tape()
+
+    async def save(self, draft: Draft, tokens: int = 0) -> None:
+        """Store the draft's new entries as one unit, with the tokens that they cost."""
+        entries, tape = draft.unsaved, draft.tape
+        async with tape.lock:
+            while True:
+                if tape.head is not draft.head:
+                    raise ConflictError(f"Another turn wrote to the session {self.session_id!r} during this one.")
+                if await self._append(tape, entries, draft.parent, tokens):
+                    break
+        draft.unsaved, draft.head = [], tape.head
+        draft.parent = draft.entries[-1] if draft.entries else None
+
+    async def record_call(self, call: CallRecord) -> None:
+        """Tape a direct call. It is no part of the conversation, so it does not wait for a running turn."""
+        tape, entries = await self.tape(), [Entry(kind="call", call=call)]
+        async with tape.lock:
+            while not await self._append(tape, entries, tape.head, 0):
+                pass
+
+    async def touch(self, tokens: int = 0) -> None:
+        """Count as activity, and add to the session's spend."""
+        await self._store.append(self.record, 0, [], tokens)
+
+    async def _append(self, tape: Tape, entries: list[Entry], parent: Entry | None, tokens: int) -> bool:
+        """False means that somebody else appended first; the tape has then caught up, for another try."""
+        for number, entry in enumerate(entries, tape.last_id + 1):
+            entry.id, entry.parent_id = number, parent.id if parent else None
+            parent = entry if entry.kind == "message" else parent
+        rows = [msgspec.json.encode(entry) for entry in entries]
+        if not await self._store.append(self.record, tape.last_id, rows, tokens):
+            await self.refresh()
+            if self.record.last_entry < tape.last_id:  # the store has lost writes, so our copy is of another tape
+                self._tapes.pop(self.record.uid, None)
+                raise ConflictError(f"The stored tape of the session {self.session_id!r} changed during this turn.")
+            await self._catch_up(tape)
+            return False
+        self.record.tokens_spent += tokens
+        self._grow(tape, entries, rows)
+        return True
+
+    async def _catch_up(self, tape: Tape) -> None:
+        while tape.last_id < self.record.last_entry:
+            if not (rows := await self._store.entries(self.record, tape.last_id, _PAGE)):
+                raise GoneError(f"The session {self.session_id!r} has been deleted.")
+            self._grow(tape, [_ENTRY.decode(row) for row in rows], rows)
+
+    def _grow(self, tape: Tape, entries: list[Entry], rows: list[bytes]) -> None:
+        tape.add(entries, sum(map(len, rows)))
+        self._tapes.pop(self.record.uid, None)  # the cache weighs a tape only as it is put in
+        with suppress(ValueError):  # larger than the whole cache
+            self._tapes[self.record.uid] = tape

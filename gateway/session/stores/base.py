@@ -1,0 +1,125 @@
+"""What a store must do."""
+
+import asyncio
+import hashlib
+import random
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from weakref import WeakValueDictionary
+
+from gateway.session.records import SessionRecord
+from gateway.tasks import uninterrupted
+
+
+class Store(ABC):
+    """Keeps session records, their tapes, and notes: small values that expire, such as a stored reply.
+
+    A write is atomic, and durable when it returns. A store that cannot be reached raises `UnavailableError`.
+    """
+
+    def __init__(self) -> None:
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def open(self) -> None:  # noqa: B027
+        """Raise `ConfigError` if the store cannot be used, as when its format is newer than ours."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections and files."""
+
+    async def ping(self) -> None:
+        await self.get_note("ping")
+
+    @staticmethod
+    def address(key: str, session_id: str) -> str:
+        """A name for a session that is safe in a path and in a Redis key."""
+        return hashlib.sha256(f"{key}\0{session_id}".encode()).hexdigest()[:32]
+
+    # Records
+
+    @abstractmethod
+    async def load(self, key: str, session_id: str) -> SessionRecord | None: ...
+
+    @abstractmethod
+    async def swap(self, old: SessionRecord | None, new: SessionRecord | None) -> bool:
+        """Put `new` in the place of `old`, unless the stored stamp is no longer `old`'s. None is no record.
+
+        If the uid stays, the tape and the three counters stay too. Otherwise the old tape is deleted.
+        """
+
+    @abstractmethod
+    async def sessions(self, key: str | None, after: tuple[str, str] | None, limit: int) -> list[SessionRecord]:
+        """Records in order of key and id, those that are expired or `gone` included."""
+
+    @abstractmethod
+    async def due(self, now: float, limit: int) -> list[SessionRecord]:
+        """Records that have expired."""
+
+    # Tapes
+
+    @abstractmethod
+    async def append(self, record: SessionRecord, last_entry: int, rows: list[bytes], tokens: int) -> bool:
+        """Add encoded entries, add to the spend, and mark the session active.
+
+        False, with nothing changed, if its uid is another, or if there are rows and `last_entry` is not its last.
+        """
+
+    @abstractmethod
+    async def entries(self, record: SessionRecord, after: int, limit: int) -> list[bytes]:
+        """Encoded entries. Their ids run from 1 without gaps."""
+
+    # Notes
+
+    @abstractmethod
+    async def put_note(
+        self, name: str, value: bytes, ttl: float, *, group: str | None = None, only_new: bool = False
+    ) -> bool:
+        """False if `only_new` is set and the note exists."""
+
+    @abstractmethod
+    async def get_note(self, name: str) -> bytes | None: ...
+
+    @abstractmethod
+    async def delete_note(self, name: str) -> None: ...
+
+    @abstractmethod
+    async def notes(self, group: str) -> dict[str, bytes]: ...
+
+    async def drop_notes(self, group: str) -> None:
+        for name in await self.notes(group):
+            await self.delete_note(name)
+
+    async def sweep_notes(self) -> None:  # noqa: B027
+        """Free the space of expired notes, in a store that does not do so by itself."""
+
+    # Leases
+
+    @asynccontextmanager
+    async def lease(self, name: str, wait: float | None = None) -> AsyncIterator[None]:
+        """Hold a name against every process that shares the store. Raises TimeoutError after `wait` seconds.
+
+        This process's own waiters queue in order, so only the first of them polls the store.
+        """
+        queue = self._queues.setdefault(name, asyncio.Lock())
+        loop = asyncio.get_running_loop()
+        deadline = None if wait is None else loop.time() + wait
+        async with asyncio.timeout_at(deadline):
+            await queue.acquire()
+        try:
+            while not await self._claim(name):
+                if deadline is not None and loop.time() >= deadline:
+                    raise TimeoutError
+                await asyncio.sleep(random.uniform(0.01, 0.04))
+            try:
+                yield
+            finally:
+                await uninterrupted(self._release(name))
+        finally:
+            queue.release()
+
+    async def _claim(self, name: str) -> bool:
+        """Try to take the name from other processes. A claim must end by itself if this process dies."""
+        return True
+
+    async def _release(self, name: str) -> None:  # noqa: B027
+        """Give up a claim. This must not raise."""

@@ -1,0 +1,169 @@
+"""The default store: one SQLite file, which the server and the commands can use at once."""
+
+import asyncio
+import fcntl
+import hashlib
+import os
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gateway.errors import ConfigError, UnavailableError
+from gateway.session.records import FORMAT_VERSION, SessionRecord, check_format
+from gateway.session.stores.base import Store
+from gateway.session.stores.database import Database
+
+_SCHEMA = (
+    """CREATE TABLE IF NOT EXISTS sessions (
+        key TEXT NOT NULL, session_id TEXT NOT NULL, uid TEXT NOT NULL, stamp TEXT NOT NULL, ttl REAL NOT NULL,
+        record BLOB NOT NULL, last_entry INTEGER NOT NULL, last_active REAL NOT NULL, tokens_spent INTEGER NOT NULL,
+        PRIMARY KEY (key, session_id)) WITHOUT ROWID""",
+    """CREATE TABLE IF NOT EXISTS entries (
+        uid TEXT NOT NULL, id INTEGER NOT NULL, entry BLOB NOT NULL, PRIMARY KEY (uid, id)) WITHOUT ROWID""",
+    """CREATE TABLE IF NOT EXISTS notes (
+        name TEXT PRIMARY KEY, note_group TEXT, expires_at REAL NOT NULL, value BLOB NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS notes_by_group ON notes (note_group)",
+    "CREATE INDEX IF NOT EXISTS notes_by_expiry ON notes (expires_at)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_SELECT = "SELECT record, last_entry, last_active, tokens_spent FROM sessions"
+_ONE = "WHERE key = ? AND session_id = ?"
+_RECORD = msgspec.json.Decoder(SessionRecord)
+
+
+class SqliteStore(Store):
+    def __init__(self, path: str | Path) -> None:
+        super().__init__()
+        self.path = Path(path).absolute()
+
+    async def open(self) -> None:
+        try:
+            version = await asyncio.to_thread(self._connect)
+            if version < FORMAT_VERSION:
+                await self._database.write(lambda db: [db.execute(statement) for statement in _SCHEMA])
+        except (OSError, sqlite3.Error, UnavailableError) as error:
+            raise ConfigError(f"{self.path} cannot be opened: {error}. Mend that, or set another data_dir.") from None
+
+    def _connect(self) -> int:
+        version = 0
+        if self.path.exists():
+            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as untouched:
+                [version] = untouched.execute("PRAGMA user_version").fetchone()
+            check_format(version, str(self.path))
+        else:
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+        self._database = Database(self.path)
+        self._leases = os.open(self.path.with_suffix(".leases"), os.O_RDWR | os.O_CREAT, 0o600)
+        return version
+
+    async def close(self) -> None:
+        await self._database.close()
+        os.close(self._leases)
+
+    async def load(self, key: str, session_id: str) -> SessionRecord | None:
+        return next(map(_record, self._database.read(f"{_SELECT} {_ONE}", (key, session_id))), None)
+
+    async def swap(self, old: SessionRecord | None, new: SessionRecord | None) -> bool:
+        either = old or new
+        assert either
+        name = either.key, either.session_id
+
+        def swap(db: sqlite3.Connection) -> bool:
+            held = db.execute(f"SELECT stamp FROM sessions {_ONE}", name).fetchone()
+            if (held and held[0]) != (old and old.stamp):
+                return False
+            settings = (new.stamp, new.ttl, msgspec.json.encode(new)) if new else ()
+            if old and new and old.uid == new.uid:
+                db.execute(f"UPDATE sessions SET stamp = ?, ttl = ?, record = ? {_ONE}", (*settings, *name))
+                return True
+            if old:
+                db.execute(f"DELETE FROM sessions {_ONE}", name)
+                db.execute("DELETE FROM entries WHERE uid = ?", (old.uid,))
+                db.execute("DELETE FROM notes WHERE note_group = ?", (old.uid,))
+                self._database.scrub()
+            if new:
+                row = (*name, new.uid, *settings, new.last_entry, new.last_active, new.tokens_spent)
+                db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+            return True
+
+        return await self._database.write(swap)
+
+    async def sessions(self, key: str | None, after: tuple[str, str] | None, limit: int) -> list[SessionRecord]:
+        start = max(after or ("", ""), (key or "", ""))
+        sql = f"{_SELECT} WHERE (key, session_id) > (?, ?) ORDER BY key, session_id LIMIT ?"
+        return [r for r in map(_record, self._database.read(sql, (*start, limit))) if key in (None, r.key)]
+
+    async def due(self, now: float, limit: int) -> list[SessionRecord]:
+        sql = f"{_SELECT} WHERE ttl > 0 AND last_active + ttl <= ? LIMIT ?"  # a scan, so not on the event loop
+        return list(map(_record, await self._database.write(lambda db: db.execute(sql, (now, limit)).fetchall())))
+
+    async def append(self, record: SessionRecord, last_entry: int, rows: list[bytes], tokens: int) -> bool:
+        def append(db: sqlite3.Connection) -> bool:
+            changed = db.execute(
+                "UPDATE sessions SET last_entry = last_entry + ?, last_active = ?, tokens_spent = tokens_spent + ? "
+                f"{_ONE} AND uid = ? AND (? OR last_entry = ?)",
+                (len(rows), time.time(), tokens, record.key, record.session_id, record.uid, not rows, last_entry),
+            ).rowcount
+            if changed:
+                numbered = [(record.uid, number, row) for number, row in enumerate(rows, last_entry + 1)]
+                db.executemany("INSERT INTO entries VALUES (?, ?, ?)", numbered)
+            return bool(changed)
+
+        return await self._database.write(append)
+
+    async def entries(self, record: SessionRecord, after: int, limit: int) -> list[bytes]:
+        await asyncio.sleep(0)  # a long tape is read in many pages, and must not hold up the loop
+        sql = "SELECT entry FROM entries WHERE uid = ? AND id > ? ORDER BY id LIMIT ?"
+        return [row for (row,) in self._database.read(sql, (record.uid, after, limit))]
+
+    async def put_note(
+        self, name: str, value: bytes, ttl: float, *, group: str | None = None, only_new: bool = False
+    ) -> bool:
+        now = time.time()
+        sql = (
+            "INSERT INTO notes VALUES (:name, :group, :expiry, :value) ON CONFLICT (name) DO UPDATE "
+            "SET note_group = :group, expires_at = :expiry, value = :value WHERE NOT :only_new OR expires_at <= :now"
+        )
+        values = {"name": name, "group": group, "expiry": now + ttl, "value": value, "only_new": only_new, "now": now}
+        return await self._database.write(lambda db: db.execute(sql, values).rowcount > 0)
+
+    async def get_note(self, name: str) -> bytes | None:
+        rows = self._database.read("SELECT value FROM notes WHERE name = ? AND expires_at > ?", (name, time.time()))
+        return bytes(rows[0][0]) if rows else None
+
+    async def delete_note(self, name: str) -> None:
+        await self._database.write(lambda db: db.execute("DELETE FROM notes WHERE name = ?", (name,)).rowcount)
+
+    async def notes(self, group: str) -> dict[str, bytes]:
+        sql = "SELECT name, value FROM notes WHERE note_group = ? AND expires_at > ?"
+        return dict(self._database.read(sql, (group, time.time())))
+
+    async def sweep_notes(self) -> None:
+        now = time.time()
+        await self._database.write(lambda db: db.execute("DELETE FROM notes WHERE expires_at <= ?", (now,)).rowcount)
+
+    async def _claim(self, name: str) -> bool:
+        """A lease is a lock on one byte of an empty file. The kernel drops it when the process dies."""
+        try:
+            fcntl.lockf(self._leases, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _byte_for(name))
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    async def _release(self, name: str) -> None:
+        fcntl.lockf(self._leases, fcntl.LOCK_UN, 1, _byte_for(name))
+
+
+def _record(row: Any) -> SessionRecord:
+    record = _RECORD.decode(row[0])
+    record.last_entry, record.last_active, record.tokens_spent = row[1:]
+    return record
+
+
+def _byte_for(name: str) -> int:
+    return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())

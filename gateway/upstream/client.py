@@ -1,0 +1,163 @@
+"""One provider: its connections, its credentials, and what we have learnt of its models."""
+
+import asyncio
+import os
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from time import monotonic
+
+import aiohttp
+from cachetools import LRUCache
+from yarl import URL
+
+from gateway.config import Limits, UpstreamSettings
+from gateway.errors import ConfigError, TurnTimeoutError, UpstreamError
+from gateway.protocol.faults import error_of
+from gateway.redaction import Secrets
+from gateway.upstream.oauth import TokenSource
+from gateway.upstream.response import Response
+
+CHAT = "chat/completions"
+
+_DEFAULT_WINDOW = 128_000
+_JSON = {"content-type": "application/json"}
+
+
+class Upstream:
+    def __init__(self, settings: UpstreamSettings, limits: Limits, secrets: Secrets) -> None:
+        self.name = settings.name
+        self.settings = settings
+        self.window = settings.context_tokens or _DEFAULT_WINDOW
+        self.secrets = secrets
+        self.ready = asyncio.Event()
+        """Requests wait for this. It is cleared only while the local model is starting."""
+        self.ready.set()
+        self._limits = limits
+        self._base = URL(settings.base_url)
+        self._chat_url = self._url(CHAT, "")
+        self._proxy = _proxy_for(self._base)
+        self._token_scales: LRUCache[str, float] = LRUCache(256)
+        self._headers = {"user-agent": "toolway"} | _credentials(settings)
+        self._headers |= {name.lower(): value for name, value in settings.headers.items()}
+        tls = _trusting(settings)
+        self._oauth = TokenSource(settings.oauth, tls, secrets) if settings.oauth else None
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+            cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would be shared between callers
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
+        )
+
+    async def close(self) -> None:
+        if self._oauth:
+            self._oauth.close()
+        await self._http.close()
+
+    async def send(
+        self,
+        body: bytes | None,
+        deadline: float,
+        *,
+        method: str = "POST",
+        path: str = CHAT,
+        query: str = "",
+        headers: Mapping[str, str] = _JSON,
+    ) -> Response:
+        """Make one try, and return the reply if its status is a success."""
+        url = self._chat_url if path == CHAT and not query else self._url(path, query)
+        patience = self._limits.upstream_header_seconds
+        try:
+            async with asyncio.timeout(min(patience, deadline - monotonic())):
+                await self.ready.wait()
+                raw = await self._request(method, url, {**headers, **self._headers}, body)
+        except (aiohttp.ClientError, ssl.SSLError, ConnectionError) as error:
+            raise UpstreamError(f"could not be reached: {_cause(error)}", code="upstream_unreachable") from None
+        except TimeoutError:
+            if monotonic() + 0.01 >= deadline:
+                raise TurnTimeoutError.after(self._limits.turn_seconds) from None
+            problem = f"did not answer within {patience:g} s (limits.upstream_header_seconds)"
+            raise UpstreamError(problem, status=504, code="upstream_timeout") from None
+        response = Response(raw, self._limits, deadline)
+        if response.status < 300:
+            return response
+        with response:
+            failure = error_of(response.status, self.secrets.redact_bytes(await response.read()))
+        failure.headers = response.headers
+        raise failure
+
+    def blame(self, error: UpstreamError) -> UpstreamError:
+        """Finish an error for the client: say whose it is, and take our credentials out of it."""
+        redact = self.secrets.redact
+        error.message = redact(f"The upstream {self.name!r} {error.message}")[:2000]
+        error.type, error.code = redact(error.type), error.code and redact(error.code)
+        error.param = error.param and redact(error.param)
+        error.args = (error.message,)
+        return error
+
+    def token_scale(self, model: str) -> float:
+        """What to multiply an estimate by, to get this model's own count."""
+        return self._token_scales.get(model, 1.0)
+
+    def learn_token_scale(self, model: str, estimated: int, reported: int) -> None:
+        """Counting too few overflows the window, so the scale rises at once and falls slowly."""
+        if estimated >= 100:  # a short prompt is mostly the provider's template
+            seen, held = min(max(reported / estimated, 0.85), 5.0), self.token_scale(model)
+            self._token_scales[model] = max(seen, held + (seen - held) / 4)
+
+    async def _request(
+        self, method: str, url: URL, headers: dict[str, str], body: bytes | None, refused: str | None = None
+    ) -> aiohttp.ClientResponse:
+        token = None
+        if self._oauth:
+            token = await self._oauth.token(refused)
+            headers["authorization"] = f"Bearer {token}"
+        raw = await self._http.request(
+            method, url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+        )
+        if raw.status == 401 and token and not refused:
+            raw.release()
+            return await self._request(method, url, headers, body, refused=token)
+        return raw
+
+    def _url(self, path: str, query: str) -> URL:
+        return (self._base / path).with_query(query).update_query({**self._base.query, **self.settings.query})
+
+
+def _credentials(settings: UpstreamSettings) -> dict[str, str]:
+    if not settings.api_key:
+        return {}
+    if settings.api_key_header:
+        return {settings.api_key_header.lower(): settings.api_key}
+    return {"authorization": f"Bearer {settings.api_key}"}
+
+
+def _trusting(settings: UpstreamSettings) -> ssl.SSLContext | bool:
+    if not settings.ca_file:
+        return True
+    context = ssl.create_default_context()
+    try:
+        context.load_verify_locations(settings.ca_file)
+    except OSError:
+        raise ConfigError(f"ca_file of the upstream {settings.name!r} is not a readable PEM certificate") from None
+    return context
+
+
+def _proxy_for(url: URL) -> str | None:
+    """Read once: aiohttp's own `trust_env` reads the environment and ~/.netrc in a thread, for every request."""
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    if url.scheme == "http" and url.host in ("127.0.0.1", "localhost", "::1"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _cause(error: Exception) -> str:
+    """aiohttp's own messages can quote the URL, whose query may hold a key."""
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return "its certificate is not trusted; for a private CA, set ca_file"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return f"the host {error.host} is unknown"
+    if isinstance(error, aiohttp.ClientConnectorError) and error.errno and not isinstance(error, aiohttp.ClientSSLError):
+        return f"{os.strerror(error.errno).lower()} at {error.host}:{error.port}"
+    return type(error).__name__

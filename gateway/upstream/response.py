@@ -1,0 +1,98 @@
+"""A provider's reply while it is being read, under the limits on silence and size."""
+
+import asyncio
+from contextlib import suppress
+from time import monotonic
+from typing import Self
+
+import aiohttp
+
+from gateway.config import Limits
+from gateway.errors import TurnTimeoutError, UpstreamError
+from gateway.protocol import sse
+
+_PASSED_HEADERS = ("content-type", "content-disposition", "retry-after", "x-ratelimit-", "x-should-retry", "openai-pro")
+
+
+class Response:
+    """Nothing is read ahead of the caller, so a slow client slows the provider and memory stays bounded."""
+
+    def __init__(self, raw: aiohttp.ClientResponse, limits: Limits, deadline: float) -> None:
+        self.status = raw.status
+        self._raw = raw
+        self._limits = limits
+        self._deadline = deadline
+        self._lines = sse.WholeLines()
+        self._waiting_since: float | None = None
+        self._watchdog: asyncio.TimerHandle | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+        self._raw.release()  # closes the connection if the reply is unfinished, which stops the provider
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """Those that may go on to the client. The body is decoded by now, so `content-encoding` must not."""
+        lowered = ((name.lower(), value) for name, value in self._raw.headers.items())
+        return {name: value for name, value in lowered if name.startswith(_PASSED_HEADERS)}
+
+    def is_stream(self, asked: bool) -> bool:
+        """The content type decides, where it says either."""
+        kind = self._raw.headers.get("content-type", "")
+        return sse.CONTENT_TYPE in kind or (asked and "json" not in kind)
+
+    async def next_bytes(self) -> bytes:
+        """What has arrived; empty at the end."""
+        content = self._raw.content
+        if self._watchdog is None and not content.is_eof():
+            self._watch()
+        self._waiting_since = monotonic()
+        try:
+            return await content.readany()
+        except (aiohttp.ClientError, OSError):
+            raise UpstreamError("broke off its reply", code="upstream_disconnected") from None
+        finally:
+            self._waiting_since = None
+
+    async def next_lines(self) -> bytes:
+        """The whole lines that have arrived; empty at the end."""
+        while data := await self.next_bytes():
+            if block := self._lines.feed(data):
+                return block
+            self.check_size(len(self._lines.rest))
+        return self._lines.flush()
+
+    async def read(self) -> bytes:
+        pieces, size = [], 0
+        while data := await self.next_bytes():
+            pieces.append(data)
+            self.check_size(size := size + len(data))
+        return b"".join(pieces)
+
+    async def drain(self) -> None:
+        """After `[DONE]`, give the end of the body a moment to arrive, so that the connection can be used again."""
+        if not self._raw.content.is_eof():
+            with suppress(TimeoutError, aiohttp.ClientError, OSError):
+                async with asyncio.timeout(0.1):
+                    await self._raw.content.wait_eof()
+
+    def check_size(self, size: int) -> None:
+        if size > self._limits.reply_bytes:
+            problem = f"sent more than {self._limits.reply_bytes} bytes (limits.reply_bytes)"
+            raise UpstreamError(problem, code="reply_too_large", headers={"x-should-retry": "false"})
+
+    def _watch(self) -> None:
+        """One timer that re-arms itself costs far less than a time-out around the read of every chunk."""
+        now, silence = monotonic(), self._limits.stream_silence_seconds
+        silent_at = (self._waiting_since or now) + silence
+        if now >= self._deadline:
+            self._raw.content.set_exception(TurnTimeoutError.after(self._limits.turn_seconds))
+        elif now >= silent_at:
+            problem = f"was silent for {silence:g} s (limits.stream_silence_seconds)"
+            self._raw.content.set_exception(UpstreamError(problem, status=504, code="upstream_timeout"))
+        else:
+            self._watchdog = asyncio.get_running_loop().call_later(min(silent_at, self._deadline) - now, self._watch)

@@ -1,0 +1,93 @@
+import json
+import shutil
+
+import pytest
+
+from retrieval import Document, DocumentError
+from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, ids, pdf, until
+
+pytestmark = pytest.mark.anyio
+
+
+def jsonl(**texts):
+    return "\n".join(json.dumps({"id": doc_id, "text": text}) for doc_id, text in texts.items())
+
+
+async def test_a_watched_folder_follows_additions_edits_and_removals(kb, folder):
+    (folder / "ops").mkdir()
+    (folder / "ops/redis.md").write_text(REDIS.content)
+    (folder / "leave.txt").write_text(LEAVE.content)
+    kb.start()
+    await until(lambda: kb.status().state == "ready")
+    assert ids(await kb.documents()) == ["leave.txt", "ops/redis.md"]
+
+    (folder / "ops/redis.md").write_text("The cache moved to port 7000.")
+    (folder / "leave.txt").unlink()
+    await until(lambda: [result.content for result in kb.search("port")] == ["The cache moved to port 7000."])
+
+    assert kb.status().embedded == 3
+
+
+async def test_unreadable_files_are_named_and_the_others_go_on(kb, folder):
+    (folder / "a-scan.pdf").write_bytes(pdf(""))
+    (folder / "b-link.md").symlink_to("nowhere")
+    (folder / "c.md").write_text(REDIS.content)
+    for ignored in (".DS_Store", "~$draft.docx", "c.md~"):
+        (folder / ignored).write_text("scratch")
+
+    await kb.sync()
+
+    assert ids(await kb.documents()) == ["c.md"]
+    assert list(kb.status().unreadable) == ["a-scan.pdf", "b-link.md"]
+    assert "OCR" in kb.status().unreadable["a-scan.pdf"]
+
+    (folder / "a-scan.pdf").write_bytes(pdf("Now with text."))
+    (folder / "b-link.md").unlink()
+    await kb.sync()
+
+    assert kb.status().unreadable == {}
+
+
+async def test_a_file_that_breaks_or_a_folder_that_goes_missing_loses_nothing(kb, folder):
+    (folder / "a.pdf").write_bytes(pdf("Oil the chain."))
+    await kb.sync()
+
+    (folder / "a.pdf").write_bytes(b"%PDF-half")
+    await kb.sync()
+    shutil.rmtree(folder)
+    await kb.sync()
+
+    assert kb.search("chain")[0].content == "Oil the chain."
+    assert await kb.remove("a.pdf")
+
+
+async def test_only_the_changed_lines_of_a_jsonl_file_are_embedded_again(kb, folder):
+    (folder / "a.jsonl").write_text(jsonl(x=REDIS.content, y=LEAVE.content))
+    await kb.sync()
+
+    (folder / "a.jsonl").write_text(jsonl(x=REDIS.content, z=POSTGRES.content))
+    await kb.sync()
+
+    assert ids(await kb.documents()) == ["x", "z"]
+    assert kb.status().embedded == 3
+
+
+async def test_jsonl_files_that_share_ids_both_keep_their_documents(kb, folder):
+    (folder / "a.jsonl").write_text(jsonl(x=REDIS.content))
+    (folder / "b.jsonl").write_text(jsonl(x=LEAVE.content))
+
+    await kb.sync()
+
+    assert ids(await kb.documents()) == ["b.jsonl#x", "x"]
+
+
+async def test_the_folder_and_ingested_documents_leave_each_other_alone(kb, folder):
+    await kb.ingest([REDIS])
+    (folder / "a.md").write_text(LEAVE.content)
+    await kb.sync()
+
+    with pytest.raises(DocumentError, match="remove it there"):
+        await kb.remove("a.md")
+    with pytest.raises(DocumentError, match="edit that file"):
+        await kb.ingest([Document(doc_id="a.md", content="Other text.")])
+    assert ids(await kb.documents()) == ["a.md", "redis"]

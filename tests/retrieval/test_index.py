@@ -1,0 +1,180 @@
+import asyncio
+import random
+import sys
+from contextlib import closing
+
+import pytest
+
+from retrieval import Document, KnowledgeError
+from tests.retrieval.qdrant_server import qdrant_server
+from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, filler, ids, until
+from tests.support import needs
+
+pytestmark = pytest.mark.anyio
+
+
+def qdrant_at(path):
+    from qdrant_client import QdrantClient
+
+    return closing(QdrantClient(path=str(path)))
+
+
+def vector_counts(path):
+    with qdrant_at(path) as qdrant:
+        return [qdrant.count(c.name).count for c in qdrant.get_collections().collections if "passages" in c.name]
+
+
+async def test_a_restart_embeds_nothing_and_notices_what_went_meanwhile(open_base, folder):
+    (folder / "leave.md").write_text(LEAVE.content)
+    (folder / "old.md").write_text("Soon gone.")
+    before = open_base()
+    await before.ingest([REDIS, POSTGRES])
+    await before.sync()
+    await before.remove("postgres")
+    await before.close()
+    (folder / "old.md").unlink()
+
+    after = open_base()
+    await after.sync()
+    await after.ingest([REDIS])
+
+    assert ids(after.search("holiday allowance")) == ["leave.md", "redis"]
+    assert after.status().embedded == 0
+
+
+async def test_scores_do_not_depend_on_what_the_base_once_held(open_base):
+    worn, fresh = open_base(), open_base(path=None)
+    await worn.ingest([REDIS, LEAVE])
+    for port in range(6):
+        await worn.ingest([Document(doc_id="postgres", content=f"The cache of the database is on port {port}.")])
+    await worn.ingest([POSTGRES])
+    await fresh.ingest([POSTGRES, LEAVE, REDIS])
+
+    assert worn.search("cache database port") == fresh.search("cache database port")
+    assert await worn.version() == await fresh.version()
+
+
+async def test_changed_settings_reach_documents_that_are_already_stored(open_base, tmp_path):
+    before = open_base()
+    await before.ingest([REDIS])
+    await before.close()
+
+    after = open_base(clean_patterns=("cache ",))
+
+    assert after.search("port")[0].content == "The server listens on port 6379."
+    await after.close()
+    assert vector_counts(tmp_path / "index") == [1]
+
+
+@pytest.mark.slow
+async def test_a_changed_embedder_is_noticed(open_base, tmp_path):
+    before = open_base()
+    await before.ingest([REDIS, LEAVE])
+    await before.close()
+
+    after = open_base(language="multilingual")
+
+    assert after.search("带薪假期")[0].doc_id == "leave"
+    assert after.status().embedded == 2
+    await after.close()
+    assert vector_counts(tmp_path / "index") == [2]
+
+
+async def test_an_index_in_a_later_format_is_refused(open_base, tmp_path):
+    before = open_base()
+    await before.ingest([REDIS])
+    await before.close()
+    with qdrant_at(tmp_path / "index") as qdrant:
+        qdrant.set_payload("toolway_documents", {"format": 2}, [0])
+
+    with pytest.raises(KnowledgeError, match="has format 2"):
+        open_base().search("port")
+
+
+async def test_the_embedded_index_has_one_owner(open_base):
+    await open_base().documents()
+
+    with pytest.raises(KnowledgeError, match=r"set rag\.qdrant_url"):
+        await open_base().documents()
+
+
+async def test_searches_go_on_during_long_indexing_and_closing_stops_it(kb, folder):
+    await kb.ingest([REDIS])
+    for number in range(500):
+        (folder / f"{number}.txt").write_text(filler(60, f"depot {number}"))
+    kb.start()
+    await until(lambda: kb.status().done > 0)
+
+    assert (await kb.asearch("redis port"))[0].doc_id == "redis"
+    assert kb.status().state == "indexing"
+    await kb.close()
+    assert kb.status().documents < 500
+
+
+WRITER = """
+import asyncio, itertools, sys
+from retrieval import Document, KnowledgeBase
+
+async def main():
+    kb = KnowledgeBase(path=sys.argv[1])
+    for version in itertools.count():
+        content = "".join(f"# Part {part}\\n\\nVersion {version}\\n\\n" for part in range(40))
+        await kb.ingest([Document(doc_id=str(version % 3), content=content)])
+        print(version, flush=True)
+
+asyncio.run(main())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_kill_loses_no_indexed_document_and_leaves_the_indexes_in_step(open_base, tmp_path, seed):
+    writer = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", WRITER, tmp_path / "index", cwd=needs.ROOT, stdout=asyncio.subprocess.PIPE
+    )
+    try:
+        while int(await writer.stdout.readline()) < 4:
+            pass
+        [vectors] = (tmp_path / "index/collection").glob("*passages*/storage.sqlite")
+        written = vectors.stat().st_mtime_ns
+        await until(lambda: vectors.stat().st_mtime_ns != written)
+        await asyncio.sleep(random.Random(seed).random() * 0.05)
+    finally:
+        writer.kill()
+        await writer.wait()
+
+    kb = open_base()
+    versions = [set(result.content.split("\n\n")[1::2]) for result in kb.search("version")]
+
+    assert [len(found) for found in versions] == [1, 1, 1]
+    assert min(int(found.pop().split()[1]) for found in versions) >= 2
+    assert kb.status().embedded == 0
+    await kb.close()
+    assert vector_counts(tmp_path / "index") == [120]
+
+
+async def test_replicas_on_one_qdrant_server_see_each_others_changes(open_base):
+    with qdrant_server() as url:
+        one, other = open_base(qdrant_url=url), open_base(qdrant_url=url)
+        empty = await other.version()
+
+        await one.ingest([REDIS, POSTGRES, LEAVE])
+        assert other.search("5432")[0].doc_id == "postgres"
+        assert other.search("holiday allowance")[0].doc_id == "leave"
+        assert await other.version() == await one.version() != empty
+
+        await other.remove("postgres")
+        assert sorted(ids(one.search("5432"))) == ["leave", "redis"]
+        assert other.status().embedded == 0
+
+
+@pytest.mark.filterwarnings("ignore:Api key is used with an insecure connection")
+async def test_a_qdrant_server_that_refuses_is_reported_without_the_key(open_base):
+    with qdrant_server(api_key="right") as url:
+        assert await open_base(qdrant_url=url, qdrant_api_key="right").documents() == []
+        kb = open_base(qdrant_url=url, qdrant_api_key="wrong-secret")
+        kb.start()
+        await until(lambda: kb.status().state == "failed")
+
+    assert "rag.qdrant_api_key" in kb.status().error
+    assert "wrong-secret" not in kb.status().error

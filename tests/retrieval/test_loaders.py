@@ -1,0 +1,74 @@
+import pytest
+
+from retrieval import DocumentError, load
+from tests.retrieval.samples import docx, pdf
+
+
+def test_html_keeps_its_content_and_loses_its_furniture():
+    page = """<html><head><title>Ports</title><style>p {}</style></head><body><nav>Home</nav><script>track()</script>
+    <h2>Redis</h2><p>Set max_memory &lt; 2*n.</p><pre>if a:\n    b()</pre>
+    <table><tr><td>port</td><td>6379</td></tr></table><footer>Imprint</footer></body></html>"""
+
+    [document] = load("ports.HTML", page.encode())
+
+    assert document.title == "Ports"
+    assert document.content.strip() == (
+        "## Redis\n\nSet max_memory < 2*n.\n\n```\nif a:\n    b()\n```\n\n| port | 6379 |\n| --- | --- |"
+    )
+
+
+def test_docx_keeps_its_headings_and_tables():
+    [document] = load("a.docx", docx("Leave", "Ask first.", [["kind", "days"], ["annual", "25"]]))
+
+    assert document.content.strip() == "# Leave\n\nAsk first.\n\n| kind | days |\n| --- | --- |\n| annual | 25 |"
+
+
+def test_a_pdf_that_only_restricts_editing_is_read_page_by_page():
+    [document] = load("a.pdf", pdf("One", "Two", password=""))
+
+    assert document.content.split("\f") == ["One", "Two"]
+
+
+def test_front_matter_gives_the_title():
+    [document] = load("a.md", b'---\r\ntitle: "On call"\r\ndraft: true\r\n---\r\nRing Ops.')
+
+    assert (document.title, document.content) == ("On call", "Ring Ops.")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le"])
+def test_text_is_read_as_editors_save_it(encoding):
+    assert load("a.txt", "Café 假期".encode(encoding))[0].content == "Café 假期"
+
+
+def test_html_is_read_in_the_encoding_that_it_declares():
+    assert load("a.html", '<meta charset="gbk"><p>带薪假期</p>'.encode("gbk"))[0].content.strip() == "带薪假期"
+
+
+def test_jsonl_lines_are_documents_under_their_own_ids():
+    lines = '{"_id": 7, "title": "T", "text": "a\u2028b"}\r\n\r\n{"content": "c", "other": 1}\r\n'
+
+    found = [(d.doc_id, d.title, d.content) for d in load("a.jsonl", lines.encode())]
+
+    assert found == [("7", "T", "a\u2028b"), ("a.jsonl#3", None, "c")]
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "cause"),
+    [
+        ("a.pdf", lambda: pdf("Secret", password="pw"), "has a password"),
+        ("a.pdf", lambda: pdf(""), "probably a scan"),
+        ("a.pdf", lambda: pdf("Cut short")[:200], "damaged"),
+        ("a.docx", lambda: b"not a zip", "damaged"),
+        ("a.docx", lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "has a password"),
+        ("a.txt", lambda: b"ELF\x01\x02\x00", "not text"),
+        ("a.md", lambda: "Menu\nCafé".encode("cp1252"), "line 2 is not in the UTF-8 encoding"),
+        ("a.html", lambda: b"<script>render()</script>", "no text"),
+        ("a.jsonl", lambda: b'{"text": "a"}\n{"text": ', "line 2"),
+        ("a.jsonl", lambda: b'{"body": "a"}', 'line 1: it needs a "content"'),
+        ("a.jsonl", lambda: b'{"id": 1, "text": "a"}\n{"id": 1, "text": "b"}', "line 2: an earlier line"),
+        ("a.xlsx", lambda: b"", "save it as one of .md"),
+    ],
+)
+def test_an_unreadable_file_is_refused_with_its_cause(name, data, cause):
+    with pytest.raises(DocumentError, match=cause):
+        load(name, data())

@@ -1,0 +1,76 @@
+import pytest
+
+from gateway.formatters import OutputFormat, ToolResultFormatter
+from gateway.tools.knowledge import KnowledgeBaseTool
+from gateway.toolspec import ToolContext, ToolError
+from retrieval import Document, KnowledgeBase, Settings
+from tests.retrieval.samples import POSTGRES, REDIS, filler, until
+from tests.support import needs
+
+pytestmark = pytest.mark.anyio
+
+
+async def names_the_topic(messages):
+    return "Redis port" if "Redis" in messages[-1]["content"] else "Postgres port"
+
+
+@pytest.fixture
+async def tool(tmp_path):
+    needs.module("sentence_transformers")
+    tool = KnowledgeBaseTool(KnowledgeBase(Settings(knowledge_dir=tmp_path), rewriter=names_the_topic))
+    yield tool
+    await tool.close()
+
+
+def following(question):
+    turns = [("user", question), ("assistant", "A server."), ("user", "and its port?")]
+    return ToolContext(messages=[{"role": role, "content": content} for role, content in turns])
+
+
+async def test_the_folder_is_indexed_in_the_background_and_results_say_so_meanwhile(tool, tmp_path):
+    (tmp_path / "a.md").write_text("# Redis\n\n## Port\n\nIt is 6379.")
+
+    await tool.start()
+    await until(lambda: tool.kb.status().state == "ready")
+    result = await tool.run({"query": "port"}, ToolContext())
+
+    cited = {"doc_id": "a.md", "title": "Redis", "heading": "Port", "content": "# Redis\n\n## Port\n\nIt is 6379."}
+    assert result.data == {"results": [cited]}
+
+    for number in range(500):
+        (tmp_path / f"{number}.txt").write_text(filler(60))
+    await until(lambda: tool.kb.status().done > 0)
+    assert "Indexing has not finished" in (await tool.run({"query": "port"}, ToolContext())).data["note"]
+
+
+async def test_the_same_follow_up_is_answered_and_cached_for_each_conversation(tool):
+    await tool.kb.ingest([REDIS, POSTGRES])
+    arguments, redis, postgres = {"query": "its port"}, following("What is Redis?"), following("What is Postgres?")
+
+    assert (await tool.run(arguments, redis)).data["results"][0]["doc_id"] == "redis"
+    assert (await tool.run(arguments, postgres)).data["results"][0]["doc_id"] == "postgres"
+    assert await tool.cache_version(arguments, redis) != await tool.cache_version(arguments, postgres)
+
+
+async def test_the_cache_version_follows_the_index(tool):
+    versions = []
+    for documents in [REDIS], [REDIS], [POSTGRES]:
+        await tool.kb.ingest(documents)
+        versions.append(await tool.cache_version({"query": "port"}, ToolContext()))
+
+    assert versions[0] == versions[1] != versions[2]
+
+
+async def test_the_result_fits_its_budget_in_every_format(tool):
+    awkward = '\n\n```\n<a href="x">&</a> | *_\\\n```\n\n' * 5
+    await tool.kb.ingest(Document(doc_id=str(n), content=(filler(5) + awkward) * 4) for n in range(5))
+
+    for max_chars in (1000, 4000, 10_000):
+        result = await tool.run({"query": "shelf"}, ToolContext(max_chars=max_chars))
+        sizes = [len(ToolResultFormatter().format_result(result, name).formatted) for name in OutputFormat]
+        assert max_chars / 4 < max(sizes) <= max_chars
+
+
+async def test_an_empty_query_is_refused(tool):
+    with pytest.raises(ToolError, match="empty"):
+        await tool.run({"query": " "}, ToolContext())
