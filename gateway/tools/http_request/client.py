@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
-from ipaddress import ip_address
 
 import httpx
 
@@ -82,10 +81,7 @@ class GuardedClient:
             found = await in_thread(lambda: socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         except OSError:
             raise ToolError(f"The host {host} was not found. Check its spelling.") from None
-        addresses = dict.fromkeys(ip_address(entry[4][0]) for entry in found)
-        if allowed_addresses := [address for address in addresses if self._rules.allows_address(host, port, address)]:
-            return allowed_addresses
-        raise ToolError(f"The host {host} is not allowed: it has a private address that allow_hosts does not list.")
+        return self._rules.reachable(host, port, (str(entry[4][0]) for entry in found))
 
     async def _read(self, url: httpx.URL, response: httpx.Response) -> Reply:
         """httpx would inflate each chunk whole, a thousandfold at worst, so we inflate the raw bytes ourselves."""

@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
 from typing import Self
 
+from gateway.toolspec import ToolError
+
 Address = IPv4Address | IPv6Address
 
 WITH_PORT = re.compile(r"(?P<host>\[.+\]|[^:]+):(?P<port>\d{1,5})")
@@ -87,6 +89,13 @@ class HostRules:
 
     def allows_address(self, host: str, port: int, address: Address) -> bool:
         return is_public(address) or any(rule.lists(canonical(host), address) for rule in self._on(port))
+
+    def reachable(self, host: str, port: int, resolved: Iterable[str]) -> list[Address]:
+        """Those of a host's addresses that may be connected to, in order. Having none is an error."""
+        addresses = dict.fromkeys(map(ip_address, resolved))
+        if allowed := [address for address in addresses if self.allows_address(host, port, address)]:
+            return allowed
+        raise ToolError(f"The host {host} is not allowed: it has a private address that allow_hosts does not list.")
 
     def _on(self, port: int) -> Iterable[Rule]:
         return (rule for rule in self._rules if rule.port in (None, port))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gateway.tools.http_request import HttpRequestSettings
 from gateway.tools.http_request.rules import HostRules, is_public
+from gateway.toolspec import ToolError
 
 NOT_PUBLIC = """
     0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 127.0.0.1 127.9.9.9 168.63.129.16 169.254.0.1 172.16.0.1 192.0.0.192 192.0.2.1
@@ -70,6 +71,19 @@ def test_a_host_is_matched_whole(entry, host, port, allowed):
 )
 def test_a_private_address_must_itself_be_listed(entries, host, address, allowed):
     assert HostRules(entries).allows_address(host, 443, ip_address(address)) is allowed
+
+
+def test_only_the_allowed_addresses_of_a_name_are_tried():
+    resolved = ["10.0.0.5", "2600::1", "11.0.0.1", "2600::1"]
+
+    assert HostRules(["*"]).reachable("site.test", 443, resolved) == [ip_address("2600::1"), ip_address("11.0.0.1")]
+
+
+def test_a_name_with_only_private_addresses_is_refused_without_showing_them():
+    with pytest.raises(ToolError, match="private address that allow_hosts does not list") as raised:
+        HostRules(["*"]).reachable("site.test", 443, ["10.0.0.5", "::1"])
+
+    assert "10.0.0.5" not in str(raised.value)
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,14 @@ def test_any_declared_encoding_is_read(body, content_type):
     assert text_of(body, content_type) == ("茶", True)
 
 
+@pytest.mark.parametrize("body", [" \n", "\ufeff", "<!-- -->", "</p>", "<pre></pre>\0"])
+def test_a_page_with_nothing_to_read_is_no_error(body):
+    text, whole = text_of(body)
+
+    assert whole
+    assert not any(character.isalnum() for character in text)
+
+
 def test_what_is_not_text_is_only_described():
     assert text_of(b"\x89PNG\0", "image/png") == ("[5 bytes that are not text]", True)
 

@@ -1,8 +1,9 @@
-"""Every URL here, refused or not, belongs to a site that the test has started."""
+"""Every URL here, refused or not, belongs to a site that the test has started. The address rule is in test_rules."""
 
 import gzip
 import itertools
 import json
+import socket
 import ssl
 import zlib
 
@@ -18,6 +19,19 @@ from tests.tools.sites import serving
 pytestmark = pytest.mark.anyio
 
 TOKEN = "s3cret/t0ken"
+
+
+@pytest.fixture(autouse=True)
+def lookups(monkeypatch):
+    """Stands in for DNS: every name leads to where the sites listen. It is the list of the names asked for."""
+    asked, resolve = [], socket.getaddrinfo
+
+    def getaddrinfo(host, *args, **kwargs):
+        asked.append(host)
+        return resolve("127.0.0.1", *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return asked
 
 
 @pytest.fixture
@@ -69,27 +83,26 @@ async def test_an_error_status_fails_with_what_the_server_said(site):
     assert result.error == f"HTTP 429 from {site.url}/ (Retry-After: 7). Slow down."
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"])
-async def test_a_star_does_not_reach_a_private_address_however_it_is_spelled(site, host):
-    with pytest.raises(ToolError, match="private address"):
-        await http("*")(f"http://{host}:{site.port}/")
-
-    assert site.requests == []
-
-
-async def test_a_listed_name_is_connected_to_by_its_address_under_its_own_host_header(site):
+async def test_a_name_is_resolved_once_and_its_address_is_reached_under_its_own_host_header(site, lookups):
     site.page("/", "hello")
 
-    result = await http("localhost")(f"http://localhost:{site.port}/")
+    result = await http("wiki.test", site.host)(f"http://wiki.test:{site.port}/")
 
     assert result.data["content"] == "hello"
-    assert site.requests[0].headers["host"] == f"localhost:{site.port}"
+    assert site.requests[0].headers["host"] == f"wiki.test:{site.port}"
+    assert lookups.count("wiki.test") == 1
 
 
-@pytest.mark.parametrize(("also", "message"), [([], "is not allowed. allow_hosts has"), (["*"], "private address")])
-async def test_each_redirect_is_checked(site, other, also, message):
-    with pytest.raises(ToolError, match=message):
-        await http(site.host, *also)(site.page("/", status=302, location=other.page("/")))
+async def test_a_host_that_is_not_listed_is_not_even_looked_up(site, lookups):
+    with pytest.raises(ToolError, match=f"wiki.test .* is not allowed. allow_hosts has only: {site.host}"):
+        await http(site.host)(f"http://wiki.test:{site.port}/")
+
+    assert (lookups, site.requests) == ([], [])
+
+
+async def test_each_redirect_is_checked(site, other):
+    with pytest.raises(ToolError, match="is not allowed"):
+        await http(site.host)(site.page("/", status=302, location=other.page("/")))
 
     assert other.requests == []
 
