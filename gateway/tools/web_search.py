@@ -16,6 +16,7 @@ DDGS_SAFE_SEARCH = {"none": "off", "moderate": "moderate", "strict": "on"}
 # DuckDuckGo turns a busy client away with 202. The words are those of SearXNG's `unresponsive_engines`.
 THROTTLED = re.compile(r"HTTP (202|429)|too many requests|captcha", re.IGNORECASE)
 SEARXNG_SECONDS = 20
+SNIPPET_CHARS = 600  # ddgs gives a Wikipedia article's whole introduction
 
 
 class WebSearchSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -60,9 +61,8 @@ class WebSearch(Tool):
         # An engine that refused might have had results, so only a search with no failure can say "nothing found".
         if failures and not hits:
             causes = "; ".join(sorted(set(failures)))
-            if THROTTLED.search(causes):
-                raise ToolError(f"The search was rate limited ({causes}), so there may be results. Try again later.")
-            raise ToolError(f"The search failed ({causes}), so there may be results. Try again later.")
+            outcome = "was rate limited" if THROTTLED.search(causes) else "failed"
+            raise ToolError(f"The search {outcome} ({causes}). That does not mean nothing matches: try again later.")
         return hits[: self.settings.max_results]
 
 
@@ -115,9 +115,10 @@ def _search_searxng(query: str, settings: WebSearchSettings) -> tuple[list[Hit],
         form["language"] = f"{language}-{country.upper()}"
     try:
         url = httpx.URL(settings.searxng_url or "")
-        url = url.copy_with(path=url.path.rstrip("/").removesuffix("/search") + "/search", query=None)
+        auth = (url.username, url.password) if url.userinfo else None  # apart, since httpx logs the URL
+        url = url.copy_with(userinfo=b"", path=url.path.rstrip("/").removesuffix("/search") + "/search", query=None)
         # SearXNG words its engines' failures in the language that is asked for.
-        response = httpx.post(url, data=form, headers={"Accept-Language": "en"}, timeout=SEARXNG_SECONDS)
+        response = httpx.post(url, data=form, auth=auth, headers={"Accept-Language": "en"}, timeout=SEARXNG_SECONDS)
     except (httpx.HTTPError, httpx.InvalidURL) as error:
         return [], [f"SearXNG: {'timed out' if isinstance(error, httpx.TimeoutException) else 'unreachable'}"]
     if response.status_code == 403:
@@ -134,7 +135,7 @@ def _search_searxng(query: str, settings: WebSearchSettings) -> tuple[list[Hit],
 
 def _hits(results: Iterable[dict[str, Any]], *, url: str, snippet: str) -> list[Hit]:
     return [
-        Hit(title=result.get("title") or "", url=result[url], snippet=result.get(snippet) or "")
+        Hit(title=result.get("title") or "", url=result[url], snippet=(result.get(snippet) or "")[:SNIPPET_CHARS])
         for result in results
         if result.get(url)
     ]

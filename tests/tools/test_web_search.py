@@ -85,6 +85,12 @@ async def test_the_searxng_url_can_be_typed_in_any_usual_way(site, typed):
     assert site.requests[0].path == "/searx/search"
 
 
+async def test_a_long_snippet_is_cut(site):
+    searxng(site, [{"url": HIT["url"], "content": "a" * 5000}])
+
+    assert (await search(searxng_url=site.url))[0]["snippet"] == "a" * 600
+
+
 async def test_searxng_results_stand_though_one_engine_failed(site):
     searxng(site, [{"url": HIT["url"]}], failed=[["brave", "too many requests"]])
 
@@ -106,13 +112,14 @@ async def test_searxng_says_why_its_engines_gave_nothing(site, cause, message):
     ("status", "message"),
     [(429, "rate limited"), (403, "search.formats"), (200, "check `searxng_url`"), (None, "unreachable")],
 )
-async def test_a_searxng_failure_is_explained_without_its_password(site, status, message):
+async def test_a_searxng_failure_is_explained_without_its_password(site, caplog, status, message):
+    caplog.set_level("INFO")
     site.page("/search", "<html>", status=status)
 
     with pytest.raises(ToolError, match=message) as raised:
         await search(searxng_url=f"http://me:hunter2@{site.host}")
 
-    assert "hunter2" not in str(raised.value)
+    assert "hunter2" not in str(raised.value) + caplog.text
     assert site.requests[0].headers["authorization"].startswith("Basic ")
 
 
