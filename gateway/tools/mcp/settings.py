@@ -67,4 +67,4 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
         values = [value.strip() for name, value in named if SECRET_NAME.search(name) and not value.startswith("--")]
         tokens = [value.split()[-1] for value in values if len(value.split()) == 2]  # less a scheme such as `Bearer`
         passwords = URL_PASSWORD.findall(" ".join([self.url or "", *self.arguments, *self.environment.values()]))
-        return list(dict.fromkeys([*values, *tokens, *passwords, *map(unquote, passwords)]))
+        return list(dict.fromkeys(filter(None, [*values, *tokens, *passwords, *map(unquote, passwords)])))
