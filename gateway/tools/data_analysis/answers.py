@@ -5,7 +5,7 @@ import math
 from decimal import Decimal
 from typing import Any
 
-from duckdb import DuckDBPyRelation, StatementType
+from duckdb import DuckDBPyRelation, ParserException, Statement, StatementType
 
 from gateway.tools.data_analysis.table import Table, distinct_names, identifier
 from gateway.tools.files.pages import most_that_fit
@@ -37,8 +37,7 @@ def profile(table: Table, max_chars: int) -> dict[str, Any]:
 
 def query(table: Table, max_rows: int, max_chars: int) -> dict[str, Any]:
     statements = table.database.extract_statements(table.arguments.sql or "")
-    is_pivot = len(statements) == 1 and statements[0].type == StatementType.MULTI
-    if len(statements) != 1 or not (statements[0].type == StatementType.SELECT or is_pivot):
+    if len(statements) != 1 or not _is_query(table, statements[0]):
         raise ToolError("`sql` must be one SELECT over the table `data`. Nothing can be changed or written.")
     result = table.database.sql(statements[0].query)
     rows = _rows(result, max_rows + 1)
@@ -47,7 +46,22 @@ def query(table: Table, max_rows: int, max_chars: int) -> dict[str, Any]:
         cut = f"There are more rows than these {n:,}. Aggregate, select less, or go on with ORDER BY and OFFSET {n}."
         return {"rows": rows[:n]} | _notes(table, cut if n < len(rows) else None)
 
-    return page(most_that_fit(min(len(rows), max_rows), page, max_chars))
+    count = most_that_fit(min(len(rows), max_rows), page, max_chars)
+    if rows and not count:
+        raise ToolError(
+            f"The first row is over {max_chars:,} characters. Select fewer columns, or cut text with left()."
+        )
+    return page(count)
+
+
+def _is_query(table: Table, statement: Statement) -> bool:
+    if statement.type != StatementType.MULTI:
+        return statement.type == StatementType.SELECT
+    # Whatever has a PIVOT in it is of this type, also an INSERT. Only a query can stand in brackets.
+    try:
+        return len(table.database.extract_statements(f"FROM ({statement.query.rstrip().rstrip(';')}\n)")) == 1
+    except ParserException:
+        return False
 
 
 def hint(table: Table) -> str:

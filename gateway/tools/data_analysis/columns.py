@@ -109,7 +109,9 @@ def _note_if_mostly_numbers(column: Column, misfit: tuple[int, str] | None) -> N
     sample = f"(SELECT {column.value} AS text FROM raw WHERE text IS NOT NULL LIMIT 200)"
     share = column.table.run(f"SELECT avg({matches('text', _NUMERIC)}::INT) FROM {sample}")[0]
     if misfit and share >= 0.5 and not misfit[1].isdigit():
-        column.table.notes.append(f"{column.cite(misfit)}, so it is text. TRY_CAST reads its other values.")
+        is_name = column.table.delimiter and misfit[0] == column.table.first_row and misfit[1][0].isalpha()
+        advice = f" If that row names the columns, pass header_row={misfit[0]}." if is_name else ""
+        column.table.notes.append(f"{column.cite(misfit)}, so it is text. TRY_CAST reads the numbers in it.{advice}")
 
 
 def _missing_note(column: Column) -> str | None:

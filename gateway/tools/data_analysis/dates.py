@@ -1,8 +1,9 @@
 """Dates and times in their usual spellings, several of which may share a column."""
 
 import re
+from dataclasses import replace
 
-from gateway.tools.data_analysis.table import Column, Reading, Readings, literal, matches
+from gateway.tools.data_analysis.table import Column, Reading, Readings, identifier, literal, matches
 
 _FIELDS = dict.fromkeys("mdHI", r"\d\d?") | dict.fromkeys("yMS", r"\d\d") | dict.fromkeys("ab", "[A-Za-z]{3}")
 _FIELDS |= dict.fromkeys("AB", "[A-Za-z]{4,9}")
@@ -24,6 +25,9 @@ _ORDERS = {
 }
 _TIME = re.compile(r"(T|,? )\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?(Z| UTC| GMT| ?[-+]\d\d(?::?\d\d)?)?$")
 _VERSION = re.compile(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d")
+_FRILLS = r"(?i)(\d)(?:st|nd|rd|th)\b|\b(sep)t\b"  # as in 3rd Sept 2024
+_DATE_NAME = re.compile(r"(?<![a-z])(?i:date|day|datum|fecha)(?![a-z])|Date|日期")
+_COMPACT, _SERIAL = r"(19|20)\d\d[01]\d[0-3]\d", r"[2-5]\d{4}(\.\d+)?"
 _MAX_SPELLINGS = 12
 
 
@@ -32,7 +36,9 @@ def readings(column: Column, example: str) -> Readings | None:
     # Two-digit years come first too rarely to make every such date doubtful, so that order must be asked for.
     orders = ["YMD"] if column.table.arguments.date_order == "YMD" else ["DMY", "MDY"]
     if not any(_format_of(example, order) for order in orders):
-        return None
+        return _from_digits(column, example) if _DATE_NAME.search(column.name) else None
+    if re.search("[A-Za-z]{3}", example):
+        column = replace(column, value=rf"regexp_replace({column.value}, {literal(_FRILLS)}, '\1\2', 'g')")
     options, misfits = {}, []
     for order in orders:
         formats, misfit = _formats(column, order)
@@ -48,6 +54,21 @@ def readings(column: Column, example: str) -> Readings | None:
     return Readings(options, doubt, max(misfits, default=None))
 
 
+def _from_digits(column: Column, example: str) -> Readings | None:
+    """Only the column's name tells 20240105, or a spreadsheet's count of days, from a number."""
+    parsed = f"try_strptime({column.value}, '%Y%m%d')::DATE"
+    if re.fullmatch(_COMPACT, example) and not column.first(
+        f"NOT {matches(column.value, _COMPACT)} OR {parsed} IS NULL"
+    ):
+        return Readings(dict.fromkeys(_ORDERS, Reading(parsed)))
+    if re.fullmatch(_SERIAL, example) and not column.first(f"NOT {matches(column.value, _SERIAL)}"):
+        column.table.notes.append(
+            f"Column {column.name!r} has numbers such as {example}. If those are a spreadsheet's dates, "
+            f"query DATE '1899-12-30' + floor({identifier(column.name)})::INT."
+        )
+    return None
+
+
 def _formats(column: Column, order: str) -> tuple[list[str], tuple[int, str] | None]:
     """Add the format of the first value that is still unread, until all are read or one cannot be."""
     formats: list[str] = []
@@ -60,7 +81,7 @@ def _formats(column: Column, order: str) -> tuple[list[str], tuple[int, str] | N
 
 
 def _format_of(text: str, order: str) -> str | None:
-    clock = ""
+    clock, text = "", re.sub(_FRILLS, r"\1\2", text)
     if time := _TIME.search(text):
         gap, seconds, fraction, half, zone = (group or "" for group in time.groups())
         clock = f"{gap}{'%I' if half else '%H'}:%M{seconds and ':%S'}{fraction and '.%n'}"

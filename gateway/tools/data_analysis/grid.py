@@ -5,10 +5,11 @@ from itertools import chain, islice, repeat
 from pathlib import Path
 
 from gateway.tools.data_analysis import columns, layout
-from gateway.tools.data_analysis.table import Table, distinct_names, excerpt, literal
+from gateway.tools.data_analysis.table import Table, distinct_names, excerpt, literal, matches
 from gateway.toolspec import ToolError
 
 MAX_COLUMNS = 2000
+MAX_ROW_CHARS = 500_000
 SAMPLE_ROWS = 200
 # A row travels as one line that needs no quotes. DuckDB could parse CSV itself, but where it pads short rows it also
 # drops, without a word, all that follows an unclosed quote.
@@ -42,8 +43,10 @@ def load(table: Table, lines: Iterator[str]) -> None:
     while (last := _last_row(table)) and layout.is_footnote(last[1:]):
         table.notes.append(f"Row {last[0] + table.first_row} is a footnote, and is left out: {excerpt(last[1:])}.")
         table.run(f"DELETE FROM raw WHERE rowid = {last[0]}")
-    if not (last and layout.is_total(last[1:]) and _load_without_total(table, names, last)):
-        columns.create_data(table, columns.expressions(table, names))
+    without_total = last and layout.is_total(last[1:]) and _without_total(table, names, last)
+    expressions = without_total or columns.expressions(table, names)
+    _note_totals(table, names)
+    columns.create_data(table, expressions)
 
 
 def _find_header(table: Table, head: Sequence[list[str]]) -> tuple[list[str] | None, int]:
@@ -82,6 +85,8 @@ def _load_raw(table: Table, lines: Iterator[str], width: int) -> None:
             if "\0" in text:
                 row = number + text.count("\n", 0, text.index("\0"))
                 raise ToolError(f"Row {row} has a NUL character, so the file is damaged or is not text.")
+            if len(longest := max(batch, key=len)) > MAX_ROW_CHARS:
+                raise ToolError(f"Row {number + batch.index(longest)} is longer than {MAX_ROW_CHARS:,} characters.")
             has_breaks |= _LINE_BREAK in text
             file.write(text)
             number += len(batch)
@@ -90,7 +95,7 @@ def _load_raw(table: Table, lines: Iterator[str], width: int) -> None:
     table.run(
         f"""CREATE TABLE raw AS SELECT nullif(COLUMNS(*), '') AS "\\0" FROM (SELECT trim({cell}) AS "\\0" FROM (
         SELECT * EXCLUDE c{width} FROM read_csv('rows', auto_detect = false, header = false, delim = '{CELL_END}',
-        quote = '', escape = '', new_line = '\\n', columns = {types})))"""
+        quote = '', escape = '', new_line = '\\n', max_line_size = {4 * MAX_ROW_CHARS + 2}, columns = {types})))"""
     )
     if short:
         table.notes.append(
@@ -137,8 +142,8 @@ def _last_row(table: Table) -> tuple[int, *tuple[str, ...]] | None:
     return last
 
 
-def _load_without_total(table: Table, names: dict[str, str], last: tuple[int, *tuple[str, ...]]) -> bool:
-    """Leave out a last row that is called a total, if one of its numbers is indeed the sum of its column."""
+def _without_total(table: Table, names: dict[str, str], last: tuple[int, *tuple[str, ...]]) -> dict[str, str] | None:
+    """Leave out a last row that is called a total, if it is indeed a column's sum, and give the rest's expressions."""
     place, notes_before = f"Row {last[0] + table.first_row}", len(table.notes)
     table.run(f"CREATE TABLE total AS FROM raw WHERE rowid = {last[0]}; BEGIN; DELETE FROM raw WHERE rowid = {last[0]}")
     expressions = columns.expressions(table, names)
@@ -151,8 +156,20 @@ def _load_without_total(table: Table, names: dict[str, str], last: tuple[int, *t
     ):
         table.run("COMMIT")
         table.notes.append(f"{place} is the total of the others, and is left out: {excerpt(last[1:])}.")
-        columns.create_data(table, expressions)
-        return True
+        return expressions
     table.run("ROLLBACK")
-    table.notes[notes_before:] = [f"{place} is kept, as it is not the sum of the others: {excerpt(last[1:])}."]
-    return False
+    del table.notes[notes_before:]
+    return None
+
+
+def _note_totals(table: Table, names: dict[str, str]) -> None:
+    """A subtotal cannot be told from a firm that is called Total, so it stays, and the model is warned."""
+    label = f"coalesce({', '.join(names)})"
+    count, row, text = table.run(
+        f"SELECT count(*), min(rowid), arg_min({label}, rowid) FROM raw WHERE {matches(label, layout.TOTAL)}"
+    )
+    if count:
+        table.notes.append(
+            f"Rows that may be totals are kept: {count:,}, from row {row + table.first_row} ({text!r}). "
+            "If they are, leave them out of sums."
+        )

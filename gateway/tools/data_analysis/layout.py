@@ -11,10 +11,10 @@ Row = Sequence[str]
 _FIGURE = re.compile(r"[-+−(]?[$€£¥]? ?\d[\d\s.,'/:T+Z-]*(e[-+]?\d+)?[%)€]?", re.IGNORECASE)
 _YEAR = re.compile(r"(19|20)\d\d")
 _UNIT = re.compile(r"[(\[（].*[)\]）]")
-_FOOTNOTE = re.compile(r"[#*©]|```|(sources?|notes?|generated|exported|printed|end of|quelle)\b|注|数据来源", re.IGNORECASE)
-_TOTAL = re.compile(
-    r"((grand|sub) ?)?totals?\b.{0,20}|sum|summe|gesamt(summe)?|totale|totaal|合计|总计|合計|小计", re.I
+_FOOTNOTE = re.compile(
+    r"#(?!\w)|[*©]|```|(sources?|notes?|generated|exported|printed|end of|quelle)\b|注|数据来源", re.IGNORECASE
 )
+TOTAL = r"(?i)(((grand|sub)[- ]?)?totals?\b.{0,20}|sum|summe|gesamt(summe)?|totale|totaal|合计|总计|合計|小计)[:：]?"
 
 
 def find_delimiter(lines: Sequence[str]) -> str | None:
@@ -38,15 +38,21 @@ def find_start(rows: Sequence[Row]) -> int:
     start = 0
     for index in range(1, min(len(rows), 50)):
         # After a gap, a row of names that is wider than all before it begins the table.
-        if not counts[index - 1] and counts[index] > max(counts[:index]) and not _has_figures(rows[index]):
+        # It need only be as wide as a lone title, which a comma may have split, if figures follow it.
+        below_title = sum(map(bool, counts[:index])) == 1 and any(map(_has_figures, rows[index + 1 : index + 2]))
+        if (
+            not counts[index - 1]
+            and counts[index] + below_title > max(counts[:index])
+            and not _has_figures(rows[index])
+        ):
             start = index
     usual = median_high([count for count in counts[start:] if count > 1] or [1])
     start = next((index for index in range(start, len(rows)) if counts[index] >= usual), start)
     above = rows[start - 1] if start else []
     unnamed_first = bool(above) and not above[0] and filled(above) == usual - 1  # as pandas writes its index
-    if _has_figures(rows[start]) and not _has_figures(above) and (2 * filled(above) > usual or unnamed_first):
-        return start - 1
-    return start
+    if _has_figures(rows[start]):
+        return start - (not _has_figures(above) and (2 * filled(above) > usual or unnamed_first))
+    return start - (unnamed_first and usual > 2)
 
 
 def is_header(row: Row, below: Sequence[Row]) -> bool:
@@ -80,7 +86,7 @@ def is_footnote(row: Sequence[str | None]) -> bool:
 
 
 def is_total(row: Sequence[str | None]) -> bool:
-    return bool(_TOTAL.fullmatch(next(filter(None, row), "").rstrip(":：")))
+    return bool(re.fullmatch(TOTAL, next(filter(None, row), "")))
 
 
 def filled(row: Row) -> int:

@@ -8,6 +8,7 @@ from gateway.tools.data_analysis.table import Column, Reading, Readings, literal
 _INTEGER = r"-?(0|[1-9]\d{0,17})"
 _PLAIN = rf"({_INTEGER}(\.\d*)?|-?\.\d+|\+(0|[1-9]\d{{0,5}})(\.\d+)?)([eE][-+]?\d{{1,3}})?|(?i:[-+]?inf(inity)?)"
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+_ADDRESS = r"(1?\d?\d|2[0-5]\d)(\.(1?\d?\d|2[0-5]\d)){3}"
 _CURRENCY = r"(?:US\$|R\$|[$€£¥￥₹₩₽])"
 _SHAPE = re.compile(
     rf"[-+−(]? ?(?:({_CURRENCY}) ?)?[-−(]?[\d.,][\d.,'’\s]*?\)?-?(?: ?({_CURRENCY}|%)|\s([^\d\s]{{1,8}}))?\)?"
@@ -19,6 +20,8 @@ def readings(column: Column, example: str) -> Readings | None:
     """How a column can be read with each decimal mark. None where its first value is no number."""
     if not re.fullmatch(_PLAIN, example) and not _SHAPE.fullmatch(example.translate(str.maketrans(_ODD, _USUAL))):
         return None
+    if re.fullmatch(_ADDRESS, example) and not column.first(f"NOT {matches(column.value, _ADDRESS)}"):
+        return None  # 192.168.100.200 is not 192 billion
     if not column.first(f"NOT {matches(column.value, _INTEGER)}"):
         return Readings(dict.fromkeys(".,", Reading(f"CAST({column.value} AS BIGINT)")))
     odd = column.first(f"NOT {matches(column.value, _PLAIN)}")

@@ -10,8 +10,8 @@ from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TextIO
 
-from gateway.tools.data_analysis import columns, grid, layout
-from gateway.tools.data_analysis.table import Table, distinct_names, identifier
+from gateway.tools.data_analysis import grid, layout, records
+from gateway.tools.data_analysis.table import Table
 from gateway.tools.files.tools import not_text, unknown_encoding
 from gateway.toolspec import ToolError
 
@@ -32,9 +32,10 @@ def load(table: Table, file: BinaryIO) -> None:
     except LookupError:
         raise unknown_encoding(encoding) from None
     try:
-        if "\0" in text.read(100):
+        if "\0" in (start := _rewound(text).read(100)):
             raise not_text(path, encoding)
-        return (_load_json if suffix in (".json", ".jsonl", ".ndjson") else _load_delimited)(table, _rewound(text))
+        is_json = suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?{\s*"', start)
+        return (records.load if is_json else _load_delimited)(table, _rewound(text))
     except UnicodeError:
         raise not_text(path, encoding) from None
 
@@ -135,54 +136,11 @@ def _sheet_rows(sheet: Any) -> Iterator[str]:
 
 def _cell_text(value: object) -> str:
     if isinstance(value, float):
+        if value.is_integer() and abs(value) <= 2**53:
+            return str(int(value))
         text = f"{value:.15g}"  # the digits that Excel keeps
         return text + "0" if text[-4:-3] == "." and "e" not in text else text  # 1.2340 cannot be taken for 1,234
     return str(value).replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _load_json(table: Table, text: TextIO) -> None:
-    with Path("data.json").open("w", encoding="utf-8") as copy:
-        shutil.copyfileobj(text, copy)
-    first_line = _rewound(text).readline(1 << 20).strip()
-    if not first_line and not text.read(1 << 20).strip():
-        raise ToolError(f"{table.arguments.path!r} is empty.")
-    # One object may be the whole file. DuckDB takes twice this much memory, so it is not asked for without need.
-    many = first_line.startswith("[") or (first_line.endswith("}") and text.read(1) == "{")
-    largest = 1 << 24 if many else max(1 << 24, Path("data.json").stat().st_size)
-    # No date has these formats, which keeps DuckDB from guessing what 01-02-2024 means.
-    table.run(
-        f"""CREATE TABLE records AS FROM read_json('data.json', sample_size = -1, maximum_object_size = {largest},
-        dateformat = 'never %Y', timestampformat = 'never %Y', field_appearance_threshold = 0,
-        map_inference_threshold = {grid.MAX_COLUMNS})"""
-    )
-    records = table.database.table("records")
-    if table.run("SELECT count(*) FROM records")[0] == 1:
-        records = _unwrapped(table, records)
-    kinds = dict(zip(records.columns, map(str, records.types), strict=True))
-    # A column of type JSON holds values of several types, such as 12 and "n/a".
-    texts = {"VARCHAR": "nullif(trim({}), '')", "JSON": "nullif(trim({} ->> '$'), '')"}
-    cells = [
-        f"{texts.get(kind, '{}').replace('{}', identifier(name))} AS c{index}"
-        for index, (name, kind) in enumerate(kinds.items())
-    ]
-    records.project(", ".join(cells)).to_table("raw")
-    table.run("DROP TABLE records")
-    names = {f"c{index}": name for index, name in enumerate(distinct_names(kinds))}
-    typed = {key for key, kind in zip(names, kinds.values(), strict=True) if kind not in texts}
-    columns.create_data(table, columns.expressions(table, names, typed))
-
-
-def _unwrapped(table: Table, records: Any) -> Any:
-    """The records inside an object such as {"count": 2, "items": [...]}."""
-    lists = [n for n, t in zip(records.columns, records.types, strict=True) if re.fullmatch(r"(?s)STRUCT.*\[]", str(t))]
-    if table.arguments.sheet and table.arguments.sheet not in lists:
-        raise ToolError(f"There is no list of records under {table.arguments.sheet!r}. The lists are {lists}.")
-    if not lists:
-        return records
-    key = table.arguments.sheet or lists[0]
-    if others := [name for name in records.columns if name != key]:
-        table.notes.append(f"The rows are the list under {key!r} (sheet changes that). Other keys: {others[:20]}.")
-    return table.database.sql(f"SELECT unnest({identifier(key)}, max_depth := 2) FROM records")
 
 
 def _load_parquet(table: Table, file: BinaryIO) -> None:
