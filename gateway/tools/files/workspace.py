@@ -91,6 +91,8 @@ class Workspace:
         parts = _parts(path)
         if not parts or path.endswith("/"):
             raise WorkspaceError(f"{path!r} names a folder. Give a file's name, such as 'reports/summary.md'.")
+        if any(part.startswith(_PARTIAL) for part in parts):
+            raise WorkspaceError(f"Names that begin with {_PARTIAL!r} are reserved. Choose another.")
         stream = io.BytesIO(source) if isinstance(source, bytes) else source
         with _explained(path), self._locked() as root, _partial(root) as (partial, file):
             room = self._room_for(path)
@@ -159,6 +161,10 @@ class Workspace:
         self.root.mkdir(parents=True, exist_ok=True)
         with self._locate(".") as (root, _):
             fcntl.flock(root, fcntl.LOCK_EX)
+            for name in os.listdir(root):  # noqa: PTH208
+                if name.startswith(_PARTIAL):  # of a writer that was killed; unlisted, it would hold quota for ever
+                    with suppress(OSError):
+                        os.unlink(name, dir_fd=root)
             yield root
 
     @contextmanager

@@ -23,6 +23,7 @@ _DESCRIPTION = (
     "Run Python code, and get what it prints and the value of its last expression. The working directory is the "
     "workspace: its files last between calls, variables do not. There is no network, and no way to install packages."
 )
+_REFUSED = " Subprocesses, eval, exec, pickle, ctypes and inspection of the interpreter are refused."
 
 
 class PythonExec(Tool):
@@ -70,7 +71,8 @@ class PythonExec(Tool):
                     failures.append(f"{kind.name} cannot work here: {error}")
                     continue
                 log.info("python_exec runs in %s%s", sandbox.name, "".join(f" ({failure})" for failure in failures))
-                self._sandbox, self.description = sandbox, f"{_DESCRIPTION} {sandbox.abilities}"
+                refused = _REFUSED if self.settings.ast_check else ""
+                self._sandbox, self.description = sandbox, f"{_DESCRIPTION}{refused} {sandbox.abilities}"
                 return sandbox
         raise ConfigError(
             f"tools.python_exec.sandbox is {self.settings.sandbox}, but {', and '.join(failures)}. "

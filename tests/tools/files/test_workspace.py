@@ -161,3 +161,10 @@ def test_folders_and_files_are_not_mistaken_for_each_other(workspace):
     assert refusal(workspace.write, "folder", b"x").status == 400
     assert refusal(workspace.write, "folder/file/below", b"x").status == 400
     assert "not empty" in str(refusal(workspace.delete, "folder"))
+
+
+def test_remains_of_a_killed_write_do_not_hold_the_quota(workspace):
+    (workspace.root / ".toolway-partial-0123").write_bytes(b"x" * 90)
+
+    assert workspace.write("a", b"x" * 100).size == 100
+    assert "reserved" in str(refusal(workspace.write, ".toolway-partial-mine", b""))
