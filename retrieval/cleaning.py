@@ -15,16 +15,18 @@ _DATE = (
 )
 _WHEN = rf"(?:\w{{3}},? )?{_DATE}(?:,? ?(?:at )?\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?(?: \(?UTC\)?)?)?"
 _WHO = r"\S{1,40}(?: \S{1,40})?"
+_NO_SENTENCE = r"(?<![.。!！:：;；,，*_\s])"
 
 _FURNITURE = (
     r"\[?(?:skip to (?:main )?content|jump to (?:navigation|search)|back to top|print this page|edit this page"
     r"(?: on github)?|返回顶部|回到顶部|打印本页)(?:\]\(\S*\))?",
     r"page \d+ of \d+|第 ?\d+ ?页 ?[,，/]? ?共 ?\d+ ?页",
     r"was this (?:page|article) helpful\?(?: yes\W{1,3}no)?",
-    r"share (?:this )?on (?:facebook|twitter|linkedin)|分享到[:：].{0,40}",
+    r"share (?:this )?on (?:facebook|twitter|linkedin)|分享到[:：]",
+    r"分享到[:：].{1,40}" + _NO_SENTENCE,
     r"(?:copyright )?(?:©|\(c\)|copyright) ?\d{4}.{0,80}(?:all rights reserved|版权所有)[.。]?",
-    r"(?:home|首页|当前位置[:：] ?首页)(?: ?[>»›] ?[^>»›\n]{1,40}){2,6}",
-    r"[上下]一篇[:：].{0,80}",
+    r"(?:home|首页|当前位置[:：] ?首页)(?: ?[>»›] ?[^>»›\n]{1,40}){2,6}" + _NO_SENTENCE,
+    r"[上下]一篇[:：].{1,80}" + _NO_SENTENCE,
 )
 _EDIT_HISTORY = (
     rf"(?:(?:this (?:page|post) was )?last (?:edited|modified)|edited):?(?: by {_WHO})?[;,]?(?: on| at)? {_WHEN}"
@@ -46,11 +48,13 @@ _RULES = (
     re.compile(r"^(?P<keep>#+ [^\n]{1,200}?) ?(?:\[\[?(?:edit|编辑)\](?:\(\S*\)\])?|\[[¶#]\]\(.*\)|¶)$", re.MULTILINE),
     _tag("b|i|u|s|color|size|font|align|center|quote|url|email|list|spoiler|hide", "?P<keep>"),
     _tag("img|attach|attachimg", "?:"),
-    re.compile("[\u00ad\u200b\ufeff]"),  # invisible, and they break a word in two
+    re.compile(r"[\0\u00ad\u200b\ufeff]|\x1b\[[\d;]*m"),  # invisible, and they break a word or join it
     re.compile(r"(?<=\n\n)\n+"),
 )
 _FORUM_CODE = _tag("code", "?P<keep>")
-_PAGE_NUMBER = re.compile(r"(?:page )?[-– ]*#[-– ]*(?:/ ?\d+)?", re.IGNORECASE)
+_PAGE_NUMBER = re.compile(r"(?:page |第)?[-– ]*#[-– ]*(?:/ ?\d+|页)?", re.IGNORECASE)
+_COUNTED_THING = re.compile(r"\w+ ?#(?:\W.*)?")
+"""Such as "Step 2" on page 2, which is content."""
 
 
 def clean(text: str, patterns: Sequence[str] = ()) -> str:
@@ -78,7 +82,7 @@ def without_running_lines(pages: list[str]) -> list[str]:
     """Remove page numbers, and the repeats of a header or footer that most pages share."""
     if len(pages) < 3:
         return pages
-    lines = [page.strip().split("\n") for page in pages]
+    lines = [page.rstrip().lstrip("\n").split("\n") for page in pages]
     for edge in (0, -1):
         shapes = {
             number: re.sub(rf"\b{number}\b", "#", page[edge].strip())
@@ -88,7 +92,8 @@ def without_running_lines(pages: list[str]) -> list[str]:
         counts = Counter(shapes.values())
         seen = set()
         for number, shape in shapes.items():
-            if counts[shape] > len(pages) / 2 and (shape in seen or _PAGE_NUMBER.fullmatch(shape)):
+            repeat = shape in seen and not _COUNTED_THING.fullmatch(shape)
+            if counts[shape] > len(pages) / 2 and (repeat or _PAGE_NUMBER.fullmatch(shape)):
                 del lines[number - 1][edge]
             seen.add(shape)
     return ["\n".join(page) for page in lines]

@@ -52,6 +52,7 @@ class Folder:
     def sync(self, index: "Index") -> None:
         """A file that cannot be read keeps what was indexed of it, and so does a folder that has gone missing."""
         if not self._root.is_dir():
+            self._seen, self._synced = {}, None  # its documents can now be removed, and must return with it
             return
         closed: dict[str, str] = {}
 

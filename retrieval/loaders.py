@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import PurePosixPath
 
 import msgspec
@@ -13,10 +14,11 @@ from retrieval.types import Document
 
 Loader = Callable[[str, bytes], list[Document]]
 
-_FRONT_MATTER = re.compile(r"\A--- *\n([a-z][\w-]*:.*?)\n--- *\n", re.DOTALL)
+_FRONT_MATTER = re.compile(r"\A--- *\n(\S.*?)\n--- *\n", re.DOTALL)
 _HTML_FURNITURE = (
-    "head, title, script, style, noscript, template, svg, nav, button, select, img[src^='data:'],"
-    "body > header:not(:has(h1)), footer:not(article footer, blockquote footer), aside:not(main aside, article aside),"
+    "head, title, script, style, noscript, template, svg, nav, select, img[src^='data:'],"
+    "button:not(p button, li button, td button, h2 button, h3 button, h4 button), body > header:not(:has(h1)),"
+    "footer:not(article footer, blockquote footer), body:has(main, article) aside:not(main aside, article aside),"
     "[role=navigation], [role=banner], [role=contentinfo], [role=search], .headerlink, .mw-editsection, .breadcrumb,"
     ".breadcrumbs, .cookie-banner, #cookie-banner"
 )
@@ -60,21 +62,30 @@ def _text(name: str, data: bytes) -> list[Document]:
 
 
 def _markdown(name: str, data: bytes) -> list[Document]:
-    text, title = _decode(data), None
+    import yaml
+
+    text, fields = _decode(data), None
     if front := _FRONT_MATTER.match(text):
-        text = text[front.end() :]
-        title = named[1].strip().strip("\"'") if (named := re.search(r"^title:(.+)", front[1], re.MULTILINE)) else None
-    return [Document(doc_id=name, title=title, content=text)]
+        with suppress(yaml.YAMLError):  # then it is prose between two rules
+            fields = yaml.load(front[1], yaml.BaseLoader)
+    if not front or not isinstance(fields, dict):
+        return [Document(doc_id=name, content=text)]
+    title = fields.get("title") or fields.get("Title")
+    return [Document(doc_id=name, title=title if isinstance(title, str) else None, content=text[front.end() :])]
 
 
 def _from_html(name: str, html: str) -> list[Document]:
     from bs4 import BeautifulSoup
+    from bs4.element import NavigableString
     from markdownify import MarkdownConverter
 
-    page = BeautifulSoup(html, "html.parser")
-    title = page.title.get_text() if page.title else None
+    page = BeautifulSoup(html, "lxml")  # which knows the end tags that HTML lets a page leave out
+    title = named.get_text() if (named := page.select_one("title:not(svg title)")) else None
     for element in page.select(_HTML_FURNITURE):
         element.extract()
+    for text in page.find_all(string=re.compile(r"\|")):
+        if text.find_parent(["td", "th"]) and type(text) is NavigableString:  # or it would end its cell
+            text.replace_with(text.replace("|", r"\|"))
     converter = MarkdownConverter(
         heading_style="atx", bullets="-", escape_asterisks=False, escape_underscores=False, table_infer_header=True
     )
@@ -139,7 +150,9 @@ def _jsonl(name: str, data: bytes) -> list[Document]:
             if content or line.title:
                 document.check()
                 documents[document.doc_id] = document
-        except (msgspec.DecodeError, DocumentError) as error:
+        except msgspec.DecodeError as error:
+            raise DocumentError(f'line {number}: {error}; each line must be like {{"id": "1", "text": "…"}}') from None
+        except DocumentError as error:
             raise DocumentError(f"line {number}: {error}") from None
     return list(documents.values())
 

@@ -60,6 +60,8 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=
     def __post_init__(self) -> None:
         if self.chunk_overlap >= self.chunk_size:
             raise ValueError(f"chunk_overlap ({self.chunk_overlap}) must be less than chunk_size ({self.chunk_size})")
+        if self.qdrant_url is not None and not re.match(r"https?://[^/\s]", self.qdrant_url):
+            raise ValueError("qdrant_url must be a URL that begins with http:// or https://")
         for pattern in self.clean_patterns:
             try:
                 re.compile(pattern)

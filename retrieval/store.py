@@ -13,6 +13,7 @@ from uuid import NAMESPACE_URL, uuid4, uuid5
 
 import msgspec
 from qdrant_client import QdrantClient, models
+from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from retrieval.errors import InUseError, KnowledgeError
@@ -53,7 +54,7 @@ class Store:
         try:
             with self._lock:
                 yield self._client
-        except ApiException as error:
+        except (ApiException, QdrantException) as error:
             self._has_passages = False
             raise KnowledgeError(f"Qdrant failed; check rag.qdrant_url and rag.qdrant_api_key. {error}") from error
 
@@ -166,5 +167,7 @@ def _connect(settings: Settings, path: Path | None) -> QdrantClient:
             f"Another process has the index in {path} open, and the embedded Qdrant allows only one. "
             "Stop it, or set rag.qdrant_url so that processes can share the base."
         ) from error
-    except OSError as error:
-        raise KnowledgeError(f"The index in {path} cannot be opened: {error}") from error
+    except Exception as error:  # damaged files fail as JSON, SQLite or pickle
+        raise KnowledgeError(
+            f"The index in {path} cannot be opened ({error}). Restore that folder, or remove it to index afresh."
+        ) from error

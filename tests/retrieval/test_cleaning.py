@@ -16,6 +16,8 @@ NOISE = [
     "This page was last edited on 3 May 2024, at 09:15 (UTC).",
     "本帖最后由 张三 于 2020-1-5 12:00 编辑",
     "Sent from my iPhone",
+    "上一篇：如何安装 Nginx",
+    "\x1b[32m\0",
     "[img]a.png[/img]",
 ]
 CONTENT = [
@@ -25,6 +27,8 @@ CONTENT = [
     "Use items[i] and grid[b][u], then call handlers[0](event).",
     "2*3*4 is 24, a * b * c is a product, and f(**a, **b) unpacks __init__ and *.py or *.md files.",
     "Keep x < 3 and y > 4 in <div> tags.",
+    "Home > Settings > Privacy opens the panel.",
+    "上一篇：文章里讲过，端口要改成 8080。",
     "Copyright 2024 was the year the law changed.",
 ]
 
@@ -78,3 +82,9 @@ def test_running_headers_are_kept_once_and_page_numbers_go():
     pages = [f"ACME Handbook\nRule {number} is short.\n- {number} -" for number in (1, 2, 3)]
 
     assert without_running_lines(pages) == ["ACME Handbook\nRule 1 is short.", "Rule 2 is short.", "Rule 3 is short."]
+
+
+def test_numbered_steps_and_indentation_at_the_top_of_pages_are_content():
+    pages = [f"    Step {number}\nTurn the key." for number in (1, 2, 3)]
+
+    assert without_running_lines(pages) == pages

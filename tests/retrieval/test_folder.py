@@ -61,6 +61,19 @@ async def test_a_file_that_breaks_or_a_folder_that_goes_missing_loses_nothing(kb
     assert await kb.remove("a.pdf")
 
 
+async def test_a_folder_that_comes_back_restores_what_was_removed_meanwhile(kb, folder):
+    (folder / "a.md").write_text(REDIS.content)
+    await kb.sync()
+    away = folder.rename(folder.with_name("away"))
+    await kb.sync()
+    await kb.remove("a.md")
+
+    away.rename(folder)
+    await kb.sync()
+
+    assert ids(await kb.documents()) == ["a.md"]
+
+
 async def test_only_the_changed_lines_of_a_jsonl_file_are_embedded_again(kb, folder):
     (folder / "a.jsonl").write_text(jsonl(x=REDIS.content, y=LEAVE.content))
     await kb.sync()

@@ -91,6 +91,14 @@ async def test_an_index_in_a_later_format_is_refused(open_base, tmp_path):
         open_base().search("port")
 
 
+async def test_a_damaged_index_is_named(open_base, tmp_path):
+    (tmp_path / "index").mkdir()
+    (tmp_path / "index/meta.json").write_text("{")
+
+    with pytest.raises(KnowledgeError, match="remove it to index afresh"):
+        await open_base().documents()
+
+
 async def test_the_embedded_index_has_one_owner(open_base):
     await open_base().documents()
 

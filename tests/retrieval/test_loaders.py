@@ -17,6 +17,26 @@ def test_html_keeps_its_content_and_loses_its_furniture():
     )
 
 
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("<head><title>T</title><body><ul><li>one<li>two</ul>", "- one\n- two"),
+        ("<p>Press <button>Save</button>.</p><button>Menu</button>", "Press Save."),
+        ("<aside>It is hot.</aside>", "It is hot."),
+        ("<main>Text</main><aside>Other posts</aside>", "Text"),
+        ("<table><tr><td>ls | wc</td><td>counts</td></tr></table>", "| ls \\| wc | counts |\n| --- | --- |"),
+    ],
+)
+def test_html_as_people_write_it_loses_no_content(html, text):
+    assert load("a.html", html.encode())[0].content.strip() == text
+
+
+def test_prose_between_two_rules_is_not_front_matter():
+    text = "---\nnote: read this\n\nand this\n---\nBody"
+
+    assert load("a.md", text.encode())[0].content == text
+
+
 def test_docx_keeps_its_headings_and_tables():
     [document] = load("a.docx", docx("Leave", "Ask first.", [["kind", "days"], ["annual", "25"]]))
 

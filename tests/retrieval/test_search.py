@@ -44,7 +44,9 @@ async def test_text_beyond_the_embedders_window_is_found_by_meaning(kb):
 
 async def test_a_long_document_is_chunked_and_comes_back_whole_with_no_repeats(open_base):
     kb = open_base(short_threshold=600, chunk_size=500, chunk_overlap=150)
-    await kb.ingest([Document(doc_id="long", title="Stock", content=filler(30)), Document(doc_id="short", content=filler(9))])
+    await kb.ingest(
+        [Document(doc_id="long", title="Stock", content=filler(30)), Document(doc_id="short", content=filler(9))]
+    )
 
     chunks = await kb.chunks("long")
 
@@ -66,7 +68,9 @@ async def test_a_tight_budget_goes_to_the_best_passage_of_each_document(kb):
 
 async def test_results_carry_the_page_or_the_heading(kb):
     guide = "# Guide\n\nWelcome.\n\n## Parking\n\nUse **level 2**.\n\n## Lunch\n\nThe canteen opens at noon."
-    await kb.ingest([*load("m.pdf", pdf("Safety first.", "", "Oil the chain weekly.")), Document(doc_id="g", content=guide)])
+    await kb.ingest(
+        [*load("m.pdf", pdf("Safety first.", "", "Oil the chain weekly.")), Document(doc_id="g", content=guide)]
+    )
 
     manual, parking = kb.search("chain oil")[0], kb.search("where to park")[0]
 
@@ -78,7 +82,12 @@ async def test_results_carry_the_page_or_the_heading(kb):
 
 @pytest.mark.parametrize(
     "bad",
-    [Document(doc_id=" ", content="x"), Document(doc_id="x", content=" "), Document(doc_id="x", content="\ud800"), REDIS],
+    [
+        Document(doc_id=" ", content="x"),
+        Document(doc_id="x", content=" "),
+        Document(doc_id="x", content="\ud800"),
+        REDIS,
+    ],
 )
 async def test_one_invalid_document_stops_the_whole_batch(kb, bad):
     with pytest.raises(DocumentError):
@@ -89,10 +98,11 @@ async def test_one_invalid_document_stops_the_whole_batch(kb, bad):
 
 async def test_the_reranker_reads_what_keywords_miss(open_base):
     question = "How many people live in Berlin?"
-    documents = [
-        Document(doc_id="bait", title="Berlin", content="Many people live for the music of Berlin, and many people live in clubs."),
-        Document(doc_id="answer", title="Berlin", content="Berlin has a population of 3.7 million registered inhabitants."),
-    ]
+    texts = {
+        "bait": "Many people live for the music of Berlin, and many people live in clubs.",
+        "answer": "Berlin has a population of 3.7 million registered inhabitants.",
+    }
+    documents = [Document(doc_id=doc_id, title="Berlin", content=text) for doc_id, text in texts.items()]
     without, reranked = open_base(path=None), open_base(path=None, rerank=True)
     await without.ingest(documents)
     await reranked.ingest(documents)
