@@ -65,8 +65,7 @@ class PythonExec(Tool):
             if self.settings.sandbox in ("auto", kind.name):
                 try:
                     sandbox = kind(self.settings)
-                    if isinstance(sandbox, Bubblewrap):
-                        await self._try(sandbox)
+                    await self._try(sandbox)
                 except (UnusableError, OSError) as error:
                     failures.append(f"{kind.name} cannot work here: {error}")
                     continue
@@ -79,8 +78,8 @@ class PythonExec(Tool):
             "Mend that, choose another sandbox, or set tools.python_exec.enabled to false."
         )
 
-    async def _try(self, sandbox: Bubblewrap) -> None:
-        """Whether bubblewrap works depends on the kernel, the container and the user, so only running it can tell."""
+    async def _try(self, sandbox: Bubblewrap | Monty) -> None:
+        """Whether a sandbox works depends on the kernel, the container and the user, so only running it can tell."""
         with tempfile.TemporaryDirectory() as folder:
             outcome = await self._run(sandbox, Workspace(Path(folder), self._quota_bytes), "")
         if outcome.status:
