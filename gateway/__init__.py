@@ -1,5 +1,53 @@
-"""Toolway: an OpenAI-compatible gateway that gives any model tools."""
+"""Toolway: an OpenAI-compatible gateway that gives any model tools.
 
+`build` starts it inside a Python program. The names here are imported on first use, so that a tool's file, or a
+sandbox's worker, does not pay for the whole gateway.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from gateway.errors import ConfigError, GatewayError
 from gateway.toolspec import Tool, ToolContext, ToolError, ToolResult, tool
 
-__all__ = ["Tool", "ToolContext", "ToolError", "ToolResult", "tool"]
+if TYPE_CHECKING:
+    from gateway.app import Kit, build
+    from gateway.cache import ToolCallCache
+    from gateway.chat import AgentResult
+    from gateway.config import Config
+    from gateway.executor import Plugin, ToolCall, ToolExecutor, ToolRegistry
+    from gateway.formatters import FormattedResult, OutputFormat, ResultMetadata, ToolResultFormatter
+    from gateway.session import Session, SessionManager
+
+__all__ = [
+    "AgentResult",
+    "Config",
+    "ConfigError",
+    "FormattedResult",
+    "GatewayError",
+    "Kit",
+    "OutputFormat",
+    "Plugin",
+    "ResultMetadata",
+    "Session",
+    "SessionManager",
+    "Tool",
+    "ToolCall",
+    "ToolCallCache",
+    "ToolContext",
+    "ToolError",
+    "ToolExecutor",
+    "ToolRegistry",
+    "ToolResult",
+    "ToolResultFormatter",
+    "build",
+    "tool",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for home in ("config", "formatters", "cache", "session", "executor", "chat", "app"):
+            if name in vars(module := import_module(f"gateway.{home}")):
+                return getattr(module, name)
+    raise AttributeError(f"module 'gateway' has no attribute {name!r}")

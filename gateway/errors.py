@@ -85,7 +85,7 @@ class UpstreamError(GatewayError):
     """A provider failed.
 
     It is raised with the rest of a sentence, which `Upstream.blame` begins with the provider's name.
-    Where the provider answered with an error status, `body` holds its reply, for standard mode to relay.
+    Where the provider answered with an error status, `body` holds its reply, which standard mode relays as it is.
     """
 
     status, type, code = 502, "upstream_error", "upstream_error"
@@ -98,6 +98,7 @@ class SideEffectError(GatewayError):
     status, type, code = 424, "failed_dependency", "side_effects_ran"
 
     def __init__(self, cause: str, ran: list[str], report: Any = None) -> None:
+        ran = list(dict.fromkeys(ran))
         super().__init__(
             f"The turn failed after tools with side effects had run ({', '.join(ran)}), "
             f"so sending it again could repeat them. The cause: {cause}",

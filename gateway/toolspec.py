@@ -82,8 +82,6 @@ class Tool:
     """Seconds, in place of `limits.tool_seconds`."""
     approval: bool = False
     """True makes each call wait until a person approves it."""
-    settings: msgspec.Struct | None = None
-    """A built-in tool's own options, from its entry under `tools` in the configuration."""
 
     execute: Callable[..., Any]
     """Does the work, given the arguments by name. It returns a `ToolResult` or plain data, and may be a plain `def`."""
@@ -101,7 +99,7 @@ class Tool:
     @cached_property
     def context_parameter(self) -> str | None:
         """The name of the parameter of `execute` that asks for a `ToolContext`."""
-        parameters = inspect.signature(self.execute).parameters.values()
+        parameters = inspect.signature(self.execute).parameters.values() if hasattr(self, "execute") else ()
         return next((p.name for p in parameters if ToolContext.__name__ in str(p.annotation)), None)
 
     async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:

@@ -49,7 +49,9 @@ class Caller:
 
     def require_unpinned(self) -> None:
         if self.pinned:
-            raise ForbiddenError("This session's token can only talk to its model, read its messages and use its files.")
+            raise ForbiddenError(
+                "This session's token can only talk to its model, read its messages and use its files."
+            )
 
 
 class Keyring:

@@ -80,7 +80,9 @@ class Access:
                 session = await self._sessions.get_session(address[1], key=key.name)
             except BadRequestError:
                 session = None
-            if session and hmac.compare_digest((session.record.token_hash or "").encode(), token_hash(key, token).encode()):
+            if session and hmac.compare_digest(
+                (session.record.token_hash or "").encode(), token_hash(key, token).encode()
+            ):
                 return Caller(key, session.record.user, session)
         raise AuthenticationError(
             "The session token is not valid. Its session may have expired or been deleted.",

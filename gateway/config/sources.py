@@ -39,7 +39,9 @@ class Source:
         data = _read_yaml(file) if path or file.exists() else {}
         source = cls(str(file), file.absolute().parent, {})
         # A heading with nothing under it is the same as no heading.
-        source.data = {name: source._expand(value, name, variables) for name, value in data.items() if value is not None}
+        source.data = {
+            name: source._expand(value, name, variables) for name, value in data.items() if value is not None
+        }
         if not source.data.get("upstreams") and (upstream := _upstream_from(variables)):
             source.data["upstreams"], source.upstream_from_environment = [upstream], True
         if not source.data.get("keys") and (key := variables.get("TOOLWAY_API_KEY")):

@@ -71,6 +71,11 @@ class Reply:
             message["tool_calls"] = [call.wire() for call in calls]
         return message
 
+    def public_extras(self) -> dict[str, Any]:
+        """The fields beside its text that a client has a use for."""
+        message = self.message([])
+        return {name: message[name] for name in ("annotations", "images", "reasoning_details") if name in message}
+
     def _feed(self, payload: dict[str, Any]) -> Delta | None:
         self.model = self.model or payload.get("model")
         if isinstance(usage := payload.get("usage"), dict):

@@ -40,7 +40,7 @@ class GatewayOptions(Struct, kw_only=True, forbid_unknown_fields=True):
         if self.events is None:
             self.events = _choice(headers, "x-tool-events", _Flag) in ("true", "1")
         if self.tools is None and (names := headers.get("x-tools")) is not None:
-            self.tools = convert(names.replace(",", " ").split(), Patterns, "X-Tools")  # type: ignore[arg-type]
+            self.tools = convert(names.replace(",", " ").split(), Patterns, "X-Tools")
         return self
 
 

@@ -4,9 +4,10 @@ import asyncio
 import shutil
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 from cachetools import LRUCache
@@ -36,6 +37,7 @@ class SessionManager:
         """`forget` is given the uid of each deleted session, to drop what others hold under it."""
         self.store = store or MemoryStore()
         self.settings = settings or SessionSettings()
+        self.zone = ZoneInfo(self.settings.timezone)
         self.workspaces = workspaces
         self._forget = forget
         self._tapes: LRUCache[str, Tape] = LRUCache(_TAPE_CACHE_BYTES, getsizeof=lambda tape: tape.size + 1000)
@@ -87,7 +89,7 @@ class SessionManager:
 
     async def list_sessions(
         self, *, key: str | None = DEFAULT_KEY, after: tuple[str, str] | None = None, deleted: bool = False
-    ) -> AsyncIterator[Session]:
+    ) -> AsyncGenerator[Session]:
         """In order of key and id, from after that pair. A key of None lists every key's."""
         while page := await self.store.sessions(key, after, _PAGE):
             for record in page:

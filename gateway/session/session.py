@@ -74,8 +74,10 @@ class Session:
 
     async def set_allowed_tools(self, names: Iterable[str] | None) -> None:
         """Replace the allowed list; denials stay. None resets both."""
-        changes = {"allowed_tools": None, "denied_tools": []} if names is None else {"allowed_tools": list(names)}
-        await self.update(lambda _: dict(changes))
+        allowed = None if names is None else list(names)
+        await self.update(
+            lambda held: {"allowed_tools": allowed, "denied_tools": [] if names is None else held.denied_tools}
+        )
 
     async def allow_tool(self, name: str) -> None:
         await self.allow_tools([name])

@@ -14,6 +14,7 @@ from gateway.protocol.messages import check_messages
 from gateway.session.manager import SessionManager
 from gateway.session.records import FORMAT_VERSION, Entry, SessionRecord, check_format, check_session_id, new_uid
 from gateway.session.session import Session
+from gateway.session.views import in_zone
 
 _MAX_DEPTH = 300
 _LINE = msgspec.json.Decoder(dict[str, Any])
@@ -31,7 +32,7 @@ async def export_session(session: Session, zone: ZoneInfo) -> AsyncIterator[byte
     after = 0
     while after < record.last_entry and (page := await session.entries(after)):
         after = page[-1].id
-        shown = [replace(e, created_at=e.created_at.astimezone(zone)) for e in page if e.id <= record.last_entry]
+        shown = [in_zone(entry, zone) for entry in page if entry.id <= record.last_entry]
         yield msgspec.json.Encoder().encode_lines(shown)
 
 

@@ -158,6 +158,10 @@ def _cause(error: Exception) -> str:
         return "its certificate is not trusted; for a private CA, set ca_file"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return f"the host {error.host} is unknown"
-    if isinstance(error, aiohttp.ClientConnectorError) and error.errno and not isinstance(error, aiohttp.ClientSSLError):
+    if (
+        isinstance(error, aiohttp.ClientConnectorError)
+        and error.errno
+        and not isinstance(error, aiohttp.ClientSSLError)
+    ):
         return f"{os.strerror(error.errno).lower()} at {error.host}:{error.port}"
     return type(error).__name__

@@ -8,7 +8,7 @@ from typing import Self
 import aiohttp
 
 from gateway.config import Limits
-from gateway.errors import TurnTimeoutError, UpstreamError
+from gateway.errors import GatewayError, TurnTimeoutError, UpstreamError
 from gateway.protocol import sse
 
 _PASSED_HEADERS = ("content-type", "content-disposition", "retry-after", "x-ratelimit-", "x-should-retry", "openai-pro")
@@ -73,12 +73,15 @@ class Response:
             self.check_size(size := size + len(data))
         return b"".join(pieces)
 
-    async def drain(self) -> None:
-        """After `[DONE]`, give the end of the body a moment to arrive, so that the connection can be used again."""
-        if not self._raw.content.is_eof():
-            with suppress(TimeoutError, aiohttp.ClientError, OSError):
+    async def drain(self) -> bytes:
+        """What follows `[DONE]`. The body's end gets a moment to arrive, so that the connection can be used again."""
+        content = self._raw.content
+        with suppress(TimeoutError, aiohttp.ClientError, OSError, GatewayError):
+            if not content.is_eof():
                 async with asyncio.timeout(0.1):
-                    await self._raw.content.wait_eof()
+                    await content.wait_eof()
+            return self._lines.flush() + content.read_nowait()
+        return self._lines.flush()
 
     def check_size(self, size: int) -> None:
         if size > self._limits.reply_bytes:

@@ -36,6 +36,10 @@ class Attempts:
         self._retries = 0
         self._given_up: list[str] = []
 
+    @property
+    def fell_back(self) -> bool:
+        return bool(self._given_up)
+
     async def retry(self, error: UpstreamError) -> None:
         """Get ready for the next try, which may be at another upstream. If there is none, raise the error."""
         settings = self.upstream.settings
@@ -92,8 +96,9 @@ class Upstreams:
         self.first()
         raise NotFoundError(f"No upstream serves the model {model[:200]!r}.", param="model", code="model_not_found")
 
-    def attempts(self, model: str, deadline: float) -> Attempts:
-        return Attempts(self._upstreams, self.serving(model), model, deadline)
+    def attempts(self, model: str | None, deadline: float) -> Attempts:
+        """A request that names no model goes to the first upstream."""
+        return Attempts(self._upstreams, self.serving(model) if model else self.first(), model or "", deadline)
 
     async def complete(
         self, messages: list[Message], model: str | None = None, *, timeout: float | None = None, **fields: Any

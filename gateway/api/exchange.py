@@ -1,0 +1,131 @@
+"""A reply that takes a while: it passes the gate, keeps a quiet stream alive, and stops if the client leaves."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from gateway.api.failures import as_gateway_error
+from gateway.api.request import ApiRequest
+from gateway.chat.sink import JSON_HEADERS, STREAM_HEADERS
+from gateway.errors import GatewayError, TurnTimeoutError, UpstreamError
+from gateway.protocol import sse
+
+_WATCH_AFTER_SECONDS = 0.05  # a reply that is over by then never pays for a second task
+_OVERTIME_SECONDS = 2  # the turn's own checks come first, since they know more about what went wrong
+
+
+class Exchange:
+    """An ASGI app, for a route to return, and the `Sink` that its work writes to."""
+
+    def __init__(self, request: ApiRequest, work: Callable[["Exchange"], Awaitable[None]]) -> None:
+        self.keep_alive = False
+        """Set by work that is going to answer with a stream of our own."""
+        self.explain: Callable[[GatewayError], GatewayError] | None = None
+        """Set by work that has something to add, if it is stopped from outside."""
+        self._request = request
+        self._services = request.services
+        self._work = work
+        self._status, self._headers = 200, STREAM_HEADERS
+        self._started = self._ended = self._wrote = self._stopped = False
+        self._cause: GatewayError | None = None
+        self._watcher: asyncio.Task[None] | asyncio.TimerHandle | None = None
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        self._receive, self._send = receive, send
+        self._task = task = asyncio.current_task()
+        assert task
+        gate = self._services.gate
+        gate.enter(self.stop)
+        self._watcher = task.get_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
+        try:
+            try:
+                await self._work(self)
+            finally:
+                self._watcher.cancel()
+                self._task = None
+        except asyncio.CancelledError:
+            if not self._stopped or task.uncancel():
+                raise
+            self._request.activity.error = "cancelled"
+            if self._cause:
+                await self._fail(self.explain(self._cause) if self.explain else self._cause)
+        except Exception as error:
+            await self._fail(as_gateway_error(error))
+        finally:
+            gate.leave(self.stop)
+
+    def stop(self, cause: GatewayError | None) -> None:
+        """Cancel the work. With no cause, nobody is left to tell."""
+        if self._task and not (self._stopped or self._ended):
+            self._stopped, self._cause = True, cause
+            self._task.cancel()
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        if not self._started:
+            self._status, self._headers = status, dict(headers)
+
+    async def write(self, data: bytes) -> None:
+        if not self._started:
+            await self._start()
+        self._wrote = True
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
+
+    async def end(self, data: bytes, *, complete: bool = True) -> None:
+        self.keep_alive = False
+        if not self._started:
+            await self._start(len(data))
+        await self._send({"type": "http.response.body", "body": data})
+        self._ended = True
+
+    async def json(self, value: Any) -> None:
+        self.begin(200, JSON_HEADERS)
+        await self.end(msgspec.json.encode(value))
+
+    async def _start(self, length: int | None = None) -> None:
+        self._started = True
+        headers = [(name.encode(), value.encode(errors="replace")) for name, value in self._headers.items()]
+        if length is not None and self._status != 204:
+            headers.append((b"content-length", b"%d" % length))
+        await self._send({"type": "http.response.start", "status": self._status, "headers": headers})
+
+    async def _fail(self, error: GatewayError) -> None:
+        self._request.activity.error = error.code or error.type
+        if self._ended:
+            return
+        if not self._started and isinstance(error, UpstreamError) and error.body is not None:
+            self.begin(error.status, error.headers)
+            body = error.body
+        elif not self._started:
+            self.begin(error.status, error.headers | JSON_HEADERS)
+            body = msgspec.json.encode(error.envelope())
+        elif sse.CONTENT_TYPE in self._headers.get("content-type", ""):
+            body = b"\n" + sse.event(error.envelope())  # the provider's last event may lack its blank line
+        else:
+            return  # left unfinished, the reply is cut off, and the client can tell
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_OVERTIME_SECONDS):  # the client may have stopped reading
+                await self.end(body)
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
+
+    async def _watch(self) -> None:
+        """The body has been read, so all that can be received is the end of the connection."""
+        limits = self._services.config.limits
+        deadline = monotonic() + limits.turn_seconds + _OVERTIME_SECONDS
+        quiet = False
+        while (left := deadline - monotonic()) > 0:
+            self._wrote = False
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(limits.keep_alive_seconds / 2, left)):
+                    if quiet and self.keep_alive:
+                        await self.write(sse.KEEP_ALIVE)
+                    while (await self._receive())["type"] != "http.disconnect":
+                        pass
+                    return self.stop(None)
+            quiet = not self._wrote
+        return self.stop(TurnTimeoutError.after(limits.turn_seconds))

@@ -1,0 +1,32 @@
+"""Any failure as OpenAI's error envelope."""
+
+import logging
+from typing import Any
+
+from litestar import Response
+from litestar.exceptions import HTTPException, ValidationException
+
+from gateway.errors import BadRequestError, GatewayError, NotFoundError
+
+log = logging.getLogger("toolway")
+
+
+def answer_error(request: Any, error: Exception) -> Response[Any]:
+    failure = as_gateway_error(error)
+    request.activity.error = failure.code or failure.type
+    headers = {name: value for name, value in failure.headers.items() if name != "content-type"}
+    return Response(failure.envelope(), status_code=failure.status, headers=headers, media_type="application/json")
+
+
+def as_gateway_error(error: Exception) -> GatewayError:
+    if isinstance(error, GatewayError):
+        return error
+    if isinstance(error, ValidationException) and isinstance(error.extra, list) and error.extra:
+        field, problem = error.extra[0].get("key"), error.extra[0].get("message")
+        return BadRequestError(f"{field} is not valid: {problem}.", param=field, code="invalid_value")
+    if isinstance(error, HTTPException) and error.status_code == 404:
+        return NotFoundError("There is no such route. /docs lists them.")
+    if isinstance(error, HTTPException) and error.status_code < 500:
+        return BadRequestError(f"{error.detail.rstrip('.')}.", status=error.status_code, headers=error.headers)
+    log.error("A request failed unexpectedly", exc_info=error)
+    return GatewayError("The gateway failed. Its log has the cause, under this reply's x-request-id.", code="internal")

@@ -1,0 +1,5 @@
+"""A session's files."""
+
+from litestar import Router
+
+router = Router("/api/sessions", route_handlers=[])

@@ -1,0 +1,114 @@
+"""What happens to every request, whatever its route."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from litestar import Litestar
+
+from gateway.errors import ForbiddenError, GatewayError
+from gateway.patterns import matches
+from gateway.services import Services
+from gateway.telemetry import RequestActivity
+from gateway.telemetry.activities import request_id
+
+ACTIVITY = "toolway.activity"
+"""Where the request's `RequestActivity` is in its ASGI scope."""
+
+Headers = list[tuple[bytes, bytes]]
+
+_GIVEN_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+_PREFLIGHT = [(b"access-control-allow-methods", b"GET, POST, PUT, PATCH, DELETE"), (b"access-control-max-age", b"600")]
+
+
+class Front:
+    """The ASGI app."""
+
+    def __init__(self, litestar: Litestar, services: Services) -> None:
+        self.litestar = litestar
+        self._services = services
+        self._origins = [origin.rstrip("/").lower() for origin in services.config.cors_origins]
+        self._hosts = [host.lower() for host in services.config.allowed_hosts]
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "websocket":
+            return await send({"type": "websocket.close"})  # type: ignore[no-any-return]
+        if scope["type"] != "http":
+            return await self.litestar(scope, receive, send)
+        headers = {name.decode("latin-1"): value.decode(errors="backslashreplace") for name, value in scope["headers"]}
+        given = headers.get("x-request-id")
+        identifier = given if given and _GIVEN_ID.fullmatch(given) else f"req_{os.urandom(12).hex()}"
+        request_id.set(identifier)
+        activity = RequestActivity(self._services.observers, id=identifier, method=scope["method"], headers=headers)
+        cors = self._cors(headers["origin"]) if "origin" in headers else []
+        added = [(b"x-request-id", identifier.encode()), (b"x-content-type-options", b"nosniff"), *cors]
+
+        def send_with_headers(message: Any) -> Any:  # not a coroutine of its own: every chunk of a stream passes here
+            if message["type"] == "http.response.start":
+                activity.status = message["status"]
+                message["headers"] = [*message.get("headers", ()), *added]
+            return send(message)
+
+        with activity:
+            if self._services.access.keyring.open and (refusal := self._refusal(scope, headers, bool(cors))):
+                body = msgspec.json.encode(refusal.envelope())
+                await _answer(send_with_headers, refusal.status, [(b"content-type", b"application/json")], body)
+            elif cors and scope["method"] == "OPTIONS":
+                asked = headers.get("access-control-request-headers", "").encode()
+                await _answer(send_with_headers, 204, [(b"access-control-allow-headers", asked), *_PREFLIGHT], b"")
+            else:
+                scope = {**scope, ACTIVITY: activity}  # a copy, since Litestar rewrites its path
+                await self.litestar(scope, receive, send_with_headers)
+                activity.route = scope.get("path_template", "")
+        return None
+
+    def _cors(self, origin: str) -> Headers:
+        if not matches(self._origins, origin.lower()):
+            return []
+        allowed = (b"access-control-allow-origin", origin.encode())
+        return [allowed, (b"access-control-expose-headers", b"*"), (b"vary", b"origin")]
+
+    def _refusal(self, scope: Any, headers: Mapping[str, str], trusted_origin: bool) -> GatewayError | None:
+        """With no keys, being on this machine is the only credential, and a web page must not be able to borrow it."""
+        host = headers.get("host", "localhost").lower()
+        if scope.get("client") and _is_remote(scope["client"][0]):
+            return ForbiddenError("With no keys, only this machine is served. Set TOOLWAY_API_KEY.")
+        if not (is_loopback(name := _host_name(host)) or matches(self._hosts, name) or host in self._hosts):
+            return ForbiddenError(
+                f"The Host {name[:100]!r} is not this machine's. Add it to allowed_hosts, or set a key."
+            )
+        origin = headers.get("origin")
+        if origin is not None and not trusted_origin and origin.lower().partition("://")[2] != host:
+            return ForbiddenError(f"The Origin {origin[:100]!r} may not call this gateway. Add it to cors_origins.")
+        return None
+
+
+@lru_cache(256)
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host)
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return host == "localhost"
+
+
+def _is_remote(peer: str) -> bool:
+    """A peer that is no address, such as an in-process test client, is not."""
+    return not is_loopback(peer) and (":" in peer or peer[:1].isdigit())
+
+
+def _host_name(host: str) -> str:
+    try:
+        return urlsplit(f"//{host}").hostname or ""
+    except ValueError:
+        return ""
+
+
+async def _answer(send: Any, status: int, headers: Headers, body: bytes) -> None:
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,5 @@
+"""Prometheus metrics."""
+
+from litestar import Router
+
+router = Router("/metrics", route_handlers=[])

@@ -1,0 +1,175 @@
+"""Sessions: their settings, permissions and tapes. An admin reaches another key's with `?key=NAME`."""
+
+from contextlib import aclosing
+from typing import Annotated
+
+import msgspec
+from litestar import Router, delete, get, post, put
+from litestar.params import FromPath, FromQuery, QueryParameter
+from litestar.response import Stream
+from msgspec import Struct
+
+from gateway.api.request import ApiRequest
+from gateway.protocol.request import Patterns
+from gateway.session import Entry, Session, SessionSpec
+from gateway.session.transfer import export_session, import_sessions
+from gateway.session.views import SessionView, as_the_client_saw, in_zone
+
+Key = FromQuery[str | None]
+Id = FromPath[str]
+Limit = Annotated[int, QueryParameter(ge=1, le=10_000)]
+
+
+class SessionList(Struct):
+    sessions: list[SessionView]
+    next: str | None
+    """Pass it as `after` for the next page."""
+
+
+class EntryList(Struct):
+    entries: list[Entry]
+    next: int | None
+    """Pass it as `after` for the next page."""
+
+
+class AllowedTools(Struct, forbid_unknown_fields=True):
+    allowed_tools: Patterns | None
+
+
+class Deleted(Struct):
+    session_id: str
+    deleted: bool = True
+
+
+class Imported(Struct):
+    imported: list[str]
+
+
+@post("/", status_code=200, body=SessionSpec)
+async def create_session(request: ApiRequest, key: Key = None) -> SessionView:
+    """Create a session, and return it with its token. An id that is in use answers 409."""
+    access, spec = request.services.access, msgspec.structs.asdict(await request.parse(SessionSpec))
+    access.require_known_key(owner := _owner(request, key))
+    session = await request.services.sessions.create_session(key=owner, **spec)
+    return _view(request, session, token=await access.issue_token(session))
+
+
+@get("/")
+async def list_sessions(
+    request: ApiRequest, key: Key = None, after: FromQuery[str] = "", limit: Limit = 100
+) -> SessionList:
+    """The key's sessions, in order of id."""
+    owner, page = _owner(request, key), list[SessionView]()
+    async with aclosing(request.services.sessions.list_sessions(key=owner, after=(owner, after))) as sessions:
+        async for session in sessions:
+            if len(page) == limit:
+                return SessionList(page, page[-1].session_id)
+            page.append(_view(request, session))
+    return SessionList(page, None)
+
+
+@get("/{session_id:str}")
+async def read_session(request: ApiRequest, session_id: Id, key: Key = None) -> SessionView:
+    """A session's settings and spend."""
+    request.caller.require_unpinned()
+    return _view(request, await request.services.access.session(request.caller, session_id, key))
+
+
+@delete("/{session_id:str}", status_code=200)
+async def delete_session(request: ApiRequest, session_id: Id, key: Key = None) -> Deleted:
+    """Delete a session, with its tape, files and cached results."""
+    session = await _owned(request, session_id, key)
+    await request.services.sessions.delete_session(session_id, key=session.record.key)
+    return Deleted(session_id)
+
+
+@post("/{session_id:str}/token", status_code=200)
+async def replace_token(request: ApiRequest, session_id: Id, key: Key = None) -> SessionView:
+    """Make a new token. The old one stops working."""
+    session = await _owned(request, session_id, key)
+    return _view(request, session, token=await request.services.access.issue_token(session))
+
+
+@get("/{session_id:str}/entries")
+async def list_entries(
+    request: ApiRequest,
+    session_id: Id,
+    key: Key = None,
+    after: Annotated[int, QueryParameter(ge=0, le=2**53)] = 0,
+    limit: Limit = 1000,
+) -> EntryList:
+    """The tape, old branches included. The token of a session that pins a model gets only the visible conversation."""
+    session = await request.services.access.session(request.caller, session_id, key)
+    if request.caller.pinned:
+        entries = [as_the_client_saw(entry) for entry in (await session.tape()).seen if entry.id > after]
+    else:
+        entries = await session.entries(after, limit + 1)
+    page = [in_zone(entry, request.services.sessions.zone) for entry in entries[:limit]]
+    return EntryList(page, page[-1].id if len(entries) > limit else None)
+
+
+@put("/{session_id:str}/tools", body=AllowedTools)
+async def set_allowed_tools(request: ApiRequest, session_id: Id, key: Key = None) -> SessionView:
+    """Replace the tools that this session may call. Null lifts the restriction, and every denial."""
+    session = await _owned(request, session_id, key)
+    await session.set_allowed_tools((await request.parse(AllowedTools)).allowed_tools)
+    return _view(request, session)
+
+
+@put("/{session_id:str}/tools/{name:str}")
+async def allow_tool(request: ApiRequest, session_id: Id, name: Id, key: Key = None) -> SessionView:
+    """Lift the denial of a tool, and add it to the allowed list if there is one."""
+    session = await _owned(request, session_id, key)
+    await session.allow_tool(name)
+    return _view(request, session)
+
+
+@delete("/{session_id:str}/tools/{name:str}", status_code=200)
+async def disallow_tool(request: ApiRequest, session_id: Id, name: Id, key: Key = None) -> SessionView:
+    """Deny a tool, from its very next call."""
+    session = await _owned(request, session_id, key)
+    await session.disallow_tool(name)
+    return _view(request, session)
+
+
+@get("/{session_id:str}/export", media_type="application/x-ndjson")
+async def export(request: ApiRequest, session_id: Id, key: Key = None) -> Stream:
+    """The session and its whole tape, as JSONL."""
+    lines = export_session(await _owned(request, session_id, key), request.services.sessions.zone)
+    headers = {"content-disposition": 'attachment; filename="session.jsonl"'}
+    return Stream(lines, media_type="application/x-ndjson", headers=headers)
+
+
+@post("/api/session-imports", status_code=200)
+async def import_export(request: ApiRequest, key: Key = None) -> Imported:
+    """Add the sessions of a JSONL export to the key's. A fault in it, or an id that is in use, adds nothing."""
+    request.services.access.require_known_key(owner := _owner(request, key))
+    return Imported(await import_sessions(request.services.sessions, await request.read(upload=True), key=owner))
+
+
+def _owner(request: ApiRequest, key: str | None) -> str:
+    request.caller.require_key()
+    return request.services.access.key_name(request.caller, key)
+
+
+async def _owned(request: ApiRequest, session_id: str, key: str | None) -> Session:
+    request.caller.require_key()
+    return await request.services.access.session(request.caller, session_id, key)
+
+
+def _view(request: ApiRequest, session: Session, token: str | None = None) -> SessionView:
+    view = SessionView.of(session.record, request.services.sessions.zone)
+    if token:
+        view.token = token
+    if request.caller.token_of:  # the context is for tools, and may hold what a browser should not
+        view.context = None
+    return view
+
+
+_SETTINGS = [create_session, list_sessions, read_session, delete_session, replace_token]
+_CONTENTS = [list_entries, export, set_allowed_tools, allow_tool, disallow_tool]
+router = Router(
+    "/",
+    route_handlers=[Router("/api/sessions", route_handlers=_SETTINGS + _CONTENTS), import_export],
+    tags=["sessions"],
+)

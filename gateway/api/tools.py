@@ -1,0 +1,54 @@
+"""Listing the gateway's tools, and calling one directly."""
+
+from typing import Any
+
+from litestar import Router, get, post
+from litestar.params import FromPath
+from litestar.types import ASGIApp
+from msgspec import Struct
+
+from gateway.api.exchange import Exchange
+from gateway.api.request import ApiRequest
+from gateway.protocol.request import GatewayOptions
+
+
+class ToolDescription(Struct):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class ToolList(Struct):
+    tools: list[ToolDescription]
+
+
+class DirectCall(Struct, forbid_unknown_fields=True):
+    arguments: dict[str, Any] = {}
+    gateway: GatewayOptions | None = None
+    """As in a chat request, for `session_id`, `format` and `context`."""
+
+
+@get("/")
+async def list_tools(request: ApiRequest) -> ToolList:
+    """The tools that the caller may use, in the session if the request names one."""
+    request.caller.require_unpinned()
+    permitted = request.services.executor.permitted(await request.grant())
+    return ToolList([ToolDescription(**listing.describe()) for listing in permitted])
+
+
+@post("/{name:str}", status_code=200, body=DirectCall)
+async def call_tool(request: ApiRequest, name: FromPath[str]) -> ASGIApp:
+    """Run a tool, through the same permissions, hooks, cache and formatter as a model's call. A tool that fails
+    still answers 200."""
+    request.caller.require_unpinned()
+    call = await request.parse(DirectCall)
+
+    async def work(exchange: Exchange) -> None:
+        options = call.gateway or GatewayOptions()
+        grant = await request.grant(options)
+        await exchange.json(await request.services.executor.call(grant, name, call.arguments, options.format))
+
+    return Exchange(request, work)
+
+
+router = Router("/api/tools", route_handlers=[list_tools, call_tool], tags=["tools"])

@@ -1,0 +1,186 @@
+"""`build`: the one assembly, which the server, the commands and the library share."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from gateway import knowledge, toolbox
+from gateway.access import Access, Keyring, LocalMeter, Meter, RedisMeter
+from gateway.cache import ToolCallCache
+from gateway.chat import Agent, Engine
+from gateway.config import Config, UpstreamSettings
+from gateway.errors import UnavailableError
+from gateway.executor import Approvals, Plugin, Plugins, ToolExecutor, ToolRegistry
+from gateway.formatters import ToolResultFormatter
+from gateway.gate import Gate
+from gateway.redaction import Secrets
+from gateway.redis_link import RedisLink
+from gateway.services import Services
+from gateway.session import MemoryStore, RedisStore, SessionManager, SqliteStore, Store
+from gateway.tasks import Background
+from gateway.telemetry import Observer
+from gateway.tools.mcp import McpServers
+from gateway.toolspec import Tool
+from gateway.upstream import Upstreams
+from gateway.upstream.local import LocalModel
+
+if TYPE_CHECKING:
+    from gateway.api.front import Front
+
+_SWEEP_SECONDS = 60
+_FLUSH_SECONDS = 1
+
+
+@dataclass(kw_only=True, repr=False)
+class Kit(Services):
+    """A started gateway. Close it, or use it in `async with`, on the event loop that built it."""
+
+    _stack: AsyncExitStack
+
+    @cached_property
+    def app(self) -> "Front":
+        """The ASGI app, to serve or to mount."""
+        from gateway.asgi import create_app
+
+        return create_app(self)
+
+    async def close(self) -> None:
+        await self.gate.drain(0)
+        await self._stack.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+
+async def build(
+    config: Config | None = None,
+    *,
+    tools: Iterable[Tool | type[Tool]] = (),
+    plugins: Iterable[Plugin | type[Plugin] | str] = (),
+    store: Store | None = None,
+) -> Kit:
+    """Start everything but a server. If a part cannot start, the others are closed and `ConfigError` says why."""
+    config = config or Config.from_env()
+    limits, secrets, background = config.limits, Secrets(config.secrets()), Background()
+    observers: list[Observer] = []
+    async with AsyncExitStack() as stack:
+        redis = RedisLink(config.redis_url) if config.redis_url else None
+        if redis:
+            stack.push_async_callback(redis.close)
+        store = await open_store(config, redis, stack, store)
+        cache = ToolCallCache(config.cache.ttl, config.cache.max_size, config.cache.max_bytes, redis=redis)
+        sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), cache.forget)
+        meter = RedisMeter(redis) if redis else LocalMeter(store)
+        stack.push_async_callback(_flush, meter)
+        access = Access(Keyring(config.keys), sessions, meter)
+
+        local = LocalModel() if config.local else None
+        models = Upstreams([_settings_of(local)] if local else config.upstreams, limits, secrets)
+        stack.push_async_callback(models.close)
+
+        registry, started = ToolRegistry(config.tools), Plugins(limits.tool_seconds)
+        toolbox.add_built_in(registry, config, secrets)
+        base = knowledge.assemble(config, registry, models, secrets)
+        stack.push_async_callback(started.close)
+        await toolbox.add_own(registry, started, config, [*tools, *plugins])
+        await toolbox.start(registry, config, stack)
+        mcp = McpServers(config.mcp_servers, registry, quota_bytes=limits.workspace_bytes)
+        stack.push_async_callback(mcp.close)
+        await mcp.start()
+
+        approvals = Approvals(store, config.approvals, secrets, background)
+        executor = ToolExecutor(
+            registry=registry,
+            cache=cache,
+            formatter=ToolResultFormatter(),
+            plugins=started,
+            approvals=approvals,
+            limits=limits,
+            secrets=secrets,
+            observers=observers,
+        )
+        engine = Engine(
+            config=config, access=access, executor=executor, upstreams=models, store=store, observers=observers
+        )
+
+        stack.push_async_callback(background.close)
+        background.every(
+            min(max(config.sessions.ttl or _SWEEP_SECONDS, 1), _SWEEP_SECONDS), sessions.cleanup_expired_sessions
+        )
+        background.every(_SWEEP_SECONDS, store.sweep_notes)
+        background.every(_FLUSH_SECONDS, meter.flush)
+        return Kit(
+            config=config,
+            agent=Agent(engine),
+            sessions=sessions,
+            store=store,
+            cache=cache,
+            registry=registry,
+            plugins=started,
+            models=models,
+            executor=executor,
+            approvals=approvals,
+            access=access,
+            engine=engine,
+            mcp=mcp,
+            knowledge=base,
+            gate=Gate(limits.concurrent_turns),
+            redis=redis,
+            secrets=secrets,
+            background=background,
+            observers=observers,
+            local_start=_start(local, models, stack) if local else None,
+            _stack=stack.pop_all(),
+        )
+
+
+async def open_store(
+    config: Config, redis: RedisLink | None, stack: AsyncExitStack, store: Store | None = None
+) -> Store:
+    if store is None and redis:
+        store = RedisStore(redis)
+    elif store is None:
+        store = MemoryStore() if config.sessions.store == "memory" else SqliteStore(config.data_dir / "sessions.db")
+    await store.open()
+    stack.push_async_callback(store.close)
+    return store
+
+
+async def _flush(meter: Meter) -> None:
+    with suppress(UnavailableError):
+        await meter.flush()
+
+
+def _settings_of(local: LocalModel) -> UpstreamSettings:
+    """So small a model chooses badly among tools, so it is offered one unless a request names others."""
+    return UpstreamSettings(
+        name="local",
+        base_url=local.base_url,
+        api_key=local.api_key,
+        default_model=local.name,
+        context_tokens=local.context_tokens,
+        developer_role="system",
+        default_tools=["calculator"],
+    )
+
+
+def _start(local: LocalModel, models: Upstreams, stack: AsyncExitStack) -> "asyncio.Task[None]":
+    """Requests wait until the model is up, or has failed."""
+    ready = models.first().ready
+    ready.clear()
+    task = asyncio.create_task(local.start())
+    task.add_done_callback(lambda _: ready.set())
+
+    async def stop() -> None:
+        task.cancel()
+        await asyncio.wait([task])
+        await local.close()
+
+    stack.push_async_callback(stop)
+    return task

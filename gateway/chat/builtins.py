@@ -1,0 +1,101 @@
+"""Two tools that belong to a turn: one pages through a long result, and one finds tools among many."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable
+
+from gateway.chat.turn import Turn
+from gateway.errors import UnavailableError
+from gateway.executor import CallSite, Listing, pages
+from gateway.protocol.calls import mint_id
+from gateway.toolspec import Tool, ToolError
+
+SEARCH_TOOLS = "search_tools"
+
+_KEPT_SECONDS = 3600
+_KEPT_CHARS = 8_000_000
+_FOUND = 8
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]")
+
+
+async def keep_result(turn: Turn, text: str) -> str | None:
+    """Keep a long result for `read_result`, and return its id."""
+    result_id = mint_id()
+    note = text[:_KEPT_CHARS].encode()
+    try:
+        await turn.engine.store.put_note(_note(turn, result_id), note, _KEPT_SECONDS, group=turn.grant.note_group)
+    except UnavailableError:
+        return None
+    return result_id
+
+
+def _note(turn: Turn, result_id: str) -> str:
+    return f"result:1:{turn.grant.owner}:{result_id}"
+
+
+class ReadResult(Tool):
+    name = pages.READ_RESULT
+    description = "Read on in a tool result that was cut, from the offset that its notice gives."
+    parameters = {
+        "type": "object",
+        "properties": {"result_id": {"type": "string", "maxLength": 20}, "offset": {"type": "integer", "minimum": 0}},
+        "required": ["result_id", "offset"],
+        "additionalProperties": False,
+    }
+    side_effects = False
+
+    def __init__(self, turn: Turn, site: CallSite) -> None:
+        self._turn = turn
+        self._site = site
+
+    async def execute(self, result_id: str, offset: int) -> str:
+        note = await self._turn.engine.store.get_note(_note(self._turn, result_id))
+        if note is None:
+            raise ToolError(f"There is no result {result_id!r}. It may have expired; call its tool again.")
+        text = note.decode()
+        if offset >= len(text):
+            raise ToolError(f"{len(text)} characters of this result were kept, so offset {offset} is past its end.")
+        return pages.page(text, int(offset), result_id, self._site)
+
+
+class SearchTools(Tool):
+    name = SEARCH_TOOLS
+    description = "There are more tools than are listed. Search them by keywords; those found can then be called."
+    parameters = {
+        "type": "object",
+        "properties": {"query": {"type": "string", "maxLength": 500, "description": "What the tool should do"}},
+        "required": ["query"],
+        "additionalProperties": False,
+    }
+    side_effects = False
+
+    def __init__(self, permitted: Callable[[], list[Listing]], load: Callable[[str], None]) -> None:
+        self._permitted = permitted
+        self._load = load
+
+    async def execute(self, query: str) -> str:
+        found = _rank(self._permitted(), query)[:_FOUND]
+        for listing in reversed(found):
+            self._load(listing.name)
+        lines = [f"- {listing.name}: {' '.join(listing.tool.description.split())[:200]}" for listing in found]
+        return "\n".join(["You can now call:", *lines]) if found else "No tool matches. Try other words."
+
+
+def _rank(listings: list[Listing], query: str) -> list[Listing]:
+    """A rare word counts for more than a common one, and a word of the name for more than one of the description."""
+    wanted = _words(query)
+    hits = [(each, wanted & _words(each.name), wanted & _words(each.tool.description)) for each in listings]
+    spread = Counter(word for _, named, described in hits for word in named | described)
+
+    def weight(words: set[str]) -> float:
+        return sum(math.log(1 + len(listings) / spread[word]) for word in words)
+
+    scored = [
+        (each.name in query.split(), 2 * weight(named) + weight(described), each) for each, named, described in hits
+    ]
+    return [each for _, score, each in sorted(scored, key=lambda row: row[:2], reverse=True) if score]
+
+
+def _words(text: str) -> set[str]:
+    return {word.lower().removesuffix("s") or "s" for word in _WORD.findall(text)}

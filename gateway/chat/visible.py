@@ -1,0 +1,31 @@
+"""The one message that the client sees of a turn's many steps."""
+
+from typing import Any
+
+from gateway.protocol.messages import Message
+from gateway.protocol.reply import TEXT_FIELDS, Delta
+
+
+class VisibleReply:
+    def __init__(self) -> None:
+        self._texts: dict[str, list[str]] = {}
+        self._between_steps = False
+
+    def next_step(self) -> None:
+        self._between_steps = "content" in self._texts
+
+    def add(self, deltas: list[Delta]) -> None:
+        """Take deltas that are about to be sent. A step's first words are set apart from the last one's."""
+        for delta in deltas:
+            if self._between_steps and (text := delta.get("content")):
+                self._between_steps = False
+                if not (text[0].isspace() or self._texts["content"][-1][-1].isspace()):
+                    delta["content"] = f"\n\n{text}"
+            for name, value in delta.items():
+                if name in TEXT_FIELDS:
+                    self._texts.setdefault(name, []).append(value)
+
+    def message(self, calls: list[dict[str, Any]]) -> Message:
+        texts = {name: "".join(pieces) for name, pieces in self._texts.items()}
+        message = {"role": "assistant", "content": None if calls or "refusal" in texts else "", **texts}
+        return message | {"tool_calls": calls} if calls else message

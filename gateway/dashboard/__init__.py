@@ -1,0 +1,5 @@
+"""The dashboard."""
+
+from litestar import Router
+
+router = Router("/dashboard", route_handlers=[])

@@ -1,0 +1,20 @@
+"""Running tools. The `registry` holds them, and every call, from wherever it comes, passes the one `executor`."""
+
+from gateway.executor.approvals import Approval, Approvals
+from gateway.executor.calls import CallReport, CallSite, ToolCall
+from gateway.executor.executor import ToolExecutor
+from gateway.executor.plugins import Plugin, Plugins
+from gateway.executor.registry import Listing, ToolRegistry
+
+__all__ = [
+    "Approval",
+    "Approvals",
+    "CallReport",
+    "CallSite",
+    "Listing",
+    "Plugin",
+    "Plugins",
+    "ToolCall",
+    "ToolExecutor",
+    "ToolRegistry",
+]

@@ -1,0 +1,204 @@
+"""A call's way: permission, before-hooks, validation, approval, permission again, cache, tool, after-hooks, format."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from time import monotonic
+from typing import Any, TypeVar
+
+import msgspec
+
+from gateway.access import Grant
+from gateway.cache import ToolCallCache
+from gateway.config import Limits
+from gateway.errors import ForbiddenError, NotFoundError
+from gateway.executor import pages
+from gateway.executor.approvals import Approvals
+from gateway.executor.calls import CallReport, CallSite, ToolCall
+from gateway.executor.plugins import Plugins
+from gateway.executor.registry import Listing, ToolRegistry
+from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
+from gateway.protocol.calls import Call, mint_id
+from gateway.redaction import Secrets
+from gateway.tasks import uninterrupted
+from gateway.telemetry import Observer, ToolActivity
+from gateway.toolspec import ToolContext, ToolError, ToolResult
+
+T = TypeVar("T")
+
+log = logging.getLogger("toolway")
+
+
+@dataclass(kw_only=True)
+class ToolExecutor:
+    registry: ToolRegistry
+    cache: ToolCallCache
+    formatter: ToolResultFormatter
+    plugins: Plugins
+    approvals: Approvals
+    limits: Limits
+    secrets: Secrets
+    observers: Sequence[Observer]
+
+    def permitted(self, grant: Grant) -> list[Listing]:
+        return [listing for listing in self.registry if grant.allows(listing.name)]
+
+    async def call(
+        self, grant: Grant, name: str, arguments: dict[str, Any], output_format: str | None = None
+    ) -> FormattedResult:
+        """Run a tool outside any turn. One that is unknown or not permitted raises; one that fails does not."""
+        if name not in self.registry:
+            raise NotFoundError(f"There is no tool named {name[:100]!r}.", param="name", code="tool_not_found")
+        if not grant.allows(name):
+            raise ForbiddenError(f"The tool {name!r} is not permitted.", param="name")
+        site = _DirectSite(grant, OutputFormat(output_format or "json"), self.limits.result_chars)
+        return (await self.execute(site, Call(mint_id(), name, "", arguments))).formatted_result()
+
+    async def execute(self, site: CallSite, asked: Call) -> CallReport:
+        """Whatever is wrong with the call or the tool becomes an error result. Only a failing store raises."""
+        listing = site.own_tool(asked.name) or self.registry.get(asked.name)
+        key = site.grant.caller.key.name
+        with ToolActivity(self.observers, key=key, tool=asked.name if listing else None, call_id=asked.id) as activity:
+            try:
+                listing, call = await self._admit(site, asked, listing)
+            except ToolError as error:
+                return await self._report(site, asked, ToolResult(error=str(error)), activity)
+
+            async def finish() -> CallReport:
+                return await self._report(site, asked, await self._result(site, listing, call, activity), activity)
+
+            return await (finish() if listing.cancellable else uninterrupted(finish()))
+
+    async def refuse(self, site: CallSite, asked: Call, reason: str) -> CallReport:
+        activity = ToolActivity((), started=monotonic(), key="", tool=None, call_id=asked.id)
+        return await self._report(site, asked, ToolResult(error=reason), activity)
+
+    async def _admit(self, site: CallSite, asked: Call, listing: Listing | None) -> tuple[Listing, ToolCall]:
+        if listing is None:
+            raise ToolError(f"Unknown tool {asked.name[:100]!r}. Use one of the tools that you were given.")
+        await self._check_permission(site, listing)
+        if asked.arguments is None:
+            raise ToolError(f"The arguments are not valid JSON, or not an object, so nothing ran: {asked.text[:500]}")
+        call = ToolCall(listing.name, asked.arguments, _context(site, asked))
+        if self.plugins:
+            await self.plugins.before_call(call)
+        call.arguments = listing.schema.check(call.arguments)
+        if listing.approval:
+            await self.approvals.require(call, site.awaiting_approval)
+        if listing.approval or self.plugins:  # time has passed
+            await self._check_permission(site, listing)
+        return listing, call
+
+    async def _check_permission(self, site: CallSite, listing: Listing) -> None:
+        await site.grant.refresh()
+        if not (site.grant.allows(listing.name) or site.own_tool(listing.name)):
+            raise ToolError(f"The tool {listing.name!r} is not permitted.")
+
+    async def _result(self, site: CallSite, listing: Listing, call: ToolCall, activity: ToolActivity) -> ToolResult:
+        async def run() -> ToolResult:
+            if listing.side_effects:
+                await site.before_side_effect(listing.name)
+            arguments = plain(call.arguments)  # a copy, which the tool may change
+            try:
+                result = await self._within_limit(listing, lambda: listing.tool.run(arguments, call.ctx))
+                return self._without_secrets(result)
+            except ToolError as error:
+                return self._without_secrets(ToolResult(error=str(error)))
+
+        try:
+            if listing.cache:
+                scope, version = await self._cache_place(site.grant, listing, call)
+                result, activity.cached = await self.cache.get_or_run(
+                    listing.name, call.arguments, run, scope=scope, version=version, ttl=listing.cache_ttl
+                )
+            else:
+                result = await run()
+            return self._without_secrets(await self.plugins.after_call(call, result)) if self.plugins else result
+        except ToolError as error:
+            return ToolResult(error=str(error))
+
+    async def _cache_place(self, grant: Grant, listing: Listing, call: ToolCall) -> tuple[str, str]:
+        """Who shares the entry, and what else tells it from others of the same arguments."""
+        version = ""
+        if listing.versioned:
+            version = await self._within_limit(listing, lambda: listing.tool.cache_version(call.arguments, call.ctx))
+        if listing.cache_scope == "global":
+            return "", version
+        if listing.cache_scope == "key":
+            return f"key:{grant.caller.key.name}", version
+        if listing.cache_scope == "caller":
+            return grant.owner, version
+        private = msgspec.json.encode([version, grant.user, plain(grant.context), str(grant.workspace)], order="sorted")
+        return grant.note_group or grant.owner, private.decode()
+
+    async def _within_limit(self, listing: Listing, work: Callable[[], Awaitable[T]]) -> T:
+        """Run a tool's code in a task of its own, so that not even ignoring its cancellation holds up the turn."""
+        timeout = listing.timeout or self.limits.tool_seconds
+        task = asyncio.create_task(_contained(listing.name, work))
+        task.add_done_callback(lambda task: task.cancelled() or task.exception())
+        try:
+            done, _ = await asyncio.wait([task], timeout=timeout)
+        finally:
+            task.cancel()
+        if not done:
+            raise ToolError(
+                f"The tool {listing.name!r} timed out after {timeout:g} s (its timeout, limits.tool_seconds)."
+            )
+        if task.cancelled():
+            raise ToolError(f"The tool {listing.name!r} cancelled itself.")
+        return task.result()
+
+    def _without_secrets(self, result: ToolResult) -> ToolResult:
+        error = None if result.error is None else self.secrets.redact(str(result.error))
+        return ToolResult(result.success, self.secrets.redact_data(plain(result.data)), error)
+
+    async def _report(self, site: CallSite, asked: Call, result: ToolResult, activity: ToolActivity) -> CallReport:
+        if result.error:
+            result.error = self.secrets.redact(result.error)
+        elapsed_ms = (monotonic() - activity.started) * 1000
+        formatted = self.formatter.format_result(
+            result, site.format, tool_name=asked.name, cached=activity.cached, elapsed_ms=elapsed_ms
+        )
+        text = result.data if isinstance(result.data, str) and site.own_tool(asked.name) else formatted.formatted
+        if not pages.fits(text, site):
+            text = pages.page(text, 0, await site.keep_whole(text), site)
+        assert formatted.metadata
+        arguments = asked.text if asked.arguments is None else asked.arguments
+        report = CallReport(asked.id, arguments, formatted.result, text, formatted.metadata)
+        activity.success = result.success
+        await site.finished(report)
+        return report
+
+
+class _DirectSite(CallSite):
+    async def finished(self, report: CallReport) -> None:
+        if self.grant.session:
+            await self.grant.session.record_call(report.record())
+
+
+def _context(site: CallSite, asked: Call) -> ToolContext:
+    grant = site.grant
+    return ToolContext(
+        key=grant.caller.key.name,
+        user=grant.user,
+        session_id=grant.session.session_id if grant.session else None,
+        context=grant.context,
+        call_id=asked.id,
+        workspace=grant.workspace,
+        messages=site.messages,
+        max_chars=site.max_chars,
+    )
+
+
+async def _contained(tool_name: str, work: Callable[[], Awaitable[T]]) -> T:
+    """Turn any way in which a tool's code can fail into a `ToolError`."""
+    try:
+        return await work()
+    except ToolError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = "".join(traceback.format_tb(error.__traceback__)[-4:])  # not its message, which may quote the user
+        log.warning("The tool %s raised %s\n%s", tool_name, type(error).__name__, frames.rstrip())
+        raise ToolError(f"{type(error).__name__}: {error}") from None

@@ -1,0 +1,115 @@
+"""Plugins: what one is, and the running ones with their hooks."""
+
+import asyncio
+import copy
+import inspect
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from gateway.errors import ConfigError
+from gateway.executor.calls import ToolCall
+from gateway.toolspec import Tool, ToolError, ToolResult, in_thread
+
+log = logging.getLogger("toolway")
+
+
+class Plugin:
+    """Subclass it, and define what you need. Each of its methods but `tools` may be `async def` or a plain `def`."""
+
+    name: str = ""
+    """For messages. By default, the class's name."""
+    Settings: type | None = None
+    """A dataclass or a msgspec Struct that the configured settings must fit. Without one, they stay a dict."""
+    prompt: str | None = None
+    """Added to the system prompt in auto mode."""
+
+    def __init__(self, settings: Any = None) -> None:
+        self.settings = {} if settings is None else settings
+
+    def tools(self) -> Iterable[Tool]:
+        """Asked for once the plugin has started."""
+        return ()
+
+    def start(self) -> Any:
+        """Plugins start in their order."""
+
+    def close(self) -> Any:
+        """Those that started are closed in reverse."""
+
+    def before_call(self, call: ToolCall) -> Any:
+        """Return other arguments, or change `call.arguments`. Raise to refuse; the model reads a `ToolError`'s text."""
+
+    def after_call(self, call: ToolCall, result: ToolResult) -> Any:
+        """Return another `ToolResult`, or change this one. If it raises, the result is withheld."""
+
+
+class Plugins:
+    """The plugins that have started."""
+
+    def __init__(self, hook_seconds: float = 30) -> None:
+        self._hook_seconds = hook_seconds
+        self._started: list[Plugin] = []
+
+    def __iter__(self) -> Iterator[Plugin]:
+        return iter(self._started)
+
+    def __len__(self) -> int:
+        return len(self._started)
+
+    @property
+    def prompts(self) -> list[str]:
+        return [plugin.prompt for plugin in self._started if plugin.prompt]
+
+    async def start(self, plugins: Sequence[Plugin]) -> None:
+        for plugin in plugins:
+            try:
+                await _call(plugin.start)
+            except Exception as error:
+                raise ConfigError(f"The plugin {name_of(plugin)} failed to start: {error!r}") from error
+            self._started.append(plugin)
+
+    async def close(self) -> None:
+        while self._started:
+            plugin = self._started.pop()
+            try:
+                await _call(plugin.close)
+            except Exception:
+                log.exception("The plugin %s failed to close", name_of(plugin))
+
+    async def before_call(self, call: ToolCall) -> None:
+        """Raises `ToolError` if a hook refuses the call."""
+        call.arguments = copy.deepcopy(call.arguments)  # the model's own are reported, whatever a hook adds
+        for plugin in self._started:
+            if (changed := await self._hook(plugin, "before_call", "refused the call", call)) is not None:
+                if not isinstance(changed, Mapping):
+                    raise ToolError(f"The plugin {name_of(plugin)} refused the call.")
+                call.arguments = dict(changed)
+        call.arguments = copy.deepcopy(call.arguments)  # no hook can change them after they are approved
+
+    async def after_call(self, call: ToolCall, result: ToolResult) -> ToolResult:
+        for plugin in self._started:
+            if (changed := await self._hook(plugin, "after_call", "withheld the result", call, result)) is not None:
+                result = changed if isinstance(changed, ToolResult) else ToolResult(data=changed)
+        return result
+
+    async def _hook(self, plugin: Plugin, hook: str, outcome: str, *args: Any) -> Any:
+        method = getattr(plugin, hook)
+        if getattr(method, "__func__", None) is getattr(Plugin, hook):
+            return None
+        try:
+            async with asyncio.timeout(self._hook_seconds):
+                return await _call(method, *args)
+        except ToolError:
+            raise
+        except Exception as error:
+            log.warning("%s of the plugin %s raised %s", hook, name_of(plugin), type(error).__name__)
+            raise ToolError(f"The plugin {name_of(plugin)} {outcome}: {str(error) or type(error).__name__}") from error
+
+
+def name_of(plugin: Plugin) -> str:
+    return plugin.name or type(plugin).__name__
+
+
+async def _call(method: Callable[..., Any], *args: Any) -> Any:
+    return await (method(*args) if inspect.iscoroutinefunction(method) else in_thread(lambda: method(*args)))

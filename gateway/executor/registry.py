@@ -1,0 +1,163 @@
+"""The tools that exist, each with the options that the configuration gives it."""
+
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from gateway.errors import ConfigError
+from gateway.executor.arguments import Schema
+from gateway.patterns import is_glob, matches
+from gateway.protocol.decoding import explain
+from gateway.protocol.tokens import estimate
+from gateway.toolspec import CacheScope, Tool
+
+T = TypeVar("T")
+
+Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class ToolPolicy(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """The options that any tool takes under `tools`. Null leaves the tool's own choice."""
+
+    enabled: bool | None = None
+    """False leaves the tool out."""
+    timeout: Seconds | None = None
+    """Seconds for one call."""
+    approval: bool | None = None
+    """Each call waits until a person approves it."""
+    cache: bool | None = None
+    """Whether results are cached."""
+    cache_ttl: Seconds | None = None
+    """Seconds that a result is kept."""
+    cache_scope: CacheScope | None = None
+    """Who shares a cached result."""
+    side_effects: bool | None = None
+    """Whether running it twice could do harm."""
+
+
+class Listing:
+    """A tool as the gateway runs it: its own choices, overridden by the configuration's."""
+
+    def __init__(self, tool: Tool, policy: ToolPolicy | None = None) -> None:
+        policy = policy or ToolPolicy()
+        self.tool = tool
+        self.name = tool.name
+        self.schema = Schema(tool.name, tool.parameters)
+        self.timeout = policy.timeout or tool.timeout
+        self.approval = _first(policy.approval, tool.approval)
+        self.cache = _first(policy.cache, tool.cache)
+        self.cache_ttl = policy.cache_ttl or tool.cache_ttl
+        self.cache_scope = policy.cache_scope or tool.cache_scope or ("session" if tool.context_parameter else "caller")
+        self.versioned = type(tool).cache_version is not Tool.cache_version
+        self.side_effects = _first(policy.side_effects, tool.side_effects, not (self.cache or tool.cache))
+        # A thread cannot be stopped, so its effect will happen; waiting for it lets the tape say what it was.
+        in_thread = hasattr(tool, "execute") and not inspect.iscoroutinefunction(tool.execute)
+        self.cancellable = tool.cancellable and not (in_thread and self.side_effects)
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.tool.description, "parameters": dict(self.tool.parameters)}
+
+    @cached_property
+    def wire(self) -> msgspec.Raw:
+        """Its entry in a request's `tools`. Encoded on first use, since starting may change the description."""
+        return msgspec.Raw(msgspec.json.encode({"type": "function", "function": self.describe()}))
+
+    @cached_property
+    def tokens(self) -> int:
+        return estimate(bytes(self.wire).decode())
+
+
+class ToolRegistry:
+    def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        """`options` is the configuration's `tools`."""
+        self._options = options or {}
+        self._listings: dict[str, Listing] = {}
+        self._disabled: set[str] = set()
+
+    def __iter__(self) -> Iterator[Listing]:
+        return iter(list(self._listings.values()))
+
+    def __len__(self) -> int:
+        return len(self._listings)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._listings
+
+    def get(self, name: str) -> Listing | None:
+        return self._listings.get(name)
+
+    def add(self, tool: Tool) -> None:
+        """Offer a tool from the next model call on, unless the configuration disables it."""
+        _check(tool)
+        if tool.name in self._listings:
+            held = self._listings[tool.name].tool
+            raise ConfigError(f"Two tools are named {tool.name!r}: {_origin(held)} and {_origin(tool)}. Rename one.")
+        if (policy := self.policy(tool.name)).enabled is False:
+            self._disabled.add(tool.name)
+        else:
+            self._listings[tool.name] = Listing(tool, policy)
+
+    def remove(self, name: str) -> None:
+        self._listings.pop(name, None)
+
+    def policy(self, name: str) -> ToolPolicy:
+        return _convert(name, {k: v for k, v in self._given(name).items() if _is_common(k)}, ToolPolicy)
+
+    def settings(self, name: str, kind: type[T]) -> T:
+        """A built-in tool's own options."""
+        return _convert(name, {k: v for k, v in self._given(name).items() if not _is_common(k)}, kind)
+
+    def check_options(self, expected: list[str], with_settings: list[str]) -> None:
+        """Refuse options that reach no tool: a misspelt `approval` must not pass in silence.
+
+        `expected` has names or globs of tools that may be absent now, and `with_settings` those with their own options.
+        """
+        for pattern, options in self._options.items():
+            known = pattern in self._listings or pattern in self._disabled or matches(expected, pattern)
+            if not (known or is_glob(pattern)):
+                raise ConfigError(f"tools.{pattern} names no tool. There are: {', '.join(self._listings)}.")
+            has_own = any(matches([pattern], name) for name in with_settings)
+            _convert(pattern, {k: v for k, v in options.items() if _is_common(k) or not has_own}, ToolPolicy)
+
+    def _given(self, name: str) -> dict[str, Any]:
+        given: dict[str, Any] = {}
+        for pattern, options in self._options.items():
+            if pattern != name and matches([pattern], name):
+                given |= options
+        return given | dict(self._options.get(name, {}))
+
+
+def _is_common(option: str) -> bool:
+    return option in ToolPolicy.__struct_fields__
+
+
+def _convert(name: str, options: dict[str, Any], kind: type[T]) -> T:
+    try:
+        return msgspec.convert(options, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise ConfigError(" ".join(explain(error, f"tools.{name}"))) from None
+
+
+def _first(*choices: bool | None) -> bool:
+    return next(choice for choice in choices if choice is not None)
+
+
+def _check(tool: Tool) -> None:
+    if not isinstance(tool, Tool):
+        raise ConfigError(f"{tool!r} is not a Tool. Decorate a function with @tool, or give an instance of a subclass.")
+    name = getattr(tool, "name", None)
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise ConfigError(f"The tool {_origin(tool)} needs a name of 1 to 64 letters, digits, _ or -, not {name!r}.")
+    if not hasattr(tool, "execute") and type(tool).run is Tool.run:
+        raise ConfigError(f"The tool {name!r} has no execute method.")
+
+
+def _origin(tool: Tool) -> str:
+    maker = vars(tool).get("execute") or type(tool)
+    return f"{maker.__module__}.{maker.__qualname__}"

@@ -1,0 +1,52 @@
+"""How many turns run at once, and how they end when the gateway stops."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from gateway.errors import GatewayError, UnavailableError
+
+Stop = Callable[[GatewayError], None]
+"""Ends a running turn, and tells its client why."""
+
+
+class Gate:
+    def __init__(self, capacity: int) -> None:
+        self.closed = False
+        self._capacity = capacity
+        self._running: set[Stop] = set()
+        self._empty = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def enter(self, stop: Stop) -> None:
+        if self.closed:
+            raise _stopping()
+        if len(self._running) >= self._capacity:
+            problem = f"The gateway is already running {self._capacity} turns (limits.concurrent_turns)."
+            raise UnavailableError(problem, code="overloaded", headers={"retry-after": "1"})
+        self._running.add(stop)
+
+    def leave(self, stop: Stop) -> None:
+        self._running.discard(stop)
+        if self.closed and not self._running:
+            self._empty.set()
+
+    async def drain(self, grace: float) -> None:
+        """Let no more in, wait up to `grace` seconds for those that are running, and then stop them."""
+        self.closed = True
+        await self._wait(grace)
+        for stop in list(self._running):
+            stop(_stopping())
+        await self._wait(5)
+
+    async def _wait(self, seconds: float) -> None:
+        if self._running:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._empty.wait(), seconds)
+
+
+def _stopping() -> GatewayError:
+    headers = {"retry-after": "1", "connection": "close"}
+    return UnavailableError("The gateway is shutting down.", code="shutting_down", headers=headers)

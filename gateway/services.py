@@ -1,0 +1,50 @@
+"""The parts of a running gateway, as the routes and the dashboard are handed them."""
+
+import asyncio
+from dataclasses import dataclass
+
+from gateway.access import Access
+from gateway.cache import ToolCallCache
+from gateway.chat import Agent, Engine
+from gateway.config import Config
+from gateway.executor import Approvals, Plugins, ToolExecutor, ToolRegistry
+from gateway.gate import Gate
+from gateway.redaction import Secrets
+from gateway.redis_link import RedisLink
+from gateway.session import SessionManager, Store
+from gateway.tasks import Background
+from gateway.telemetry import Observer
+from gateway.tools.mcp import McpServers
+from gateway.upstream import Upstreams
+from retrieval import KnowledgeBase
+
+
+@dataclass(kw_only=True, repr=False)
+class Services:
+    config: Config
+    agent: Agent
+    sessions: SessionManager
+    store: Store
+    cache: ToolCallCache
+    registry: ToolRegistry
+    plugins: Plugins
+    models: Upstreams
+    """The model client."""
+    executor: ToolExecutor
+    approvals: Approvals
+    access: Access
+    engine: Engine
+    mcp: McpServers
+    knowledge: KnowledgeBase | None
+    gate: Gate
+    redis: RedisLink | None
+    secrets: Secrets
+    background: Background
+    observers: list[Observer]
+    local_start: "asyncio.Task[None] | None"
+    """The start of the local model, where there is one. It raises `ConfigError` if that fails."""
+
+    @property
+    def starting(self) -> bool:
+        task = self.local_start
+        return task is not None and (not task.done() or task.cancelled() or task.exception() is not None)

@@ -1,0 +1,79 @@
+"""Filling the registry: the built-in tools, the plugins' and the program's own."""
+
+import inspect
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+
+from gateway.config import Config, PluginSettings
+from gateway.errors import ConfigError
+from gateway.executor import Plugin, Plugins, ToolRegistry, loading
+from gateway.redaction import Secrets
+from gateway.tools.calculator import calculator
+from gateway.tools.current_time import current_time
+from gateway.tools.data_analysis import DataAnalysis, DataAnalysisSettings
+from gateway.tools.files import FileList, FileRead, FileWrite
+from gateway.tools.http_request import HttpRequest, HttpRequestSettings
+from gateway.tools.python_exec import PythonExec, PythonExecSettings
+from gateway.tools.web_search import WebSearch, WebSearchSettings
+from gateway.toolspec import Tool
+
+TOOL_SETTINGS = {
+    "python_exec": PythonExecSettings,
+    "data_analysis": DataAnalysisSettings,
+    "web_search": WebSearchSettings,
+    "http_request": HttpRequestSettings,
+}
+"""The built-in tools that have options of their own."""
+
+
+def add_built_in(registry: ToolRegistry, config: Config, secrets: Secrets) -> None:
+    quota = config.limits.workspace_bytes
+    tools: list[Tool] = [
+        calculator,
+        current_time,
+        FileRead(quota),
+        FileWrite(quota),
+        FileList(quota),
+        PythonExec(registry.settings("python_exec", PythonExecSettings), quota),
+        DataAnalysis(registry.settings("data_analysis", DataAnalysisSettings)),
+        WebSearch(registry.settings("web_search", WebSearchSettings)),
+    ]
+    http = registry.settings("http_request", HttpRequestSettings)
+    secrets.add(http.secrets())
+    if http.allow_hosts:
+        tools.append(HttpRequest(http))
+    for tool in tools:
+        registry.add(tool)
+
+
+async def add_own(
+    registry: ToolRegistry,
+    plugins: Plugins,
+    config: Config,
+    given: Iterable[Tool | Plugin | str | type[Tool] | type[Plugin]],
+) -> None:
+    """Load and start the configuration's plugins and then the program's, and register all their tools."""
+    found = [each for entry in config.plugin_list for each in loading.load(entry)]
+    for each in given:
+        if isinstance(each, str):
+            found += loading.load(PluginSettings(source=each))
+        else:
+            found.append(each() if inspect.isclass(each) else each)
+    found = list({id(each): each for each in found}.values())  # one plugin may import another's tool
+    await plugins.start([each for each in found if isinstance(each, Plugin)])
+    tools = [each for each in found if not isinstance(each, Plugin)]
+    for tool in tools + [tool for plugin in plugins for tool in plugin.tools() if tool not in tools]:
+        registry.add(tool)
+
+
+async def start(registry: ToolRegistry, config: Config, stack: AsyncExitStack) -> None:
+    may_be_absent = [*TOOL_SETTINGS, "knowledge_search", *(f"{server}__*" for server in config.mcp_servers)]
+    registry.check_options(may_be_absent, list(TOOL_SETTINGS))
+    for listing in registry:
+        try:
+            await listing.tool.start()
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ConfigError(f"The tool {listing.name!r} failed to start: {error!r}") from error
+        stack.push_async_callback(listing.tool.close)
