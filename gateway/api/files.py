@@ -1,5 +1,123 @@
-"""A session's files."""
+"""The files of a session's workspace. The session's token may use them, also where it pins a model."""
 
-from litestar import Router
+import os
+import re
+import tempfile
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Callable
+from pathlib import PurePosixPath
+from typing import BinaryIO, TypeVar
+from urllib.parse import quote, unquote
 
-router = Router("/api/sessions", route_handlers=[])
+from litestar import Router, delete, get, put
+from litestar.params import FromPath
+from litestar.response import Stream
+from msgspec import Struct
+
+from gateway.api.request import ApiRequest
+from gateway.api.sessions import Id, Key
+from gateway.errors import BadRequestError, NotFoundError, TooLargeError
+from gateway.session import Session
+from gateway.tasks import uninterrupted
+from gateway.tools.files import FileInfo, Workspace, WorkspaceError
+from gateway.toolspec import in_thread
+
+T = TypeVar("T")
+
+_CHUNK_BYTES = 1 << 18
+_ERRORS = {404: NotFoundError, 413: TooLargeError}
+_RAW_PATH = re.compile(rb"/api/sessions/[^/]+/files/([^?]*)")
+
+
+class FileList(Struct):
+    files: list[FileInfo]
+
+
+class DeletedFile(Struct):
+    path: str
+    deleted: bool = True
+
+
+@get("/")
+async def list_files(request: ApiRequest, session_id: Id, key: Key = None) -> FileList:
+    """Every file and folder, by name."""
+    session = await request.services.access.session(request.caller, session_id, key)
+    return FileList(await _in_workspace(request, session, lambda workspace: workspace.list(recursive=True)))
+
+
+@put("/{path:path}")
+async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> FileInfo:
+    """Store the body's raw bytes. Like a chat request, this creates the session if there is none."""
+    services, name = request.services, _as_sent(request, path)
+    if key is None and not request.caller.token_of:
+        session = await services.sessions.get_or_create_session(session_id, key=request.caller.key.name)
+    else:
+        session = await services.access.session(request.caller, session_id, key)
+    # Gathered first, so that a slow client does not hold the workspace's lock; not in /tmp, which may be memory.
+    await to_thread(session.workspace.parent.mkdir, parents=True, exist_ok=True)
+    with await to_thread(lambda: tempfile.TemporaryFile(dir=session.workspace.parent)) as body:
+        async for chunk in request.chunks(upload=True):
+            await to_thread(body.write, chunk)
+        body.seek(0)
+        await session.refresh()  # a session that was deleted meanwhile must not get its folder back
+        await session.touch()
+        return await uninterrupted(_in_workspace(request, session, lambda workspace: workspace.write(name, body)))
+
+
+@get("/{path:path}", media_type="application/octet-stream")
+async def download_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> Stream:
+    """A file's bytes. A model may have written them, so they are an attachment, never a page."""
+    session, name = await request.services.access.session(request.caller, session_id, key), _as_sent(request, path)
+    file = await _in_workspace(request, session, lambda workspace: workspace.open(name))
+    size = os.fstat(file.fileno()).st_size
+    headers = {
+        "content-length": str(size),
+        "content-disposition": _attachment(PurePosixPath(name).name),
+        "content-security-policy": "sandbox; default-src 'none'",
+        "cache-control": "no-store",
+    }
+    return Stream(_chunks(file, size), media_type="application/octet-stream", headers=headers)
+
+
+@delete("/{path:path}", status_code=200)
+async def delete_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> DeletedFile:
+    """Delete a file, or an empty folder."""
+    session, name = await request.services.access.session(request.caller, session_id, key), _as_sent(request, path)
+    await _in_workspace(request, session, lambda workspace: workspace.delete(name))
+    return DeletedFile(name)
+
+
+def _as_sent(request: ApiRequest, path: str) -> str:
+    """Litestar decodes a path twice, and drops slashes, so its reading could be the name of another file."""
+    raw = _RAW_PATH.search(request.scope["raw_path"])
+    try:
+        return unquote(raw[1], errors="strict") if raw else path.removeprefix("/")
+    except UnicodeError:
+        raise BadRequestError("The file's name must be percent-encoded UTF-8.", param="path") from None
+
+
+async def _in_workspace(request: ApiRequest, session: Session, work: Callable[[Workspace], T]) -> T:
+    workspace = Workspace(session.workspace, request.services.config.limits.workspace_bytes)
+    try:
+        return await in_thread(lambda: work(workspace))  # not a pool's thread, since it may wait for the lock
+    except WorkspaceError as error:
+        raise _ERRORS.get(error.status, BadRequestError)(str(error), param="path") from None
+
+
+async def _chunks(file: BinaryIO, size: int) -> AsyncIterator[bytes]:
+    """No more than `size`, though code may be adding to the file."""
+    with file:
+        while chunk := await to_thread(file.read, min(size - file.tell(), _CHUNK_BYTES)):
+            yield chunk
+
+
+def _attachment(name: str) -> str:
+    plain = re.sub(r"[^\w .()-]", "_", name, flags=re.ASCII)
+    return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}"
+
+
+router = Router(
+    "/api/sessions/{session_id:str}/files",
+    route_handlers=[list_files, upload_file, download_file, delete_file],
+    tags=["files"],
+)
