@@ -1,0 +1,58 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+.PHONY: run install test test-slow lint bench bench-peers soak constraints
+
+run: .venv/core
+	@$(BIN)/python scripts/run.py $(ARGS)
+
+install: .venv/all
+
+test: .venv/all node-modules
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: .venv/all node-modules
+	$(PYTEST) -m slow $(ARGS)
+
+lint: .venv/all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/all
+	$(BIN)/python -m benchmarks.overhead $(ARGS)
+
+bench-peers:
+	$(PYTHON) -m venv .peers/tensorzero && .peers/tensorzero/bin/pip install --quiet tensorzero==2026.6.0 openai
+	$(PYTHON) -m venv .peers/litellm && .peers/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.22'
+	npm install --silent --ignore-scripts --prefix .peers/portkey @portkey-ai/gateway@1.15.2
+
+soak: .venv/all
+	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+# Pins what .venv holds. To upgrade a package, install its new version there first.
+constraints:
+	{ echo '# The versions that CI tests. `make constraints` writes this file.'; \
+	  $(BIN)/python -m pip list --format freeze --exclude toolway --exclude pip | sed 's/+cpu$$//'; } > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Toolway needs Python 3.11 or later; set PYTHON.")'
+	$(PYTHON) -m venv .venv
+
+.venv/core: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	@touch $@
+
+.venv/all: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[local,rag,otel,dev]'
+	@touch .venv/core $@
+
+# Without npm, the tests that need Node skip.
+.PHONY: node-modules
+node-modules: $(if $(shell command -v npm),tests/node/node_modules/.package-lock.json)
+
+tests/node/node_modules/.package-lock.json: tests/node/package-lock.json
+	cd tests/node && npm ci --silent --no-audit --no-fund
