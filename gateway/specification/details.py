@@ -1,0 +1,107 @@
+"""What a route's signature cannot say: the headers that it reads, raw bodies, and replies that it writes itself."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from gateway.formatters import FormattedResult
+from gateway.protocol.request import Format, History, Mode
+from gateway.specification import chat
+
+JSON, EVENTS, LINES = "application/json", "text/event-stream", "application/x-ndjson"
+BYTES = {"type": "string", "format": "binary"}
+
+HEADERS: dict[str, tuple[Any, str]] = {
+    "X-Session-Id": (str, "Gets or creates the session."),
+    "X-User-Id": (str, "Who is asking, where many people share a key. The session's `user` wins."),
+    "X-Tools": (str, "Allows only these tools: names or globs, with commas between."),
+    "X-Output-Format": (Format, "How a tool's result is written. `json` by default."),
+    "X-Tool-Mode": (Mode, "Stands in for `gateway.mode`."),
+    "X-History": (History, "Stands in for `gateway.history`."),
+    "X-Tool-Events": (Literal["true", "false", "1", "0"], "Stands in for `gateway.events`."),
+    "X-Background-Task": (str, "Not empty: no tools and no history, as for a chat UI's title requests."),
+    "Idempotency-Key": (
+        Annotated[str, Meta(max_length=256)],
+        "A request that is sent again under this key gets the first one's outcome, and repeats none of its work.",
+    ),
+}
+_CALLER = ("X-Session-Id", "X-User-Id", "X-Tools")
+
+PARAMETERS = {
+    "key": "The name of the key that owns the sessions. Only an admin may name another than its own.",
+    "after": "Begin after this id, such as the `next` of the page before.",
+    "limit": "The size of a page.",
+    "path": "A path in the workspace. It may have slashes.",
+    "model": "It may have slashes.",
+}
+"""A parameter's name means the same on every route."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Details:
+    """Bodies are given by media type, as `Schemas.of` takes them. For `EVENTS`, that is the JSON of one event."""
+
+    headers: Sequence[str] = ()
+    body: Mapping[str, Any] = field(default_factory=dict)
+    example: Any = None
+    reply: Mapping[str, Any] = field(default_factory=dict)
+    empty_replies: Mapping[int, str] = field(default_factory=dict)
+    error: Any = None
+    """What an error may be, besides the envelope."""
+
+
+class McpMessage(Struct):
+    """A JSON-RPC request or, without an `id`, a notification."""
+
+    jsonrpc: Literal["2.0"]
+    method: Annotated[str, Meta(examples=["initialize", "tools/list", "tools/call"])]
+    id: int | str | UnsetType = UNSET
+    params: dict[str, Any] | UnsetType = UNSET
+
+
+class McpError(Struct):
+    code: int
+    message: str
+
+
+class McpReply(Struct):
+    """It has either `result` or `error`."""
+
+    jsonrpc: Literal["2.0"]
+    id: int | str | None
+    result: dict[str, Any] | UnsetType = UNSET
+    error: McpError | UnsetType = UNSET
+
+
+DETAILS = {
+    "create_chat_completion": Details(
+        headers=list(HEADERS),
+        body={JSON: chat.ChatCompletionRequest},
+        example={"model": "agent", "messages": [{"role": "user", "content": "What is 1234 * 5678?"}]},
+        reply={JSON: chat.ChatCompletion, EVENTS: (chat.ChatCompletionChunk, chat.EventChunk, chat.ErrorEnvelope)},
+    ),
+    "list_models": Details(reply={JSON: chat.ModelList}),
+    "retrieve_model": Details(reply={JSON: chat.Model}),
+    "list_tools": Details(headers=_CALLER),
+    "call_tool": Details(
+        headers=[*_CALLER, "X-Output-Format"],
+        example={"arguments": {"expression": "6*7"}},
+        reply={JSON: FormattedResult},
+    ),
+    "create_session": Details(example={"allowed_tools": ["calculator", "file_*"], "model": "agent"}),
+    "export": Details(reply={LINES: BYTES}),
+    "import_export": Details(body={LINES: BYTES}),
+    "upload_file": Details(body={"application/octet-stream": BYTES}),
+    "download_file": Details(reply={"application/octet-stream": BYTES}),
+    "serve_mcp": Details(
+        headers=[*_CALLER, "X-Output-Format"],
+        body={JSON: McpMessage},
+        example={"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+        reply={JSON: McpReply, EVENTS: McpReply},
+        empty_replies={202: "A notification was accepted."},
+        error=McpReply,
+    ),
+}
+"""By the name of the route's function."""
