@@ -1,16 +1,78 @@
-"""The knowledge base's place in the gateway."""
+"""The knowledge base's place in the gateway: whether it is on, who holds its index, and its tool."""
 
+import logging
+import socket
+from contextlib import AbstractContextManager, nullcontext
+
+from gateway import knowledge_server
 from gateway.config import Config
+from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
 from gateway.redaction import Secrets
+from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams
-from retrieval import KnowledgeBase
+from retrieval import KnowledgeBase, KnowledgeError
+from retrieval.rewriting import Rewriter
+
+log = logging.getLogger("toolway")
+
+
+def is_on(config: Config) -> bool:
+    if ToolRegistry(config.tools).policy(KnowledgeBaseTool.name).enabled is False:
+        return False
+    return config.rag.knowledge_dir.is_dir() if config.rag.enabled is None else config.rag.enabled
 
 
 def check_workers(config: Config, workers: int) -> None:
     """Raise `ConfigError` if so many processes cannot share the base."""
+    if config.rag.qdrant_url or not is_on(config):
+        return
+    if workers > 1:
+        raise ConfigError(
+            "Several workers need rag.qdrant_url, because only one process can open the embedded index. "
+            "Set it, or run one worker, or set rag.enabled to false."
+        )
+    if config.redis_url:
+        log.warning("The knowledge base is this server's own. If there are other replicas, set rag.qdrant_url.")
+
+
+def serving(config: Config, listener: socket.socket) -> AbstractContextManager[None]:
+    """Wraps a server's life, so that other processes know where to reach its embedded index."""
+    embedded = is_on(config) and not config.rag.qdrant_url
+    return knowledge_server.announced(config, listener) if embedded else nullcontext()
+
+
+def open_base(config: Config, rewriter: Rewriter | None = None) -> KnowledgeBase:
+    try:
+        return KnowledgeBase(config.rag, config.data_dir / "knowledge", rewriter)
+    except KnowledgeError as error:
+        raise ConfigError(f"{error} To do without it, set rag.enabled to false.") from None
 
 
 def assemble(config: Config, registry: ToolRegistry, models: Upstreams, secrets: Secrets) -> KnowledgeBase | None:
-    """The base, with its tool registered; None where it is off."""
-    return None
+    """The base, with its tool registered. None where it is off, or where the tool has to ask a running server."""
+    if not is_on(config):
+        return None
+    secrets.add([config.rag.qdrant_api_key])
+    rewriter = _rewriter(config.rag.rewrite_model, models)
+    if server := knowledge_server.find(config):
+        registry.add(knowledge_server.ServerTool(server, rewriter))
+        return None
+    base = open_base(config, rewriter)
+    registry.add(KnowledgeBaseTool(base))
+    return base
+
+
+def _rewriter(model: str | None, models: Upstreams) -> Rewriter | None:
+    if model is None:
+        return None
+    try:
+        models.serving(model)
+    except GatewayError as error:
+        raise ConfigError(f"rag.rewrite_model: {error.message}") from None
+
+    async def ask(messages: list[dict[str, str]]) -> str:
+        text, _ = await models.complete(list(messages), model)
+        return text
+
+    return ask

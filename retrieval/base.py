@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 
 from retrieval.errors import DocumentError, KnowledgeError
 from retrieval.folder import Folder
+from retrieval.loaders import load
 from retrieval.progress import Progress
 from retrieval.rewriting import Messages, Rewriter, rewrite, transcript
 from retrieval.settings import RERANKERS, Settings
@@ -27,7 +28,7 @@ RETRY_SECONDS = 15
 MAX_QUERY_CHARS = 2000
 _EXTRA = ("sentence_transformers", "qdrant_client", "rank_bm25", "Stemmer", "markdownify", "mammoth", "pypdf")
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("toolway.knowledge")
 
 
 class KnowledgeBase:
@@ -79,6 +80,10 @@ class KnowledgeBase:
     async def ingest(self, documents: Iterable[Document]) -> list[DocumentInfo]:
         """Add or replace documents, and return once they can be found. If one is invalid, none is added."""
         return await _run(self._writers, lambda: self._ingest(list(documents)))
+
+    async def ingest_files(self, files: Iterable[tuple[str, bytes]]) -> tuple[list[DocumentInfo], dict[str, str]]:
+        """Add files, each given as its name and its content. Return what was added, and why any file was not."""
+        return await _run(self._writers, lambda: self._ingest_files(files))
 
     async def remove(self, doc_id: str) -> bool:
         """Remove a document, and say whether there was one."""
@@ -187,11 +192,15 @@ class KnowledgeBase:
             self._folder.sync(self._current())
 
     def _watch(self) -> None:
+        reported = None
         while True:
             try:
                 self._sync()
                 self._caught_up = True
-                if len(index := self._current()):  # so that no search has to wait for a model
+                if (index := self._current()).version != reported:
+                    reported = index.version
+                    log.info("The knowledge base has %d documents, in %d passages", len(index), index.passage_count)
+                if len(index):  # so that no search has to wait for a model
                     index.embedder.load()
                     if self._reranker:
                         self._reranker.load()
@@ -221,6 +230,19 @@ class KnowledgeBase:
             seen.add(document.doc_id)
         index.write([Source(document) for document in documents])
         return [record.info() for document in documents if (record := index.get(document.doc_id))]
+
+    def _ingest_files(self, files: Iterable[tuple[str, bytes]]) -> tuple[list[DocumentInfo], dict[str, str]]:
+        added: dict[str, DocumentInfo] = {}
+        unreadable = {}
+        for name, data in self._progress.over(list(files)):
+            try:
+                documents = load(name, data)
+                if taken := added.keys() & {document.doc_id for document in documents}:
+                    raise DocumentError(f"an earlier file has the id {min(taken)!r} too")
+                added |= {info.doc_id: info for info in self._ingest(documents)}
+            except DocumentError as error:
+                unreadable[name] = str(error)
+        return list(added.values()), unreadable
 
     def _remove(self, doc_id: str) -> bool:
         index = self._current()

@@ -17,7 +17,7 @@ from retrieval.types import Document, Source
 if TYPE_CHECKING:
     from retrieval.index import Index
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("toolway.knowledge")
 
 
 def files_under(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[Path]:
@@ -27,6 +27,11 @@ def files_under(folder: Path, on_error: Callable[[OSError], None]) -> Iterator[P
         for name in sorted(names):
             if not name.startswith((".", "~$")) and not name.endswith("~") and name not in ("Thumbs.db", "desktop.ini"):
                 yield Path(parent, name)
+
+
+def name_of(path: Path, root: Path) -> str:
+    """The path from `root` on, as text, whatever bytes the file system allows in it."""
+    return os.fsencode(path.relative_to(root).as_posix()).decode(errors="backslashreplace")
 
 
 def read(path: Path) -> bytes:
@@ -57,9 +62,9 @@ class Folder:
         closed: dict[str, str] = {}
 
         def note(error: OSError) -> None:
-            closed[self._name(Path(error.filename))] = f"it cannot be opened ({error.strerror})"
+            closed[name_of(Path(error.filename), self._root)] = f"it cannot be opened ({error.strerror})"
 
-        files = {self._name(path): path for path in files_under(self._root, note)}
+        files = {name_of(path, self._root): path for path in files_under(self._root, note)}
         stamps = {name: _stamp(path) for name, path in files.items()}
         self.unreadable = {name: cause for name, cause in self.unreadable.items() if name in files} | closed
         if stamps == self._synced:
@@ -82,9 +87,6 @@ class Folder:
                 self.unreadable = self.unreadable | {name: str(error)}
             self._seen[name] = stamps[name]
         self._synced = stamps
-
-    def _name(self, path: Path) -> str:
-        return os.fsencode(path.relative_to(self._root).as_posix()).decode(errors="backslashreplace")
 
     def _update(self, index: "Index", name: str, data: bytes, before: list[Source]) -> None:
         digest = sha256(data).hexdigest()

@@ -29,7 +29,7 @@ BATCH = 64
 Hits = dict[tuple[str, int], float]
 """Scores, best first, by the key of a record and the number of its passage."""
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("toolway.knowledge")
 
 
 class Index:

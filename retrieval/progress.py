@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from retrieval.errors import KnowledgeError
@@ -12,13 +12,14 @@ from retrieval.errors import KnowledgeError
 T = TypeVar("T")
 LOG_EVERY_SECONDS = 10
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("toolway.knowledge")
 
 
 @dataclass(eq=False)
 class _Job:
     total: int
     done: int = 0
+    thread: int = field(default_factory=threading.get_ident)
 
 
 class Progress:
@@ -29,8 +30,8 @@ class Progress:
         self._logged_at = time.monotonic()
 
     def counts(self) -> tuple[int, int]:
-        """What is done, and the total, of all the work in hand."""
-        jobs = self._jobs.copy()
+        """What is done, and the total, of all the work in hand. Of a job and one within it, the longer counts."""
+        jobs = {job.thread: job for job in sorted(self._jobs, key=lambda job: job.total)}.values()
         return sum(job.done for job in jobs), sum(job.total for job in jobs)
 
     def over(self, items: Sequence[T]) -> Iterator[T]:

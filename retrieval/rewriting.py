@@ -17,7 +17,7 @@ INSTRUCTION = (
     "Do not answer it. Reply with the query alone, on one line."
 )
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("toolway.knowledge")
 
 
 def transcript(messages: Messages) -> str:

@@ -1,5 +1,248 @@
-"""`toolway kb`."""
+"""`toolway kb`. Where a running server holds the embedded index, the commands go through its routes."""
+
+import asyncio
+import logging
+import re
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, TypeVar
 
 import typer
 
+from gateway.cli.options import ConfigFile, load
+from gateway.errors import ConfigError, GatewayError, NotFoundError
+
+if TYPE_CHECKING:
+    from gateway.config import Config
+    from gateway.knowledge_server import Server
+    from retrieval import KnowledgeBase, Status
+
+T = TypeVar("T")
+Base: TypeAlias = "KnowledgeBase | Server"
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the routes give it.")]
+
+_BATCH = 64
+_EXCERPT_CHARS = 1200
+_PROGRESS_SECONDS = 5
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 app = typer.Typer(help="The knowledge base.", no_args_is_help=True)
+
+
+@app.command()
+def add(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders of them.")],
+    config: ConfigFile = None,
+) -> None:
+    """Copy documents into the base. A file's name is its id, and replaces any document with that id."""
+    settings = load(config)
+    folder = settings.rag.knowledge_dir.resolve()
+    added, failed = _using(settings, lambda base: _add(base, paths, folder))
+    if added and settings.rag.enabled is None and not folder.exists():
+        with suppress(OSError):
+            folder.mkdir(parents=True)
+            _warn(f"Made the folder {folder}, which turns the knowledge base on when the gateway next starts.")
+    if failed:
+        raise typer.Exit(1)
+
+
+@app.command()
+def search(
+    query: Annotated[list[str], typer.Argument(metavar="QUERY")],
+    top_k: Annotated[int | None, typer.Option(min=1, max=1000, help="How many documents.")] = None,
+    as_json: Json = False,
+    config: ConfigFile = None,
+) -> None:
+    """Show the best documents, each with its best passages. With --json, they are whole."""
+    settings, text = load(config), " ".join(query).encode(errors="replace").decode()
+    if not text.strip():
+        raise typer.BadParameter("Give a question, or a few words to search for.", param_hint="QUERY")
+    budget = None if as_json else _EXCERPT_CHARS * (top_k or settings.rag.top_k)
+    results = _using(settings, lambda base: base.asearch(text, top_k, max_chars=budget), sync=True)
+    if as_json:
+        return _print_json({"results": results})
+    for number, result in enumerate(results, 1):
+        place = [
+            result.doc_id,
+            result.page and f"page {result.page}",
+            result.heading != result.title and result.heading,
+        ]
+        _print(f"{number}. {result.title} ({', '.join(part for part in place if part)}), score {result.score:.2f}")
+        _print("".join(f"   {line}".rstrip() + "\n" for line in result.content.split("\n")))
+    return None if results else _warn("Nothing was found.")
+
+
+@app.command("list")
+def list_(as_json: Json = False, config: ConfigFile = None) -> None:
+    """List the documents, with tabs between id, title and size, and name the files that could not be read."""
+    settings = load(config)
+    documents = _using(settings, lambda base: base.documents(), sync=True)
+    if as_json:
+        return _print_json({"documents": documents})
+    for document in documents:
+        _print(f"{document.doc_id}\t{document.title}\t{document.characters} characters")
+    advice = f"Put files in {settings.rag.knowledge_dir}, or run `toolway kb add PATH`."
+    return None if documents else _warn(f"There are no documents. {advice}")
+
+
+@app.command()
+def remove(doc_ids: Annotated[list[str], typer.Argument(metavar="ID...")], config: ConfigFile = None) -> None:
+    """Remove documents. One that comes from the watched folder is removed by deleting its file."""
+
+    async def work(base: Base) -> None:
+        for doc_id in dict.fromkeys(doc_ids):
+            if not await base.remove(doc_id.encode(errors="replace").decode()):
+                raise NotFoundError(f"There is no document {doc_id!r}. `toolway kb list` shows the ids.")
+            _print(f"Removed {doc_id}")
+
+    _using(load(config), work)
+
+
+@app.command("eval")
+def eval_(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A labelled set in BEIR layout.")],
+    language: Annotated[Literal["en", "multilingual"] | None, typer.Option(help="In place of rag.language.")] = None,
+    sample: Annotated[int, typer.Option(min=0, help="Queries that reranking is tried on; 0 skips it.")] = 50,
+    keep: Annotated[Path | None, typer.Option(help="Keep the set's index here, so a rerun embeds nothing.")] = None,
+    config: ConfigFile = None,
+) -> None:
+    """Measure each way of ranking on a labelled set, in an index of its own."""
+    from msgspec.structs import replace
+
+    from gateway.knowledge import open_base
+    from retrieval import KnowledgeError
+
+    settings = load(config, 1)
+    open_base(settings)  # says what to install, before an import below can fail
+    from retrieval.evaluation import RECALL_AT, evaluate
+
+    headings = ["queries", *(f"Recall@{k}" for k in RECALL_AT), "nDCG@10", "median ms"]
+    rag = replace(settings.rag, language=language or settings.rag.language)
+    try:
+        for number, row in enumerate(evaluate(folder, rag, sample, keep)):
+            if number == 0:
+                _print(f"{'method':<24}" + "".join(f"{heading:>11}" for heading in headings))
+            shares = "".join(f"{share:>11.3f}" for share in (*row.recall.values(), row.ndcg))
+            _print(f"{row.method:<24}{row.queries:>11}{shares}{row.wall_ms:>11.0f}")
+    except KnowledgeError as error:
+        raise GatewayError(str(error)) from None
+
+
+async def _add(base: Base, paths: list[Path], watched: Path) -> tuple[int, int]:
+    """How many files were added, and how many were not. One that fails does not stop the others."""
+    from retrieval import DocumentError
+    from retrieval.folder import read
+    from retrieval.loaders import load as load_documents
+
+    before = {document.doc_id for document in await base.documents()}
+    taken: dict[str, Path] = {}
+    failed: list[object] = []
+
+    def fail(path: object, cause: object) -> None:
+        failed.append(path)
+        _warn(f"{path} was not added: {cause}")
+
+    for path, name in _named_files(paths, fail):
+        try:
+            if path.parent.resolve().is_relative_to(watched):
+                _warn(f"{path} is in the watched folder, so it is indexed without being added.")
+                continue
+            documents = await asyncio.to_thread(load_documents, name, read(path))
+            ids = {document.doc_id for document in documents}
+            if clash := min(ids & taken.keys(), default=None):
+                raise DocumentError(f"{taken[clash]} has the id {clash!r} too; rename one, or add their folders")
+            for start in range(0, len(documents), _BATCH):
+                await base.ingest(documents[start : start + _BATCH])
+        except DocumentError as error:
+            fail(path, error)
+        else:
+            taken |= dict.fromkeys(ids, path)
+            what = min(ids) if len(ids) == 1 else f"{len(ids)} documents from {path}"
+            _print(f"Added {what}" + (f", replacing {len(ids & before)}" if ids & before else ""))
+    return len(set(taken.values())), len(failed)
+
+
+def _named_files(paths: list[Path], fail: Callable[[object, object], None]) -> Iterator[tuple[Path, str]]:
+    """A file goes by its name, and one in a folder by its path from that folder's name on."""
+    from retrieval.folder import files_under, name_of
+
+    for path in dict.fromkeys(paths):
+        if not path.exists():
+            fail(path, "there is no such file or folder")
+        elif not path.is_dir():
+            yield path, name_of(path, path.parent)
+        elif files := list(files_under(path.resolve(), lambda error: fail(error.filename, error.strerror))):
+            yield from ((file, name_of(file, path.resolve().parent)) for file in files)
+        else:
+            fail(path, "the folder has no files")
+
+
+def _using(config: "Config", work: Callable[[Base], Awaitable[T]], *, sync: bool = False) -> T:
+    """Do the work on the server's base, or else on our own, which with `sync` first catches up with the folder."""
+    from gateway import knowledge, knowledge_server
+    from retrieval import KnowledgeBase, KnowledgeError
+
+    if config.rag.enabled is False:
+        raise ConfigError("The knowledge base is off, because rag.enabled is false.")
+    logging.getLogger("toolway.knowledge").setLevel(logging.ERROR)  # the status says the same, for a server too
+
+    async def run() -> T:
+        base = knowledge_server.find(config) or knowledge.open_base(config)
+        progress = asyncio.create_task(_show_progress(base))
+        try:
+            if sync and isinstance(base, KnowledgeBase):
+                await base.sync()
+            value = await work(base)
+            if status := await _status(base):
+                _report(status)
+            return value
+        finally:
+            progress.cancel()
+            await base.close()
+
+    try:
+        return asyncio.run(run())
+    except KnowledgeError as error:
+        raise GatewayError(str(error)) from None
+
+
+async def _status(base: Base) -> "Status | None":
+    from retrieval import KnowledgeBase, KnowledgeError
+
+    try:
+        return base.status() if isinstance(base, KnowledgeBase) else await base.status()
+    except KnowledgeError:  # a key that may search need not be an admin's
+        return None
+
+
+async def _show_progress(base: Base) -> None:
+    while True:
+        await asyncio.sleep(_PROGRESS_SECONDS)
+        if (status := await _status(base)) and status.total:
+            _warn(f"Indexing: {status.documents} documents and {status.passages} passages so far")
+
+
+def _report(status: "Status") -> None:
+    for name, cause in status.unreadable.items():
+        _warn(f"{name} was not indexed: {cause}")
+    for warning in status.warnings:
+        _warn(warning)
+    if status.state != "ready":
+        _warn(f"The server's indexing has failed: {status.error}" if status.error else "The server is still indexing.")
+
+
+def _print_json(value: object) -> None:
+    import msgspec
+
+    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+
+
+def _print(text: str, *, err: bool = False) -> None:
+    """A document's text must not steer the terminal."""
+    typer.echo(_CONTROLS.sub("", text).encode(errors="replace"), err=err)
+
+
+def _warn(text: str) -> None:
+    _print(text, err=True)

@@ -1,13 +1,18 @@
 """The `knowledge_search` tool, over a `retrieval.KnowledgeBase`."""
 
+import asyncio
 from collections.abc import Mapping
+from time import monotonic
 from typing import Any
 
 from gateway.toolspec import Tool, ToolContext, ToolError
 from retrieval import KnowledgeBase, KnowledgeError, Result
+from retrieval.base import MAX_QUERY_CHARS
 
 FRAME_CHARS = 200
 """Of the budget, kept back for the note, and again for the field names around each result."""
+PATIENCE_SECONDS = 20
+"""For so long after the start a search waits for indexing, so that a first question finds all of a small folder."""
 
 
 class KnowledgeBaseTool(Tool):
@@ -19,7 +24,11 @@ class KnowledgeBaseTool(Tool):
     parameters = {
         "type": "object",
         "properties": {
-            "query": {"type": "string", "maxLength": 2000, "description": "A question, or keywords, that stand alone."}
+            "query": {
+                "type": "string",
+                "maxLength": MAX_QUERY_CHARS,
+                "description": "A question, or keywords, that stand alone.",
+            }
         },
         "required": ["query"],
         "additionalProperties": False,
@@ -29,31 +38,37 @@ class KnowledgeBaseTool(Tool):
 
     def __init__(self, kb: KnowledgeBase) -> None:
         self.kb = kb
+        self._patient_until = 0.0
 
     async def start(self) -> None:
         self.kb.start()
+        self._patient_until = monotonic() + PATIENCE_SECONDS
 
     async def close(self) -> None:
         await self.kb.close()
 
     async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str:
+        note = await self._note()
         try:
-            return f"{await self.kb.version(ctx.messages)} {ctx.max_chars} {self._note()}"
+            return f"{await self.kb.version(ctx.messages)} {ctx.max_chars} {note}"
         except KnowledgeError as error:
             raise ToolError(f"The knowledge base cannot be searched. {error}") from error
 
     async def execute(self, query: str, ctx: ToolContext) -> dict[str, Any]:
         if not query.strip():
             raise ToolError("The query is empty. Give a question, or a few words to search for.")
-        note = self._note()
+        note = await self._note()
         budget = max(ctx.max_chars - FRAME_CHARS * (1 + self.kb.settings.top_k), ctx.max_chars // 3)
         try:
             results = await self.kb.asearch(query, messages=ctx.messages, max_chars=budget, measure=_formatted_size)
         except KnowledgeError as error:
             raise ToolError(f"The knowledge base cannot be searched. {error}") from error
-        return ({"note": note} if note else {}) | {"results": [_cited(result) for result in results]}
+        return ({"note": note} if note else {}) | {"results": [cited(result) for result in results]}
 
-    def _note(self) -> str | None:
+    async def _note(self) -> str | None:
+        while monotonic() < self._patient_until and self.kb.status().state in ("starting", "indexing"):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        self._patient_until = 0
         if self.kb.status().state == "ready":
             return None
         return "Indexing has not finished, so some documents may be missing from these results."
@@ -64,6 +79,6 @@ def _formatted_size(text: str) -> int:
     return len(text) + 5 * sum(map(text.count, '\n\t"<>&')) + sum(map(text.count, "\\`*[]|~_"))
 
 
-def _cited(result: Result) -> dict[str, Any]:
+def cited(result: Result) -> dict[str, Any]:
     fields = {"doc_id": result.doc_id, "title": result.title, "page": result.page, "heading": result.heading}
     return {name: value for name, value in fields.items() if value is not None} | {"content": result.markdown}

@@ -27,11 +27,11 @@ def following(question):
     return ToolContext(messages=[{"role": role, "content": content} for role, content in turns])
 
 
-async def test_the_folder_is_indexed_in_the_background_and_results_say_so_meanwhile(tool, tmp_path):
+async def test_the_first_search_waits_for_the_folder_and_later_ones_say_if_it_is_behind(tool, tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.tools.knowledge.PATIENCE_SECONDS", 120)
     (tmp_path / "a.md").write_text("# Redis\n\n## Port\n\nIt is 6379.")
 
     await tool.start()
-    await until(lambda: tool.kb.status().state == "ready")
     result = await tool.run({"query": "port"}, ToolContext())
 
     cited = {"doc_id": "a.md", "title": "Redis", "heading": "Port", "content": "# Redis\n\n## Port\n\nIt is 6379."}
