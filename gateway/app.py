@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
@@ -21,7 +21,10 @@ from gateway.redis_link import RedisLink
 from gateway.services import Services
 from gateway.session import MemoryStore, RedisStore, SessionManager, SqliteStore, Store
 from gateway.tasks import Background
-from gateway.telemetry import Observer
+from gateway.telemetry import Observer, tracing
+from gateway.telemetry.labels import ModelLabels
+from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.requests import RequestLog
 from gateway.tools.mcp import McpServers
 from gateway.toolspec import Tool
 from gateway.upstream import Upstreams
@@ -68,7 +71,6 @@ async def build(
     """Start everything but a server. If a part cannot start, the others are closed and `ConfigError` says why."""
     config = config or Config.from_env()
     limits, secrets, background = config.limits, Secrets(config.secrets()), Background()
-    observers: list[Observer] = []
     async with AsyncExitStack() as stack:
         redis = RedisLink(config.redis_url) if config.redis_url else None
         if redis:
@@ -83,6 +85,11 @@ async def build(
         local = LocalModel() if config.local else None
         models = Upstreams([_settings_of(local)] if local else config.upstreams, limits, secrets)
         stack.push_async_callback(models.close)
+        metrics = Metrics(ModelLabels(config, models), redis)
+        stack.push_async_callback(metrics.close)
+        observers: list[Observer] = [metrics, stack.enter_context(closing(RequestLog(secrets)))]
+        if spans := tracing.start(secrets, stack):
+            observers.append(spans)
 
         registry, started = ToolRegistry(config.tools), Plugins(limits.tool_seconds)
         toolbox.add_built_in(registry, config, secrets)
@@ -115,9 +122,11 @@ async def build(
         )
         background.every(_SWEEP_SECONDS, store.sweep_notes)
         background.every(_FLUSH_SECONDS, meter.flush)
+        background.every(_FLUSH_SECONDS, metrics.flush)
+        gate = Gate(limits.concurrent_turns)
         return Kit(
             config=config,
-            agent=Agent(engine),
+            agent=Agent(engine, gate),
             sessions=sessions,
             store=store,
             cache=cache,
@@ -130,11 +139,12 @@ async def build(
             engine=engine,
             mcp=mcp,
             knowledge=base,
-            gate=Gate(limits.concurrent_turns),
+            gate=gate,
             redis=redis,
             secrets=secrets,
             background=background,
             observers=observers,
+            metrics=metrics,
             local_start=_start(local, models, stack) if local else None,
             _stack=stack.pop_all(),
         )

@@ -14,6 +14,7 @@ from gateway.redis_link import RedisLink
 from gateway.session import SessionManager, Store
 from gateway.tasks import Background
 from gateway.telemetry import Observer
+from gateway.telemetry.metrics import Metrics
 from gateway.tools.mcp import McpServers
 from gateway.upstream import Upstreams
 from retrieval import KnowledgeBase
@@ -41,6 +42,7 @@ class Services:
     secrets: Secrets
     background: Background
     observers: list[Observer]
+    metrics: Metrics
     local_start: "asyncio.Task[None] | None"
     """The start of the local model, where there is one. It raises `ConfigError` if that fails."""
 

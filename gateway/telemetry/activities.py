@@ -10,6 +10,8 @@ from typing import Any, Self
 from gateway.errors import GatewayError
 from gateway.protocol.tokens import Usage
 
+OPERATING_ROUTES = ("/health", "/ready", "/metrics", "/dashboard")
+
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 
@@ -32,6 +34,8 @@ class Activity:
     seconds: float = 0.0
     error: str | None = None
     """An error's code or type, or `cancelled`. A provider may have chosen it, so it is no bounded label."""
+    error_status: int = 0
+    """The HTTP status that goes with the error, if any does."""
     trace: Any = None
     """For the tracer's own use."""
 
@@ -44,7 +48,7 @@ class Activity:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self.seconds = monotonic() - self.started
         if isinstance(error, GatewayError):
-            self.error = error.code or error.type
+            self.error, self.error_status = error.code or error.type, error.status
         elif isinstance(error, asyncio.CancelledError | GeneratorExit):
             self.error = "cancelled"
         elif error:
@@ -65,6 +69,11 @@ class RequestActivity(Activity):
     """0 where the client left before any reply."""
     key: str | None = None
     turn: "TurnActivity | None" = None
+
+    @property
+    def polls(self) -> bool:
+        """It is of the kind that a probe, a scraper or an open dashboard sends every few seconds."""
+        return self.method == "GET" and self.route.startswith(OPERATING_ROUTES)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -1,0 +1,150 @@
+"""The one set of counters. Counting touches a dict and a list; all the rest waits for `flush`."""
+
+import asyncio
+import logging
+import time
+from bisect import bisect_left
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from gateway.errors import UnavailableError
+from gateway.protocol.tokens import Usage
+from gateway.redis_link import RedisLink
+from gateway.telemetry.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, TurnActivity
+from gateway.telemetry.labels import OTHER, ModelLabels
+from gateway.telemetry.ledger import Ledger, Page, SharedLedger
+from gateway.telemetry.series import (
+    BOUNDS,
+    BUCKETS,
+    COUNT,
+    INPUT_TOKENS,
+    MICROSECONDS,
+    OUTPUT_TOKENS,
+    WIDTH,
+    Row,
+    Series,
+    Table,
+    merge,
+)
+
+log = logging.getLogger("toolway")
+
+_METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
+_LONGEST_MODEL = 200
+_MOST_TOKENS = 10**9  # a provider may report anything, and the sums must stay exact in Lua's doubles
+_OUTCOMES = {None: "ok", "cancelled": "cancelled", "upstream_unreachable": "unreachable"}
+_STATUS_OUTCOMES = {408: "timeout", 429: "rate_limited", 504: "timeout"}
+_LABELS = {
+    "request": ("outcome", "key", "route", "method", "status"),
+    "turn": ("outcome", "key", "model", "mode"),
+    "model": ("outcome", "key", "model", "upstream"),
+    "first_token": ("model", "upstream"),
+    "tool": ("outcome", "tool"),
+}
+
+
+class Reading(NamedTuple):
+    tables: list[Table]
+    worker: str | None = None
+    """Set while Redis is away: the counts are then those of this process alone, which this names."""
+
+
+class Metrics(Observer):
+    def __init__(self, labels: ModelLabels, redis: RedisLink | None = None) -> None:
+        self._labels = labels
+        self._fresh: dict[tuple[Any, ...], Row] = {}
+        """By kind and the values of its `_LABELS`, with models still as their clients named them."""
+        self._own = Ledger()
+        self._shared = SharedLedger(redis) if redis else None
+        self._flushing = asyncio.Lock()
+        self._away = False
+
+    def ended(self, activity: Activity) -> None:
+        outcome, seconds = _OUTCOMES.get(activity.error) or _failure(activity.error_status), activity.seconds
+        if isinstance(activity, RequestActivity):
+            method = activity.method if activity.method in _METHODS else OTHER
+            outcome = "error" if activity.status >= 400 else outcome
+            self._count(("request", outcome, activity.key or "", activity.route, method, activity.status), seconds)
+        elif isinstance(activity, TurnActivity):
+            model = activity.model[:_LONGEST_MODEL]
+            self._count(("turn", outcome, activity.key, model, activity.mode), seconds, activity.usage)
+        elif isinstance(activity, ModelActivity):
+            model = activity.model[:_LONGEST_MODEL]
+            self._count(("model", outcome, activity.key, model, activity.upstream), seconds, activity.usage)
+            if activity.first_output is not None:
+                self._count(("first_token", model, activity.upstream), activity.first_output)
+        elif isinstance(activity, ToolActivity):
+            if outcome != "cancelled":
+                outcome = "error" if not activity.success else "cached" if activity.cached else "ok"
+            self._count(("tool", outcome, activity.tool or "(unknown)"), seconds)
+
+    async def flush(self) -> None:
+        async with self._flushing:
+            fresh, self._fresh = self._fresh, {}
+            try:
+                await self._labels.learn((each[4], each[3]) for each in fresh if each[:2] == ("model", "ok"))
+            finally:
+                self._enter(fresh)
+            await self._send()
+
+    async def read(self, pages: Sequence[Page]) -> Reading:
+        """All that this process has counted, and what the others have flushed."""
+        if not self._away:  # or each reader would wait for Redis in its turn
+            await self.flush()
+        if self._shared and not self._away:
+            with suppress(UnavailableError):
+                return Reading(await self._shared.read(pages))
+        self._enter_fresh()
+        return Reading(self._own.read(pages), self._shared.writer if self._shared else None)
+
+    async def close(self) -> None:
+        async with self._flushing:
+            self._enter_fresh()
+            await self._send()
+
+    def _count(self, labels: tuple[Any, ...], seconds: float, usage: Usage | None = None) -> None:
+        row = self._fresh.get(labels)
+        if row is None:
+            row = self._fresh[labels] = [0] * WIDTH
+        row[COUNT] += 1
+        row[MICROSECONDS] += int(seconds * 1e6)
+        row[BUCKETS + bisect_left(BOUNDS, seconds)] += 1
+        if usage:
+            row[INPUT_TOKENS] += min(usage["prompt_tokens"], _MOST_TOKENS)
+            row[OUTPUT_TOKENS] += min(usage["completion_tokens"], _MOST_TOKENS)
+
+    def _enter_fresh(self) -> None:
+        fresh, self._fresh = self._fresh, {}
+        self._enter(fresh)
+
+    def _enter(self, fresh: dict[tuple[Any, ...], Row]) -> None:
+        if not fresh:
+            return
+        counts: Table = {}
+        merge(counts, ((self._series(*labels), row) for labels, row in fresh.items()))
+        now = time.time()
+        self._own.add(counts, now)
+        if self._shared:
+            self._shared.unsent.add(counts, now)
+
+    def _series(self, kind: Any, *values: Any) -> Series:
+        series = Series(kind, **dict(zip(_LABELS[kind], map(str, values), strict=True)))
+        return series._replace(model=self._labels.of(series.model))
+
+    async def _send(self) -> None:
+        if self._shared is None:
+            return
+        try:
+            await self._shared.send()
+        except UnavailableError as error:
+            if not self._away:
+                log.warning("Metrics are kept in this process until Redis is back. %s", error.message)
+            self._away = True
+        else:
+            self._away = False
+
+
+def _failure(status: int) -> str:
+    """By status, since an error's code may be any text that a provider chose."""
+    return _STATUS_OUTCOMES.get(status) or ("rejected" if 400 <= status < 500 else "error")

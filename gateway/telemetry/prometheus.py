@@ -1,0 +1,98 @@
+"""The counters and the cache's statistics in Prometheus's text format. It is imported at the first scrape."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from gateway.telemetry.series import BOUNDS, Kind, Table, Tally
+
+_EDGES = [*map(floatToGoString, BOUNDS), "+Inf"]
+
+_COUNTERS: list[tuple[str, str, Kind, tuple[str, ...]]] = [
+    ("requests", "HTTP requests.", "request", ("route", "method", "status", "key")),
+    ("turns", "Chat turns.", "turn", ("key", "model", "mode", "outcome")),
+    ("upstream_requests", "Tries at an upstream.", "model", ("upstream", "model", "outcome")),
+    ("tool_calls", "Tool calls.", "tool", ("tool", "outcome")),
+]
+_HISTOGRAMS: list[tuple[str, str, Kind, tuple[str, ...]]] = [
+    ("request_duration", "A request, to the end of its reply.", "request", ("route",)),
+    ("turn_duration", "A chat turn, with all its steps.", "turn", ("model", "mode")),
+    ("upstream_duration", "One try at an upstream.", "model", ("upstream", "model")),
+    (
+        "time_to_first_token",
+        "From asking an upstream to its stream's first event.",
+        "first_token",
+        ("upstream", "model"),
+    ),
+    ("tool_duration", "A tool call, with its hooks and any wait for approval.", "tool", ("tool",)),
+]
+_CACHE: list[tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str, str, float]] = [
+    (CounterMetricFamily, "hits", "Calls answered from the cache.", "hits", 1),
+    (CounterMetricFamily, "misses", "Calls that the cache could not answer.", "misses", 1),
+    (CounterMetricFamily, "evictions", "Entries dropped to make room.", "evictions", 1),
+    (CounterMetricFamily, "saved_seconds", "The running time that hits have saved.", "time_saved_ms", 1000),
+    (GaugeMetricFamily, "entries", "Entries held.", "size", 1),
+    (GaugeMetricFamily, "bytes", "Bytes held.", "bytes", 1),
+]
+
+
+@dataclass
+class Snapshot(Collector):
+    totals: Table
+    worker: str | None
+    """One process's counts go under a label of their own, or Prometheus would take them for a reset of the sums."""
+    cache: Mapping[str, Mapping[str, Any]]
+    """By tool."""
+    redis_up: bool | None
+    mcp_up: Mapping[str, bool]
+
+    def collect(self) -> Iterator[Metric]:
+        for family in (*self._counters(), self._tokens(), *self._histograms()):
+            if self.worker:
+                for sample in family.samples:
+                    sample.labels["worker"] = self.worker
+            yield family
+        yield from self._cache()
+        yield from self._health()
+
+    def _counters(self) -> Iterator[Metric]:
+        for name, description, kind, labels in _COUNTERS:
+            family = CounterMetricFamily(f"toolway_{name}", description, labels=labels)
+            for values, tally in Tally.of(self.totals, kind).by(*labels).items():
+                family.add_metric(values, tally.count)
+            yield family
+
+    def _tokens(self) -> Metric:
+        labels = ("key", "upstream", "model")
+        family = CounterMetricFamily("toolway_tokens", "Tokens sent to and from models.", labels=(*labels, "type"))
+        for values, tally in Tally.of(self.totals, "model").by(*labels).items():
+            family.add_metric((*values, "input"), tally.input_tokens)
+            family.add_metric((*values, "output"), tally.output_tokens)
+        return family
+
+    def _histograms(self) -> Iterator[Metric]:
+        for name, description, kind, labels in _HISTOGRAMS:
+            family = HistogramMetricFamily(f"toolway_{name}_seconds", description, labels=labels)
+            for values, tally in Tally.of(self.totals, kind).by(*labels).items():
+                family.add_metric(values, list(zip(_EDGES, accumulate(tally.buckets), strict=True)), tally.seconds)
+            yield family
+
+    def _cache(self) -> Iterator[Metric]:
+        for kind, name, description, field, per_unit in _CACHE:
+            family = kind(f"toolway_cache_{name}", description, labels=["tool"])
+            for tool, stats in self.cache.items():
+                family.add_metric([tool], stats[field] / per_unit)
+            yield family
+
+    def _health(self) -> Iterator[Metric]:
+        if self.redis_up is not None:
+            yield GaugeMetricFamily("toolway_redis_up", "Whether this process reaches Redis.", self.redis_up)
+        family = GaugeMetricFamily("toolway_mcp_server_up", "Whether this process is connected.", labels=["server"])
+        for server, up in self.mcp_up.items():
+            family.add_metric([server], up)
+        yield family
