@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run install test test-slow lint bench bench-peers soak constraints
+.PHONY: run install test test-slow lint check-install bench bench-peers soak constraints
 
 run: .venv/core
 	@$(BIN)/python scripts/run.py $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/all
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+check-install: .venv/all
+	$(BIN)/python -m scripts.check_install $(ARGS)
 
 bench: .venv/all
 	$(BIN)/python -m benchmarks.overhead $(ARGS)

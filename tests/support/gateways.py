@@ -20,6 +20,8 @@ import yaml
 import gateway
 from tests.support.background import BackgroundLoop, eventually
 
+TOOLWAY = (sys.executable, "-m", "gateway")
+
 _NO_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading the system's certificates for each client is slow
 _OPTIONS = ("mode", "format", "max_steps", "history", "history_after", "context", "events")
 
@@ -231,7 +233,7 @@ def clean_environment(**more):
 
 def toolway(*arguments, cwd, env=None, **options):
     """Run the command to its end, and return the `CompletedProcess`, with its output as text."""
-    command = [sys.executable, "-m", "gateway", *map(str, arguments)]
+    command = [*TOOLWAY, *map(str, arguments)]
     options = {"timeout": 240} | options
     return subprocess.run(
         command, cwd=cwd, env=clean_environment(**env or {}), capture_output=True, text=True, **options
@@ -241,12 +243,12 @@ def toolway(*arguments, cwd, env=None, **options):
 class OwnProcess(Client):
     """`toolway serve`, run in `folder`. Send `process` signals, and read `log`."""
 
-    def __init__(self, folder, arguments=(), env=None, key=None, timeout=120):
+    def __init__(self, folder, arguments=(), env=None, key=None, timeout=120, program=TOOLWAY):
         self.folder, self.config_file = folder, folder / "toolway.yaml"
         self._log = folder / f"log-{os.urandom(4).hex()}"
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "gateway", "serve", "--port", "0", *map(str, arguments)],
+                [*program, "serve", "--port", "0", *map(str, arguments)],
                 cwd=folder,
                 env=clean_environment(**env or {}),
                 stdin=subprocess.DEVNULL,

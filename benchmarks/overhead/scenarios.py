@@ -1,0 +1,122 @@
+"""What is measured, round after round."""
+
+import asyncio
+import shutil
+import sys
+import time
+from collections import defaultdict
+from dataclasses import replace
+
+import redis
+
+from benchmarks.overhead import targets
+from benchmarks.overhead.load import Load, drive, measure
+
+CLIENTS = {1: Load(1), 64: Load(64), 500: Load(500, delay_ms=200, seconds=3)}
+CHUNKS = Load(8, chunks=400, gap_ms=3, requests=1)
+TURN = Load(agent=True, calls_tool=True)
+
+FOR_ALL = {
+    **{f"request {count}": load for count, load in CLIENTS.items()},
+    **{f"stream {count}": replace(load, chunks=5, gap_ms=1, seconds=1) for count, load in CLIENTS.items()},
+    "chunk": CHUNKS,
+}
+FOR_TOOLWAY = {
+    "request 1": {
+        "auto turn": TURN,
+        "auto turn in a session": replace(TURN, session="chat"),
+        "200 KB": Load(size=200_000),
+    },
+    "chunk": {"auto chunk": replace(CHUNKS, agent=True)},
+}
+"""Each comes straight after the scenario that it is compared with."""
+
+_ENTRIES_PER_TURN = 4
+
+
+class Results(defaultdict):
+    """The figures of each round, by scenario and target."""
+
+    def __init__(self):
+        super().__init__(list)
+
+    def of(self, scenario, target, figure):
+        """None where any reply was wrong, so that errors cannot look fast."""
+        rounds = self.get((scenario, target), [])
+        return [each[figure] for each in rounds] if rounds and all(figure in each for each in rounds) else None
+
+
+async def compare(everyone, toolway, rounds, scale, results):
+    async def run(name, target, load):
+        figures = await measure(target, replace(load, seconds=load.seconds * scale))
+        results[name, target.name].append(figures)
+        print(f"{name}, {target.name}: {figures.get('error') or round(figures['cpu_us'])}", file=sys.stderr)
+
+    for target in everyone:
+        await drive(target, Load(8, seconds=scale))  # connections, caches and JIT compilers warm up
+    await drive(toolway, replace(TURN, session="tape-long", requests=10_000 // _ENTRIES_PER_TURN))
+    for number in range(rounds):
+        shift = number % len(everyone)
+        for name, load in FOR_ALL.items():
+            for target in everyone[shift:] + everyone[:shift]:
+                await run(name, target, load)
+                for own_name, own_load in FOR_TOOLWAY.get(name, {}).items() if target is toolway else ():
+                    await run(own_name, target, own_load)
+        await drive(toolway, replace(TURN, session=f"tape-{number}", requests=1000 // _ENTRIES_PER_TURN))
+        await run("tape of 1,000", toolway, replace(TURN, session=f"tape-{number}", requests=100))
+        await run("tape of 10,000", toolway, replace(TURN, session="tape-long", requests=100))
+
+
+async def resources(folder, mock, rounds, results):
+    """Each round is a new process."""
+    for _ in range(rounds):
+        target = targets.toolway(folder, mock)
+        try:
+            ready = time.perf_counter() - target.started
+            await asyncio.sleep(1)
+            results["start", target.name].append({"seconds": ready, "memory_mb": target.memory_mb()})
+            streams = asyncio.create_task(
+                measure(target, Load(2000, chunks=8, gap_ms=1000, requests=1, ramp_seconds=3))
+            )
+            peak = 0
+            while not (await asyncio.wait([streams], timeout=0.25))[0]:
+                peak = max(peak, target.memory_mb())
+            results["2,000 streams", target.name].append(streams.result() | {"memory_mb": peak})
+        finally:
+            target.stop()
+
+
+async def with_redis(folder, mock, rounds, scale, results):
+    if not shutil.which("redis-server"):
+        return
+    server = targets.Target("Redis", folder)
+    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+    server.start(["redis-server", "--bind", "127.0.0.1", "--port", server.port, *durable], measured=False).listening()
+    target = targets.toolway(folder, mock, "Toolway on Redis", redis_url=f"redis://127.0.0.1:{server.port}")
+    try:
+        loads = {"request 1": Load(), "auto turn": TURN, "auto turn in a session": replace(TURN, session="chat")}
+        for name, load in loads.items():
+            await drive(target, replace(load, requests=20))
+            commands = await _commands(server, target, replace(load, requests=200))
+            for _ in range(rounds):
+                before = server.cpu_seconds()
+                outcome, cpu = await drive(target, replace(load, seconds=scale))
+                spent = {"cpu_us": cpu, "redis_us": server.cpu_seconds() - before}
+                figures = {figure: seconds / max(len(outcome.latencies), 1) * 1e6 for figure, seconds in spent.items()}
+                results[name, target.name].append(
+                    {"error": outcome.errors[0]} if outcome.errors else figures | commands
+                )
+    finally:
+        target.stop()
+        server.stop()
+
+
+async def _commands(server, target, load):
+    """Round trips for each request, as MONITOR shows them. What a script does inside Redis is part of its one."""
+    with redis.Redis("127.0.0.1", server.port) as client, client.monitor() as monitor:
+        await drive(target, load)
+        client.echo("end")
+        count = 0
+        while (seen := monitor.next_command())["command"] != "ECHO end":
+            count += seen["client_type"] != "lua"
+    return {"commands": count / load.requests}

@@ -1,0 +1,70 @@
+"""What must hold afterwards. Each check yields its problems."""
+
+import re
+from collections import Counter, defaultdict
+
+from benchmarks.soak.cluster import ADMIN
+
+GROWTH = {"memory_mb": 15, "tasks": 0, "descriptors": 16}
+"""Between two moments at rest. The pools of connections to Redis and to the upstream keep some that are idle."""
+
+EXPECTED = {
+    "answered",
+    "the client left",
+    "connection lost",
+    "an error in the stream",
+    "424",
+    "429",
+    "502",
+    "503",
+    "504",
+}
+
+
+def effects(turns, ledger):
+    lines = Counter(ledger)
+    yield from (f"`{line}` ran {count} times" for line, count in lines.items() if count > 1)
+    yield from (f"`{line}` ran" for line in lines if line.startswith("forbidden"))
+    for turn in turns:
+        if "paid" in (turn.answer or "") and not lines[f"pay {turn.nonce}"]:
+            yield f"{turn.nonce} was reported as paid, and was not"
+
+
+def replies(turns, outcomes):
+    for turn in turns:
+        if turn.answer is not None:
+            named = set(re.findall(r"\w+/\w+", turn.answer))
+            if turn.answer.split()[:1] != [turn.nonce] or named - {turn.caller}:
+                yield f"{turn.caller} asked {turn.nonce}, and was told {turn.answer!r}"
+    yield from (f"{count} requests ended with {name}" for name, count in outcomes.items() if name not in EXPECTED)
+    if outcomes["answered"] < len(turns) / 2:
+        yield f"only {outcomes['answered']} of {len(turns)} turns were answered"
+
+
+async def tapes(turns, http, url):
+    sessions = defaultdict(list)
+    for turn in turns:
+        if turn.session:
+            sessions[turn.caller.partition("/")[0], turn.session].append(turn)
+    for (key, session), asked in sessions.items():
+        async with http.get(f"{url}/api/sessions/{session}/entries?key={key}", headers=ADMIN) as response:
+            entries = (await response.json()).get("entries", [])
+        messages = [entry["message"] for entry in entries if entry["kind"] == "message"]
+        questions = [each["content"].split()[1] for each in messages if each["role"] == "user"]
+        answers = [each["content"].split()[0] for each in messages if each["role"] == "assistant" and each["content"]]
+        acknowledged = [turn.nonce for turn in asked if turn.answer is not None]
+        for found in (questions, answers):
+            if [nonce for nonce in found if nonce in acknowledged] != acknowledged or len(set(found)) < len(found):
+                yield f"the session {key}/{session} holds {found}, and these were acknowledged: {acknowledged}"
+
+
+def logs(cluster):
+    for replica in cluster.replicas:
+        if (start := (text := replica.log.read_text()).find("Traceback")) >= 0:
+            yield f"replica {replica.name} logged a traceback: {text[start : start + 3000]}"
+
+
+def flatness(before, after):
+    for name, allowed in GROWTH.items():
+        if after[name] - before[name] > allowed:
+            yield f"{name} grew from {before[name]} to {after[name]}"
