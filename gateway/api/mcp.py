@@ -41,7 +41,7 @@ class _McpExchange(Exchange):
     async def _answer(self) -> None:
         options = GatewayOptions()
         grant = await self._request.grant(options)
-        if not hasattr(sys.modules.get(_SERVER), "answer"):
+        if not hasattr(sys.modules.get(_SERVER), "answer"):  # absent, or still loading for another request
             await in_thread(lambda: import_module(_SERVER))  # loading the SDK would stall other requests for a second
         from gateway.api.mcp_server import answer
 
@@ -59,4 +59,4 @@ class _McpExchange(Exchange):
         await self.end(b"event: message\ndata: %b\n\n" % body if self._started else body)
 
 
-router = Router("/mcp", route_handlers=[serve_mcp], include_in_schema=False)
+router = Router("/mcp", route_handlers=[serve_mcp], tags=["mcp"])
