@@ -62,7 +62,7 @@ async def add_own(
     found = list({id(each): each for each in found}.values())  # one plugin may import another's tool
     await plugins.start([each for each in found if isinstance(each, Plugin)])
     tools = [each for each in found if not isinstance(each, Plugin)]
-    for tool in tools + [tool for plugin in plugins for tool in plugin.tools() if tool not in tools]:
+    for tool in tools + [tool for tool in plugins.tools if tool not in tools]:
         registry.add(tool)
 
 

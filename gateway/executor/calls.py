@@ -1,5 +1,6 @@
 """A call on its way through the executor: where it comes from, what hooks see of it, and the report of its end."""
 
+import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -83,3 +84,8 @@ class CallSite:
 
     async def finished(self, report: CallReport) -> None:
         """Called with each report, even one that comes after the caller has been cancelled."""
+
+
+def trace_of(error: BaseException) -> str:
+    """For the log: its type and where it was raised, but not its message, which may quote the user."""
+    return "".join([f"{type(error).__name__}\n", *traceback.format_tb(error.__traceback__)[-4:]]).rstrip()

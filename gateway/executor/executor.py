@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from time import monotonic
@@ -16,7 +15,7 @@ from gateway.config import Limits
 from gateway.errors import ForbiddenError, NotFoundError
 from gateway.executor import pages
 from gateway.executor.approvals import Approvals
-from gateway.executor.calls import CallReport, CallSite, ToolCall
+from gateway.executor.calls import CallReport, CallSite, ToolCall, trace_of
 from gateway.executor.plugins import Plugins
 from gateway.executor.registry import Listing, ToolRegistry
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
@@ -83,7 +82,7 @@ class ToolExecutor:
             raise ToolError(f"The arguments are not valid JSON, or not an object, so nothing ran: {asked.text[:500]}")
         call = ToolCall(listing.name, asked.arguments, _context(site, asked))
         if self.plugins:
-            await self.plugins.before_call(call)
+            call = await self.plugins.before_call(call)
         call.arguments = listing.schema.check(call.arguments)
         if listing.approval:
             await self.approvals.require(call, site.awaiting_approval)
@@ -199,6 +198,5 @@ async def _contained(tool_name: str, work: Callable[[], Awaitable[T]]) -> T:
     except ToolError:
         raise
     except (Exception, SystemExit) as error:
-        frames = "".join(traceback.format_tb(error.__traceback__)[-4:])  # not its message, which may quote the user
-        log.warning("The tool %s raised %s\n%s", tool_name, type(error).__name__, frames.rstrip())
+        log.warning("The tool %s raised %s", tool_name, trace_of(error))
         raise ToolError(f"{type(error).__name__}: {error}") from None

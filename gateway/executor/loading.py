@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import msgspec
+import msgspec.inspect
 
 from gateway.config import PluginSettings
 from gateway.errors import ConfigError
@@ -92,10 +93,17 @@ def _takes_settings(kind: type[Plugin]) -> bool:
 
 
 def _settings(kind: type[Plugin], entry: PluginSettings) -> Any:
+    if kind.Settings and (unknown := entry.settings.keys() - set(_fields(kind.Settings))):
+        raise ConfigError(f"The plugin {entry.source}: settings.{min(unknown)} is not a known field")
     try:
         return msgspec.convert(entry.settings, kind.Settings or dict, strict=False)
     except msgspec.ValidationError as error:
         raise ConfigError(f"The plugin {entry.source}: {' '.join(explain(error, 'settings'))}") from None
+
+
+def _fields(shape: type) -> list[str]:
+    """msgspec passes over a misspelt setting of a dataclass in silence."""
+    return [field.encode_name for field in getattr(msgspec.inspect.type_info(shape), "fields", ())]
 
 
 def _where(error: BaseException) -> str:

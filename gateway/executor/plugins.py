@@ -1,14 +1,14 @@
 """Plugins: what one is, and the running ones with their hooks."""
 
 import asyncio
-import copy
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from gateway.errors import ConfigError
-from gateway.executor.calls import ToolCall
+from gateway.executor.calls import ToolCall, trace_of
+from gateway.formatters import plain
 from gateway.toolspec import Tool, ToolError, ToolResult, in_thread
 
 log = logging.getLogger("toolway")
@@ -50,6 +50,8 @@ class Plugins:
     def __init__(self, hook_seconds: float = 30) -> None:
         self._hook_seconds = hook_seconds
         self._started: list[Plugin] = []
+        self.tools: list[Tool] = []
+        """What they gave as they started."""
 
     def __iter__(self) -> Iterator[Plugin]:
         return iter(self._started)
@@ -65,9 +67,10 @@ class Plugins:
         for plugin in plugins:
             try:
                 await _call(plugin.start)
+                self._started.append(plugin)
+                self.tools += plugin.tools()
             except Exception as error:
                 raise ConfigError(f"The plugin {name_of(plugin)} failed to start: {error!r}") from error
-            self._started.append(plugin)
 
     async def close(self) -> None:
         while self._started:
@@ -77,15 +80,16 @@ class Plugins:
             except Exception:
                 log.exception("The plugin %s failed to close", name_of(plugin))
 
-    async def before_call(self, call: ToolCall) -> None:
-        """Raises `ToolError` if a hook refuses the call."""
-        call.arguments = copy.deepcopy(call.arguments)  # the model's own are reported, whatever a hook adds
+    async def before_call(self, asked: ToolCall) -> ToolCall:
+        """The call to go on with. Raises `ToolError` if a hook refuses it."""
+        call = _copy(asked)  # the model's own arguments are reported, whatever a hook adds
         for plugin in self._started:
             if (changed := await self._hook(plugin, "before_call", "refused the call", call)) is not None:
                 if not isinstance(changed, Mapping):
                     raise ToolError(f"The plugin {name_of(plugin)} refused the call.")
                 call.arguments = dict(changed)
-        call.arguments = copy.deepcopy(call.arguments)  # no hook can change them after they are approved
+        # A hook may keep what it was given, and must not be able to change a call once it is approved.
+        return ToolCall(asked.name, _copy(call).arguments, asked.ctx)
 
     async def after_call(self, call: ToolCall, result: ToolResult) -> ToolResult:
         for plugin in self._started:
@@ -98,13 +102,17 @@ class Plugins:
         if getattr(method, "__func__", None) is getattr(Plugin, hook):
             return None
         try:
-            async with asyncio.timeout(self._hook_seconds):
+            async with asyncio.timeout(self._hook_seconds) as limit:
                 return await _call(method, *args)
         except ToolError:
             raise
-        except Exception as error:
-            log.warning("%s of the plugin %s raised %s", hook, name_of(plugin), type(error).__name__)
-            raise ToolError(f"The plugin {name_of(plugin)} {outcome}: {str(error) or type(error).__name__}") from error
+        except (Exception, SystemExit) as error:
+            log.warning("%s of the plugin %s raised %s", hook, name_of(plugin), trace_of(error))
+            if limit.expired():
+                cause = f"it took more than {self._hook_seconds:g} s (limits.tool_seconds)."
+            else:  # the message of an after-hook's error could quote what it was meant to remove
+                cause = (hook == "before_call" and str(error)) or type(error).__name__
+            raise ToolError(f"The plugin {name_of(plugin)} {outcome}: {cause}") from error
 
 
 def name_of(plugin: Plugin) -> str:
@@ -112,4 +120,9 @@ def name_of(plugin: Plugin) -> str:
 
 
 async def _call(method: Callable[..., Any], *args: Any) -> Any:
-    return await (method(*args) if inspect.iscoroutinefunction(method) else in_thread(lambda: method(*args)))
+    value = method(*args) if inspect.iscoroutinefunction(method) else await in_thread(lambda: method(*args))
+    return await value if inspect.isawaitable(value) else value  # also an async function behind a plain decorator
+
+
+def _copy(call: ToolCall) -> ToolCall:
+    return ToolCall(call.name, plain(call.arguments), call.ctx)
