@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable
+from functools import lru_cache
 
 from gateway.chat.turn import Turn
 from gateway.errors import UnavailableError
@@ -16,7 +17,11 @@ SEARCH_TOOLS = "search_tools"
 _KEPT_SECONDS = 3600
 _KEPT_CHARS = 8_000_000
 _FOUND = 8
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W_]")
+_FAMILIES = 40
+_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese, where each character is a word
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_ENDING = re.compile(r"(?<=\w{3})(ies|ied|ys|ing|es|ed|e|(?<!s)s|y)$")
 
 
 async def keep_result(turn: Turn, text: str) -> str | None:
@@ -61,7 +66,6 @@ class ReadResult(Tool):
 
 class SearchTools(Tool):
     name = SEARCH_TOOLS
-    description = "There are more tools than are listed. Search them by keywords; those found can then be called."
     parameters = {
         "type": "object",
         "properties": {"query": {"type": "string", "maxLength": 500, "description": "What the tool should do"}},
@@ -70,16 +74,29 @@ class SearchTools(Tool):
     }
     side_effects = False
 
-    def __init__(self, permitted: Callable[[], list[Listing]], load: Callable[[str], None]) -> None:
+    def __init__(self, permitted: Callable[[], list[Listing]], load: Callable[[str], None], room: int) -> None:
+        listings = permitted()
+        self.description = (
+            f"You have {len(listings)} tools, too many to list. Search them by keywords; "
+            f"those found can then be called. Their names begin with: {_families(listings)}."
+        )
+        self._most = min(room, _FOUND)
         self._permitted = permitted
         self._load = load
 
     async def execute(self, query: str) -> str:
-        found = _rank(self._permitted(), query)[:_FOUND]
+        found = _rank(self._permitted(), query)[: self._most]
         for listing in reversed(found):
             self._load(listing.name)
         lines = [f"- {listing.name}: {' '.join(listing.tool.description.split())[:200]}" for listing in found]
         return "\n".join(["You can now call:", *lines]) if found else "No tool matches. Try other words."
+
+
+def _families(listings: list[Listing]) -> str:
+    """A model searches only for what it supposes to exist, so it is told the servers or first words of the names."""
+    counts = Counter(each.name.partition("__" if "__" in each.name else "_")[0] for each in listings)
+    shown = [f"{name} ({count})" if count > 1 else name for name, count in counts.most_common(_FAMILIES)]
+    return ", ".join(shown) + (" and more" if len(counts) > _FAMILIES else "")
 
 
 def _rank(listings: list[Listing], query: str) -> list[Listing]:
@@ -88,7 +105,7 @@ def _rank(listings: list[Listing], query: str) -> list[Listing]:
     hits = [(each, wanted & _words(each.name), wanted & _words(each.tool.description)) for each in listings]
     spread = Counter(word for _, named, described in hits for word in named | described)
 
-    def weight(words: set[str]) -> float:
+    def weight(words: frozenset[str]) -> float:
         return sum(math.log(1 + len(listings) / spread[word]) for word in words)
 
     scored = [
@@ -97,5 +114,7 @@ def _rank(listings: list[Listing], query: str) -> list[Listing]:
     return [each for _, score, each in sorted(scored, key=lambda row: row[:2], reverse=True) if score]
 
 
-def _words(text: str) -> set[str]:
-    return {word.lower().removesuffix("s") or "s" for word in _WORD.findall(text)}
+@lru_cache(8192)  # each search reads every name and description
+def _words(text: str) -> frozenset[str]:
+    """Less their commonest English endings, so that "queries" finds "query" too."""
+    return frozenset(_ENDING.sub("", word) for word in _WORD.findall(_HUMP.sub(" ", text).casefold()))

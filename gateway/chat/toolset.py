@@ -16,6 +16,8 @@ from gateway.protocol.tokens import estimate
 MOST_TOOLS = 128
 """In one request. OpenAI refuses more."""
 
+_OWN_TOOLS = 2  # search_tools and read_result
+
 
 class _Named(msgspec.Struct):
     name: str
@@ -73,7 +75,7 @@ class Toolset(Tools):
         self._site = site
         self._own: dict[str, Listing] = {}
         self._loaded: dict[str, None] = {}
-        self._room = min(turn.engine.config.limits.tools_shown, MOST_TOOLS - 1 - len(self._theirs))
+        self._room = min(turn.engine.config.limits.tools_shown, MOST_TOOLS - _OWN_TOOLS - len(self._theirs))
         for index, each in enumerate(self._declared):
             if each.type != "function" or not each.function:
                 problem = f"tools[{index}] is not a function. Auto mode takes only those; use standard mode."
@@ -87,10 +89,11 @@ class Toolset(Tools):
 
     def offer(self) -> tuple[list[msgspec.Raw], int]:
         ours = self.permitted()
-        if len(ours) > self._room > 1:
-            if SEARCH_TOOLS not in self._own:
-                self._add_own(Listing(SearchTools(self.permitted, self.load)))
-            latest = list(self._loaded)[1 - self._room :]
+        if len(ours) > self._room > 0 and SEARCH_TOOLS not in self._own:
+            self._add_own(Listing(SearchTools(self.permitted, self.load, self._room)))
+        if SEARCH_TOOLS in self._own:
+            names = {each.name for each in ours}
+            latest = [name for name in self._loaded if name in names][-self._room :]
             ours = [each for each in ours if each.name in latest]
         return self.merged(ours + list(self._own.values()))
 
