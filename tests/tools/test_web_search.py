@@ -128,3 +128,16 @@ async def test_an_empty_query_is_not_sent(site):
         await search("  ")
 
     assert site.requests == []
+
+
+def test_the_gateway_caches_results_and_never_a_refusal(serve, site):
+    gateway = serve(tools={"web_search": {"searxng_url": site.url}})
+    site.page("/search", status=429)
+    refused = gateway.call_tool("web_search", {"query": "tapir"})
+    searxng(site, [{"url": HIT["url"]}])
+
+    first, second = (gateway.call_tool("web_search", {"query": "tapir"}) for _ in range(2))
+
+    assert "rate limited" in refused["result"]["error"]
+    assert (first["result"]["data"][0]["url"], second["metadata"]["cached"]) == (HIT["url"], True)
+    assert len(site.requests) == 2

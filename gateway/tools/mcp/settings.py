@@ -22,7 +22,7 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
     env: dict[str, str | int | bool] = {}
     """The program's environment, besides HOME, LOGNAME, PATH, SHELL, TERM and USER."""
     cwd: Path | None = None
-    """The folder that the program starts in."""
+    """The folder that the program starts in. By default, that of the configuration file."""
     url: str | None = None
     """The server's endpoint, which often ends in `/mcp`."""
     headers: dict[str, str] = {}

@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
@@ -70,13 +71,15 @@ async def over_stdio(
 
 def _program(server: McpServerSettings) -> str:
     """A server installed beside Toolway is found even where that environment was never activated."""
-    command = server.command or ""
+    command, folder = os.path.expanduser(server.command or ""), server.cwd or Path()  # noqa: PTH111 - it keeps a `./`
+    if not folder.is_dir():
+        raise FileNotFoundError(f"its `cwd`, {folder}, is not a folder")
     if os.sep in command:
-        return command
+        command = str(folder.absolute() / command)
     path = server.environment.get("PATH", os.environ.get("PATH", os.defpath))
     if found := shutil.which(command, path=os.pathsep.join([path, sysconfig.get_path("scripts")])):
         return found
-    advice = "put its arguments in `args`" if " " in command else "install it, or give its full path"
+    advice = "put its arguments in `args`" if " " in command else "install it, or give the path of an executable"
     raise FileNotFoundError(f"its `command` was not found; {advice}")
 
 

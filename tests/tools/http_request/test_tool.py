@@ -233,3 +233,12 @@ async def test_bad_arguments_are_refused_before_anything_is_sent(site, url, argu
         await http(site.host, methods=["GET"])(url.format(host=site.host), **arguments)
 
     assert site.requests == []
+
+
+def test_the_gateway_offers_it_only_once_hosts_are_allowed(serve, site):
+    arguments = {"url": site.page("/", "hello")}
+
+    off = serve(tools={"http_request": {"enabled": True}}).http.post("/api/tools/http_request", json={})
+    on = serve(tools={"http_request": {"allow_hosts": [site.host]}}).call_tool("http_request", arguments)
+
+    assert (off.status_code, on["result"]["data"]["content"]) == (404, "hello")

@@ -90,6 +90,7 @@ def is_running(pid):
     return True
 
 
+@pytest.mark.slow
 async def test_the_time_server_works_from_one_line_of_configuration(connect):
     async with connect(time={"command": "mcp-server-time"}) as mcp:
         good = await mcp.call("time__get_current_time", timezone="Asia/Tokyo")
@@ -100,6 +101,7 @@ async def test_the_time_server_works_from_one_line_of_configuration(connect):
     assert "Mars/Olympus" in bad.error
 
 
+@pytest.mark.slow
 async def test_the_filesystem_server_reads_text_and_images_within_its_folder(connect, tmp_path):
     (folder := tmp_path / "open").mkdir()
     (folder / "note.txt").write_text("héllo")
@@ -244,6 +246,15 @@ async def test_servers_that_cannot_start_say_why_and_leave_the_others_alone(conn
     assert good.connected
 
 
+async def test_a_wrong_path_says_which_setting_has_it(connect, tmp_path):
+    async with connect(a={"command": "./server", "cwd": tmp_path}, b={"command": "sh", "cwd": tmp_path / "no"}) as mcp:
+        command, folder = mcp.status()
+
+    assert "`command` was not found" in command.error
+    assert folder.error == f"its `cwd`, {tmp_path / 'no'}, is not a folder"
+
+
+@pytest.mark.slow
 async def test_a_program_that_never_answers_holds_up_neither_the_start_nor_the_end(connect, tmp_path):
     script = "echo $$ > pid.tmp; mv pid.tmp pid; exec sleep 120"
 
@@ -298,6 +309,7 @@ async def test_a_slow_call_blocks_no_other_and_its_cancellation_reaches_the_serv
         assert (await mcp.call("lab__echo", n=2)).success
 
 
+@pytest.mark.slow
 async def test_a_program_that_dies_is_started_again(connect, caplog):
     async with connect(lab=STDIO_LAB) as mcp:
         with pytest.raises(ToolError, match="went away during the call"):
