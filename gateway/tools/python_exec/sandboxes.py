@@ -1,25 +1,23 @@
 """The two sandboxes. Each makes the command that runs one piece of code, which it reads from its input."""
 
-import hashlib
 import os
 import platform
 import shutil
 import site
-import stat
 import sys
 import sysconfig
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
 from gateway.tools.files import Workspace
 from gateway.tools.python_exec import seccomp
+from gateway.tools.python_exec.ownership import Lender, user_of
 from gateway.tools.python_exec.process import Command
 from gateway.tools.python_exec.settings import PythonExecSettings
 
 _TMP_BYTES = 64 << 20
-_UNUSED_IDS = range(0x7000_0000, 0x7FFD_0000)  # above what distributions, directories and containers hand out
 _WORTH_NAMING = "numpy pandas polars scipy sklearn statsmodels sympy matplotlib seaborn PIL openpyxl bs4 jinja2 yaml"
 
 
@@ -39,6 +37,7 @@ class Bubblewrap:
             raise UnusableError("bwrap is not installed")
         self._settings = settings
         self._program = program
+        self._lender = Lender()
         self._python = Path(getattr(sys, "_base_executable", sys.executable)).resolve()
         self._launcher = Path(__file__).with_name("run_cpython.py").read_text()
         folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
@@ -56,7 +55,7 @@ class Bubblewrap:
         if os.geteuid() == 0:
             # Root ignores RLIMIT_NPROC, so the launcher becomes another user. The kernel counts processes by user,
             # and so each workspace has its own.
-            user, processes = _user_of(workspace), self._settings.max_processes
+            user, processes = user_of(workspace), self._settings.max_processes
             identity = ["--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
         else:
             user, processes = os.geteuid(), self._settings.max_processes + 1  # bubblewrap's own is counted
@@ -89,17 +88,9 @@ class Bubblewrap:
         finally:
             os.close(rules)
 
-    def prepare(self, workspace: Workspace) -> None:
-        """Where the gateway is root, give the workspace to the user that the code runs as."""
-        if os.geteuid() != 0:
-            return
-        user = _user_of(workspace)
-        os.chown(workspace.root, user, user)
-        for folder, parts, status, _ in workspace.walk():
-            shared = stat.S_ISREG(status.st_mode) and status.st_nlink > 1  # its other name may be outside
-            if status.st_uid != user and not shared:
-                with suppress(FileNotFoundError):
-                    os.chown(parts[-1], user, user, dir_fd=folder, follow_symlinks=False)
+    def lend(self, workspace: Workspace) -> AbstractContextManager[None]:
+        """Lets the code write to the workspace. Entering and leaving it block."""
+        return self._lender.lend(workspace) if os.geteuid() == 0 else nullcontext()
 
     def _mounts(self, workspace: Workspace) -> Iterator[str]:
         yield from ("--perms", "1777", "--size", str(_TMP_BYTES), "--tmpfs", "/tmp")
@@ -114,11 +105,6 @@ class Bubblewrap:
         yield from ("--bind", str(workspace.root.resolve()), "/workspace", "--proc", "/proc", "--dev", "/dev")
         for path in ("/proc", "/dev", "/"):
             yield from ("--remount-ro", path)
-
-
-def _user_of(workspace: Workspace) -> int:
-    digest = hashlib.sha256(bytes(workspace.root.resolve())).digest()
-    return _UNUSED_IDS[int.from_bytes(digest) % len(_UNUSED_IDS)]
 
 
 class Monty:
@@ -143,5 +129,6 @@ class Monty:
             *map(str, [launcher, workspace.root.resolve(), self._settings.memory_mb << 20, file_bytes])
         )
 
-    def prepare(self, workspace: Workspace) -> None:
+    def lend(self, workspace: Workspace) -> AbstractContextManager[None]:
         """Monty writes as the gateway's user."""
+        return nullcontext()

@@ -4,9 +4,11 @@ import asyncio
 import logging
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 from gateway.errors import ConfigError
+from gateway.tasks import uninterrupted
 from gateway.tools.files import Workspace, WorkspaceError
 from gateway.tools.files.pages import most_that_fit
 from gateway.tools.files.workspace import MAX_DEPTH, MAX_ENTRIES, Usage
@@ -88,10 +90,16 @@ class PythonExec(Tool):
     async def _run(self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str) -> Outcome:
         def prepare() -> Usage:
             _reopen(workspace.root)
-            sandbox.prepare(workspace)
+            loan.enter_context(sandbox.lend(workspace))
             return workspace.usage()
 
-        before = await in_thread(prepare)
+        loan = ExitStack()
+        try:
+            return await self._supervise(sandbox, workspace, code, await uninterrupted(in_thread(prepare)))
+        finally:
+            await uninterrupted(in_thread(loan.close))
+
+    async def _supervise(self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str, before: Usage) -> Outcome:
         objection = _quota_check(workspace, before)
         room = workspace.quota_bytes - before.size
         # The largest file may be written anew. In a workspace that is over its quota, code can only delete.

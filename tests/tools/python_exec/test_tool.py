@@ -261,6 +261,24 @@ async def test_descriptors_of_the_gateway_are_not_inherited(run, tmp_path):
 
 
 @only_bubblewrap
+async def test_files_keep_their_owners_also_after_calls_that_overlap(sandbox, workspace):
+    workspace.write("old", b"")
+    owner, old_owner = (1000, 1001) if os.geteuid() == 0 else [os.geteuid()] * 2
+    os.chown(workspace.root, owner, -1)
+    os.chown(workspace.root / "old", old_owner, -1)
+    tool, context = PythonExec(PythonExecSettings(sandbox=sandbox), 1000), ToolContext(workspace=workspace.root)
+    code = "import os, time\nos.mkdir('started')\nwhile not os.path.exists('go'): time.sleep(0.01)\nos.mkdir('new')"
+
+    slower = asyncio.create_task(tool.run({"code": code}, context))
+    await until((workspace.root / "started").exists)
+    await tool.run({"code": "open('old', 'w').close()"}, context)
+    (workspace.root / "go").touch()
+    await slower
+
+    assert [(workspace.root / name).stat().st_uid for name in (".", "old", "new")] == [owner, old_owner, owner]
+
+
+@only_bubblewrap
 async def test_code_cannot_lock_the_workspace_for_later_calls(run):
     await run("import os\nos.chmod('.', 0)")
 
