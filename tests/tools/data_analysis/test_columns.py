@@ -4,7 +4,7 @@ import pytest
 
 from gateway.toolspec import ToolError
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture
