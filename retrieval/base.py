@@ -199,7 +199,9 @@ class KnowledgeBase:
                 self._caught_up = True
                 if (index := self._current()).version != reported:
                     reported = index.version
-                    log.info("The knowledge base has %d documents, in %d passages", len(index), index.passage_count)
+                    log.info(
+                        "The knowledge base is up to date. Documents: %d, passages: %d", len(index), index.passage_count
+                    )
                 if len(index):  # so that no search has to wait for a model
                     index.embedder.load()
                     if self._reranker:

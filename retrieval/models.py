@@ -1,5 +1,6 @@
 """The embedder and the reranker. Each is loaded when first needed, and may then be used from any thread."""
 
+import logging
 import threading
 from collections.abc import Sequence
 from hashlib import file_digest
@@ -14,6 +15,8 @@ from retrieval.errors import KnowledgeError
 Vectors = NDArray[np.float32]
 MAX_WINDOW = 512
 """Some models read thousands of tokens, but a passage is also the unit of an excerpt."""
+
+log = logging.getLogger("toolway.knowledge")
 
 
 class _Model:
@@ -34,6 +37,7 @@ class _Model:
                     try:  # a model that has been downloaded must not wait for the network
                         self._loaded = self._open(local_files_only=True)
                     except (OSError, ValueError):
+                        log.info("Downloading the %s %s", self.setting, self.name)
                         self._loaded = self._open(local_files_only=False)
                 except Exception as error:
                     raise KnowledgeError(

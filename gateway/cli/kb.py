@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import re
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal, TypeAlias, TypeVar
 
 import typer
 
-from gateway.cli.options import ConfigFile, load
+from gateway.cli.options import ConfigFile, Verbosity, load
+from gateway.cli.text import counted, safe
 from gateway.errors import ConfigError, GatewayError, NotFoundError
 
 if TYPE_CHECKING:
@@ -26,7 +25,6 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the routes gi
 _BATCH = 64
 _EXCERPT_CHARS = 1200
 _PROGRESS_SECONDS = 5
-_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 app = typer.Typer(help="The knowledge base.", no_args_is_help=True)
 
@@ -35,9 +33,10 @@ app = typer.Typer(help="The knowledge base.", no_args_is_help=True)
 def add(
     paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files, or folders of them.")],
     config: ConfigFile = None,
+    verbose: Verbosity = 0,
 ) -> None:
     """Copy documents into the base. A file's name is its id, and replaces any document with that id."""
-    settings = load(config)
+    settings = load(config, verbose)
     folder = settings.rag.knowledge_dir.resolve()
     added, failed = _using(settings, lambda base: _add(base, paths, folder))
     if added and settings.rag.enabled is None and not folder.exists():
@@ -54,9 +53,10 @@ def search(
     top_k: Annotated[int | None, typer.Option(min=1, max=1000, help="How many documents.")] = None,
     as_json: Json = False,
     config: ConfigFile = None,
+    verbose: Verbosity = 0,
 ) -> None:
     """Show the best documents, each with its best passages. With --json, they are whole."""
-    settings, text = load(config), " ".join(query).encode(errors="replace").decode()
+    settings, text = load(config, verbose), " ".join(query).encode(errors="replace").decode()
     if not text.strip():
         raise typer.BadParameter("Give a question, or a few words to search for.", param_hint="QUERY")
     budget = None if as_json else _EXCERPT_CHARS * (top_k or settings.rag.top_k)
@@ -75,9 +75,13 @@ def search(
 
 
 @app.command("list")
-def list_(as_json: Json = False, config: ConfigFile = None) -> None:
+def list_(
+    as_json: Json = False,
+    config: ConfigFile = None,
+    verbose: Verbosity = 0,
+) -> None:
     """List the documents, with tabs between id, title and size, and name the files that could not be read."""
-    settings = load(config)
+    settings = load(config, verbose)
     documents = _using(settings, lambda base: base.documents(), sync=True)
     if as_json:
         return _print_json({"documents": documents})
@@ -88,7 +92,11 @@ def list_(as_json: Json = False, config: ConfigFile = None) -> None:
 
 
 @app.command()
-def remove(doc_ids: Annotated[list[str], typer.Argument(metavar="ID...")], config: ConfigFile = None) -> None:
+def remove(
+    doc_ids: Annotated[list[str], typer.Argument(metavar="ID...")],
+    config: ConfigFile = None,
+    verbose: Verbosity = 0,
+) -> None:
     """Remove documents. One that comes from the watched folder is removed by deleting its file."""
 
     async def work(base: Base) -> None:
@@ -97,7 +105,7 @@ def remove(doc_ids: Annotated[list[str], typer.Argument(metavar="ID...")], confi
                 raise NotFoundError(f"There is no document {doc_id!r}. `toolway kb list` shows the ids.")
             _print(f"Removed {doc_id}")
 
-    _using(load(config), work)
+    _using(load(config, verbose), work)
 
 
 @app.command("eval")
@@ -107,6 +115,7 @@ def eval_(
     sample: Annotated[int, typer.Option(min=0, help="Queries that reranking is tried on; 0 skips it.")] = 50,
     keep: Annotated[Path | None, typer.Option(help="Keep the set's index here, so a rerun embeds nothing.")] = None,
     config: ConfigFile = None,
+    verbose: Verbosity = 0,
 ) -> None:
     """Measure each way of ranking on a labelled set, in an index of its own."""
     from msgspec.structs import replace
@@ -114,7 +123,7 @@ def eval_(
     from gateway.knowledge import open_base
     from retrieval import KnowledgeError
 
-    settings = load(config, 1)
+    settings = load(config, verbose + 1)
     open_base(settings)  # says what to install, before an import below can fail
     from retrieval.evaluation import RECALL_AT, evaluate
 
@@ -186,7 +195,8 @@ def _using(config: "Config", work: Callable[[Base], Awaitable[T]], *, sync: bool
 
     if config.rag.enabled is False:
         raise ConfigError("The knowledge base is off, because rag.enabled is false.")
-    logging.getLogger("toolway.knowledge").setLevel(logging.ERROR)  # the status says the same, for a server too
+    if not (log := logging.getLogger("toolway.knowledge")).isEnabledFor(logging.INFO):
+        log.setLevel(logging.ERROR)  # the status gives the same warnings, and for a server too
 
     async def run() -> T:
         base = knowledge_server.find(config) or knowledge.open_base(config)
@@ -196,7 +206,7 @@ def _using(config: "Config", work: Callable[[Base], Awaitable[T]], *, sync: bool
                 await base.sync()
             value = await work(base)
             if status := await _status(base):
-                _report(status)
+                _report(status, files=sync)
             return value
         finally:
             progress.cancel()
@@ -221,11 +231,11 @@ async def _show_progress(base: Base) -> None:
     while True:
         await asyncio.sleep(_PROGRESS_SECONDS)
         if (status := await _status(base)) and status.total:
-            _warn(f"Indexing: {status.documents} documents and {status.passages} passages so far")
+            _warn(f"Indexing: {status.done} of {status.total} done, {counted(status.embedded, 'passage')} embedded")
 
 
-def _report(status: "Status") -> None:
-    for name, cause in status.unreadable.items():
+def _report(status: "Status", *, files: bool) -> None:
+    for name, cause in status.unreadable.items() if files else ():
         _warn(f"{name} was not indexed: {cause}")
     for warning in status.warnings:
         _warn(warning)
@@ -236,12 +246,11 @@ def _report(status: "Status") -> None:
 def _print_json(value: object) -> None:
     import msgspec
 
-    sys.stdout.buffer.write(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    _print(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
 def _print(text: str, *, err: bool = False) -> None:
-    """A document's text must not steer the terminal."""
-    typer.echo(_CONTROLS.sub("", text).encode(errors="replace"), err=err)
+    typer.echo(safe(text).encode(errors="replace"), err=err)
 
 
 def _warn(text: str) -> None:

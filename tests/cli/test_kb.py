@@ -50,7 +50,7 @@ def test_beside_a_server_the_commands_use_its_routes_and_after_a_kill_they_do_no
     (tmp_path / "postgres.txt").write_text(POSTGRES.content)
     key = {"TOOLWAY_API_KEY": "admin-secret"}
     server = spawn(env=key).using("admin-secret")
-    eventually(lambda: "The knowledge base has 1 document" in server.log, 200)
+    eventually(lambda: "The knowledge base is up to date" in server.log, 200)
 
     assert kb("add", "postgres.txt", env=key).stdout == "Added postgres.txt\n"
     assert server.api("POST", "/api/knowledge/search", {"query": "5432"})["results"][0]["doc_id"] == "postgres.txt"
@@ -70,7 +70,7 @@ def test_beside_a_server_another_gateway_searches_through_it_and_a_second_server
     kb, spawn, serve, model, folder, tmp_path
 ):
     server = spawn()
-    eventually(lambda: "The knowledge base has 1 document" in server.log, 200)
+    eventually(lambda: "The knowledge base is up to date" in server.log, 200)
     model.will(call("knowledge_search", query="holiday"), say("25 days."))
 
     reply = serve().chat("How much holiday?", mode="auto")
