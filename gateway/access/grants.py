@@ -9,6 +9,8 @@ from typing import Any
 import msgspec
 
 from gateway.access.keys import Caller, Keyring
+from gateway.config import KeySettings
+from gateway.errors import AuthenticationError
 from gateway.patterns import matches
 from gateway.session import Session
 
@@ -28,7 +30,7 @@ class Grant:
 
     def allows(self, tool_name: str) -> bool:
         """By the session as last read. Call `refresh` first, if time may have passed."""
-        key = self.keyring.current(self.caller.key) if self.keyring else self.caller.key
+        key = self._current_key()
         return (
             key is not None
             and matches(key.tools, tool_name)
@@ -36,16 +38,30 @@ class Grant:
             and all(matches(limit, tool_name) for limit in self.limits)
         )
 
+    def check_credentials(self) -> None:
+        if self._current_key() is None:
+            raise AuthenticationError("The API key or the session token was revoked during this request.")
+
+    def _current_key(self) -> KeySettings | None:
+        """None once the key has been revoked, or the token replaced."""
+        caller = self.caller
+        if caller.token_of and caller.token_of.record.token_hash != caller.token_hash:
+            return None
+        return self.keyring.current(caller.key) if self.keyring else caller.key
+
     async def refresh(self) -> None:
         if self.session:
             await self.session.refresh()
 
     @cached_property
     def owner(self) -> str:
-        """Names the caller, a key plus a user, for what is private to it. Each token is a caller of its own."""
-        token = self.caller.token_of
-        identity = [self.caller.key.name, self.user, token.record.uid if token else None]
-        return hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:32]
+        """Names the caller, a key plus a user, for what is private to it.
+
+        A token is a caller of its own, named by its session's uid, so that what is its goes with the session.
+        """
+        if session := self.caller.token_of:
+            return session.record.uid
+        return hashlib.sha256(msgspec.json.encode([self.caller.key.name, self.user])).hexdigest()[:32]
 
     @property
     def note_group(self) -> str | None:

@@ -25,6 +25,7 @@ class Caller:
     user: str | None = None
     token_of: Session | None = None
     """Set where the caller holds a session's token, not the key itself."""
+    token_hash: str | None = None
 
     @property
     def admin(self) -> bool:

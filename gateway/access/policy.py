@@ -83,7 +83,7 @@ class Access:
             if session and hmac.compare_digest(
                 (session.record.token_hash or "").encode(), token_hash(key, token).encode()
             ):
-                return Caller(key, session.record.user, session)
+                return Caller(key, session.record.user, session, session.record.token_hash)
         raise AuthenticationError(
             "The session token is not valid. Its session may have expired or been deleted.",
             headers={"www-authenticate": "Bearer"},

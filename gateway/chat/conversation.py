@@ -2,11 +2,10 @@
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from time import monotonic
 
-from gateway.chat import handoff
+from gateway.chat import handoff, pinned
 from gateway.chat.turn import Turn
-from gateway.errors import BadRequestError, ForbiddenError, TurnTimeoutError
+from gateway.errors import BadRequestError
 from gateway.protocol.messages import SYSTEM_ROLES, Message, one_system_message
 from gateway.session import history
 from gateway.session.draft import Draft
@@ -37,14 +36,7 @@ async def open_conversation(turn: Turn) -> AsyncIterator[Conversation]:
     """Waits until the session's earlier turns are over."""
     messages = turn.request.messages()
     async with AsyncExitStack() as stack:
-        try:
-            tape = (
-                await stack.enter_async_context(turn.session.exclusive(turn.deadline - monotonic()))
-                if turn.session
-                else Tape()
-            )
-        except TimeoutError:
-            raise TurnTimeoutError.after(turn.engine.config.limits.turn_seconds) from None
+        tape = await turn.take_session(turn.session, stack) if turn.session else Tape()
         yield Conversation(turn, await _draft(turn, tape, messages))
 
 
@@ -55,9 +47,8 @@ async def _draft(turn: Turn, tape: Tape, messages: list[Message]) -> Draft:
     parent = None
     if tape.head:
         parent, new = history.place(tape, new, replace=replace)
-    if turn.grant.caller.pinned and (system or any(message["role"] not in ("user", "tool") for message in new)):
-        problem = "This session pins its model, so its token can only send user messages and its own tools' results."
-        raise ForbiddenError(problem, param="messages")
+    if turn.grant.caller.pinned:
+        pinned.check_messages([system, *new] if system else new)
     draft = Draft(tape, parent)
     if system or replace:
         draft.set_system(system)

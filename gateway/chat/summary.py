@@ -1,13 +1,20 @@
 """Summarising older messages with the model."""
 
+import hashlib
+from contextlib import suppress
 from time import monotonic
 
+import msgspec
+
 from gateway.chat.turn import Turn
+from gateway.errors import UnavailableError
 from gateway.protocol.messages import text_of
 from gateway.protocol.tokens import clip, estimate
 from gateway.session import Entry
+from gateway.session.records import Summary
 from gateway.upstream import Attempts
 
+_KEPT_SECONDS = 86400
 _MOST_CALLS = 4
 """For one summary. What is older still, as on a long imported tape, is left out."""
 
@@ -35,6 +42,31 @@ async def summarise(turn: Turn, attempts: Attempts, earlier: str | None, entries
         if not (summary := clip(text.strip(), longest)):
             break
     return summary
+
+
+async def keep_summary(turn: Turn, entries: list[Entry], summary: Summary) -> None:
+    """For a conversation with no session, whose client is going to send all these messages again."""
+    note = msgspec.json.encode((_digest(entries[: summary.end]), summary))
+    with suppress(UnavailableError):
+        await turn.engine.store.put_note(_note(turn, entries), note, _KEPT_SECONDS, group=turn.grant.note_group)
+
+
+async def kept_summary(turn: Turn, entries: list[Entry]) -> Summary | None:
+    """The one that was kept, if the messages that it stands for are still the same."""
+    with suppress(UnavailableError):
+        if note := await turn.engine.store.get_note(_note(turn, entries)):
+            digest, summary = msgspec.json.decode(note, type=tuple[str, Summary])
+            if summary.end < len(entries) and digest == _digest(entries[: summary.end]):
+                return summary
+    return None
+
+
+def _note(turn: Turn, entries: list[Entry]) -> str:
+    return f"summary:1:{turn.grant.owner}:{_digest(entries[:3])}"
+
+
+def _digest(entries: list[Entry]) -> str:
+    return hashlib.sha256(msgspec.json.encode([_line(entry) for entry in entries])).hexdigest()[:32]
 
 
 def _parts(entries: list[Entry], size: int) -> list[str]:

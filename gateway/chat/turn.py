@@ -1,21 +1,30 @@
 """A request, once it is settled who asks, of which model, in which mode, and at whose cost."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Any
 
 from gateway.access import Access, Caller, Grant
 from gateway.access.idempotency import Claim
+from gateway.chat import pinned
 from gateway.chat.events import Report
 from gateway.config import DEFAULT_AGENT, AgentSettings, Config
-from gateway.errors import ForbiddenError, GatewayError, RateLimitError, SideEffectError, UnavailableError
+from gateway.errors import (
+    ForbiddenError,
+    GatewayError,
+    RateLimitError,
+    SideEffectError,
+    TurnTimeoutError,
+    UnavailableError,
+)
 from gateway.executor import ToolExecutor
 from gateway.patterns import matches
 from gateway.protocol.request import ChatRequest, Mode
 from gateway.protocol.tokens import Usage, add_usage
 from gateway.session import Session, Store
+from gateway.session.tape import Tape
 from gateway.tasks import uninterrupted
 from gateway.telemetry import ModelActivity, Observer, TurnActivity
 from gateway.upstream import Attempts, Upstreams
@@ -74,7 +83,10 @@ class Turn:
             grant.limits.append(agent.tools)
         usual = "auto" if agent else (record and record.mode) or caller.key.mode or engine.config.default_mode
         if caller.pinned:
-            _check_pinned(request, usual)
+            unnarrowed = replace(grant, limits=[agent.tools] if agent else [])
+            pinned.check_request(
+                request, usual, lambda name: name in engine.executor.registry and unnarrowed.allows(name)
+            )
         mode = options.mode or ("auto" if options.tools and not caller.pinned else usual)
         model = (agent.model or engine.upstreams.default_model()) if agent else name
         return cls(engine, request, grant, mode, name, agent, model, deadline)
@@ -109,13 +121,37 @@ class Turn:
         return self.engine.upstreams.attempts(self.model, self.deadline)
 
     async def check_budgets(self) -> None:
-        """Before each model call."""
+        """Before each model call. A turn may have waited long, or run long, since its credentials were read."""
+        self.grant.check_credentials()
         await check_budgets(self.engine, self.grant, self.unbilled)
 
     async def spend(self, usage: Usage) -> None:
         add_usage(self.usage, usage)
         self.unbilled += usage["total_tokens"]
         await self.engine.access.meter.charge(self.grant.caller.key, usage["total_tokens"])
+
+    async def take_session(self, session: Session, stack: AsyncExitStack) -> Tape:
+        """Wait until the session's earlier turns are over, and hold it until the stack closes."""
+        try:
+            tape = await stack.enter_async_context(session.exclusive(self.deadline - monotonic()))
+        except TimeoutError:
+            raise TurnTimeoutError.after(self.engine.config.limits.turn_seconds) from None
+        stack.push_async_callback(self.settle)  # before the next turn reads the spend
+        return tape
+
+    @asynccontextmanager
+    async def accounted(self) -> AsyncIterator[None]:
+        """Around the whole turn. Background tasks queue where the spend is capped, or many could pass the cap."""
+        session = self.grant.session
+        if session and self.request.background and session.record.max_tokens is not None:
+            async with AsyncExitStack() as stack:
+                await self.take_session(session, stack)
+                yield
+        else:
+            try:
+                yield
+            finally:
+                await self.settle()
 
     async def settle(self) -> None:
         """Add to the session's spend what no stored step has: the tokens of a failed turn, or of a background task."""
@@ -145,29 +181,16 @@ class Turn:
 
 
 def check_model(grant: Grant, name: str, fields: Iterable[str]) -> None:
-    key, pinned = grant.caller.key, grant.session.record.model if grant.session else None
+    key, only = grant.caller.key, grant.session.record.model if grant.session else None
     if not matches(key.models, name):
         raise ForbiddenError(f"This key is not permitted to use the model {name[:200]!r}.", param="model")
-    if pinned and name != pinned:
-        raise ForbiddenError(f"This session is only permitted to use the model {pinned!r}.", param="model")
-    if pinned or key.models is not None:
+    if only and name != only:
+        raise ForbiddenError(f"This session is only permitted to use the model {only!r}.", param="model")
+    if only or key.models is not None:
         # Some providers read names in any case, and some take a list of other models to try.
         for given in fields:
             if given.casefold() in ("model", "models", "messages") and given not in ("model", "messages"):
                 raise ForbiddenError(f"{given} is not permitted where the model is restricted.", param=given)
-
-
-def _check_pinned(request: ChatRequest, mode: Mode) -> None:
-    options = request.options
-    changes = {
-        "gateway.mode": options.mode not in (None, mode),
-        "gateway.history": options.history == "replace",
-        "gateway.history_after": options.history_after is not None,
-        "X-Background-Task": request.background,
-    }
-    for name, changed in changes.items():
-        if changed:
-            raise ForbiddenError(f"This session pins its model, so its token cannot set {name}.", param=name)
 
 
 async def check_budgets(engine: Engine, grant: Grant, unbilled: int = 0) -> None:

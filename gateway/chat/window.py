@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from gateway.chat.conversation import Conversation
 from gateway.chat.events import Compacted
-from gateway.chat.summary import summarise
+from gateway.chat.summary import keep_summary, kept_summary, summarise
 from gateway.chat.turn import Turn
 from gateway.config import ContextSettings
 from gateway.errors import BadRequestError, UpstreamError
@@ -45,6 +45,7 @@ class Window:
         task = next((i for i in range(start, len(entries)) if entries[i].role == "user"), None)
         latest = next((i for i in range(len(entries) - 1, start, -1) if entries[i].role == "user"), task)
         self._pins = sorted({index for index in (task, latest) if index is not None})
+        self._pinned_tokens = sum(entries[index].tokens for index in self._pins)
         self._system_tokens = estimate_message(conversation.system) if conversation.system else 0
         self._ceiling = sys.maxsize
         self._last_tokens = 0
@@ -60,8 +61,12 @@ class Window:
     async def fit(self, attempts: Attempts, tool_tokens: int) -> Prompt:
         fixed = self._system_tokens + tool_tokens
         room = self._budget(attempts) - fixed
+        self._check_fits(attempts, fixed + self._pinned_tokens)  # before a summary is paid for
         compacted = None
         cut = self._cut(room)
+        if self._left_out(cut) and self._summarises and not (self._summary or self._turn.session):
+            self._summary = await kept_summary(self._turn, self._entries)
+            cut = self._cut(room)
         if self._left_out(cut) and self._summarises and await self._summarise(attempts, room):
             compacted, cut = (
                 Compacted("summary", self._left_out(self._floor, self._conversation.start)),
@@ -76,7 +81,7 @@ class Window:
         if tokens > room:
             messages, tokens = transcript.clip_results(messages, tokens, room)
         self._last_tokens = tokens + fixed
-        self._check_fits(attempts)
+        self._check_fits(attempts, self._last_tokens)
         if self._summary:
             after_task = int(bool(self._pins) and self._pins[0] < cut)
             messages[after_task:after_task] = transcript.recap(self._summary.text, messages[after_task:])
@@ -104,7 +109,7 @@ class Window:
     def _cut(self, room: int) -> int:
         """The index from which all the rest fits. The last step is kept in any case."""
         entries, pins = self._entries, self._pins
-        room -= self._summary_tokens + sum(entries[index].tokens for index in pins)
+        room -= self._summary_tokens + self._pinned_tokens
         count = self._settings.max_messages if self._settings.policy == "last_messages" else sys.maxsize
         cut = end = len(entries)
         for index in range(end - 1, self._floor - 1, -1):
@@ -135,13 +140,16 @@ class Window:
             self._summarises = False
             return False
         self._summary = Summary(text=text, start=self._conversation.start, end=end)
-        self._conversation.draft.add_summary(self._summary)
+        if self._turn.session:
+            self._conversation.draft.add_summary(self._summary)
+        else:
+            await keep_summary(self._turn, self._entries, self._summary)
         return True
 
-    def _check_fits(self, attempts: Attempts) -> None:
+    def _check_fits(self, attempts: Attempts, estimated: int) -> None:
         """Some providers cut an over-long prompt in silence."""
         upstream = attempts.upstream
-        tokens = int(self._last_tokens * upstream.token_scale(attempts.model))
+        tokens = int(estimated * upstream.token_scale(attempts.model))
         if upstream.settings.context_tokens and tokens > upstream.window:
             raise BadRequestError(
                 f"The messages that cannot be left out, with the tools, come to about {tokens} tokens, and the "

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.options import ConfigFile, load
+from gateway.cli.options import ConfigFile, Verbosity, load
+from gateway.errors import ConfigError
 
 if TYPE_CHECKING:
     from gateway.session import SessionManager
@@ -24,13 +25,14 @@ def export(
         str | None, typer.Option(help="Whose sessions. By default every key's, or `default` with ids.")
     ] = None,
     config: ConfigFile = None,
+    verbose: Verbosity = 0,
 ) -> None:
     """Write sessions and their tapes to standard output. Their files stay in the workspace folder."""
     from gateway.config import DEFAULT_KEY
     from gateway.session.transfer import export_session
 
     async def run() -> None:
-        async with _sessions(config) as sessions:
+        async with _sessions(config, verbose) as sessions:
             chosen = [await sessions.require_session(each, key=key or DEFAULT_KEY) for each in session_ids or ()]
             for session in chosen or [each async for each in sessions.list_sessions(key=key, deleted=True)]:
                 async for lines in export_session(session, sessions.zone):
@@ -44,12 +46,13 @@ def import_(
     file: Annotated[typer.FileBinaryRead, typer.Argument(help="An export, or - for standard input.")],
     key: Annotated[str | None, typer.Option(help="Give them to this key, in place of their own.")] = None,
     config: ConfigFile = None,
+    verbose: Verbosity = 0,
 ) -> None:
     """Add the sessions of an export. A fault in the file, or an id that is in use, adds nothing."""
     from gateway.session.transfer import import_sessions
 
     async def run() -> None:
-        async with _sessions(config) as sessions:
+        async with _sessions(config, verbose) as sessions:
             count = len(await import_sessions(sessions, file.read(), key=key))
             print(f"Imported {count} session{'' if count == 1 else 's'}.")
 
@@ -57,12 +60,17 @@ def import_(
 
 
 @asynccontextmanager
-async def _sessions(path: Path | None) -> AsyncIterator["SessionManager"]:
+async def _sessions(path: Path | None, verbose: int) -> AsyncIterator["SessionManager"]:
     from gateway.app import open_store
     from gateway.redis_link import RedisLink
     from gateway.session import SessionManager
 
-    config = load(path)
+    config = load(path, verbose)
+    if config.sessions.store == "memory" and not config.redis_url:
+        raise ConfigError(
+            "sessions.store is memory, so only the server has its sessions. "
+            "Use GET /api/sessions/ID/export and POST /api/session-imports."
+        )
     async with AsyncExitStack() as stack:
         redis = RedisLink(config.redis_url) if config.redis_url else None
         if redis:

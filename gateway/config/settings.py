@@ -28,6 +28,7 @@ SecondsOrZero = Annotated[float, Meta(ge=0, le=1e9)]
 Name = Annotated[str, Meta(min_length=1, max_length=128)]
 
 _CREDENTIAL = re.compile("auth|key|token|secret|password|cookie|sig", re.IGNORECASE)
+_ORIGIN = re.compile(r"\*|[^/\s]+://[^/\s]+/?")
 
 
 class Section(Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -305,11 +306,14 @@ class Config(Section, kw_only=True, frozen=True):
         upstreams = [upstream.name for upstream in self.upstreams]
         _check_unique("upstreams", upstreams)
         _check_unique("keys", [key.name for key in self.keys])
-        if len({key.key for key in self.keys}) < len(self.keys):
+        if len({key.key.strip() for key in self.keys}) < len(self.keys):
             raise ValueError("two entries under keys have the same secret")
         for index, upstream in enumerate(self.upstreams):
             if upstream.fallback is not None and upstream.fallback not in set(upstreams) - {upstream.name}:
                 raise ValueError(f"upstreams[{index}].fallback {upstream.fallback!r} is not another upstream's name")
+        for origin in self.cors_origins:
+            if not _ORIGIN.fullmatch(origin):
+                raise ValueError(f"cors_origins has {origin!r}, which is not an origin such as https://app.example.com")
         if self.redis_url:
             _check_url("redis_url", self.redis_url, ("redis", "rediss", "unix"))
         elif self.sessions.store == "redis":
@@ -325,7 +329,12 @@ class Config(Section, kw_only=True, frozen=True):
                 raise ConfigError(f"{source.name}: ca_file of the upstream {upstream.name!r} does not exist")
         plugins = [structs.replace(plugin, source=source.locate(plugin.source)) for plugin in config.plugin_list]
         rag = structs.replace(config.rag, knowledge_dir=source.folder / config.rag.knowledge_dir)
-        return structs.replace(config, data_dir=source.folder / config.data_dir, plugins=plugins, rag=rag)
+        servers = {
+            name: server if server.url or server.cwd else structs.replace(server, cwd=source.folder)
+            for name, server in config.mcp_servers.items()
+        }
+        data_dir = source.folder / config.data_dir
+        return structs.replace(config, data_dir=data_dir, plugins=plugins, rag=rag, mcp_servers=servers)
 
     @property
     def workspaces(self) -> Path:
@@ -339,6 +348,7 @@ class Config(Section, kw_only=True, frozen=True):
         return [
             unquote(urlsplit(self.redis_url or "").password or ""),
             self.approvals.webhook,
+            self.rag.qdrant_api_key,
             *(key.key for key in self.keys),
             *(secret for upstream in self.upstreams for secret in upstream.secrets()),
             *(secret for server in self.mcp_servers.values() for secret in server.secrets()),
@@ -346,8 +356,12 @@ class Config(Section, kw_only=True, frozen=True):
 
 
 def _check_url(name: str, url: str, schemes: tuple[str, ...] = ("http", "https")) -> None:
-    parts = urlsplit(url)
-    if parts.scheme not in schemes or not (parts.hostname or parts.scheme == "unix") or parts.port == 0:
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:  # its own text quotes what it took for the port, which may be part of a password
+        raise ValueError(f"{name} has a bad host or port; percent-encode any of / ? # @ in a password") from None
+    if parts.scheme not in schemes or not (parts.hostname or parts.scheme == "unix") or port == 0:
         raise ValueError(f"{name} must be a URL that begins with {schemes[0]}:// or {schemes[1]}://")
 
 

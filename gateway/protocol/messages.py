@@ -18,9 +18,13 @@ class _Part(msgspec.Struct):
     text: str | None = None
 
 
+class _Function(msgspec.Struct):
+    name: str = ""
+
+
 class _Call(msgspec.Struct):
     id: str
-    function: dict[str, Any] | None = None
+    function: _Function | None = None
 
 
 class _Message(msgspec.Struct):
@@ -31,16 +35,23 @@ class _Message(msgspec.Struct):
 
 
 def check_messages(messages: list[Message]) -> list[Message]:
-    """Check messages that the gateway is going to read or store, and drop their nulls."""
+    """Check messages that the gateway is going to read or store. Each comes back with `content`, and no other null."""
     for index, message in enumerate(convert(messages, list[_Message], "messages")):
         needed = "tool_call_id" if message.role == "tool" else "content"
         if message.role != "assistant" and getattr(message, needed) is None:
             field = f"messages[{index}].{needed}"
             raise BadRequestError(f"{field} is missing.", param=field, code="invalid_value")
-    return [
-        {name: value for name, value in message.items() if name == "content" or value not in (None, [])}
-        for message in messages
-    ]
+        if message.role != "assistant" and message.tool_calls:
+            field = f"messages[{index}].tool_calls"
+            raise BadRequestError(f"{field} belongs only in an assistant message.", param=field, code="invalid_value")
+    return [_tidied(message) for message in messages]
+
+
+def _tidied(message: Message) -> Message:
+    tidy = {name: value for name, value in message.items() if name == "content" or value not in (None, [])}
+    if tidy.get("content") is None:
+        tidy["content"] = None if "tool_calls" in tidy or "function_call" in tidy or "refusal" in tidy else ""
+    return tidy
 
 
 def text_of(message: Mapping[str, Any]) -> str:

@@ -106,16 +106,16 @@ class SessionManager:
         return record
 
     async def _expire(self, record: SessionRecord) -> bool:
-        try:
-            async with self.store.lease(self.store.address(record.key, record.session_id), wait=0):
+        address = self.store.address(record.key, record.session_id)
+        try:  # those who expire it queue first, or each would take the other for a running turn
+            async with self.store.lease(f"expiry:{address}"), self.store.lease(address, wait=0):
                 fresh = await self.store.load(record.key, record.session_id)
                 return bool(fresh and fresh.expired() and await self._remove(fresh))
         except TimeoutError:  # a turn is running, so it is not idle
             return False
 
     async def _remove(self, record: SessionRecord) -> bool:
-        marker = SessionRecord(key=record.key, session_id=record.session_id, gone=True) if record.restricted else None
-        if not await self.store.swap(record, marker):
+        if not await self.store.swap(record, record.marker()):
             return False
         self._tapes.pop(record.uid, None)
         await asyncio.to_thread(shutil.rmtree, self._session(record).workspace, ignore_errors=True)

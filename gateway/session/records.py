@@ -84,6 +84,10 @@ class SessionRecord(SessionSpec, kw_only=True):
     def restricted(self) -> bool:
         return bool(self.denied_tools) or any(v is not None for v in (self.allowed_tools, self.model, self.max_tokens))
 
+    def marker(self) -> "SessionRecord | None":
+        """What is left in its place once it is deleted."""
+        return SessionRecord(key=self.key, session_id=self.session_id, gone=True) if self.restricted else None
+
     @property
     def expires_at(self) -> float | None:
         return self.last_active + self.ttl if self.ttl else None

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,9 @@ class Session:
 
     @property
     def workspace(self) -> Path:
-        return self._workspaces / "sessions" / self._store.address(self.record.key, self.session_id)
+        """The time tells it from an earlier session's of this id and, unlike the uid, survives an import."""
+        name = f"{self.session_id}/{self.record.created_at.astimezone(UTC).isoformat()}"
+        return self._workspaces / "sessions" / self._store.address(self.record.key, name)
 
     async def refresh(self) -> None:
         record = await self._store.load(self.record.key, self.session_id)

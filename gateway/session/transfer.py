@@ -1,7 +1,10 @@
 """Sessions as JSONL: a header line for each session, then a line for each of its entries."""
 
+import asyncio
 import time
+from collections import Counter
 from collections.abc import AsyncIterator
+from datetime import datetime
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
@@ -10,13 +13,14 @@ from msgspec.structs import replace
 
 from gateway.errors import BadRequestError, ConfigError, ConflictError, GatewayError
 from gateway.protocol.decoding import check_body, convert, decode
-from gateway.protocol.messages import check_messages
+from gateway.protocol.messages import call_ids, check_messages
 from gateway.session.manager import SessionManager
 from gateway.session.records import FORMAT_VERSION, Entry, SessionRecord, check_format, check_session_id, new_uid
 from gateway.session.session import Session
 from gateway.session.views import in_zone
 
 _MAX_DEPTH = 300
+_PAGE = 500
 _LINE = msgspec.json.Decoder(dict[str, Any])
 
 
@@ -41,20 +45,31 @@ async def import_sessions(sessions: SessionManager, data: bytes, *, key: str | N
 
     The whole file is checked first, so a fault in it, or an id that is taken, adds nothing.
     """
-    parsed = [(replace(record, key=key or record.key), entries) for record, entries in _parse(data)]
-    names = [(record.key, record.session_id) for record, _ in parsed]
-    for index, (owner, session_id) in enumerate(names):
-        if names.index((owner, session_id)) < index or await sessions.get_session(session_id, key=owner):
+    found = await asyncio.to_thread(_parse, data)
+    parsed = [(replace(record, key=key or record.key), entries) for record, entries in found]
+    for (owner, session_id), count in Counter((record.key, record.session_id) for record, _ in parsed).items():
+        if count > 1:
+            raise ConflictError(f"The export has the session {session_id!r} twice, so nothing was imported.")
+        if await sessions.get_session(session_id, key=owner):
             raise ConflictError(f"The session {session_id!r} already exists, so nothing was imported.")
     for record, entries in parsed:
-        record = replace(record, uid=new_uid(), stamp=new_uid(), last_entry=0, last_active=time.time())
+        await _add(sessions, record, entries)
+    return [record.session_id for record, _ in parsed if not record.gone]
+
+
+async def _add(sessions: SessionManager, record: SessionRecord, entries: list[Entry]) -> None:
+    record = replace(record, uid=new_uid(), stamp=new_uid(), last_entry=0, last_active=time.time())
+    store = sessions.store
+    async with store.lease(store.address(record.key, record.session_id)):  # no turn may see half a tape
         await sessions.add(record)
         try:
-            await sessions.store.append(record, 0, [msgspec.json.encode(entry) for entry in entries], 0)
+            for done in range(0, len(entries), _PAGE):
+                rows = [msgspec.json.encode(entry) for entry in entries[done : done + _PAGE]]
+                if not await store.append(record, done, rows, 0):
+                    raise ConflictError(f"The session {record.session_id!r} was used while it was being imported.")
         except GatewayError:
-            await sessions.store.swap(record, None)
+            await store.swap(record, record.marker())  # its files are not the import's to delete
             raise
-    return [record.session_id for record, _ in parsed if not record.gone]
 
 
 def _parse(data: bytes) -> list[tuple[SessionRecord, list[Entry]]]:
@@ -90,6 +105,7 @@ def _record(fields: dict[str, Any]) -> SessionRecord:
         check_format(version, "The session")
     record = convert(fields, _Header).session
     check_session_id(record.session_id)
+    _check_time(record.created_at)
     if not (0 <= record.tokens_spent <= 2**53 and 0 <= record.ttl <= 1e9):
         raise BadRequestError("session.tokens_spent or session.ttl is out of range.")
     return record
@@ -105,4 +121,28 @@ def _entry(fields: dict[str, Any], earlier: list[Entry]) -> Entry:
     if entry.kind == "message" and not entry.message:
         raise BadRequestError("message is missing.")
     check_messages([message for message in (entry.message, entry.shown) if message])
+    _check_time(entry.created_at)
+    if entry.kind == "message":
+        _check_order(entry, earlier)
+    if entry.summary and not 0 <= entry.summary.start <= entry.summary.end < (parent or 0):
+        raise BadRequestError("summary stands for messages that are not there.")
     return entry
+
+
+def _check_order(entry: Entry, earlier: list[Entry]) -> None:
+    """A turn relies on each call on a tape having one result, straight after it."""
+    answered, before = [], earlier[entry.parent_id - 1] if entry.parent_id else None
+    while before and before.message and before.role == "tool":
+        answered.append(before.message["tool_call_id"])
+        before = earlier[before.parent_id - 1] if before.parent_id else None
+    waiting = Counter(call_ids(before.message or {}) if before else ()) - Counter(answered)
+    if entry.message and entry.role == "tool":
+        if entry.message["tool_call_id"] not in waiting:
+            raise BadRequestError("message is the result of no waiting call.")
+    elif waiting:
+        raise BadRequestError("message follows a call that has no result.")
+
+
+def _check_time(moment: datetime) -> None:
+    if not 1970 <= moment.year < 9999:
+        raise BadRequestError("created_at is out of range.")

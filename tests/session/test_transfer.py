@@ -1,0 +1,116 @@
+"""Export and import."""
+
+import json
+from datetime import UTC
+from pathlib import Path
+
+import pytest
+
+from gateway.errors import BadRequestError, ConflictError, GoneError
+from gateway.session import SessionManager
+from gateway.session.transfer import export_session, import_sessions
+from tests.support.gateways import user
+
+pytestmark = pytest.mark.anyio
+
+EXPORT = (Path(__file__).parents[1] / "fixtures" / "format-1" / "sessions.jsonl").read_bytes()
+
+
+async def exported(sessions):
+    every = sessions.list_sessions(key=None, deleted=True)
+    return b"".join([lines async for session in every async for lines in export_session(session, UTC)])
+
+
+def lasting(export):
+    """Its lines, less the fields that an import renews."""
+    lines = [json.loads(line) for line in export.splitlines()]
+    for line in lines:
+        for name in ("uid", "stamp", "last_active"):
+            line.get("session", {}).pop(name, None)
+    return lines
+
+
+def changed(change):
+    """The export, after `change` has had the lines of the session `trip`."""
+    lines = [json.loads(line) for line in EXPORT.splitlines()]
+    change(lines[max(index for index, line in enumerate(lines) if "format" in line) :])
+    return "\n".join(map(json.dumps, lines)).encode()
+
+
+async def test_an_export_goes_into_any_store_and_comes_out_the_same(sessions):
+    assert await import_sessions(sessions, EXPORT) == ["long", "trip"]
+
+    assert lasting(await exported(sessions)) == lasting(EXPORT)
+    with pytest.raises(GoneError):
+        await sessions.get_or_create_session("deleted")
+
+
+async def test_a_long_tape_moves_whole_and_finds_its_files(sessions, tmp_path):
+    source = SessionManager(workspaces=tmp_path / "workspaces")
+    session = await source.create_session("s1")
+    for number in range(1200):
+        await session.add_message(user(str(number)))
+
+    await import_sessions(sessions, await exported(source))
+
+    moved = await sessions.get_session("s1")
+    assert await moved.get_messages() == await session.get_messages()
+    assert moved.workspace == session.workspace
+
+
+async def test_an_import_under_another_key_does_not_reach_the_files():
+    sessions = SessionManager()
+    await import_sessions(sessions, EXPORT)
+    await import_sessions(sessions, EXPORT, key="other")
+
+    first, second = [await sessions.get_session("trip", key=key) for key in ("default", "other")]
+
+    assert first.workspace != second.workspace
+    assert first.record.uid != second.record.uid
+
+
+async def test_an_export_saved_on_windows_reads_the_same():
+    sessions = SessionManager()
+
+    await import_sessions(sessions, b"\xef\xbb\xbf" + EXPORT.replace(b"\n", b"\r\n\r\n"))
+
+    assert lasting(await exported(sessions)) == lasting(EXPORT)
+
+
+async def test_an_id_in_use_adds_nothing():
+    sessions = SessionManager()
+    await sessions.create_session("trip")
+
+    with pytest.raises(ConflictError, match="'trip' already exists"):
+        await import_sessions(sessions, EXPORT)
+    with pytest.raises(ConflictError, match="twice"):
+        await import_sessions(sessions, EXPORT * 2)
+
+    assert await sessions.get_session("long") is None
+
+
+FAULTS = {
+    "is empty": b"\n",
+    "not UTF-8": EXPORT.decode().encode("utf-16"),
+    "not valid JSON": EXPORT[:-20],
+    "cut short": EXPORT.rstrip().rpartition(b"\n")[0],
+    "Line 1 of the export: format is missing": b'{"role": "user", "content": "Hi"}',
+    "format version 2": changed(lambda lines: lines[0].update(version=2)),
+    "session_id must be": changed(lambda lines: lines[0]["session"].update(session_id="../x")),
+    "the next entry is 2": changed(lambda lines: lines[2].update(id=7)),
+    "parent_id is not an earlier message": changed(lambda lines: lines[2].update(parent_id=2)),
+    "created_at is out of range": changed(lambda lines: lines[2].update(created_at="0001-01-01T00:00:00+14:00")),
+    "the result of no waiting call": changed(lambda lines: lines[4]["message"].update(tool_call_id="other")),
+    "a call that has no result": changed(lambda lines: lines[4].update(message=user("Hi"))),
+    "summary stands for": changed(lambda lines: lines[3].update(summary={"text": "", "start": 0, "end": 99})),
+}
+
+
+@pytest.mark.parametrize("complaint", FAULTS)
+async def test_a_fault_is_named_and_adds_nothing(complaint):
+    sessions = SessionManager()
+
+    with pytest.raises(BadRequestError, match=complaint):
+        await import_sessions(sessions, FAULTS[complaint])
+
+    assert await exported(sessions) == b""
