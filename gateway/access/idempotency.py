@@ -34,13 +34,14 @@ class Progress(msgspec.Struct, kw_only=True):
 class Claim:
     """One request's hold on an Idempotency-Key."""
 
-    def __init__(self, store: Store, grant: Grant, key: str, request: Any) -> None:
+    def __init__(self, store: Store, grant: Grant, key: str, request: Any, seconds: float = KEPT_SECONDS) -> None:
         """`request` is plain data that holds everything that makes two requests the same."""
         if len(key) > _LONGEST_KEY:
             raise BadRequestError(f"Idempotency-Key is longer than {_LONGEST_KEY} characters.", param="Idempotency-Key")
         self.digest = hashlib.sha256(f"{grant.owner}\0{key}".encode()).hexdigest()[:32]
         self.progress = Progress(fingerprint=hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest())
         self._store = store
+        self._seconds = seconds
         self._group = grant.note_group
         self._name = f"request:1:{self.digest}"
 
@@ -48,10 +49,9 @@ class Claim:
     async def held(self, wait: float) -> AsyncIterator[Progress]:
         """Wait for any request in flight under this key, or for its replica to die, and yield what it left."""
         if not await self._save(only_new=True):
-            await self._load()  # another body is refused at once, not after the wait
+            await self.load()  # another body is refused at once, not after the wait
         async with self._store.lease(self._name, wait):
-            await self._load()
-            yield self.progress
+            yield await self.load()
 
     async def record_side_effect(self, tool_name: str) -> None:
         """Before the tool runs, so that the record is there even after a crash."""
@@ -66,11 +66,10 @@ class Claim:
         self.progress.reply = reply
         await self._save()
 
-    async def _save(self, *, only_new: bool = False) -> bool:
-        value = msgspec.json.encode(self.progress)
-        return await self._store.put_note(self._name, value, KEPT_SECONDS, group=self._group, only_new=only_new)
+    async def forget(self) -> None:
+        await self._store.delete_note(self._name)
 
-    async def _load(self) -> None:
+    async def load(self) -> Progress:
         if value := await self._store.get_note(self._name):
             stored = msgspec.json.decode(value, type=Progress)
             if stored.fingerprint != self.progress.fingerprint:
@@ -81,3 +80,8 @@ class Claim:
                     status=422,
                 )
             self.progress = stored
+        return self.progress
+
+    async def _save(self, *, only_new: bool = False) -> bool:
+        value = msgspec.json.encode(self.progress)
+        return await self._store.put_note(self._name, value, self._seconds, group=self._group, only_new=only_new)

@@ -32,7 +32,7 @@ async def create_chat_completion(request: ApiRequest) -> ASGIApp:
         exchange.keep_alive = turn.mode == "auto" and bool(turn.request.head.stream)
         exchange.explain = turn.failure
         with turn.activity() as request.activity.turn:
-            await chat.answer(turn, exchange, headers.get("idempotency-key"))
+            await chat.answer(turn, exchange, headers)
 
     return Exchange(request, work)
 

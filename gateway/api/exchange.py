@@ -11,7 +11,7 @@ import msgspec
 from gateway.api.failures import as_gateway_error
 from gateway.api.request import ApiRequest
 from gateway.chat.sink import JSON_HEADERS, STREAM_HEADERS
-from gateway.errors import GatewayError, TurnTimeoutError, UpstreamError
+from gateway.errors import GatewayError, SideEffectError, TurnTimeoutError, UpstreamError
 from gateway.protocol import sse
 
 _WATCH_AFTER_SECONDS = 0.05  # a reply that is over by then never pays for a second task
@@ -25,7 +25,7 @@ class Exchange:
         self.keep_alive = False
         """Set by work that is going to answer with a stream of our own."""
         self.explain: Callable[[GatewayError], GatewayError] | None = None
-        """Set by work that has something to add, if it is stopped from outside."""
+        """Set by work that has something to add, however it fails."""
         self._request = request
         self._services = request.services
         self._work = work
@@ -52,7 +52,7 @@ class Exchange:
                 raise
             self._request.activity.error = "cancelled"
             if self._cause:
-                await self._fail(self.explain(self._cause) if self.explain else self._cause)
+                await self._fail(self._cause)
         except Exception as error:
             await self._fail(as_gateway_error(error))
         finally:
@@ -93,6 +93,8 @@ class Exchange:
         await self._send({"type": "http.response.start", "status": self._status, "headers": headers})
 
     async def _fail(self, error: GatewayError) -> None:
+        if self.explain and not isinstance(error, SideEffectError):
+            error = self.explain(error)
         self._request.activity.error = error.code or error.type
         if self._ended:
             return

@@ -1,8 +1,10 @@
 """The auto loop: ask the model, run its calls, and ask again until it answers."""
 
 import logging
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -30,6 +32,7 @@ REPEATED = (
     "[You have already made this same call, and got this same result. Do not repeat it: use it, or try another way.]"
 )
 
+_NOT_IN_NAMES = re.compile("[^A-Za-z0-9_-]")
 _RECALLED_ENTRIES = 50
 _DEFAULT_STEPS = AgentSettings().max_steps
 
@@ -90,6 +93,8 @@ class Loop:
         self._visible.next_step()
         tools, tokens = self._toolset.offer()
         choice = self._toolset.choice
+        if "tool_choice" not in self._turn.request.fields:
+            choice = self._turn.defaults().get("tool_choice")
         ending: StopReason | None = None
         if choice == "none":
             ending = "answered"
@@ -110,7 +115,7 @@ class Loop:
 
     def _release(self, step: Step, calls: list[Call]) -> Output | None:
         deltas = step.held
-        if calls and self._turn.request.wants_json:  # prose before a call would break the client's parser
+        if calls and step.wants_json:  # prose before a call would break the client's parser
             deltas = [{name: value for name, value in delta.items() if "reasoning" in name} for delta in deltas]
         if deltas := [delta for delta in deltas if delta]:
             self._visible.add(deltas)
@@ -145,9 +150,8 @@ class Loop:
             log.warning("An interrupted step could not be stored: %s", error.message)
 
     def _unit(self, step: Step, calls: list[Call], ours: list[Call]) -> list[Entry]:
-        unit = [
-            Entry(kind="message", message=step.reply.message(calls), hidden=True, upstream=step.attempts.upstream.name)
-        ]
+        asked = step.reply.message([call if call.name in self._toolset.their_names else _legal(call) for call in calls])
+        unit = [Entry(kind="message", message=asked, hidden=True, upstream=step.attempts.upstream.name)]
         outcomes = set()
         for call in ours:
             report, content = self._batches.reports.get(call.id), INTERRUPTED
@@ -165,7 +169,8 @@ class Loop:
     async def _show(self, step: Step, last: Entry, theirs: list[Call]) -> Message:
         """The client's view of the turn, which is noted on the turn's last entry."""
         stored = last.message or {}
-        if theirs and (len(self._entries) > 1 or stored != without_extras(stored)):  # there is more than it will see
+        differs = len(self._entries) > 1 or stored != without_extras(stored)
+        if theirs and (differs or any(call.arguments is None for call in theirs)):  # its copy will not do
             last.aliases = handoff.new_aliases(theirs)
         ids = last.aliases or [call.id for call in theirs]
         shown = self._visible.message([_for_client(call, each) for call, each in zip(theirs, ids, strict=True)])
@@ -177,6 +182,12 @@ class Loop:
         elif last.aliases:
             await handoff.keep(self._turn, self._entries)
         return step.reply.public_extras() | shown
+
+
+def _legal(call: Call) -> Call:
+    """A model can make up any name, and OpenAI refuses a transcript that holds an illegal one."""
+    name = _NOT_IN_NAMES.sub("_", call.name[:64])
+    return call if name == call.name else replace(call, name=name)
 
 
 def _for_client(call: Call, call_id: str) -> dict[str, Any]:

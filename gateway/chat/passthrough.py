@@ -70,7 +70,7 @@ class Passthrough:
                         headers=headers,
                     ) as response,
                 ):
-                    tap = Tap(upstream.secrets.redact_bytes, records=False, estimates=False, hides_usage=False)
+                    tap = Tap(upstream.secrets.redact_bytes)
                     try:
                         last = await _pass_on(response, tap, sink, activity)
                     finally:

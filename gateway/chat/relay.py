@@ -10,6 +10,7 @@ from gateway.chat.toolset import Tools
 from gateway.chat.turn import Turn
 from gateway.chat.window import Window
 from gateway.errors import UpstreamError
+from gateway.protocol.reply import Reply
 from gateway.protocol.tap import Tap
 from gateway.protocol.tokens import estimate, estimate_message, usage_of
 from gateway.session import Entry
@@ -83,7 +84,8 @@ class _Relay:
         turn = self._turn
         metered = turn.has_budget or turn.grant.session is not None
         redact = self._attempts.upstream.secrets.redact_bytes
-        tap = Tap(redact, records=turn.session is not None, estimates=metered, hides_usage=self._adds_usage)
+        reply = Reply(first_of_several=(turn.request.head.n or 1) > 1) if turn.session or turn.claim else None
+        tap = Tap(redact, reply, estimates=metered, hides_usage=self._adds_usage)
         if response.is_stream(self._streamed):
             self._sink.begin(response.status, STREAM_HEADERS | response.headers)
             try:
@@ -99,7 +101,7 @@ class _Relay:
         await self._record(tap)
         if tap.failed:
             activity.error = UpstreamError.code
-        await self._sink.end(last, complete=not tap.failed)
+        await self._sink.end(last, complete=not tap.failed and (tap.done or tap.whole_reply is not None))
 
     async def _stream(self, response: Response, tap: Tap, activity: ModelActivity) -> bytes:
         """Send the events as they come, and return those that end the reply: they wait until it is stored."""

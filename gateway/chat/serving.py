@@ -1,10 +1,13 @@
 """Answering a turn: in its mode, and only once for each Idempotency-Key."""
 
+import hashlib
 import logging
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, aclosing, suppress
 from datetime import timedelta
 from time import monotonic
+
+import msgspec
 
 from gateway.access.idempotency import KEPT_SECONDS, Claim, StoredReply
 from gateway.chat.completion import Completion
@@ -23,14 +26,14 @@ log = logging.getLogger("toolway")
 _REPLAYED = {"idempotent-replayed": "true"}
 
 
-async def answer(turn: Turn, sink: Sink, idempotency_key: str | None = None) -> None:
-    try:
-        if idempotency_key:
-            await _answer_once(turn, sink, idempotency_key)
+async def answer(turn: Turn, sink: Sink, headers: Mapping[str, str]) -> None:
+    async with turn.accounted():
+        if key := headers.get("idempotency-key"):
+            await _answer_once(turn, sink, key)
+        elif turn.mode == "auto" and not turn.session and (retries := headers.get("x-stainless-retry-count")):
+            await _answer_unless_repeated(turn, sink, is_retry=retries != "0")
         else:
             await _answer(turn, sink)
-    finally:
-        await turn.settle()
 
 
 async def _answer(turn: Turn, sink: Sink) -> None:
@@ -49,6 +52,29 @@ async def _answer(turn: Turn, sink: Sink) -> None:
     except UpstreamError as error:
         error.body = None  # the client is talking to us, and gets our envelope
         raise
+
+
+async def _answer_unless_repeated(turn: Turn, sink: Sink, is_retry: bool) -> None:
+    """OpenAI's SDKs retry after their own time-out, where no 424 can reach them. They send no key, but mark the retry.
+
+    So the request stands in for a key, from its first side effect until the client has heard how the turn ended.
+    """
+    key = hashlib.sha256(msgspec.json.encode([turn.request.fields, turn.request.options])).hexdigest()
+    turn.claim = claim = Claim(turn.engine.store, turn.grant, key, None, turn.engine.config.limits.turn_seconds)
+    if is_retry and (ran := (await claim.load()).side_effects):
+        raise SideEffectError("the client gave up on its first try at this request.", ran)
+    try:
+        await _answer(turn, sink)
+    except SideEffectError:
+        await _forget(claim)
+        raise
+    if turn.side_effects:
+        await _forget(claim)
+
+
+async def _forget(claim: Claim) -> None:
+    with suppress(UnavailableError):
+        await claim.forget()
 
 
 async def _answer_once(turn: Turn, sink: Sink, key: str) -> None:

@@ -19,4 +19,4 @@ class Sink(Protocol):
         """Waits while the client is slow to read."""
 
     async def end(self, data: bytes, *, complete: bool = True) -> None:
-        """`complete` is false where the body holds the provider's error, whatever its status says."""
+        """`complete` is false where the body is cut off or holds the provider's error, whatever its status says."""

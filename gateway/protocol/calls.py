@@ -2,7 +2,7 @@
 
 import secrets
 import string
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
@@ -11,6 +11,8 @@ from gateway.protocol.decoding import nests_deeper
 
 _MAX_ARGUMENT_DEPTH = 128
 _ID_ALPHABET = string.ascii_letters + string.digits
+_CALL_KEYS = {"index", "id", "type", "function"}
+_FUNCTION_KEYS = {"name", "arguments"}
 
 
 def mint_id(length: int = 9) -> str:
@@ -32,16 +34,35 @@ class Call:
     def wire(self) -> dict[str, Any]:
         """The call as it goes back to the model. Some servers fail on any transcript that holds broken arguments."""
         text = self.text if self.arguments is not None else "{}"
-        return {"id": self.id, "type": "function", "function": {"name": self.name, "arguments": text}, **self.extras}
+        function = {"name": self.name, "arguments": text, **self.extras.get("function", {})}
+        return {"id": self.id, "type": "function", **self.extras, "function": function}
 
 
 @dataclass(slots=True)
 class _Draft:
-    index: Any
     id: str = ""
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
+    named_again: bool = False
+    """The latest fragment had the name and no arguments. What follows shows whether it began another call."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def complete(self) -> bool:
+        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and _object(self.text) is not None
+
+    def append(self, text: str) -> None:
+        """Some providers open or close a call with `{}`, or end it by sending all its arguments once more."""
+        if text.startswith("{") and self.complete:
+            if text in ("{}", self.text):
+                return
+            if self.text == "{}":
+                self.pieces.clear()
+        self.pieces.append(text)
 
 
 class CallCollector:
@@ -52,6 +73,9 @@ class CallCollector:
         self._by_index: dict[Any, _Draft] = {}
         self._by_id: dict[tuple[Any, str], _Draft] = {}
 
+    def __bool__(self) -> bool:
+        return bool(self._drafts)
+
     def feed(self, fragment: dict[str, Any]) -> None:
         function = fragment.get("function") or {}
         index, call_id, name = fragment.get("index"), str(fragment.get("id") or ""), str(function.get("name") or "")
@@ -60,10 +84,10 @@ class CallCollector:
             text = "" if text is None else msgspec.json.encode(text).decode()
 
         draft = self._by_id.get((index, call_id)) or self._by_index.get(index)
-        if draft and call_id and (call_id, name) == (draft.id, draft.name) and _repeats(draft, text):
-            text = ""  # the whole call, sent once more
+        if draft and draft.named_again:
+            name = name or draft.name
         if draft is None or _opens_another(draft, index, call_id, name, text):
-            draft = _Draft(index)
+            draft = _Draft()
             self._drafts.append(draft)
         self._by_index[index] = self._by_index[None] = draft  # with no index, the last call goes on
         if call_id and not draft.id:
@@ -71,13 +95,17 @@ class CallCollector:
             self._by_id[index, call_id] = self._by_id[None, call_id] = draft
         if name != draft.name:
             draft.name += name
+        draft.named_again = bool(name and draft.pieces and not text)
         if text:
-            draft.pieces.append(text)
-        merge(draft.extras, {k: v for k, v in fragment.items() if k not in ("index", "id", "type", "function")})
+            draft.append(text)
+        if not (fragment.keys() <= _CALL_KEYS and function.keys() <= _FUNCTION_KEYS):
+            merge(draft.extras, {key: value for key, value in fragment.items() if key not in _CALL_KEYS})
+            if inner := {key: value for key, value in function.items() if key not in _FUNCTION_KEYS and value}:
+                merge(draft.extras, {"function": inner})
 
     def finish(self, taken: set[str]) -> list[Call]:
         """The whole calls. Ids that are missing, or among `taken`, are replaced; `taken` gains the ids returned."""
-        calls = [call for draft in self._drafts if draft.name or draft.pieces for call in _expand(_call(draft))]
+        calls = [call for draft in _rejoined(self._drafts) for call in _expand(_call(draft))]
         for call in calls:
             if not call.id or call.id in taken:
                 call.id = mint_id()
@@ -95,11 +123,21 @@ def _opens_another(draft: _Draft, index: Any, call_id: str, name: str, text: str
         return True
     if name != draft.name:  # before any arguments, under one index, it is the rest of the name
         return bool(draft.pieces) or index is None
-    return text.lstrip().startswith("{") and bool(draft.pieces) and _object("".join(draft.pieces)) is not None
+    if not (text.lstrip().startswith("{") and draft.complete):
+        return False
+    return not call_id or text != draft.text  # with its id, it is the whole call once more
 
 
-def _repeats(draft: _Draft, text: str) -> bool:
-    return text.startswith("{") and text == "".join(draft.pieces) and _object(text) is not None
+def _rejoined(drafts: list[_Draft]) -> list[_Draft]:
+    """Some providers change the index, or the id, within a call. What never got a name is the rest of the last call."""
+    whole: list[_Draft] = []
+    for draft in drafts:
+        if whole and not draft.name and not (draft.pieces and whole[-1].complete):
+            whole[-1].pieces += draft.pieces
+            merge(whole[-1].extras, draft.extras)
+        elif draft.name or draft.pieces:
+            whole.append(replace(draft, pieces=list(draft.pieces)))
+    return whole
 
 
 def merge(into: dict[str, Any], fields: dict[str, Any]) -> None:
@@ -126,7 +164,7 @@ def _object(text: str) -> dict[str, Any] | None:
 
 
 def _call(draft: _Draft) -> Call:
-    text = "".join(draft.pieces)
+    text = draft.text
     if text.lstrip().startswith('"') and isinstance(inner := _decode(text), str):  # encoded twice
         text = inner
     if text.strip() in ("", "null"):
@@ -142,6 +180,6 @@ def _expand(call: Call) -> list[Call]:
     calls = []
     for use in uses:
         name = str(use.get("recipient_name") or "").removeprefix("functions.").removeprefix("tools.")
-        calls.append(_call(_Draft(None, name=name, pieces=[msgspec.json.encode(use.get("parameters")).decode()])))
+        calls.append(_call(_Draft(name=name, pieces=[msgspec.json.encode(use.get("parameters")).decode()])))
     calls[0].id, calls[0].extras = call.id, call.extras
     return calls

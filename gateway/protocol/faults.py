@@ -7,6 +7,7 @@ import msgspec
 
 from gateway.errors import UpstreamError
 
+_STATUS = re.compile("[45][0-9][0-9]")
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size)|maximum context|(prompt|input) (is )?too long|too many (input )?tokens"
     r"|reduce the length|input token count|range of input length|exceeded model token limit",
@@ -24,7 +25,7 @@ def error_in(payload: Any) -> UpstreamError | None:
         return _error(error)
     if isinstance(status := payload.get("base_resp"), dict) and status.get("status_code"):
         return _error({"message": status.get("status_msg"), "code": str(status["status_code"])})
-    if "choices" not in payload and (payload.get("message") or payload.get("detail")):
+    if "choices" not in payload and _message(payload):
         return _error(payload)
     return None
 
@@ -48,14 +49,18 @@ def is_overflow(error: UpstreamError) -> bool:
     return error.status != 429 and bool(_OVERFLOW.search(f"{error.code} {error.message}"))
 
 
+def _message(fields: dict[str, Any]) -> Any:
+    return fields.get("message") or fields.get("detail") or fields.get("msg")
+
+
 def _error(detail: Any) -> UpstreamError:
     fields = detail if isinstance(detail, dict) else {"message": detail}
     code, param, kind = fields.get("code"), fields.get("param"), fields.get("type")
     error = UpstreamError(
-        f"reported an error: {fields.get('message') or fields.get('detail') or detail}",
+        f"reported an error: {_message(fields) or detail}",
         code=None if code is None else str(code),
         param=param if isinstance(param, str) else None,
-        status=code if isinstance(code, int) and 400 <= code < 600 else None,
+        status=int(str(code)) if _STATUS.fullmatch(str(code)) else None,
     )
     if isinstance(kind, str) and kind:
         error.type = kind

@@ -15,13 +15,17 @@ Delta = dict[str, Any]
 TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
 
 _CUT_SHORT = {
-    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
-    **dict.fromkeys(("content_filter", "safety", "sensitive", "recitation"), "content_filter"),
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "length"),
+    **dict.fromkeys(("content_filter", "content_filtered", "guardrail_intervened", "refusal"), "content_filter"),
+    **dict.fromkeys(("safety", "sensitive", "recitation", "prohibited_content", "blocklist", "spii"), "content_filter"),
 }
+_FAILED = ("error", "abort", "insufficient_system_resource", "malformed_function_call")
+"""How the finish reasons end that mean a failure."""
 
 
 class Reply:
-    def __init__(self) -> None:
+    def __init__(self, *, first_of_several: bool = False) -> None:
+        """Unless several choices were asked for, all are parts of one: some proxies give each block its own index."""
         self.model: str | None = None
         self.usage: dict[str, Any] | None = None
         self.finish_reason: str | None = None
@@ -30,7 +34,8 @@ class Reply:
         self._texts: dict[str, list[str]] = {}
         self._details: dict[tuple[Any, Any], dict[str, Any]] = {}
         self._calls = CallCollector()
-        self._whole = False
+        self._first_of_several = first_of_several
+        self._whole = self._had_delta = False
 
     def feed(self, payload: Any) -> Delta | None:
         """Take a chunk or a whole completion, and return what of it the client may see."""
@@ -77,31 +82,49 @@ class Reply:
         return {name: message[name] for name in ("annotations", "images", "reasoning_details") if name in message}
 
     def _feed(self, payload: dict[str, Any]) -> Delta | None:
-        self.model = self.model or payload.get("model")
-        if isinstance(usage := payload.get("usage"), dict):
-            self.usage = usage
-        for choice in payload.get("choices") or ():
-            if not choice.get("index"):
-                return self._choice(choice)
-        return None
-
-    def _choice(self, choice: dict[str, Any]) -> Delta | None:
-        if reason := choice.get("finish_reason"):
-            self.finish_reason = reason.lower()
-            if self.finish_reason in ("error", "network_error", "insufficient_system_resource"):
-                raise error_in(choice) or UpstreamError(f"stopped with the finish reason {reason!r}")
-        whole = "message" in choice and (self._whole or not ("delta" in choice or self._texts))
-        if whole:
-            self.finish_reason = self.finish_reason or "stop"
+        if not self.model and isinstance(model := payload.get("model"), str):
+            self.model = model
         visible: Delta = {}
-        for name, value in (choice.get("message" if whole else "delta") or {}).items():
+        for choice in payload.get("choices") or ():
+            if not (self._first_of_several and choice.get("index")):
+                self._choice(choice, visible)
+        if usage := payload.get("usage") or ("x_groq" in payload and (payload["x_groq"] or {}).get("usage")):
+            self.usage = usage
+        return visible or None
+
+    def _choice(self, choice: dict[str, Any], visible: Delta) -> None:
+        if "error" in choice and (error := error_in({"error": choice["error"]})):
+            raise error
+        if reason := choice.get("finish_reason"):
+            self._finish(reason.lower())
+            self.usage = choice.get("usage") or self.usage  # Kimi's place for it
+        fields, whole = choice.get("delta"), False
+        if "message" in choice and (self._whole or not fields):
+            fields, whole = self._news_in(choice["message"] or {}), True
+        elif fields:
+            self._had_delta = True
+        for name, value in (fields or {}).items():
             if name in TEXT_FIELDS and isinstance(value, str):
                 self._text(name, value, visible)
             elif value and name not in ("role", "index"):
                 self._structure(name, value, visible, whole)
-        if visible and choice.get("logprobs"):
-            visible["logprobs"] = choice["logprobs"]
-        return visible or None
+        if visible and isinstance(logprobs := choice.get("logprobs"), dict):
+            visible["logprobs"] = logprobs
+
+    def _finish(self, reason: str) -> None:
+        if reason.endswith(_FAILED):
+            raise UpstreamError(f"stopped with the finish reason {reason!r}")
+        if reason != "null" and not self.cut_short:  # a `stop` on the usage chunk does not undo a `length`
+            self.finish_reason = reason
+
+    def _news_in(self, message: dict[str, Any]) -> dict[str, Any]:
+        """A stream may end with the whole message, which can hold what no delta did."""
+        if self._whole:
+            self.finish_reason = self.finish_reason or "stop"
+        if not self._had_delta:
+            return message
+        had = {"tool_calls": self._calls, "reasoning_details": self._details, **self._texts, **self.extras}
+        return {name: value for name, value in message.items() if not had.get(name)}
 
     def _text(self, name: str, text: str, visible: Delta) -> None:
         if text:
@@ -115,10 +138,12 @@ class Reply:
             for position, fragment in enumerate(value):
                 self._calls.feed(fragment | {"index": position} if whole else fragment)
         elif name == "content":
-            for part in value:
-                self._part(part, visible)
+            for part in value if isinstance(value, list) else [value]:
+                self._part({"text": part} if isinstance(part, str) else part, visible)
         elif name == "reasoning_details":
             visible[name] = [self._detail(fragment, position, whole) for position, fragment in enumerate(value)]
+        elif isinstance(value, str) and name.startswith(("reasoning", "thinking")):
+            self.extras[name] = self.extras.get(name, "") + value
         else:
             merge(self.extras, {name: value})
 

@@ -21,14 +21,23 @@ class GatewayOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     """The body's `gateway` object. A header stands in for a field that is absent."""
 
     mode: Mode | None = None
+    """Where absent: auto if `model` is an agent or `tools` names any, else the session's, the key's, the default."""
     session_id: str | None = None
+    """Gets or creates the session."""
     format: Format | None = None
+    """How a tool's result is written for the model. `json` by default."""
     tools: Patterns | None = None
+    """Names or globs. Null: all that are permitted in auto mode, and none in standard mode."""
     max_steps: Annotated[int, Meta(ge=1)] | None = None
+    """Model calls in this turn: 20 by default, and never more than the agent's."""
     history: History | None = None
+    """`replace` takes the messages as the whole transcript. `merge` by default."""
     history_after: Annotated[int, Meta(ge=0)] | None = None
+    """Use only the session's entries after this id."""
     context: Any = None
+    """Handed to tools and hooks, never to the model."""
     events: bool | None = None
+    """Report each step in the stream, in chunks with an empty delta."""
 
     def fill_from(self, headers: Mapping[str, str]) -> "GatewayOptions":
         """Take what is absent from the headers, whose names are in lower case."""
@@ -111,10 +120,6 @@ class ChatRequest:
     @property
     def wants_usage_chunk(self) -> bool:
         return bool(self.head.stream_options and self.head.stream_options.include_usage)
-
-    @property
-    def wants_json(self) -> bool:
-        return (self.head.response_format or {}).get("type") in ("json_object", "json_schema")
 
     def get(self, name: str) -> Any:
         """A field, decoded; None where it is absent."""

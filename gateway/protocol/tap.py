@@ -21,6 +21,8 @@ _WRITTEN = re.compile(rb'"(?:content|arguments|reasoning_content|reasoning)": ?"
 class _Skimmed(msgspec.Struct):
     choices: list[msgspec.Raw] | None = None
     usage: Any = None
+    response: Any = None
+    """Where a stream of the Responses API has its usage."""
 
 
 _SKIM = msgspec.json.Decoder(_Skimmed)
@@ -29,15 +31,22 @@ _SKIM = msgspec.json.Decoder(_Skimmed)
 class Tap:
     """Parsing every chunk would double the cost of a relay, so most pass after a search for a few bytes."""
 
-    def __init__(self, redact: Callable[[bytes], bytes], *, records: bool, estimates: bool, hides_usage: bool) -> None:
+    def __init__(
+        self,
+        redact: Callable[[bytes], bytes],
+        reply: Reply | None = None,
+        *,
+        estimates: bool = False,
+        hides_usage: bool = False,
+    ) -> None:
         self.usage: Usage | None = None
         self.written = 0
         """An estimate of the tokens so far, if `estimates` is set."""
         self.done = False
         """`[DONE]` has come, or the whole body."""
         self.failed = False
-        self.reply = Reply() if records else None
-        """The whole reply, if `records` is set and it can be read."""
+        self.reply = reply
+        """Is fed the whole reply, and dropped if that cannot be read."""
         self._events = EventReader()
         self._redact = redact
         self._estimates = estimates
@@ -88,7 +97,8 @@ class Tap:
             chunk = _SKIM.decode(payload)
         except (ValueError, RecursionError):
             return None
-        self.usage = reported_usage(chunk.usage) or self.usage
+        usage = chunk.response.get("usage") if isinstance(chunk.response, dict) else chunk.usage
+        self.usage = reported_usage(usage) or self.usage
         return chunk
 
     def _check(self, data: bytes, payloads: list[bytes]) -> bytes:

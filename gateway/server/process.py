@@ -34,11 +34,12 @@ def serve(config: Config, path: Path | None, listener: socket.socket, backlog: i
     with suppress(ValueError, OSError):  # each open stream takes two descriptors
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 65536, hard))
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there are keys to reload
     uvloop.run(_serve(config, path, listener, backlog))
 
 
 async def _serve(config: Config, path: Path | None, listener: socket.socket, backlog: int) -> None:
+    missed: list[int] = []
+    signal.signal(signal.SIGHUP, lambda number, _: missed.append(number))  # until there are keys to reload
     async with await build(config) as kit:
         logs.set_up(kit.secrets, log.level)  # these secrets grow, as OAuth2 tokens are fetched
         server = _Server(
@@ -58,6 +59,8 @@ async def _serve(config: Config, path: Path | None, listener: socket.socket, bac
             )
         )
         _handle_signals(kit, server, path)
+        if missed:
+            _reload_keys(kit, path)
         kit.background.start(_announce(kit, server, listener))
         gc.freeze()  # what start-up made lives for ever, so no collection need walk it again
         await server.serve([listener])

@@ -6,6 +6,7 @@ import ssl
 import urllib.request
 from collections.abc import Mapping
 from time import monotonic
+from urllib.parse import parse_qsl
 
 import aiohttp
 from cachetools import LRUCache
@@ -40,13 +41,13 @@ class Upstream:
         self._token_scales: LRUCache[str, float] = LRUCache(256)
         self._headers = {"user-agent": "toolway"} | _credentials(settings)
         self._headers |= {name.lower(): value for name, value in settings.headers.items()}
-        tls = _trusting(settings)
-        self._oauth = TokenSource(settings.oauth, tls, secrets) if settings.oauth else None
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=tls),
+            connector=aiohttp.TCPConnector(limit=0, ssl=_trusting(settings)),
             cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would be shared between callers
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
         )
+        oauth = settings.oauth
+        self._oauth = TokenSource(oauth, self._http, _proxy_for(URL(oauth.token_url)), secrets) if oauth else None
 
     async def close(self) -> None:
         if self._oauth:
@@ -120,7 +121,8 @@ class Upstream:
         return raw
 
     def _url(self, path: str, query: str) -> URL:
-        return (self._base / path).with_query(query).update_query({**self._base.query, **self.settings.query})
+        theirs = parse_qsl(query, keep_blank_values=True)
+        return (self._base / path).with_query(theirs).update_query({**self._base.query, **self.settings.query})
 
 
 def _credentials(settings: UpstreamSettings) -> dict[str, str]:
@@ -156,6 +158,8 @@ def _cause(error: Exception) -> str:
     """aiohttp's own messages can quote the URL, whose query may hold a key."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return "its certificate is not trusted; for a private CA, set ca_file"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return f"the host {error.host} is unknown"
     if (

@@ -48,9 +48,10 @@ class Attempts:
             raise error
         log.warning("The upstream %r failed with %s (%s)", settings.name, error.status, error.code)
         asked = _retry_after(error.headers)
-        wait = random.uniform(0.5, 1) * min(0.25 * 2**self._retries, 8) if asked is None else asked
+        backoff = random.uniform(0.5, 1) * min(0.25 * 2**self._retries, 8)
+        wait = backoff if asked is None else asked * random.uniform(1, 1.1)
         worth_waiting = (asked or 0) <= settings.max_retry_wait and time.monotonic() + wait < self.deadline
-        if self._retries < settings.retries and worth_waiting:
+        if self._retries < settings.retries and worth_waiting and error.headers.get("x-should-retry") != "false":
             self._retries += 1
             await asyncio.sleep(wait)
             return
@@ -136,14 +137,15 @@ class Upstreams:
             async with asyncio.timeout(_LISTING_SECONDS):
                 deadline = time.monotonic() + 2 * _LISTING_SECONDS
                 with await upstream.send(None, deadline, method="GET", path="models", headers={}) as response:
-                    listing = msgspec.json.decode(await response.read(), type=_Listing)
+                    listing = _LISTING.decode(await response.read())
         except TimeoutError:
             raise upstream.blame(UpstreamError(f"did not list its models within {_LISTING_SECONDS} s")) from None
         except msgspec.DecodeError:
             raise upstream.blame(UpstreamError("sent something that is not a list of models")) from None
         except UpstreamError as error:
             raise upstream.blame(error) from None
-        return [model for model in listing.data or () if isinstance(model.get("id"), str)]
+        models = listing.data if isinstance(listing, _Listing) else listing
+        return [model for model in models or () if isinstance(model.get("id"), str)]
 
     async def _listing(self, upstream: Upstream) -> list[dict[str, Any]]:
         try:
@@ -163,10 +165,11 @@ class _Listing(msgspec.Struct):
     data: list[dict[str, Any]] | None
 
 
+_LISTING = msgspec.json.Decoder(_Listing | list[dict[str, Any]])
+
+
 def _is_transient(error: UpstreamError) -> bool:
-    if error.headers.get("x-should-retry") == "false" or is_overflow(error):
-        return False
-    return error.status in (408, 409, 429) or error.status >= 500
+    return (error.status in (408, 409, 429) or error.status >= 500) and not is_overflow(error)
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
