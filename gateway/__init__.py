@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gateway.config import Config
     from gateway.executor import Plugin, ToolCall, ToolExecutor, ToolRegistry
     from gateway.formatters import FormattedResult, OutputFormat, ResultMetadata, ToolResultFormatter
-    from gateway.session import Session, SessionManager
+    from gateway.session import MemoryStore, Session, SessionManager, SqliteStore, Store
 
 __all__ = [
     "AgentResult",
@@ -26,11 +26,14 @@ __all__ = [
     "FormattedResult",
     "GatewayError",
     "Kit",
+    "MemoryStore",
     "OutputFormat",
     "Plugin",
     "ResultMetadata",
     "Session",
     "SessionManager",
+    "SqliteStore",
+    "Store",
     "Tool",
     "ToolCall",
     "ToolCallCache",

@@ -1,21 +1,25 @@
 """The auto loop for a Python program, with no server."""
 
-from collections.abc import AsyncGenerator, Sequence
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import msgspec
 
 from gateway.access import Caller
-from gateway.chat.events import Event, Finished, StopReason
+from gateway.chat.events import Event, Finished, Output, StopReason, ToolReturned
 from gateway.chat.loop import Loop
 from gateway.chat.turn import Engine, Turn
 from gateway.config import DEFAULT_AGENT
+from gateway.errors import BadRequestError, GatewayError
 from gateway.executor import CallReport
+from gateway.gate import Gate
 from gateway.protocol.messages import Message, text_of
 from gateway.protocol.request import ChatRequest, Format
+from gateway.tasks import uninterrupted
 
 
 class RunOptions(TypedDict, total=False):
@@ -24,6 +28,7 @@ class RunOptions(TypedDict, total=False):
     max_steps: int | None
     allowed_tools: Sequence[str] | None
     """Names or globs, for this turn alone."""
+    history: Literal["merge", "replace"] | None
     history_after: int | None
     context: Any
     """Any JSON, for tools and hooks."""
@@ -40,6 +45,9 @@ class RunOptions(TypedDict, total=False):
 @dataclass(frozen=True, kw_only=True)
 class AgentResult:
     output: str
+    """The answer: the last step's text, without what the model said between its calls."""
+    message: Message
+    """The reply as an HTTP client gets it, with the text of every step."""
     steps: int
     prompt_tokens: int
     completion_tokens: int
@@ -51,10 +59,16 @@ class AgentResult:
     tool_results: list[CallReport]
 
     @classmethod
-    def of(cls, finished: Finished) -> "AgentResult":
-        report = finished.report
+    def of(cls, events: Sequence[Event]) -> "AgentResult":
+        """From all the events of a turn."""
+        finished = events[-1]
+        assert isinstance(finished, Finished)
+        report, message = finished.report, finished.message
+        last_step = max((index for index, event in enumerate(events) if isinstance(event, ToolReturned)), default=0)
+        answer = "".join(event.text for event in events[last_step:] if isinstance(event, Output))
         return cls(
-            output=text_of(finished.message) or finished.message.get("refusal") or "",
+            output=answer.lstrip("\n") or message.get("refusal") or text_of(message),
+            message=message,
             steps=report.steps,
             prompt_tokens=finished.usage["prompt_tokens"],
             completion_tokens=finished.usage["completion_tokens"],
@@ -69,27 +83,53 @@ class AgentResult:
 class Agent:
     """A task is a user's text, or a list of OpenAI messages. A turn that fails raises a `GatewayError`."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, gate: Gate | None = None) -> None:
         self._engine = engine
+        self._gate = Gate(engine.config.limits.concurrent_turns) if gate is None else gate
 
     async def run(self, task: str | Sequence[Message], **options: Unpack[RunOptions]) -> AgentResult:
-        *_, finished = [event async for event in self._events(task, options, stream=False)]
-        assert isinstance(finished, Finished)
-        return AgentResult.of(finished)
+        events = self._events(_request(task, options, stream=False), options)
+        return AgentResult.of([event async for event in events])
 
     def stream(self, task: str | Sequence[Message], **options: Unpack[RunOptions]) -> AsyncGenerator[Event]:
-        """The loop's events, ending with `Finished`. To stop early, close it, as `contextlib.aclosing` does."""
-        return self._events(task, options, stream=True)
+        """The loop's events, ending with `Finished`. Closing it, as `contextlib.aclosing` does, stops the turn."""
+        return self._events(_request(task, options, stream=True), options)
 
-    async def _events(self, task: str | Sequence[Message], options: RunOptions, stream: bool) -> AsyncGenerator[Event]:
-        turn = await Turn.prepare(self._engine, Caller(user=options.get("user")), _request(task, options, stream))
+    async def _events(self, request: ChatRequest, options: RunOptions) -> AsyncGenerator[Event]:
+        """The turn has a task of its own, so that a reader who walks away cannot leave its session locked."""
+        news: asyncio.Queue[Event | None] = asyncio.Queue()
+        stopped: list[GatewayError] = []
+
+        def stop(reason: GatewayError) -> None:
+            stopped.append(reason)
+            work.cancel()
+
+        def ended(_: object) -> None:
+            self._gate.leave(stop)
+            news.put_nowait(None)
+
+        self._gate.enter(stop)
+        work = asyncio.create_task(self._take_turn(request, options, news.put_nowait))
+        work.add_done_callback(ended)
+        try:
+            while (event := await news.get()) is not None:
+                yield event
+            if stopped and work.cancelled():
+                raise stopped[0]
+            work.result()
+        finally:
+            if work.cancel():
+                await uninterrupted(asyncio.wait([work]))
+
+    async def _take_turn(self, request: ChatRequest, options: RunOptions, tell: Callable[[Event], None]) -> None:
+        turn = await Turn.prepare(self._engine, Caller(user=options.get("user")), request)
         if workspace := options.get("workspace"):
             turn.grant.workspace = Path.cwd() / workspace
         try:
             with turn.activity():
                 async with aclosing(Loop(turn).events()) as events:
                     async for event in events:
-                        yield event
+                        tell(event)
         finally:
             await turn.settle()
 
@@ -97,7 +137,7 @@ class Agent:
 def _request(task: str | Sequence[Message], options: RunOptions, stream: bool) -> ChatRequest:
     if unknown := options.keys() - RunOptions.__annotations__.keys():
         raise TypeError(f"There is no option {min(unknown)!r}; there are {', '.join(RunOptions.__annotations__)}")
-    same = ("session_id", "max_steps", "history_after", "context", "format")
+    same = ("session_id", "max_steps", "history", "history_after", "context", "format")
     body = {
         **(options.get("params") or {}),
         "model": options.get("model") or DEFAULT_AGENT,
@@ -105,4 +145,7 @@ def _request(task: str | Sequence[Message], options: RunOptions, stream: bool) -
         "stream": stream,
         "gateway": {"mode": "auto", "tools": options.get("allowed_tools")} | {n: options.get(n) for n in same},
     }
-    return ChatRequest.parse(msgspec.json.encode(body), {})
+    try:
+        return ChatRequest.parse(msgspec.json.encode(body), {})
+    except UnicodeEncodeError:
+        raise BadRequestError("The task holds bytes that are not UTF-8 text.", param="messages") from None

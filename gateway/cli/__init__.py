@@ -1,27 +1,65 @@
-"""The `toolway` command. Each subcommand imports what it needs only when it runs, so that `--help` is quick."""
+"""The `toolway` command. Each subcommand imports what it needs only when it runs, so that `--help` is quick.
 
+A subcommand's file holds its options. `run` and `chat` share a `Terminal`, which takes a turn, has the `Display` show
+it, and has `approval` ask about it. `chat` adds the `conversation` around the turns, and `check` runs the `probes`.
+"""
+
+import io
 import sys
+from typing import Annotated, NoReturn
 
 import typer
 
-from gateway.cli import kb, serve, sessions
+from gateway.cli import chat, check, kb, run, serve, sessions
+from gateway.cli.options import ConfigFile, Verbosity
+from gateway.cli.text import safe
 from gateway.errors import ConfigError, GatewayError
 
 app = typer.Typer(
     name="toolway",
-    help="An OpenAI-compatible gateway that gives any model tools.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(serve.serve)
+for command in (serve.serve, run.run, chat.chat, check.check):
+    app.command()(command)
 app.add_typer(kb.app, name="kb")
 app.add_typer(sessions.app, name="sessions")
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"toolway {version('toolway')}")
+        raise typer.Exit
+
+
+@app.callback()
+def toolway(
+    config: ConfigFile = None,
+    verbose: Verbosity = 0,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """An OpenAI-compatible gateway that gives any model tools."""
+
+
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="toolway")
-    except (ConfigError, GatewayError) as error:
-        print(f"toolway: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, ConfigError) else 1)
+    except ConfigError as error:
+        _fail(str(error), 2)
+    except GatewayError as error:
+        _fail(error.message, 1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"toolway: {safe(message)}", file=sys.stderr)
+    sys.exit(status)

@@ -1,4 +1,4 @@
-"""The options that every subcommand takes."""
+"""The options that the subcommands share. `--config` and `-v` may also come before the subcommand."""
 
 import logging
 from pathlib import Path
@@ -9,13 +9,61 @@ import typer
 if TYPE_CHECKING:
     from gateway.config import Config
 
+# Not httpx, which logs whole URLs, passwords included.
+_LIBRARIES = ("aiohttp", "asyncio", "mcp", "retrieval", "uvicorn")
+
+
+def _or_earlier(context: typer.Context, path: Path | None) -> Path | None:
+    return path or (context.find_root().params.get("config") if context.parent else None)
+
+
+def _plus_earlier(context: typer.Context, count: int) -> int:
+    return count + (context.find_root().params.get("verbose", 0) if context.parent else 0)
+
+
+def _folder(path: Path | None) -> Path | None:
+    if path and not path.is_dir():
+        raise typer.BadParameter(f"{path} is not a folder.")
+    return path
+
+
 ConfigFile = Annotated[
-    Path | None, typer.Option("--config", metavar="FILE", help="The configuration; ./toolway.yaml where it exists.")
+    Path | None,
+    typer.Option(
+        "--config", metavar="FILE", callback=_or_earlier, help="The configuration; ./toolway.yaml where it exists."
+    ),
 ]
 Verbosity = Annotated[
-    int, typer.Option("--verbose", "-v", count=True, show_default=False, help="Log more; up to -vvv.", metavar="")
+    int,
+    typer.Option(
+        "--verbose",
+        "-v",
+        count=True,
+        callback=_plus_earlier,
+        show_default=False,
+        metavar="",
+        help="-v shows whole results and more logs, -vv debug logs, and -vvv the logs of libraries too.",
+    ),
 ]
 Local = Annotated[bool, typer.Option("--local", help="Use the small demonstration model in place of the upstreams.")]
+
+SessionId = Annotated[
+    str | None, typer.Option("--session", metavar="ID", help="Continue this session, or start it if it is new.")
+]
+Workspace = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", callback=_folder, help="A folder of your own, whose files the tools may read and change."
+    ),
+]
+Model = Annotated[
+    str | None, typer.Option(metavar="NAME", help="An agent or a model. By default the session's, or `agent`.")
+]
+Tools = Annotated[
+    str | None,
+    typer.Option(metavar="NAMES", help="Allow only these tools: names or globs, separated by commas. '' allows none."),
+]
+MaxSteps = Annotated[int | None, typer.Option(min=1, metavar="N", help="The most model calls in a turn.")]
 
 
 def load(path: Path | None, verbosity: int = 0, *, local: bool = False) -> "Config":
@@ -28,4 +76,7 @@ def load(path: Path | None, verbosity: int = 0, *, local: bool = False) -> "Conf
 
     config = Config.from_env(path)
     logs.set_up(Secrets(config.secrets()), max(logging.WARNING - 10 * verbosity, logging.DEBUG))
+    if verbosity >= 3:
+        for name in _LIBRARIES:
+            logging.getLogger(name).setLevel(logging.DEBUG)
     return replace(config, local=True) if local else config

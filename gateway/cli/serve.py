@@ -6,14 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.options import ConfigFile, Local, Verbosity, load
-
-PROVIDER_HELP = """\
-To use a provider:  export LLM_BASE_URL=https://api.deepseek.com/v1 LLM_API_KEY=sk-... LLM_MODEL=deepseek-chat
-To use Ollama:      export LLM_BASE_URL=http://localhost:11434/v1 LLM_MODEL=qwen3 LLM_CONTEXT_TOKENS=4096"""
-
-_DEMONSTRATION = """\
-Starting SmolLM2-360M on this machine. It is a demonstration: it can use the calculator, and gets much else wrong.
-The first start downloads it."""
+from gateway.cli.text import DEMONSTRATION, PROVIDER_HELP
 
 
 def serve(
@@ -32,5 +25,5 @@ def serve(
         if not settings.upstreams:
             print(f"No model is configured.\n{PROVIDER_HELP}", file=sys.stderr)
         if settings.local:
-            print(_DEMONSTRATION, file=sys.stderr)
+            print(DEMONSTRATION, file=sys.stderr)
         server.run(settings, config, listener, workers)

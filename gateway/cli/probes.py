@@ -1,0 +1,157 @@
+"""What `toolway check` tries. Each part is tried apart from the others, so that one fault does not hide the next."""
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gateway.app import build, open_store
+from gateway.cli.text import NO_MODEL, counted
+from gateway.config import Config, UpstreamSettings
+from gateway.errors import ConfigError, GatewayError
+from gateway.redaction import Secrets
+from gateway.redis_link import RedisLink
+from gateway.session import MemoryStore
+from gateway.upstream import Upstreams
+from gateway.upstream.local import LocalModel
+
+_ANSWER_SECONDS = 30
+_POLL_SECONDS = 0.2
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    detail: str
+    ok: bool = True
+    advice: str = ""
+
+
+def problem(subject: str, detail: object, advice: str = "") -> Finding:
+    return Finding(subject, str(detail), False, advice)
+
+
+async def findings(config: Config, path: Path | None) -> AsyncIterator[Finding]:
+    file = path or Path("toolway.yaml")
+    source = str(file) if await asyncio.to_thread(file.exists) else "the environment; there is no toolway.yaml"
+    yield Finding("Configuration", f"read from {source}")
+    yield Finding("Keys", counted(len(config.keys), "key") if config.keys else "none, so only loopback is served")
+    async for finding in _models(config):
+        yield finding
+    yield await _store(config)
+    yield await asyncio.to_thread(_workspaces, config.workspaces)
+    async for finding in _tools(config):
+        yield finding
+
+
+async def _models(config: Config) -> AsyncIterator[Finding]:
+    if config.local:
+        yield await _local_model()
+    elif not config.upstreams:
+        yield problem("Model", *NO_MODEL.split("\n", 1))
+    else:
+        for probe in [asyncio.create_task(_upstream(settings, config)) for settings in config.upstreams]:
+            yield await probe
+
+
+async def _local_model() -> Finding:
+    try:
+        model = LocalModel()
+        await model.start()
+    except ConfigError as error:
+        return problem("Local model", error)
+    await model.close()
+    return Finding("Local model", f"{model.name} starts")
+
+
+async def _upstream(settings: UpstreamSettings, config: Config) -> Finding:
+    subject, model = f"Upstream {settings.name}", settings.default_model
+    try:
+        alone = Upstreams([replace(settings, retries=0, fallback=None)], config.limits, Secrets(config.secrets()))
+    except ConfigError as error:
+        return problem(subject, error)
+    names: list[str] = []
+    try:
+        try:
+            names = [each["id"] for each in await alone.models_of(alone.first())]
+        except GatewayError as error:  # not every provider has a list, or lets every key read it
+            if not model or error.code == "upstream_unreachable":
+                raise
+        if model and model not in names:
+            await alone.complete([{"role": "user", "content": "Hi"}], model, timeout=_ANSWER_SECONDS, max_tokens=1)
+    except GatewayError as error:
+        return problem(subject, error.message, _upstream_advice(error, settings, names))
+    finally:
+        await alone.close()
+    if model:
+        return Finding(subject, f"serves {model}")
+    advice = f"No default model is set, which agents need. Set LLM_MODEL or default_model. {_offer(names, '')}"
+    needed = not any(each.default_model for each in config.upstreams)
+    return Finding(subject, f"lists {counted(len(names), 'model')}", advice=advice if needed else "")
+
+
+def _upstream_advice(error: GatewayError, settings: UpstreamSettings, names: list[str]) -> str:
+    if error.code == "upstream_unreachable" or error.status == 504:
+        return "Check its base_url (LLM_BASE_URL), and that the server is running."
+    if error.status in (401, 403):
+        return "Check its oauth settings." if settings.oauth else "Check its api_key (LLM_API_KEY)."
+    if error.status in (402, 429):
+        return "Check the account's balance and rate limits."
+    if names and error.status < 500:
+        return f"Check its default_model (LLM_MODEL). {_offer(names, settings.default_model or '')}"
+    return "Check its base_url (LLM_BASE_URL), which usually ends in /v1, and its default_model (LLM_MODEL)."
+
+
+def _offer(names: list[str], wanted: str) -> str:
+    nearest = get_close_matches(wanted, names, n=5, cutoff=0)
+    return f"It lists {', '.join(nearest)}{' and more' if len(names) > len(nearest) else ''}." if names else ""
+
+
+async def _store(config: Config) -> Finding:
+    try:
+        async with AsyncExitStack() as stack:
+            redis = RedisLink(config.redis_url) if config.redis_url else None
+            if redis:
+                stack.push_async_callback(redis.close)
+            store = await open_store(config, redis, stack)
+            await store.put_note("check", b"", 1)
+    except (ConfigError, GatewayError, OSError) as error:
+        where = "redis_url, and that Redis is running" if config.redis_url else "data_dir, and that you may write there"
+        return problem("Sessions", error, f"Check {where}.")
+    if isinstance(store, MemoryStore):
+        return Finding("Sessions", "in memory, so they end with the process")
+    return Finding("Sessions", "in Redis" if redis else f"in SQLite, under {config.data_dir}")
+
+
+def _workspaces(folder: Path) -> Finding:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        return problem("Workspaces", f"{folder}: {error.strerror}", "Set workspace_dir to a folder that you may write.")
+    return Finding("Workspaces", f"under {folder}")
+
+
+async def _tools(config: Config) -> AsyncIterator[Finding]:
+    rest = replace(config, upstreams=[], local=False, redis_url=None, sessions=replace(config.sessions, store="memory"))
+    try:
+        kit = await build(replace(rest, rag=replace(config.rag, enabled=False)))
+    except ConfigError as error:
+        yield problem("Tools", error, "The MCP servers are tried once this is mended." if config.mcp_servers else "")
+        return
+    async with kit:
+        while any(status.error == "it is still starting" for status in kit.mcp.status()):  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)  # its connect_timeout ends this, at the latest
+        yield Finding("Tools", ", ".join(each.name for each in kit.registry if "__" not in each.name) or "none")
+        for status in kit.mcp.status():
+            subject = f"MCP server {status.name}"
+            what = "url and headers" if config.mcp_servers[status.name].url else "command, args and env"
+            if status.connected:
+                yield Finding(subject, counted(status.tools, "tool"))
+            else:
+                yield problem(subject, status.error, f"Check the {what} of mcp_servers.{status.name}.")

@@ -1,0 +1,74 @@
+"""A gateway inside the command's own process, and a turn of it as a person watches it."""
+
+import sys
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Unpack
+
+from gateway.app import Kit, build
+from gateway.chat.agent import AgentResult, RunOptions
+from gateway.chat.events import ApprovalRequired
+from gateway.cli import approval
+from gateway.cli.display import Display
+from gateway.cli.text import DEMONSTRATION, NO_MODEL, counted
+from gateway.config import DEFAULT_AGENT, Config
+from gateway.errors import ConfigError
+from gateway.patterns import is_glob
+
+
+@dataclass
+class Terminal:
+    kit: Kit
+    display: Display
+    options: RunOptions
+
+    async def turn(self, task: str, **more: Unpack[RunOptions]) -> AgentResult:
+        """Show each step as it happens. The answer is the caller's to print."""
+        events = []
+        with self.display.turn():
+            async with aclosing(self.kit.agent.stream(task, **(self.options | more))) as stream:
+                async for event in stream:
+                    events.append(event)
+                    self.display.show(event)
+                    if isinstance(event, ApprovalRequired):
+                        await approval.handle(event.approval, self.kit, self.display)
+        return AgentResult.of(events)
+
+
+def turn_options(
+    session: str | None, workspace: Path | None, model: str | None, tools: str | None, max_steps: int | None
+) -> RunOptions:
+    allowed = None if tools is None else tools.replace(",", " ").split()
+    return RunOptions(session_id=session, workspace=workspace, model=model, allowed_tools=allowed, max_steps=max_steps)
+
+
+@asynccontextmanager
+async def open_terminal(config: Config, options: RunOptions, verbosity: int) -> AsyncIterator[Terminal]:
+    if config.local:
+        print(DEMONSTRATION, file=sys.stderr)
+    elif not config.upstreams:
+        raise ConfigError(NO_MODEL)
+    async with await build(config) as kit:
+        for name in options.get("allowed_tools") or ():
+            if not is_glob(name) and name not in kit.registry:
+                known = ", ".join(listing.name for listing in kit.registry)
+                raise ConfigError(f"--tools names {name!r}, which is no tool. There are: {known}.")
+        if kit.local_start:
+            await kit.local_start
+        session_id = options.get("session_id")
+        session = await kit.sessions.get_session(session_id) if session_id else None
+        options["model"] = options.get("model") or (session and session.record.model) or DEFAULT_AGENT
+        yield Terminal(kit, Display(whole=verbosity > 0), options)
+
+
+def cut_short(result: AgentResult) -> str | None:
+    """Why the answer may be incomplete, if it may."""
+    if result.stop_reason == "max_steps":
+        return f"The model had to answer after {counted(result.steps, 'step')} (--max-steps, or the agent's max_steps)."
+    if result.stop_reason == "repeated":
+        return "The model kept repeating its calls, and was stopped."
+    if result.finish_reason != "stop":
+        return f"The provider cut the answer short ({result.finish_reason})."
+    return None
