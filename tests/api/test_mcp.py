@@ -30,7 +30,7 @@ def refund(order: str) -> str:
     return f"Refunded {order}."
 
 
-@pytest.fixture(params=["auto", "legacy"], ids=["2026", "2025"])
+@pytest.fixture(params=["auto", pytest.param("legacy", marks=pytest.mark.slow)], ids=["2026", "2025"])
 def connect(request):
     """The official client, in either version of the protocol. With several gateways it asks each in turn."""
 

@@ -45,6 +45,7 @@ def test_a_turn_uses_three_servers_at_once(serve, model, tmp_path):
     assert "Invalid arguments" in invalid["error"]
 
 
+@pytest.mark.slow
 def test_they_pass_the_same_permissions_hooks_cache_and_formatter(serve, model):
     class Tokyo(Plugin):
         def before_call(self, call):
@@ -92,6 +93,7 @@ def test_a_servers_own_key_does_not_reach_the_model(serve):
     assert json.loads(shown["result"]["data"])["API_KEY"] == "[redacted]"
 
 
+@pytest.mark.slow
 def test_paths_are_relative_to_the_configuration_file(serve, tmp_path):
     (tmp_path / "notes").mkdir()
     (tmp_path / "files").symlink_to(node_program("mcp-server-filesystem"))
