@@ -83,9 +83,9 @@ class AgentResult:
 class Agent:
     """A task is a user's text, or a list of OpenAI messages. A turn that fails raises a `GatewayError`."""
 
-    def __init__(self, engine: Engine, gate: Gate | None = None) -> None:
+    def __init__(self, engine: Engine, gate: Gate) -> None:
         self._engine = engine
-        self._gate = Gate(engine.config.limits.concurrent_turns) if gate is None else gate
+        self._gate = gate
 
     async def run(self, task: str | Sequence[Message], **options: Unpack[RunOptions]) -> AgentResult:
         events = self._events(_request(task, options, stream=False), options)
@@ -125,13 +125,11 @@ class Agent:
         turn = await Turn.prepare(self._engine, Caller(user=options.get("user")), request)
         if workspace := options.get("workspace"):
             turn.grant.workspace = Path.cwd() / workspace
-        try:
+        async with turn.accounted():
             with turn.activity():
                 async with aclosing(Loop(turn).events()) as events:
                     async for event in events:
                         tell(event)
-        finally:
-            await turn.settle()
 
 
 def _request(task: str | Sequence[Message], options: RunOptions, stream: bool) -> ChatRequest:

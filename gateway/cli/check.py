@@ -10,10 +10,12 @@ from gateway.cli.text import counted, safe
 
 
 def check(local: Local = False, config: ConfigFile = None, verbose: Verbosity = 0) -> None:
-    """Try the configuration, and each upstream, store, plugin and MCP server, and say how to mend what is wrong.
+    """Say what is wrong, and how to mend it.
 
-    An upstream is asked for its models, and for one token only if it does not list its default model. The exit code is
-    0 if all is well, 1 if something does not work, and 2 if the configuration cannot be read.
+    It reads the configuration, and tries each upstream, store, plugin and MCP server, and the knowledge base. An
+    upstream is asked for its models, and for one token only if it does not list its default model.
+
+    The exit code is 0 if all is well, 1 if something does not work, and 2 if the configuration cannot be read.
     """
     from rich.console import Console
     from rich.text import Text

@@ -139,4 +139,4 @@ class Conversation:
 
 def _editor() -> PromptSession[str]:
     completer = WordCompleter(list(_COMMANDS), meta_dict=_COMMANDS, sentence=True)
-    return PromptSession(completer=completer, complete_while_typing=False, output=create_output(sys.stderr))
+    return PromptSession(completer=completer, complete_while_typing=False, output=create_output(always_prefer_tty=True))

@@ -104,7 +104,7 @@ class Display:
 
     def _start_draft(self) -> None:
         if self.console.is_interactive:
-            self._live = Live(self, console=self.console, transient=True, refresh_per_second=10, redirect_stdout=False)
+            self._live = Live(self, console=self.console, transient=True, refresh_per_second=10)
             self._live.start()
 
     def _stop_draft(self) -> None:

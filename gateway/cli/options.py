@@ -9,9 +9,6 @@ import typer
 if TYPE_CHECKING:
     from gateway.config import Config
 
-# Not httpx, which logs whole URLs, passwords included.
-_LIBRARIES = ("aiohttp", "asyncio", "mcp", "retrieval", "uvicorn")
-
 
 def _or_earlier(context: typer.Context, path: Path | None) -> Path | None:
     return path or (context.find_root().params.get("config") if context.parent else None)
@@ -42,7 +39,7 @@ Verbosity = Annotated[
         callback=_plus_earlier,
         show_default=False,
         metavar="",
-        help="-v shows whole results and more logs, -vv debug logs, and -vvv the logs of libraries too.",
+        help="Show more: whole results and notices; with -vv, each call; with -vvv, the libraries' logs.",
     ),
 ]
 Local = Annotated[bool, typer.Option("--local", help="Use the small demonstration model in place of the upstreams.")]
@@ -75,8 +72,5 @@ def load(path: Path | None, verbosity: int = 0, *, local: bool = False) -> "Conf
     from gateway.telemetry import logs
 
     config = Config.from_env(path)
-    logs.set_up(Secrets(config.secrets()), max(logging.WARNING - 10 * verbosity, logging.DEBUG))
-    if verbosity >= 3:
-        for name in _LIBRARIES:
-            logging.getLogger(name).setLevel(logging.DEBUG)
+    logs.set_up(Secrets(config.secrets()), logging.WARNING - 10 * verbosity)
     return replace(config, local=True) if local else config

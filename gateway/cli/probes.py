@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from gateway import knowledge, knowledge_server
 from gateway.app import build, open_store
 from gateway.cli.text import NO_MODEL, counted
 from gateway.config import Config, UpstreamSettings
@@ -19,6 +20,7 @@ from gateway.redis_link import RedisLink
 from gateway.session import MemoryStore
 from gateway.upstream import Upstreams
 from gateway.upstream.local import LocalModel
+from retrieval import KnowledgeError
 
 _ANSWER_SECONDS = 30
 _POLL_SECONDS = 0.2
@@ -47,6 +49,8 @@ async def findings(config: Config, path: Path | None) -> AsyncIterator[Finding]:
     yield await asyncio.to_thread(_workspaces, config.workspaces)
     async for finding in _tools(config):
         yield finding
+    if knowledge.is_on(config):
+        yield await _knowledge(config)
 
 
 async def _models(config: Config) -> AsyncIterator[Finding]:
@@ -155,3 +159,15 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
                 yield Finding(subject, counted(status.tools, "tool"))
             else:
                 yield problem(subject, status.error, f"Check the {what} of mcp_servers.{status.name}.")
+
+
+async def _knowledge(config: Config) -> Finding:
+    """This opens the index and its models, and indexes nothing."""
+    try:
+        base = knowledge_server.find(config) or knowledge.open_base(config)
+        try:
+            return Finding("Knowledge base", f"{counted(len(await base.documents()), 'document')} indexed so far")
+        finally:
+            await base.close()
+    except (ConfigError, KnowledgeError) as error:
+        return problem("Knowledge base", Secrets(config.secrets()).redact(str(error)))

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -45,7 +46,8 @@ def run(
             return await terminal.turn(text)
 
     try:
-        result = asyncio.run(do())
+        with redirect_stdout(sys.stderr):  # what a plugin prints is no part of the answer
+            result = asyncio.run(do())
     except (ConfigError, GatewayError) as error:
         if as_json:
             failure = error if isinstance(error, GatewayError) else GatewayError(str(error), code="configuration")
