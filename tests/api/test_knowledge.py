@@ -182,6 +182,7 @@ def test_a_rewrite_model_that_nobody_serves_stops_start_up(serve):
         serve(rag=ON | {"rewrite_model": "light"}, upstream={"models": ["test-model"]})
 
 
+@pytest.mark.slow
 def test_readiness_and_chat_do_not_wait_for_indexing(serve, model, tmp_path):
     (tmp_path / "knowledge").mkdir()
     for number in range(1000):
