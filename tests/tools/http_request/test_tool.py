@@ -100,9 +100,18 @@ async def test_a_host_that_is_not_listed_is_not_even_looked_up(site, lookups):
     assert (lookups, site.requests) == ([], [])
 
 
-async def test_each_redirect_is_checked(site, other):
-    with pytest.raises(ToolError, match="is not allowed"):
-        await http(site.host)(site.page("/", status=302, location=other.page("/")))
+@pytest.mark.parametrize("host", ["127.0.0.1", "wiki.test"])
+async def test_a_star_does_not_reach_a_private_address(site, host):
+    with pytest.raises(ToolError, match="private address"):
+        await http("*")(f"http://{host}:{site.port}/")
+
+    assert site.requests == []
+
+
+@pytest.mark.parametrize(("also", "message"), [([], "is not allowed"), (["*"], "private address")])
+async def test_each_redirect_is_checked(site, other, also, message):
+    with pytest.raises(ToolError, match=message):
+        await http(site.host, *also)(site.page("/", status=302, location=other.page("/")))
 
     assert other.requests == []
 
