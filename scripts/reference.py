@@ -23,7 +23,7 @@ CONFIGURATION = """\
 # Configuration
 
 No file is needed: a few [environment variables](#environment-variables) define one upstream and one key. For the rest,
-write `toolway.yaml`, which is read from the working directory, or from where `--config` says. Every setting is optional.
+write `toolway.yaml` in the working directory, or name another file with `--config`. Every section is optional.
 
 ```yaml
 upstreams:
@@ -36,8 +36,8 @@ keys:
   - {name: ops, key: "${ADMIN_KEY}", admin: true}
 ```
 
-- `${VAR}` is a variable's value, `${VAR:-text}` has a default, and `$${VAR}` is left as `${VAR}`. Inside `{…}` or `[…]`,
-  put it in quotes.
+- `${VAR}` is a variable's value, `${VAR:-text}` has a default, and `$${VAR}` is left as `${VAR}`. Inside `{…}` or
+  `[…]`, put it in quotes.
 - Paths are relative to the file.
 - An unknown setting, a bad value or an unset variable stops start-up with a message that names it.
 - [`toolway check`](commands.md#toolway-check) reads the file and tries everything that it names."""
@@ -70,8 +70,8 @@ toolway chat --session notes
 toolway check
 ```
 
-`run` and `chat` act as an admin under the key name `default`. A call that needs approval is asked about on the terminal.
-Without one, the command says what is waiting, and a server on the same store can decide it. Control characters in a
+`run` and `chat` act as an admin under the key name `default`. They ask for approvals on the terminal. Without one,
+they say what is waiting, and it can be decided through a server on the same store. Control characters in a
 model's or a tool's text are spelt out, as in `\\u001b`."""
 
 _PLAIN = {types.BoolType: "boolean", types.IntType: "integer", types.FloatType: "number", types.StrType: "text"}

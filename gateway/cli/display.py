@@ -20,15 +20,17 @@ from gateway.executor import CallReport
 
 _BRIEF_CHARS = 300
 _DRAFT_CHARS = 6000  # more than a screenful, and little enough to lay out ten times a second
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("image")
 
 
 class Prose(Markdown):
-    """Markdown that hides nothing: HTML stays as it was written, and a link shows where it leads."""
+    """Markdown that hides nothing: HTML and line breaks stay as written, and a link shows where it leads."""
 
     def __init__(self, text: str) -> None:
         super().__init__("", hyperlinks=False, code_theme="ansi_dark")
         self.parsed = _PARSER.parse(safe(text))
+        for token in (child for block in self.parsed for child in block.children or ()):
+            token.type = token.type.replace("softbreak", "hardbreak")
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         for part in super().__rich_console__(console, options):  # an entity, such as &#x202e;, is decoded by now

@@ -9,7 +9,7 @@ from tests.support.model import call, fail, say
 
 
 def test_a_conversation_has_editing_markdown_commands_and_a_memory(project, model, tty):
-    answer = f"It is **bold**, a List<T> and [a link](https://zoo.test). &#x202e;\n\n- one\n\n{ESCAPES}"
+    answer = f"It is **bold**, a List<T> and [a link](https://zoo.test). &#x202e;\n\n- one\n  two\n\n{ESCAPES}"
     model.will(say(answer), fail(500, "Overloaded."), say("Again."), say("Afresh."))
     chat = tty("chat", "--session", "s1", "--tools", "calculator,refund", cwd=project())
 
@@ -24,7 +24,7 @@ def test_a_conversation_has_editing_markdown_commands_and_a_memory(project, mode
     chat.press(CTRL_D)
 
     assert chat.exit_code() == 0
-    assert "It is bold, a List<T> and a link (https://zoo.test). \\u202e\n\n • one\n" in chat.text
+    assert "It is bold, a List<T> and a link (https://zoo.test). \\u202e\n\n • one\n   two\n" in chat.text
     assert "[bold red]x[/] [/nothing] \\u001b]0;title" in chat.text
     assert not any(escape in chat.raw for escape in ("\x1b]", "\x1b[2J", "\x9b", "\u202e"))
     assert "(needs approval) Refund an order." in chat.text
