@@ -140,10 +140,23 @@ def _read_yaml(file: Path) -> dict[str, Any]:
         raise ConfigError(f"{file} cannot be read: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:  # its own text quotes the line, which may hold a key
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = '; inside {...} or [...], put "${VAR}" in quotes' if "'{'" in str(error.problem) else ""
-        raise ConfigError(f"{file}, line {line}: {error.problem}{hint}") from None
+        raise ConfigError(f"{file}, line {line}: {_yaml_problem(error)}") from None
     except yaml.YAMLError:
         raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     if data is not None and not isinstance(data, dict):
         raise ConfigError(f"{file} must hold settings such as `upstreams:` at its top level")
     return data or {}
+
+
+def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
+    problem, mark = str(error.problem), error.problem_mark
+    lines = (mark.buffer or "").splitlines()[max(mark.line - 1, 0) : mark.line + 1] if mark else []
+    if re.search(r"(alias|tag|handle) '", problem):  # this quotes the value
+        return "a value that begins with * or ! must be in quotes, unless it is an alias"
+    if "'{'" in problem:
+        return problem + '; inside {...} or [...], put "${VAR}" in quotes'
+    if r"'\t'" in problem:
+        return "it has a tab; indent with spaces"
+    if any("\N{NO-BREAK SPACE}" in line for line in lines):
+        return f"{problem}; this line or the one before has a no-break space, so type a plain one"
+    return problem

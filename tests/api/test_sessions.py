@@ -128,7 +128,7 @@ def test_nothing_of_a_deleted_session_is_left(serve, model, tmp_path, redis_url,
 
     def holders():
         shared_redis.client.config_set("rdbcompression", "no")
-        keys = [key for key in shared_redis.client.keys() if b"zebra" in (shared_redis.client.dump(key) or b"")]
+        keys = [key for key in shared_redis.client.scan_iter() if b"zebra" in (shared_redis.client.dump(key) or b"")]
         return keys + [file for file in tmp_path.rglob("*") if file.is_file() and b"zebra" in file.read_bytes()]
 
     assert len(holders()) >= 2

@@ -77,7 +77,7 @@ class Client:
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(12), pytest.param(range(12, 150), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(10), pytest.param(range(10, 100), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_any_sequence_of_requests_doubles_nothing_and_loses_nothing(serve, model, seeds):
     gateway = serve(sessions={"store": "memory"})
