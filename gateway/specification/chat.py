@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from gateway.chat.events import ApprovalRequired, Compacted, Report, ToolCalled
 from gateway.executor import CallReport
-from gateway.protocol.request import Head
+from gateway.protocol.request import GatewayOptions, Head
 
 
 class ContentPart(Struct):
@@ -94,6 +94,8 @@ class ChatCompletionRequest(Head):
     """False also makes the gateway run a step's calls in turn."""
     response_format: ResponseFormat | None = None  # type: ignore[assignment]
     """With a JSON format, auto mode sends only the text of the step that calls no tool."""
+    gateway: GatewayOptions | None = None
+    """The mode, the session, the gateway's tools, and its other options."""
 
 
 class Usage(Struct):

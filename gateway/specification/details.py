@@ -10,7 +10,8 @@ from gateway.formatters import FormattedResult
 from gateway.protocol.request import Format, History, Mode
 from gateway.specification import chat
 
-JSON, EVENTS, LINES = "application/json", "text/event-stream", "application/x-ndjson"
+JSON, EVENTS = "application/json", "text/event-stream"
+LINES, OCTETS = "application/x-ndjson", "application/octet-stream"
 BYTES = {"type": "string", "format": "binary"}
 
 HEADERS: dict[str, tuple[Any, str]] = {
@@ -92,9 +93,15 @@ DETAILS = {
     ),
     "create_session": Details(example={"allowed_tools": ["calculator", "file_*"], "model": "agent"}),
     "export": Details(reply={LINES: BYTES}),
-    "import_export": Details(body={LINES: BYTES}),
-    "upload_file": Details(body={"application/octet-stream": BYTES}),
-    "download_file": Details(reply={"application/octet-stream": BYTES}),
+    "import_export": Details(body={LINES: BYTES, OCTETS: BYTES}),
+    "upload_file": Details(body={OCTETS: BYTES}),
+    "download_file": Details(reply={OCTETS: BYTES}),
+    "add_documents": Details(
+        body={"multipart/form-data": {"type": "object", "properties": {"file": {"type": "array", "items": BYTES}}}},
+        example={"documents": [{"doc_id": "returns", "content": "Goods may be returned within 30 days."}]},
+    ),
+    "search_knowledge": Details(headers=_CALLER, example={"query": "Can I return it?", "top_k": 3}),
+    "read_metrics": Details(reply={"text/plain": str}),
     "serve_mcp": Details(
         headers=[*_CALLER, "X-Output-Format"],
         body={JSON: McpMessage},

@@ -73,7 +73,7 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: Schemas) ->
     function = inspect.unwrap(handler.fn)
     details = DETAILS.get(handler.handler_name, Details())
     guards = [guard for layer in handler.ownership_layers for guard in layer.guards or ()]
-    operation = {
+    operation: Json = {
         "operationId": handler.handler_name,
         "tags": handler.resolve_tags(),
         "description": prose(function.__doc__) + (" Needs an admin key." if admin_only in guards else ""),

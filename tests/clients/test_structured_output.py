@@ -100,6 +100,6 @@ def test_the_stream_helper_takes_tool_events_and_sums_up_the_turn(gateway, model
     extras = [event.chunk.gateway for event in events if event.type == "chunk" and hasattr(event.chunk, "gateway")]
     text = "".join(event.delta for event in events if event.type == "content.delta")
     assert [each.get("event") for each in extras] == ["tool_call", "tool_result", None]
-    assert text.split() == "Let me see. It is 42.".split()
+    assert " ".join(text.split()) == "Let me see. It is 42."
     assert (final.choices[0].message.role, final.choices[0].message.content) == ("assistant", text)
     assert final.usage.total_tokens == 30

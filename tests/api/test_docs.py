@@ -1,0 +1,67 @@
+from urllib.parse import urljoin
+
+import httpx
+import pytest
+from bs4 import BeautifulSoup
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from gateway.specification.document import describe
+from tests.support import needs
+
+
+@pytest.fixture
+def page(serve):
+    response = serve(keys=[{"name": "ops", "key": "ops-secret"}]).using(None).http.get("/docs")
+    assert response.headers["content-type"] == "text/html; charset=utf-8"
+    return BeautifulSoup(response.text, "lxml")
+
+
+def test_the_page_needs_no_key_and_shows_every_route_and_field(page):
+    for path, operations in describe()["paths"].items():
+        for method, operation in operations.items():
+            assert page.find(id=operation["operationId"]).h3.text.split()[:2] == [method.upper(), path]
+    for name, schema in describe()["components"]["schemas"].items():
+        assert [each.text for each in page.find(id=name).select("dt code")] == list(schema.get("properties", ()))
+    chat = page.find(id="create_chat_completion").text
+    assert all(word in chat for word in ("X-Session-Id", "GatewayOptions", "EventChunk", "1234 * 5678"))
+
+
+def test_every_link_leads_to_a_part_of_the_page_or_to_the_document(page):
+    ids = [each["id"] for each in page.select("[id]")]
+
+    assert len(set(ids)) == len(ids)
+    assert {each["href"] for each in page.select("a")} - {f"#{each}" for each in ids} == {"#", "openapi.json"}
+
+
+@pytest.mark.parametrize("path", ["/docs", "/docs/"])
+def test_under_a_prefix_the_page_finds_the_document_and_the_document_the_routes(gateway, path):
+    host = httpx.ASGITransport(Starlette(routes=[Mount("/ai", gateway.kit.app)]))
+
+    async def follow():
+        async with httpx.AsyncClient(transport=host, base_url="http://localhost") as client:
+            link = BeautifulSoup((await client.get(f"/ai{path}")).text, "lxml").select_one("a.download")["href"]
+            [server] = (await client.get(urljoin(f"/ai{path}", link))).json()["servers"]
+            return server["url"], (await client.get(f"{server['url']}/health")).json()
+
+    assert gateway.run(follow()) == ("/ai", {"status": "ok"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [1280, 375])
+def test_a_browser_loads_nothing_but_the_page_and_need_not_scroll_sideways(gateway, width):
+    from playwright.sync_api import sync_playwright
+
+    chromium = needs.program("chromium", "chromium-browser", "google-chrome")
+    requests, messages = [], []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": width, "height": 800})
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("console", lambda message: messages.append(message.text))
+
+        page.goto(f"{gateway.url}/docs")
+        page.locator("#create_chat_completion").get_by_role("link", name="GatewayOptions").click()
+
+        assert 0 <= page.locator("#GatewayOptions").bounding_box()["y"] < 100
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert (requests, messages) == ([f"{gateway.url}/docs"], [])

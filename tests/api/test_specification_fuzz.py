@@ -1,0 +1,170 @@
+"""schemathesis over every route of the specification: no 5xx, and no reply outside its schema."""
+
+import subprocess
+import sys
+from contextlib import ExitStack, closing, suppress
+
+import pytest
+import requests
+import schemathesis
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.errors import Unsatisfiable
+from schemathesis.checks import CHECKS, load_all_checks
+
+from gateway import tool
+from gateway.specification.document import describe
+from tests.support import needs
+from tests.support.background import eventually
+from tests.support.model import ScriptedModel, call, say
+
+CHECK_NAMES = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_headers_conformance",
+    "response_schema_conformance",
+]
+KEY = "the-fuzzer's-key"
+OPERATIONS = {
+    operation["operationId"]: operation for item in describe()["paths"].values() for operation in item.values()
+}
+
+
+@tool(cache=True)
+async def echo(text: str = "") -> dict[str, str]:
+    """Say it again."""
+    return {"text": text}
+
+
+@tool()
+async def guarded() -> None:
+    """Wait for approval."""
+
+
+class TolerantModel(ScriptedModel):
+    """It takes any request, since standard mode relays nonsense too, and calls the first tool that it is offered."""
+
+    def _reply_to(self, received):
+        reply = say("Done.")
+        match received.get("tools"), received["messages"][-1]["role"]:
+            case [{"function": {"name": str(name)}}, *_], role if role != "tool":
+                reply = call(name)
+        received.setdefault("model", "test-model")
+        return self._streamed(reply, received) if received.get("stream") else self._whole(reply, received)
+
+
+@pytest.fixture
+def model():
+    with closing(TolerantModel()) as model:
+        yield model
+
+
+class Target:
+    """A gateway with only test tools. For the routes of one `tag`, it also has what is slow to set up."""
+
+    def __init__(self, serve, stack, tag):
+        enabled = {"echo", {"knowledge": "knowledge_search", "approvals": "guarded"}.get(tag, "echo")}
+        tools = {"*": {"enabled": False}} | {name: {"enabled": True, "approval": name == "guarded"} for name in enabled}
+        keys = [{"name": "ops", "key": KEY, "admin": True}]
+        self.gateway = gateway = serve(echo, guarded, tools=tools, keys=keys, rag={"enabled": tag == "knowledge"})
+        assert {each["name"] for each in gateway.api("GET", "/api/tools")["tools"]} == enabled
+
+        self._known = {"model": "agent", "name": "echo", "path": "notes.txt", "doc_id": "d1"}
+        if tag == "knowledge":
+            gateway.api("POST", "/api/knowledge/documents", {"documents": [{"doc_id": "d1", "content": "A page."}]})
+        if tag == "approvals":
+            turn = gateway.open_stream(model="agent", gateway={"tools": ["guarded"], "events": True})
+            stack.enter_context(turn)
+            [approval] = eventually(lambda: gateway.api("GET", "/api/approvals")["approvals"])
+            self._known["approval_id"] = approval["id"]
+        self._schema = schemathesis.openapi.from_dict(gateway.api("GET", "/openapi.json"))
+        self._http = stack.enter_context(requests.Session())
+        self._http.trust_env = False
+
+    def fuzz(self, operation_id, examples):
+        """Send so many valid requests and as many invalid ones, and return the statuses that came back."""
+        self._fill_session(operation_id)
+        operation = self._schema.find_operation_by_id(operation_id)
+        load_all_checks()
+        checks, statuses = CHECKS.get_by_names(CHECK_NAMES), set()
+
+        for mode in schemathesis.GenerationMode:
+
+            @settings(max_examples=examples, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
+            @given(operation.as_strategy(generation_mode=mode), st.booleans(), st.booleans())
+            def run(case, at_random, stream):
+                if not at_random:
+                    self._aim(case, stream)
+                headers = {"authorization": f"Bearer {KEY}"}
+                response = case.call(base_url=self.gateway.url, session=self._http, headers=headers)
+                case.validate_response(response, checks=checks)
+                statuses.add(response.status_code)
+
+            with suppress(Unsatisfiable):  # a route that takes nothing cannot be given anything wrong
+                run()
+        assert statuses, f"No request could be made for {operation_id}."
+        return statuses
+
+    def _fill_session(self, session_id):
+        self._known["session_id"] = session_id
+        self.gateway.chat("Hi", model="agent", session=session_id, allow=["echo"])
+        self.gateway.api("PUT", f"/api/sessions/{session_id}/files/notes.txt", content=b"Notes")
+        if session_id == "import_export":
+            self._export = self.gateway.http.get(f"/api/sessions/{session_id}/export").content
+            self.gateway.api("DELETE", f"/api/sessions/{session_id}")
+
+    def _aim(self, case, stream):
+        """Random names would seldom get past 404, so name things that exist. Nor is a stream often asked for."""
+        known = self._known
+        case.path_parameters = {name: known.get(name, value) for name, value in case.path_parameters.items()}
+        case.query = {name: known.get(name, value) for name, value in case.query.items() if name != "key"}
+        if case.path.endswith("/chat/completions") and isinstance(case.body, dict):
+            case.body = case.body | {"model": "agent", "stream": stream}
+            case.headers.setdefault("X-Tool-Events", "true")
+        if case.path == "/api/session-imports":
+            case.body = self._export
+
+
+@pytest.fixture
+def target(serve):
+    with ExitStack() as stack:
+
+        def start(tag=None):
+            if tag == "knowledge":
+                needs.module("sentence_transformers")
+            return Target(serve, stack, tag)
+
+        yield start
+
+
+def test_a_few_requests_to_every_route(target):
+    started = target()
+
+    statuses = set().union(*(started.fuzz(operation_id, examples=2) for operation_id in OPERATIONS))
+
+    assert {200, 400, 404} <= statuses
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("operation_id", OPERATIONS)
+def test_many_requests_to_one_route(target, operation_id):
+    [tag] = OPERATIONS[operation_id]["tags"]
+
+    statuses = target(tag).fuzz(operation_id, examples=200 if operation_id == "create_chat_completion" else 50)
+
+    assert 200 in statuses, "No request got far enough to have its reply checked."
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_boundary_values_and_chains_of_requests(target, tmp_path):
+    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{target().gateway.url}/openapi.json", "--no-color"]
+    command += ["--phases", "examples,coverage,stateful", "--checks", ",".join(CHECK_NAMES), "--max-examples", "20"]
+    command += ["--seed", "1", "--generation-database", "none", "--suppress-health-check", "all"]
+    command += ["--header", f"Authorization: Bearer {KEY}", "--request-timeout", "120"]
+
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"Tested: {len(OPERATIONS)}\n" in done.stdout
