@@ -84,7 +84,7 @@ class _Relay:
         turn = self._turn
         metered = turn.has_budget or turn.grant.session is not None
         redact = self._attempts.upstream.secrets.redact_bytes
-        reply = Reply(first_of_several=(turn.request.head.n or 1) > 1) if turn.session or turn.claim else None
+        reply = Reply(first_of_several=(turn.request.head.n or 1) > 1) if turn.session else None
         tap = Tap(redact, reply, estimates=metered, hides_usage=self._adds_usage)
         if response.is_stream(self._streamed):
             self._sink.begin(response.status, STREAM_HEADERS | response.headers)
@@ -101,7 +101,7 @@ class _Relay:
         await self._record(tap)
         if tap.failed:
             activity.error = UpstreamError.code
-        await self._sink.end(last, complete=not tap.failed and (tap.done or tap.whole_reply is not None))
+        await self._sink.end(last, complete=tap.finished and not tap.failed)
 
     async def _stream(self, response: Response, tap: Tap, activity: ModelActivity) -> bytes:
         """Send the events as they come, and return those that end the reply: they wait until it is stored."""
@@ -110,7 +110,7 @@ class _Relay:
             try:
                 block = await response.next_lines()
             except UpstreamError:
-                if not held:
+                if not (held or tap.finished):
                     raise
                 block = b""
             passed = tap.feed(block)

@@ -1,6 +1,7 @@
 """Listening to a reply that is being relayed, for as little as the gateway needs to know of it."""
 
 import re
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,7 @@ from gateway.protocol.tokens import Usage, estimate, reported_usage
 
 _DONE = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
 _DATA = re.compile(rb"data: ?([\[{][^\r\n]*)(?:\r\n|\n|\r){0,2}")
+_FINISH = re.compile(rb'"finish_reason": ?"(?!null)\w')
 _WRITTEN = re.compile(rb'"(?:content|arguments|reasoning_content|reasoning)": ?"([^"\\]*(?:\\.[^"\\]*)*)"')
 
 
@@ -48,9 +50,15 @@ class Tap:
         self.reply = reply
         """Is fed the whole reply, and dropped if that cannot be read."""
         self._events = EventReader()
+        self._latest: deque[bytes] = deque(maxlen=8)
         self._redact = redact
         self._estimates = estimates
         self._hides_usage = hides_usage
+
+    @property
+    def finished(self) -> bool:
+        """Whether either ending has come. It is asked once, so the search waits until then."""
+        return self.done or any(map(_FINISH.search, self._latest))
 
     @property
     def whole_reply(self) -> Reply | None:
@@ -70,6 +78,7 @@ class Tap:
 
     def feed(self, block: bytes) -> bytes:
         """Take whole lines of a stream, or nothing at its end, and return what the client gets."""
+        self._latest.append(block)
         if self.reply:
             try:
                 for payload in self._events.feed(block) if block else self._events.flush():
