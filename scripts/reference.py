@@ -89,7 +89,7 @@ def configuration() -> Iterator[str]:
         yield from section(f"tools.{name}", settings)
 
 
-def section(path: str, settings: type[msgspec.Struct]) -> Iterator[str]:
+def section(path: str, settings: type) -> Iterator[str]:
     """A table of the settings, and then those of the sections inside it."""
     info = types.type_info(settings)
     assert isinstance(info, types.StructType)
@@ -112,7 +112,7 @@ def section(path: str, settings: type[msgspec.Struct]) -> Iterator[str]:
         yield from section(*each)
 
 
-def section_in(info: types.Type, path: str) -> tuple[str, type[msgspec.Struct]] | None:
+def section_in(info: types.Type, path: str) -> tuple[str, type] | None:
     match info:
         case types.StructType():
             return path, info.cls

@@ -33,6 +33,8 @@ class ShopRules(Plugin):
     class Settings:
         largest_refund: float
 
+    settings: Settings
+
     def before_call(self, call: ToolCall) -> None:
         if call.name == "refund" and not 0 < float(call.arguments["amount"]) <= self.settings.largest_refund:
             raise ToolError(f"You may refund up to {self.settings.largest_refund:g}. Offer to call a manager.")

@@ -43,6 +43,7 @@ def run(
     async def do() -> "AgentResult":
         options = turn_options(session, workspace, model, tools, max_steps)
         async with open_terminal(load(config, verbose, local=local), options, verbose) as terminal:
+            await terminal.wait_for_index()
             return await terminal.turn(text)
 
     try:

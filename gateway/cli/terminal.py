@@ -1,5 +1,6 @@
 """A gateway inside the command's own process, and a turn of it as a person watches it."""
 
+import asyncio
 import sys
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -15,7 +16,10 @@ from gateway.cli.display import Display
 from gateway.cli.text import DEMONSTRATION, NO_MODEL, counted
 from gateway.config import DEFAULT_AGENT, Config
 from gateway.errors import ConfigError
-from gateway.patterns import is_glob
+from gateway.patterns import is_glob, matches
+from gateway.tools.knowledge import KnowledgeBaseTool
+
+_POLL_SECONDS = 0.2
 
 
 @dataclass
@@ -35,6 +39,15 @@ class Terminal:
                     if isinstance(event, ApprovalRequired):
                         await approval.handle(event.approval, self.kit, self.display)
         return AgentResult.of(events)
+
+    async def wait_for_index(self) -> None:
+        """A single task gets no second chance at documents that are yet to be indexed."""
+        base, agent = self.kit.knowledge, self.kit.engine.agents.get(self.options["model"] or "")
+        limits = [self.options["allowed_tools"], agent.tools if agent else None]
+        if base and all(matches(limit, KnowledgeBaseTool.name) for limit in limits):
+            self.display.say("Opening the knowledge base. A running server, or --tools without it, saves the wait.")
+            while base.status().state in ("starting", "indexing"):  # noqa: ASYNC110 - it works in a thread
+                await asyncio.sleep(_POLL_SECONDS)
 
 
 def turn_options(

@@ -6,7 +6,9 @@ import threading
 
 import pytest
 
+from gateway.upstream.local.model import REQUIRED_MODULES
 from tests.cli.terminals import CTRL_C, ESCAPES
+from tests.support import needs
 from tests.support.background import eventually
 from tests.support.gateways import clean_environment, toolway
 from tests.support.model import call, fail, say
@@ -160,3 +162,30 @@ def test_ctrl_c_at_the_question_runs_nothing(project, model, tty, tmp_path):
 
     assert terminal.exit_code() == 130
     assert not (tmp_path / "refunded").exists()
+
+
+@pytest.mark.slow
+def test_the_first_task_finds_all_of_a_new_knowledge_folder(project, model, tmp_path):
+    needs.module("sentence_transformers")
+    (tmp_path / "knowledge").mkdir()
+    (tmp_path / "knowledge/tapir.md").write_text("A tapir has a short trunk.")
+    model.will(call("knowledge_search", query="trunk"), say("It is short."))
+
+    done = toolway("run", "How long is a tapir's trunk?", cwd=project())
+
+    assert done.returncode == 0
+    assert "A tapir has a short trunk." in model.last.texts[-1]
+    assert "Indexing has not finished" not in model.last.texts[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_local_model_needs_no_configuration(tmp_path):
+    for name in REQUIRED_MODULES:
+        needs.module(name)
+
+    done = toolway("run", "--local", "--json", "What is 1234 * 5678?", cwd=tmp_path, timeout=800)
+    checked = toolway("check", "--local", cwd=tmp_path)
+
+    assert json.loads(done.stdout)["tool_results"][0]["result"]["data"] == 7006652
+    assert (checked.returncode, "✓ Local model" in checked.stdout) == (0, True)
