@@ -10,9 +10,12 @@ from typing import Any, Self
 from gateway.errors import GatewayError
 from gateway.protocol.tokens import Usage
 
-OPERATING_ROUTES = ("/health", "/ready", "/metrics", "/dashboard")
-
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+
+
+def polls(method: str, route: str) -> bool:
+    """Whether a request is of the kind that a probe, a scraper or an open dashboard sends every few seconds."""
+    return method == "GET" and route.startswith(("/health", "/ready", "/metrics", "/dashboard"))
 
 
 class Observer:
@@ -69,11 +72,6 @@ class RequestActivity(Activity):
     """0 where the client left before any reply."""
     key: str | None = None
     turn: "TurnActivity | None" = None
-
-    @property
-    def polls(self) -> bool:
-        """It is of the kind that a probe, a scraper or an open dashboard sends every few seconds."""
-        return self.method == "GET" and self.route.startswith(OPERATING_ROUTES)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -6,7 +6,15 @@ import time
 from gateway.protocol.tokens import Usage
 from gateway.redaction import Secrets
 from gateway.telemetry import logs
-from gateway.telemetry.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, request_id
+from gateway.telemetry.activities import (
+    Activity,
+    ModelActivity,
+    Observer,
+    RequestActivity,
+    ToolActivity,
+    polls,
+    request_id,
+)
 
 log = logging.getLogger("toolway.requests")
 
@@ -19,7 +27,8 @@ class RequestLog(Observer):
 
     def ended(self, activity: Activity) -> None:
         if isinstance(activity, RequestActivity):
-            level = logging.DEBUG if activity.polls and 0 < activity.status < 400 else logging.INFO
+            routine = polls(activity.method, activity.route) and activity.status < 400
+            level = logging.DEBUG if routine else logging.INFO
             if log.isEnabledFor(level):
                 message = f"{activity.method} {activity.route or '(no route)'} {activity.status}"
                 self._write(level, message, activity, self._request(activity))

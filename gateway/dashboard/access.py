@@ -1,0 +1,77 @@
+"""Who may use the dashboard: the holder of an admin key, or a browser that has signed in with one."""
+
+import hmac
+import secrets
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from gateway.access import Caller, Keyring
+from gateway.config import KeySettings
+from gateway.errors import AuthenticationError, ForbiddenError
+
+COOKIE = "toolway_dashboard"
+LIFETIME_SECONDS = 12 * 3600
+SCRIPT_HEADER = "x-toolway-dashboard"
+"""Our scripts send it with every change. No form can, and another site's script cannot send it with our cookie."""
+
+
+def new_ticket(key: KeySettings) -> str:
+    """The cookie's value. The key's secret signs it, so any replica can check it, and it ends with the key."""
+    claim = f"1.{key.name.encode().hex()}.{int(time.time()) + LIFETIME_SECONDS}.{secrets.token_hex(8)}"
+    return f"{claim}.{_signature(key, claim)}"
+
+
+def holder_of(ticket: str, keyring: Keyring) -> KeySettings | None:
+    claim, _, signature = ticket.rpartition(".")
+    try:
+        _, name, expires, _ = claim.split(".")
+        key, fresh = keyring.named(bytes.fromhex(name).decode()), int(expires) > time.time()
+        return (
+            key if key and fresh and hmac.compare_digest(signature.encode(), _signature(key, claim).encode()) else None
+        )
+    except ValueError:
+        return None
+
+
+async def admit(request: Any, _: object) -> None:
+    """The guard of every route but the sign-in form and the static files."""
+    access, headers = request.services.access, request.plain_headers
+    changes = request.method not in ("GET", "HEAD")
+    if changes:
+        require_same_origin(headers)
+    # A proxy in front may use Basic authentication of its own, which is no key of ours.
+    if access.keyring.open or headers.get("authorization", "").lower().startswith("bearer"):
+        caller = await access.authenticate(headers)
+    elif key := holder_of(request.cookies.get(COOKIE, ""), access.keyring):
+        caller = Caller(key)
+        if changes and SCRIPT_HEADER not in headers:
+            raise _cross_site()
+        if changes:  # an open page polls, and must not use up the key's requests
+            await access.meter.count_request(key)
+    else:
+        raise AuthenticationError(
+            "Sign in with an admin key.", code="signed_out", headers={"www-authenticate": "Bearer"}
+        )
+    request.activity.key = caller.key.name
+    caller.require_admin()
+    request.scope["auth"] = caller
+
+
+def require_same_origin(headers: Mapping[str, str]) -> None:
+    """SameSite is not enough: another port or subdomain is the same site. Programs send neither header."""
+    if site := headers.get("sec-fetch-site"):
+        if site != "same-origin":
+            raise _cross_site()
+    elif "origin" in headers:
+        hosts = (headers.get("host", "").lower(), headers.get("x-forwarded-host", headers.get("host", "")).lower())
+        if headers["origin"].lower().partition("://")[2] not in hosts:
+            raise _cross_site()
+
+
+def _signature(key: KeySettings, claim: str) -> str:
+    return hmac.new(key.key.encode(), f"dashboard:{claim}".encode(), "sha256").hexdigest()
+
+
+def _cross_site() -> ForbiddenError:
+    return ForbiddenError("This request did not come from the dashboard's own pages.", code="cross_site")

@@ -1,0 +1,117 @@
+"""The counters over a period, and the geometry of charts of them. The `chart` macro draws it, in a box 100 by 100."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import groupby
+
+from gateway.dashboard import figures
+from gateway.errors import BadRequestError
+from gateway.services import Services
+from gateway.telemetry.ledger import PERIODS
+from gateway.telemetry.series import Kind, Series, Table, Tally, merge
+
+Values = Sequence[float | None]
+
+
+@dataclass
+class History:
+    """A table for each slot of a period."""
+
+    period: str
+    tables: list[Table]
+    times: list[str]
+    partial: bool
+    """Redis is away, so it holds this process's counts alone."""
+
+    @classmethod
+    async def read(cls, services: Services, period: str) -> "History":
+        if period not in PERIODS:
+            raise BadRequestError(f"period must be one of {', '.join(PERIODS)}.", param="period")
+        pages = PERIODS[period].pages(time.time())
+        tables, worker = await services.metrics.read(pages)
+        starts = [datetime.fromtimestamp(step * number, services.sessions.zone) for step, number in pages]
+        style = "%H:%M:%S" if PERIODS[period].step < 60 else "%H:%M"
+        return cls(period, tables, [start.strftime(style) for start in starts], worker is not None)
+
+    @property
+    def step(self) -> int:
+        return PERIODS[self.period].step
+
+    def only(self, keep: Callable[[Series], bool]) -> "History":
+        tables = [{series: row for series, row in table.items() if keep(series)} for table in self.tables]
+        return History(self.period, tables, self.times, self.partial)
+
+    def of(self, kind: Kind, **labels: str) -> "History":
+        return self.only(lambda series: series.kind == kind and all(getattr(series, k) == v for k, v in labels.items()))
+
+    def slots(self) -> list[Tally]:
+        return [Tally(table) for table in self.tables]
+
+    def total(self) -> Tally:
+        summed: Table = {}
+        for table in self.tables:
+            merge(summed, table.items())
+        return Tally(summed)
+
+
+class Chart:
+    """Named rows of values, as lines or as stacked bars. None is a slot in which nothing happened."""
+
+    def __init__(
+        self,
+        times: Sequence[str],
+        rows: Mapping[str, Values],
+        unit: Callable[[float], str] = figures.count,
+        *,
+        bars: bool = False,
+        top: float | None = None,
+    ) -> None:
+        self.rows, self.bars, self._times, self._unit = rows, bars, times, unit
+        self.width = 100 / len(times)
+        columns = [[value for value in column if value is not None] for column in zip(*rows.values(), strict=True)]
+        highest = max(sum(column) if bars else max(column, default=0) for column in columns)
+        self.empty = not (highest if bars else any(columns))
+        self._top = top or 2 * _round_up(max(highest / 2, 1 if bars else 0.0005))
+        self.levels = [unit(self._top), unit(self._top / 2), "0"]
+        self.ticks = [times[round(part * (len(times) - 1) / 4)][:5] for part in range(4)] + ["now"]
+
+    def line(self, name: str) -> str:
+        """A lone point is a stroke of no length, which round caps make a dot."""
+        return "".join(f"M{run[0]}L{'L'.join(run)}" for run in self._runs(name))
+
+    def area(self, name: str) -> str:
+        return "".join(f"M{run[0].split()[0]} 100L{'L'.join(run)}V100Z" for run in self._runs(name))
+
+    def stack(self, name: str) -> str:
+        """One row's bars, on top of those of the rows before it."""
+        below = list(self.rows.values())[: list(self.rows).index(name)]
+        shapes = []
+        for slot, value in enumerate(self.rows[name]):
+            if value:
+                base = sum(row[slot] or 0 for row in below)
+                left, right = (slot + 0.15) * self.width, (slot + 0.85) * self.width
+                shapes.append(f"M{left:.2f} {self._y(base)}V{self._y(base + value)}H{right:.2f}V{self._y(base)}Z")
+        return "".join(shapes)
+
+    def readings(self) -> list[str]:
+        """What to say of each slot."""
+        told = [[f"{name} {self._unit(v)}" if v is not None else "" for v in row] for name, row in self.rows.items()]
+        return [" · ".join(filter(None, parts)) for parts in zip(self._times, *told, strict=True)]
+
+    def _runs(self, name: str) -> list[list[str]]:
+        points = (
+            "" if value is None else f"{(slot + 0.5) * self.width:.2f} {self._y(value)}"
+            for slot, value in enumerate(self.rows[name])
+        )
+        return [list(run) for present, run in groupby(points, bool) if present]
+
+    def _y(self, value: float) -> str:
+        return f"{100 - 100 * value / self._top:.1f}"
+
+
+def _round_up(value: float) -> float:
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(power * step for step in (1, 2, 3, 4, 5, 6, 8, 10) if power * step >= value)

@@ -1,0 +1,61 @@
+"""Numbers and data as a person reads them. A figure that there is nothing to compute from is None, and a dash."""
+
+import time
+import unicodedata
+from typing import Any
+
+import msgspec
+
+_NOTHING = "–"
+
+
+def count(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M")):
+        if value >= size:
+            return f"{value / size:.1f}{suffix}"
+    return f"{value:,.0f}"
+
+
+def percent(share: float | None) -> str:
+    return _NOTHING if share is None else f"{share * 100:.1f}".removesuffix(".0") + "%"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return _NOTHING
+    for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
+        if seconds >= size:
+            return f"{_short(seconds / size)} {unit}"
+    return f"{_short(seconds * 1000)} ms"
+
+
+def size(value: float) -> str:
+    for power, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if value >= 2**power:
+            return f"{_short(value / 2**power)} {unit}"
+    return f"{value:.0f} B"
+
+
+def ago(moment: float) -> str:
+    seconds = time.time() - moment
+    return "just now" if seconds < 60 else f"{duration(seconds // 60 * 60)} ago"
+
+
+def until(moment: float) -> str:
+    minutes, seconds = divmod(max(int(moment - time.time()), 0), 60)
+    return f"{minutes}:{seconds:02}" if minutes < 60 else duration(minutes * 60)
+
+
+def pretty(value: Any) -> str:
+    """JSON, with invisible characters spelt out: whoever approves a call must see all that it holds."""
+    text = msgspec.json.format(msgspec.json.encode(value)).decode()
+    if text.isascii():
+        return text
+    return "".join(ascii(each)[1:-1] if unicodedata.category(each) == "Cf" else each for each in text)
+
+
+def _short(value: float) -> str:
+    return f"{value:.0f}" if value >= 10 else f"{value:.1f}".removesuffix(".0") if value >= 1 else f"{value:.2g}"
+
+
+FILTERS = {each.__name__: each for each in (count, percent, duration, size, ago, until, pretty)}

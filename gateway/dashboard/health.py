@@ -1,0 +1,71 @@
+"""Whether the upstreams, the stores and the MCP servers answer this process."""
+
+import asyncio
+from dataclasses import dataclass
+from time import monotonic
+from typing import Literal
+
+from gateway.dashboard import figures
+from gateway.errors import GatewayError, UnavailableError
+from gateway.services import Services
+from gateway.upstream import Upstream
+
+_PROBE_EVERY_SECONDS = 30
+_PATIENCE_SECONDS = 0.5
+
+State = Literal["up", "down", "waiting"]
+
+
+@dataclass
+class Part:
+    name: str
+    kind: str
+    state: State
+    detail: str
+
+
+class Health:
+    """However many pages are open, an upstream is asked only now and then, and no page waits long for it."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._upstreams = {each.name: Part(each.name, "Upstream", "waiting", "Asking…") for each in services.models}
+        self._probe_at = 0.0
+
+    async def parts(self) -> list[Part]:
+        services = self._services
+        if self._upstreams and monotonic() >= self._probe_at:
+            self._probe_at = monotonic() + _PROBE_EVERY_SECONDS
+            probes = [services.background.start(self._probe(upstream)) for upstream in services.models]
+            await asyncio.wait(probes, timeout=_PATIENCE_SECONDS)
+        parts = [*self._upstreams.values(), await self._store()]
+        if services.knowledge:
+            status = services.knowledge.status()
+            state: State = "down" if status.error else "up" if status.state == "ready" else "waiting"
+            detail = status.error or f"{status.state.capitalize()}; documents: {figures.count(status.documents)}"
+            parts.append(Part("Qdrant", "Knowledge index", state, services.secrets.redact(detail)))
+        for server in services.mcp.status():
+            detail = services.secrets.redact(server.error or f"Tools: {server.tools}")
+            parts.append(Part(server.name, "MCP server", "up" if server.connected else "down", detail))
+        return parts
+
+    async def _probe(self, upstream: Upstream) -> None:
+        part, started = self._upstreams[upstream.name], monotonic()
+        try:
+            await self._services.models.models_of(upstream)
+        except GatewayError as error:
+            if error.status in (404, 405):
+                part.state, part.detail = "up", "Answers, but does not list its models"
+            else:
+                part.state, part.detail = "down", error.message
+        else:
+            part.state, part.detail = "up", f"Listed its models in {figures.duration(monotonic() - started)}"
+
+    async def _store(self) -> Part:
+        store, started = self._services.store, monotonic()
+        name = type(store).__name__.removesuffix("Store").replace("Sqlite", "SQLite")
+        try:
+            await store.ping()
+        except UnavailableError as error:
+            return Part(name, "Store", "down", error.message)
+        return Part(name, "Store", "up", f"Answered in {figures.duration(monotonic() - started)}")

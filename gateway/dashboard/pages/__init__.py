@@ -1,0 +1,1 @@
+"""A module for each page. It gathers what its template shows; changes go through the API."""

@@ -1,0 +1,126 @@
+"""Finding a session, and one session's timeline and permissions."""
+
+import asyncio
+from contextlib import aclosing
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Annotated
+
+from litestar import Response, get
+from litestar.params import FromQuery, QueryParameter
+
+from gateway.api.request import ApiRequest
+from gateway.dashboard.rendering import page
+from gateway.patterns import is_glob, matches
+from gateway.protocol.messages import attachments_of, text_of
+from gateway.session import Entry, Session, SessionManager
+
+_SHOWN = 50
+_SCANNED = 10_000
+_SEARCH_SECONDS = 3
+_TIMELINE = 200
+
+Position = Annotated[int, QueryParameter(ge=0, le=2**53)]
+
+
+@dataclass
+class Found:
+    sessions: list[Session] = field(default_factory=list)
+    """Most recently active first."""
+    rest: Session | None = None
+    """Where the scan stopped, if there are more sessions than it reads."""
+    unread: int = 0
+    """Sessions whose messages there was no time to search."""
+
+
+@get("/sessions")
+async def sessions_page(
+    request: ApiRequest,
+    q: FromQuery[str] = "",
+    skip: Position = 0,
+    after_key: FromQuery[str] = "",
+    after_id: FromQuery[str] = "",
+) -> Response[str]:
+    found = await _scan(request.services.sessions, (after_key, after_id) if after_key else None)
+    if words := q.strip().casefold():
+        await _narrow(found, words, skip + _SHOWN + 1)
+    rows = [(session.record, await _opening(session)) for session in found.sessions[skip : skip + _SHOWN]]
+    place = {"q": q, "after_key": after_key, "after_id": after_id}
+    older = skip + _SHOWN if len(found.sessions) > skip + _SHOWN else None
+    return await page(request, "sessions.html", rows=rows, found=found, place=place, older=older, q=q.strip())
+
+
+@get("/session")
+async def session_page(
+    request: ApiRequest, key: FromQuery[str], id: FromQuery[str], before: Position = 0
+) -> Response[str]:
+    session = await request.services.sessions.require_session(id, key=key)
+    record, tape = session.record, await session.tape()
+    last = min(before - 1, record.last_entry) if before else record.last_entry
+    start = max(last - _TIMELINE, 0)
+    denied_globs = [pattern for pattern in record.denied_tools if is_glob(pattern)]
+    owner = request.services.access.keyring.named(key)
+    switches = []
+    for name in sorted(listing.name for listing in request.services.registry):
+        if owner and not matches(owner.tools, name):
+            switches.append((name, False, "The key may not use it"))
+        else:
+            switches.append((name, session.permits(name), "Denied by a glob" if matches(denied_globs, name) else None))
+    return await page(
+        request,
+        "session.html",
+        record=record,
+        entries=await session.entries(start, last - start) if last else [],
+        earlier=start + 1 if start else None,
+        branch={entry.id for entry in tape.branch},
+        switches=switches,
+        text_of=text_of,
+        attachments_of=attachments_of,
+    )
+
+
+async def _scan(manager: SessionManager, after: tuple[str, str] | None) -> Found:
+    """Stores list by id, so the order of activity has to be found by reading them."""
+    found = Found()
+    async with aclosing(manager.list_sessions(key=None, after=after)) as sessions:
+        async for session in sessions:
+            if len(found.sessions) == _SCANNED:
+                found.rest = found.sessions[-1]
+                break
+            found.sessions.append(session)
+    found.sessions.sort(key=lambda session: -session.record.last_active)
+    return found
+
+
+async def _narrow(found: Found, words: str, enough: int) -> None:
+    """Keep the sessions that have the words in a name, or, while time lasts, in a message."""
+    candidates, found.sessions, deadline = found.sessions, [], monotonic() + _SEARCH_SECONDS
+    for session in candidates:
+        record = session.record
+        names = (record.session_id, record.key, record.user or "", record.model or "")
+        if any(words in name.casefold() for name in names):
+            found.sessions.append(session)
+        elif monotonic() > deadline:
+            found.unread += 1
+        elif await _mentions(session, words, deadline):
+            found.sessions.append(session)
+        if len(found.sessions) == enough:
+            return
+
+
+async def _mentions(session: Session, words: str, deadline: float) -> bool:
+    after = 0
+    while after < session.record.last_entry and monotonic() < deadline and (entries := await session.entries(after)):
+        if any(words in _text(entry).casefold() for entry in entries):
+            return True
+        after = entries[-1].id
+        await asyncio.sleep(0)  # a store in memory never yields
+    return False
+
+
+async def _opening(session: Session) -> str:
+    return next((_text(entry) for entry in await session.entries(0, 4) if entry.role == "user"), "")
+
+
+def _text(entry: Entry) -> str:
+    return text_of(entry.message) if entry.message else ""

@@ -1,0 +1,61 @@
+"""Templates into pages."""
+
+from contextlib import suppress
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from litestar import Response
+
+from gateway.api.request import ApiRequest
+from gateway.dashboard import figures
+from gateway.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+async def page(request: ApiRequest, template: str, **values: Any) -> Response[str]:
+    """A page of the dashboard, whose menu shows how many approvals are waiting."""
+    if "waiting" not in values:
+        with suppress(UnavailableError):
+            values["waiting"] = await request.services.approvals.pending()
+    return render(request, template, **values)
+
+
+def render(request: ApiRequest, template: str, **values: Any) -> Response[str]:
+    services, caller = request.services, request.scope.get("auth")
+    signed_in = caller.key.name if caller and not services.access.keyring.open else None
+    shared = {"home": home(request), "signed_in": signed_in, "zone": services.sessions.zone, "waiting": ()}
+    html = _environment().get_template(template).render(shared | values)
+    return Response(html, media_type="text/html", headers=dict(_HEADERS))
+
+
+def home(request: ApiRequest) -> str:
+    """/dashboard, relative to this request, which is right under any prefix, even one that a proxy strips."""
+    depth = request.scope["path"].count("/") - 1 + request.scope["raw_path"].partition(b"?")[0].endswith(b"/")
+    return "../" * depth + "dashboard"
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("gateway.dashboard"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(figures.FILTERS)
+    return environment

@@ -1,0 +1,157 @@
+import time
+from urllib.parse import urljoin
+
+import httpx
+import pytest
+
+from gateway.config import KeySettings
+from gateway.dashboard import access
+from tests.support.model import say
+
+OPS = {"name": "ops", "key": "admin-secret", "admin": True}
+KEYS = [OPS, {"name": "web", "key": "web-secret", "approver": True}]
+PAGES = ["", "/traffic", "/tools", "/sessions", "/approvals", "/knowledge", "/playground"]
+OURS = {"x-toolway-dashboard": "1"}
+
+
+def sign_in(gateway, key="admin-secret", **options):
+    """A client with a cookie jar and no key, and the reply to its sign-in."""
+    browser = gateway.using(None).http
+    return browser, browser.post("/dashboard/sign-in", data={"key": key}, **options)
+
+
+def test_every_page_needs_an_admin_key(serve):
+    gateway = serve(keys=KEYS)
+    token = gateway.create_session("s1")["token"]
+
+    for key, status in [(None, 401), ("wrong", 401), ("web-secret", 403), (token, 403), ("admin-secret", 200)]:
+        client = gateway.using(key).http
+        for page in PAGES:
+            response = client.get(f"/dashboard{page}")
+            assert (response.status_code, 'type="password"' in response.text) == (status, status != 200), page
+            assert response.headers["content-security-policy"].startswith("default-src 'none'; script-src 'self';")
+
+
+def test_no_route_but_signing_in_and_the_static_files_is_open(serve):
+    from gateway.dashboard.app import create_app
+
+    gateway = serve(keys=KEYS)
+    nobody, web = gateway.using(None).http, gateway.using("web-secret").http
+    routes = [(method, route.path) for route in create_app(gateway.kit).routes for method in route.methods]
+    guarded = [each for each in routes if each[0] != "OPTIONS" and "/sign-" not in each[1] and "/static" not in each[1]]
+
+    assert ("POST", "/dashboard/chat/completions") in guarded
+    assert {(nobody.request(*each).status_code, web.request(*each).status_code) for each in guarded} == {(401, 403)}
+
+
+def test_the_cookie_is_private_and_good_for_the_dashboard_alone(serve):
+    browser, response = sign_in(serve(keys=KEYS), " admin-secret\n")
+
+    cookie = response.headers["set-cookie"]
+    assert cookie.endswith("HttpOnly; SameSite=Lax")
+    assert "admin-secret" not in cookie
+    assert browser.get("/dashboard").status_code == 200
+    assert browser.get("/api/cache", headers={"cookie": cookie.partition(";")[0]}).status_code == 401
+
+
+def test_behind_tls_the_cookie_is_secure(serve):
+    _, response = sign_in(serve(keys=KEYS), headers={"x-forwarded-proto": "https"})
+
+    assert response.headers["set-cookie"].endswith("; Secure")
+
+
+def test_only_an_admin_key_signs_in(serve):
+    gateway = serve(keys=KEYS)
+
+    replies = [sign_in(gateway, key)[1] for key in ("wrong", "", "web-secret", "x" * 20_000)]
+
+    assert [reply.status_code for reply in replies] == [401, 401, 403, 413]
+    assert not any("set-cookie" in reply.headers for reply in replies)
+
+
+def test_the_cookie_works_on_a_replica_until_its_key_is_revoked(serve):
+    first, second = serve(keys=KEYS), serve(keys=KEYS)
+    browser, _ = sign_in(first)
+
+    def status_with(**changes):
+        second.kit.access.keyring.replace([KeySettings(**OPS | changes)])
+        return browser.get(f"{second.url}/dashboard").status_code
+
+    assert [status_with(), status_with(key="rotated"), status_with(name="other")] == [200, 401, 401]
+    assert status_with(admin=False) == 403
+
+
+def test_an_altered_or_expired_cookie_is_refused(serve, monkeypatch):
+    gateway = serve(keys=KEYS)
+    ticket = access.new_ticket(KeySettings(**OPS))
+    version, name, _, nonce, signature = ticket.split(".")
+    extended = ".".join([version, name, str(int(time.time()) + 10**6), nonce, signature])
+    monkeypatch.setattr(access, "LIFETIME_SECONDS", -1)
+    tickets = [ticket, extended, access.new_ticket(KeySettings(**OPS)), "", "1.zz.x.y.z", "é"]
+
+    client = gateway.using(None).http
+    replies = [client.get("/dashboard", headers={"cookie": f"{access.COOKIE}={each}".encode()}) for each in tickets]
+
+    assert [reply.status_code for reply in replies] == [200, 401, 401, 401, 401, 401]
+
+
+def test_a_change_must_come_from_the_dashboards_own_page(serve):
+    gateway = serve(keys=KEYS, cors_origins=["*"])
+    browser, _ = sign_in(gateway)
+
+    def change(ttl, headers):
+        return browser.patch("/dashboard/api/cache", json={"ttl": ttl}, headers=headers).status_code
+
+    assert change(7, OURS | {"origin": gateway.url}) == 200
+    foreign = [{"origin": "http://127.0.0.1:1"}, {"origin": "null"}, {"sec-fetch-site": "same-site"}]
+    assert [change(1, headers) for headers in ({}, *(OURS | each for each in foreign))] == [403] * 4
+    assert gateway.api("GET", "/api/cache")["ttl"] == 7
+    assert sign_in(gateway, headers={"sec-fetch-site": "cross-site"})[1].status_code == 403
+
+
+def test_with_no_keys_it_is_open_but_not_to_other_sites(gateway):
+    assert gateway.http.get("/dashboard").status_code == 200
+    assert gateway.http.delete("/dashboard/api/cache", headers={"sec-fetch-site": "cross-site"}).status_code == 403
+
+
+def test_signing_in_leads_only_to_a_page_of_the_dashboard(serve):
+    gateway = serve(keys=KEYS)
+
+    def destination(place):
+        response = sign_in(gateway, params={"next": place})[1]
+        return urljoin(str(response.url), response.headers["location"]).removeprefix(gateway.url)
+
+    assert destination("/tool?name=calculator") == "/dashboard/tool?name=calculator"
+    assert {destination(place) for place in ("//example.com", "/../v1", "?\r\nx: y", "http://a")} == {"/dashboard"}
+
+
+def test_watching_is_free_but_chatting_counts_against_the_key(serve, model):
+    browser, _ = sign_in(serve(keys=[OPS | {"requests_per_minute": 1}]))
+    model.will(say("Hi"))
+    body = {"model": "test-model", "messages": [{"role": "user", "content": "Hi"}]}
+
+    assert [browser.get("/dashboard").status_code for _ in range(3)] == [200] * 3
+    assert [browser.post("/dashboard/chat/completions", json=body, headers=OURS).status_code for _ in "12"] == [
+        200,
+        429,
+    ]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("path", ["/dashboard", "/dashboard/", "/dashboard/traffic", "/dashboard/traffic/"])
+async def test_links_stay_under_the_prefix_that_the_app_is_mounted_at(path, tmp_path):
+    from bs4 import BeautifulSoup
+
+    import gateway
+
+    async with await gateway.build(gateway.Config(data_dir=tmp_path, tools={"python_exec": {"enabled": False}})) as kit:
+        transport = httpx.ASGITransport(kit.app, root_path="/api")
+        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            page = await client.get(f"/api{path}")
+            tags = BeautifulSoup(page.text, "lxml").select("[href], [src]")
+            links = {page.url.join(tag.get("href") or tag["src"]).copy_with(fragment=None) for tag in tags}
+
+            assert len(links) > 10
+            assert all(link.path.startswith("/api/dashboard") for link in links)
+            assert {(await client.get(link)).status_code for link in links} == {200}
+            assert (await client.get("/api/dashboard/api/cache")).status_code == 200
