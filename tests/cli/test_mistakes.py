@@ -32,6 +32,7 @@ def test_the_most_verbose_logs_hold_no_secret(project, model):
     done = toolway("-v", "run", "Hi", "-vv", cwd=project())
 
     assert done.stdout == "Hello.\n"
+    assert "Model call" in done.stderr
     assert "upstream-secret" not in done.stderr
 
 
