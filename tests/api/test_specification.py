@@ -35,6 +35,7 @@ def test_the_file_has_not_drifted_from_the_code():
     assert committed == as_json(describe()), "Regenerate it: python -m gateway.specification"
 
 
+@pytest.mark.slow
 def test_it_is_valid_openapi():
     schemathesis.openapi.from_dict(describe()).validate()
 
@@ -131,6 +132,7 @@ def test_a_failure_after_a_side_effect_is_as_specified(serve, model):
     assert body["gateway"]["tool_results"][0]["metadata"]["tool_name"] == "send"
 
 
+@pytest.mark.slow
 def test_start_up_imports_only_the_two_routes():
     code = "import sys, gateway.asgi; print(*(name for name in sys.modules if 'gateway.specification.' in name))"
 

@@ -20,7 +20,7 @@ def node():
         yield process
 
 
-@pytest.fixture(params=[*PYTHON_SDKS, *NODE_SDKS])
+@pytest.fixture(params=[*PYTHON_SDKS, *NODE_SDKS[:-1], pytest.param(NODE_SDKS[-1], marks=pytest.mark.slow)])
 def sdk(request):
     return request.param
 
