@@ -2,8 +2,9 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby
 
@@ -11,7 +12,7 @@ from gateway.dashboard import figures
 from gateway.errors import BadRequestError
 from gateway.services import Services
 from gateway.telemetry.ledger import PERIODS
-from gateway.telemetry.series import Kind, Series, Table, Tally, merge
+from gateway.telemetry.series import Kind, Row, Series, Table, Tally
 
 Values = Sequence[float | None]
 
@@ -42,19 +43,28 @@ class History:
 
     def only(self, keep: Callable[[Series], bool]) -> "History":
         tables = [{series: row for series, row in table.items() if keep(series)} for table in self.tables]
-        return History(self.period, tables, self.times, self.partial)
+        return replace(self, tables=tables)
 
-    def of(self, kind: Kind, **labels: str) -> "History":
-        return self.only(lambda series: series.kind == kind and all(getattr(series, k) == v for k, v in labels.items()))
+    def of(self, kind: Kind) -> "History":
+        return self.only(lambda series: series.kind == kind)
+
+    def by(self, label: str) -> "defaultdict[str, History]":
+        """The part that each value of the label has, which is empty for one that never occurred."""
+        parts = defaultdict[str, History](lambda: replace(self, tables=[{} for _ in self.tables]))
+        for slot, table in enumerate(self.tables):
+            for series, row in table.items():
+                parts[getattr(series, label)].tables[slot][series] = row
+        return parts
 
     def slots(self) -> list[Tally]:
         return [Tally(table) for table in self.tables]
 
     def total(self) -> Tally:
-        summed: Table = {}
+        rows = defaultdict[Series, list[Row]](list)
         for table in self.tables:
-            merge(summed, table.items())
-        return Tally(summed)
+            for series, row in table.items():
+                rows[series].append(row)
+        return Tally({series: list(map(sum, zip(*each, strict=True))) for series, each in rows.items()})
 
 
 class Chart:

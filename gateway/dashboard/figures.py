@@ -13,7 +13,7 @@ def count(value: float) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M")):
         if value >= size:
             return f"{value / size:.1f}{suffix}"
-    return f"{value:,.0f}"
+    return f"{value / 1000:.0f}k" if value >= 100_000 else f"{value:,.0f}"
 
 
 def percent(share: float | None) -> str:
@@ -24,7 +24,7 @@ def duration(seconds: float | None) -> str:
     if seconds is None:
         return _NOTHING
     for size, unit in ((86400, "d"), (3600, "h"), (60, "min"), (1, "s")):
-        if seconds >= size:
+        if seconds >= size * 0.9995:
             return f"{_short(seconds / size)} {unit}"
     return f"{_short(seconds * 1000)} ms"
 
@@ -55,7 +55,7 @@ def pretty(value: Any) -> str:
 
 
 def _short(value: float) -> str:
-    return f"{value:.0f}" if value >= 10 else f"{value:.1f}".removesuffix(".0") if value >= 1 else f"{value:.2g}"
+    return f"{value:.0f}" if value >= 10 else f"{value:.2g}"
 
 
 FILTERS = {each.__name__: each for each in (count, percent, duration, size, ago, until, pretty)}

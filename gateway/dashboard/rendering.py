@@ -1,5 +1,6 @@
 """Templates into pages."""
 
+import asyncio
 from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -28,7 +29,7 @@ async def page(request: ApiRequest, template: str, **values: Any) -> Response[st
     if "waiting" not in values:
         with suppress(UnavailableError):
             values["waiting"] = await request.services.approvals.pending()
-    return render(request, template, **values)
+    return await asyncio.to_thread(render, request, template, **values)  # a large page must not hold up streams
 
 
 def render(request: ApiRequest, template: str, **values: Any) -> Response[str]:

@@ -6,8 +6,11 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["request", "turn", "model", "first_token", "tool"]
 
-BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
-"""The upper ends of the histograms' buckets, in seconds. One more bucket holds the rest."""
+BOUNDS = (
+    *(0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.15, 0.25, 0.5, 0.75),
+    *(1, 1.5, 2, 3, 5, 7.5, 10, 15, 20, 30, 60, 120, 300, 900),
+)
+"""The upper ends of the buckets, in seconds; one more holds the rest. A change is a new format in Redis."""
 
 COUNT, MICROSECONDS, INPUT_TOKENS, OUTPUT_TOKENS, BUCKETS = range(5)
 WIDTH = BUCKETS + len(BOUNDS) + 1
@@ -43,7 +46,7 @@ class Tally:
 
     def __init__(self, rows: Table) -> None:
         self.rows = rows
-        self._sums = [sum(column) for column in zip(*rows.values(), strict=True)] or [0] * WIDTH
+        self._sums = list(map(sum, zip(*rows.values(), strict=True))) or [0] * WIDTH
         self.count = self._sums[COUNT]
         self.seconds = self._sums[MICROSECONDS] / 1e6
         self.input_tokens = self._sums[INPUT_TOKENS]

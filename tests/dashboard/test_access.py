@@ -3,7 +3,9 @@ from urllib.parse import urljoin
 
 import httpx
 import pytest
+from bs4 import BeautifulSoup
 
+from gateway import Config, build
 from gateway.config import KeySettings
 from gateway.dashboard import access
 from tests.support.model import say
@@ -140,11 +142,7 @@ def test_watching_is_free_but_chatting_counts_against_the_key(serve, model):
 @pytest.mark.anyio
 @pytest.mark.parametrize("path", ["/dashboard", "/dashboard/", "/dashboard/traffic", "/dashboard/traffic/"])
 async def test_links_stay_under_the_prefix_that_the_app_is_mounted_at(path, tmp_path):
-    from bs4 import BeautifulSoup
-
-    import gateway
-
-    async with await gateway.build(gateway.Config(data_dir=tmp_path, tools={"python_exec": {"enabled": False}})) as kit:
+    async with await build(Config(data_dir=tmp_path, tools={"python_exec": {"enabled": False}})) as kit:
         transport = httpx.ASGITransport(kit.app, root_path="/api")
         async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
             page = await client.get(f"/api{path}")
@@ -155,3 +153,20 @@ async def test_links_stay_under_the_prefix_that_the_app_is_mounted_at(path, tmp_
             assert all(link.path.startswith("/api/dashboard") for link in links)
             assert {(await client.get(link)).status_code for link in links} == {200}
             assert (await client.get("/api/dashboard/api/cache")).status_code == 200
+
+
+@pytest.mark.anyio
+async def test_signing_in_works_in_a_host_app_and_its_cookie_stays_under_the_prefix(tmp_path):
+    from starlette.applications import Starlette
+    from starlette.routing import Mount
+
+    config = Config(data_dir=tmp_path, tools={"python_exec": {"enabled": False}}, keys=[KeySettings(**OPS)])
+    async with await build(config) as kit:
+        transport = httpx.ASGITransport(Starlette(routes=[Mount("/llm/one", kit.app)]))
+        async with httpx.AsyncClient(transport=transport, base_url="http://host.test", follow_redirects=True) as client:
+            form = await client.get("/llm/one/dashboard/tools")
+            action = BeautifulSoup(form.text, "lxml").form["action"]
+            page = await client.post(form.url.join(action), data={"key": "admin-secret"})
+
+    assert (page.status_code, page.url.path) == (200, "/llm/one/dashboard/tools")
+    assert [cookie.path for cookie in client.cookies.jar] == ["/llm/one/dashboard"]

@@ -108,7 +108,7 @@ def test_without_redis_traffic_still_shows_and_other_pages_say_why_not(serve, mo
     page = Page(gateway, "/traffic")
     assert "one process alone" in page.texts(".stack > .notice")[0]
     assert "Redis Store down" in page.texts(".health li > div")
-    assert "Redis is unavailable" in Page(gateway, "/sessions", status=503).texts("h3")[0]
+    assert "Redis is unavailable" in Page(gateway, "/sessions", status=503).texts(".empty h2")[0]
 
 
 def test_sessions_are_listed_by_activity_and_found_by_name_or_message(gateway, model):
@@ -184,8 +184,8 @@ def test_a_tool_with_an_unusual_schema_still_has_a_form(serve):
 
 
 def test_a_bad_address_gets_a_page_that_says_so(gateway):
-    assert "no tool named 'x'" in Page(gateway, "/tool", status=404, name="x").texts("h3")[0]
-    assert "15m, 1h, 24h" in Page(gateway, status=400, period="1y").texts("h3")[0]
+    assert "no tool named 'x'" in Page(gateway, "/tool", status=404, name="x").texts(".empty h2")[0]
+    assert "15m, 1h, 24h" in Page(gateway, status=400, period="1y").texts(".empty h2")[0]
     assert Page(gateway, "/session", status=404, key="default", id="x").texts("h1") == ["Not found"]
     assert Page(gateway, "/no/such/page", status=404).texts("h1") == ["Not found"]
 

@@ -156,7 +156,7 @@ def row(**counts_by_bound):
 def test_quantiles_are_interpolated_within_their_bucket():
     tally = Tally({Series("tool"): row(s1=50), Series("tool", "error"): row(s10=50)})
 
-    assert [tally.quantile(share) for share in (0.25, 0.5, 0.95)] == pytest.approx([0.75, 1, 9.5])
+    assert [tally.quantile(share) for share in (0.25, 0.5, 0.95)] == pytest.approx([0.875, 1, 9.75])
     assert Tally({}).quantile(0.5) is None
 
 

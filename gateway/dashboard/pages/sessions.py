@@ -60,7 +60,7 @@ async def session_page(
     start = max(last - _TIMELINE, 0)
     denied_globs = [pattern for pattern in record.denied_tools if is_glob(pattern)]
     owner = request.services.access.keyring.named(key)
-    switches = []
+    switches: list[tuple[str, bool, str | None]] = []  # each with why it cannot be switched, if it cannot
     for name in sorted(listing.name for listing in request.services.registry):
         if owner and not matches(owner.tools, name):
             switches.append((name, False, "The key may not use it"))

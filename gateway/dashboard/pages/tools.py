@@ -35,7 +35,7 @@ class Field:
         types = [given] if isinstance(given, str) else [each for each in given if each != "null"]
         kind = types[0] if len(types) == 1 else "JSON"
         choices = [True, False] if kind == "boolean" else schema.get("enum", [])
-        return cls(name, kind, required, schema.get("description", ""), choices)
+        return cls(name, "choice" if choices else kind, required, schema.get("description", ""), choices)
 
 
 @get("/tools")
@@ -51,7 +51,7 @@ async def tool_page(request: ApiRequest, name: FromQuery[str], period: FromQuery
     listing = request.services.registry.get(name)
     if listing is None:
         raise NotFoundError(f"There is no tool named {name[:100]!r}.")
-    history = (await History.read(request.services, period)).of("tool", tool=name)
+    history = (await History.read(request.services, period)).of("tool").by("tool")[name]
     schema = listing.describe()["parameters"]
     properties, required = schema.get("properties", {}), schema.get("required", ())
     return await page(

@@ -1,7 +1,8 @@
 """Requests, errors, latency and tokens over time, and the health of what the gateway depends on."""
 
+import asyncio
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from litestar import Response, get
 from litestar.params import FromQuery
@@ -12,7 +13,7 @@ from gateway.dashboard.charts import Chart, History
 from gateway.dashboard.health import Health
 from gateway.dashboard.rendering import page
 from gateway.telemetry.activities import polls
-from gateway.telemetry.series import Kind, Tally
+from gateway.telemetry.series import Kind
 
 Label = Literal["key", "model", "upstream"]
 
@@ -32,12 +33,6 @@ class Slice:
     name: str
     requests: History
     tokens: History
-
-    @classmethod
-    def of(cls, history: History, label: Label = "key", name: str | None = None) -> "Slice":
-        labels: dict[str, str] = {} if name is None else {label: name}
-        requests, tokens = (history.of(kind, **labels) for kind in _SOURCES[label])
-        return cls(name or "", requests, tokens)
 
     def requests_chart(self) -> Chart:
         slots = self.requests.slots()
@@ -63,20 +58,20 @@ async def traffic_page(
     name: FromQuery[str | None] = None,
 ) -> Response[str]:
     health: Health = request.app.state["health"]
-    history = (await History.read(request.services, period)).only(lambda series: not polls(series.method, series.route))
-    return await page(
-        request,
-        "traffic.html",
-        history=history,
-        chosen={} if name is None else {"by": by, "name": name},
-        shown=Slice.of(history, by, name),
-        breakdowns={label: _busiest(history, label) for label in _SOURCES},
-        first_token={name: tally for (name,), tally in history.of("first_token").total().by("upstream").items()},
-        parts=await health.parts(),
-    )
+    history = await History.read(request.services, period)
+    analysis = await asyncio.to_thread(_analyse, history, by, name)
+    chosen = {} if name is None else {"by": by, "name": name}
+    return await page(request, "traffic.html", history=history, chosen=chosen, parts=await health.parts(), **analysis)
 
 
-def _busiest(history: History, label: Label) -> list[Slice]:
-    tallies: dict[tuple[str, ...], Tally] = history.of(_SOURCES[label][0]).total().by(label)
-    names = sorted(tallies, key=lambda name: -tallies[name].count)[:_MOST_ROWS]
-    return [Slice.of(history, label, name) for (name,) in names]
+def _analyse(history: History, by: Label, chosen: str | None) -> dict[str, Any]:
+    kinds = history.by("kind")
+    kinds["request"] = kinds["request"].only(lambda series: not polls(series.method, series.route))
+    shown, breakdowns = Slice("", kinds["request"], kinds["model"]), {}
+    for label, sources in _SOURCES.items():
+        requests, tokens = (kinds[kind].by(label) for kind in sources)
+        busiest = sorted(requests, key=lambda name: (-requests[name].total().count, name))[:_MOST_ROWS]
+        breakdowns[label] = [Slice(name, requests[name], tokens[name]) for name in busiest]
+        if label == by and chosen is not None:
+            shown = Slice(chosen, requests[chosen], tokens[chosen])
+    return {"shown": shown, "breakdowns": breakdowns, "first_token": kinds["first_token"].by("upstream")}

@@ -78,8 +78,10 @@ async function perform(source, submitter) {
   source.ariaBusy = null;
 }
 
-document.addEventListener("click", ({ target }) => {
-  const button = target.closest("button[data-call]");
+document.addEventListener("click", (event) => {
+  // By the second click of a double click, the next approval may have moved under the pointer.
+  if (event.detail > 1 && event.target.closest("button[data-field]")) return event.preventDefault();
+  const button = event.target.closest("button[data-call]");
   if (button) perform(button);
 });
 

@@ -9,8 +9,6 @@ document.getElementById("theme").addEventListener("click", () => {
   localStorage.setItem("toolway-theme", root.dataset.theme);
 });
 
-document.querySelector("#menu [aria-current]")?.scrollIntoView({ inline: "center", block: "nearest" });
-
 const positions = new WeakMap();
 
 document.addEventListener("pointerover", ({ target }) => {
