@@ -1,7 +1,6 @@
 """The API, its reference and the dashboard as one ASGI app."""
 
 from litestar import Litestar
-from litestar.datastructures import State
 
 from gateway import dashboard
 from gateway.api.failures import answer_error
@@ -18,7 +17,6 @@ def create_app(services: Services) -> Front:
         request_class=ApiRequest,
         request_max_body_size=None,  # ApiRequest holds the limits, and names them
         exception_handlers={Exception: answer_error},
-        state=State({"services": services}),
         logging_config=None,
         openapi_config=None,
     )

@@ -14,7 +14,7 @@ log = logging.getLogger("toolway")
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     """Finish the work even if the caller is cancelled meanwhile; the cancellation then takes effect."""
-    task = asyncio.ensure_future(work)
+    task = asyncio.create_task(work)
     cancelled = None
     while not task.done():
         try:

@@ -107,7 +107,7 @@ def is_right(body, nonce, load):
             *events, done = [line[5:].strip() for line in body.splitlines() if line.startswith(b"data:")]
             choices = [choice for event in events for choice in msgspec.json.decode(event)["choices"]]
             text = "".join(choice["delta"].get("content") or "" for choice in choices)
-            return done == b"[DONE]" and text == nonce + " word" * (load.chunks - 1)
+            return done == b"[DONE]" and text == nonce + "".join(f" word{n}" for n in range(load.chunks - 1, 0, -1))
         reply = msgspec.json.decode(body)
         ran = not load.calls_tool or reply["gateway"]["tool_results"][0]["result"]["data"] == {"A1": 3}
         return ran and reply["choices"][0]["message"]["content"] == nonce + " word" * 20

@@ -19,7 +19,7 @@ CALL = (
     b'{"role":"assistant","content":null,"tool_calls":[{"id":"call_%b","type":"function",'
     b'"function":{"name":"stock","arguments":"{\\"sku\\":\\"A1\\"}"}}]}'
 )
-WORD = CHUNK % (b'{"content":" word"}', b"null")
+WORD = CHUNK % (b'{"content":" word%d"}', b"null")  # numbered, or LiteLLM takes the stream for a loop
 
 
 class Connection(asyncio.Protocol):
@@ -59,7 +59,7 @@ class Connection(asyncio.Protocol):
     def go_on(self, left, gap, end):
         if not left:
             self.write(framed(end + b"data: [DONE]\n\n") + framed(b""))
-        elif self.write(framed(WORD)):
+        elif self.write(framed(WORD % left)):
             asyncio.get_running_loop().call_later(gap / 1000, self.go_on, left - 1, gap, end)
 
     def whole(self, body):

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,13 +30,15 @@ class Grant:
 
     def allows(self, tool_name: str) -> bool:
         """By the session as last read. Call `refresh` first, if time may have passed."""
-        key = self._current_key()
-        return (
-            key is not None
-            and matches(key.tools, tool_name)
-            and (self.session is None or self.session.permits(tool_name))
-            and all(matches(limit, tool_name) for limit in self.limits)
-        )
+        return bool(self.allowed([tool_name]))
+
+    def allowed(self, tool_names: list[str]) -> list[str]:
+        if (key := self._current_key()) is None:
+            return []
+        for limit in (*self.limits, key.tools):
+            if limit is not None:
+                tool_names = [name for name in tool_names if matches(limit, name)]
+        return list(filter(self.session.permits, tool_names)) if self.session else tool_names
 
     def check_credentials(self) -> None:
         if self._current_key() is None:
@@ -70,4 +72,9 @@ class Grant:
 
     @cached_property
     def workspace(self) -> Path:
-        return self.session.workspace if self.session else self.workspaces / "callers" / self.owner
+        return self.session.workspace if self.session else _caller_folder(self.workspaces, self.owner)
+
+
+@lru_cache(1024)  # joining paths is slow enough to show in a turn's cost
+def _caller_folder(workspaces: Path, owner: str) -> Path:
+    return workspaces / "callers" / owner

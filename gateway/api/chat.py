@@ -9,11 +9,13 @@ from msgspec import Struct
 
 from gateway import chat
 from gateway.api.exchange import Exchange
-from gateway.api.request import ApiRequest
+from gateway.api.request import ApiRequest, Incoming
 from gateway.chat.passthrough import Passthrough, check_path
 from gateway.errors import NotFoundError
 from gateway.patterns import matches
 from gateway.protocol.request import ChatRequest
+
+PATHS = ("/openai/v1/chat/completions", "/v1/chat/completions")
 
 
 class ModelList(Struct):
@@ -24,6 +26,21 @@ class ModelList(Struct):
 @post("/chat/completions", status_code=200)
 async def create_chat_completion(request: ApiRequest) -> ASGIApp:
     """Answer a conversation, by relaying it (standard mode) or by running the gateway's tools for it (auto mode)."""
+    return await _completion(request)
+
+
+async def serve_directly(scope: Any, receive: Any, send: Any) -> None:
+    """The same route as a plain ASGI app. Litestar's way to a handler costs a fifth of a relayed request."""
+    request = Incoming(scope, receive)
+    try:
+        await request.authenticate()
+        exchange = await _completion(request)
+    except Exception as error:
+        exchange = Exchange.failing(request, error)
+    await exchange(scope, receive, send)
+
+
+async def _completion(request: Incoming) -> Exchange:
     body = await request.read_json()
 
     async def work(exchange: Exchange) -> None:

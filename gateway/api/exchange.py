@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.api.failures import as_gateway_error
-from gateway.api.request import ApiRequest
+from gateway.api.request import Incoming
 from gateway.chat.sink import JSON_HEADERS, STREAM_HEADERS
 from gateway.errors import GatewayError, SideEffectError, TurnTimeoutError, UpstreamError
 from gateway.protocol import sse
@@ -21,7 +21,7 @@ _OVERTIME_SECONDS = 2  # the turn's own checks come first, since they know more 
 class Exchange:
     """An ASGI app, for a route to return, and the `Sink` that its work writes to."""
 
-    def __init__(self, request: ApiRequest, work: Callable[["Exchange"], Awaitable[None]]) -> None:
+    def __init__(self, request: Incoming, work: Callable[["Exchange"], Awaitable[None]]) -> None:
         self.keep_alive = False
         """Set by work that is going to answer with a stream of our own."""
         self.explain: Callable[[GatewayError], GatewayError] | None = None
@@ -32,20 +32,28 @@ class Exchange:
         self._status, self._headers = 200, STREAM_HEADERS
         self._started = self._ended = self._wrote = self._stopped = False
         self._cause: GatewayError | None = None
-        self._watcher: asyncio.Task[None] | asyncio.TimerHandle | None = None
+        self._helpers: dict[str, asyncio.Task[None] | asyncio.TimerHandle] = {}
+
+    @classmethod
+    def failing(cls, request: Incoming, error: Exception) -> "Exchange":
+        async def work(_: Exchange) -> None:
+            raise error
+
+        return cls(request, work)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        self._receive, self._send = receive, send
+        self._receive, self._send, self._began = receive, send, monotonic()
         self._task = task = asyncio.current_task()
         assert task
         gate = self._services.gate
-        gate.enter(self.stop)
-        self._watcher = task.get_loop().call_later(_WATCH_AFTER_SECONDS, self._start_watching)
         try:
+            gate.enter(self.stop)
+            self._helpers["timer"] = task.get_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
             try:
                 await self._work(self)
             finally:
-                self._watcher.cancel()
+                while self._helpers:
+                    self._helpers.popitem()[1].cancel()
                 self._task = None
         except asyncio.CancelledError:
             if not self._stopped or task.uncancel():
@@ -112,22 +120,27 @@ class Exchange:
             async with asyncio.timeout(_OVERTIME_SECONDS):  # the client may have stopped reading
                 await self.end(body)
 
-    def _start_watching(self) -> None:
-        self._watcher = asyncio.create_task(self._watch())
-
-    async def _watch(self) -> None:
-        """The body has been read, so all that can be received is the end of the connection."""
+    def _watch(self) -> None:
         limits = self._services.config.limits
-        deadline = monotonic() + limits.turn_seconds + _OVERTIME_SECONDS
-        quiet = False
-        while (left := deadline - monotonic()) > 0:
-            self._wrote = False
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(limits.keep_alive_seconds / 2, left)):
-                    if quiet and self.keep_alive:
-                        await self.write(sse.KEEP_ALIVE)
-                    while (await self._receive())["type"] != "http.disconnect":
-                        pass
-                    return self.stop(None)
-            quiet = not self._wrote
-        return self.stop(TurnTimeoutError.after(limits.turn_seconds))
+        left = self._began + limits.turn_seconds + _OVERTIME_SECONDS - monotonic()
+        if left <= 0:
+            return self.stop(TurnTimeoutError.after(limits.turn_seconds))
+        if "listener" not in self._helpers:
+            self._helpers["listener"] = asyncio.create_task(self._listen())
+        elif self.keep_alive and not self._wrote and "comment" not in self._helpers:
+            self._helpers["comment"] = asyncio.create_task(self._comment())
+        self._wrote = False
+        wait = min(limits.keep_alive_seconds / 2, left)
+        self._helpers["timer"] = asyncio.get_running_loop().call_later(wait, self._watch)
+        return None
+
+    async def _listen(self) -> None:
+        """The body has been read, so all that can be received is the end of the connection."""
+        while (await self._receive())["type"] != "http.disconnect":
+            pass
+        self.stop(None)
+
+    async def _comment(self) -> None:
+        if self.keep_alive:
+            await self.write(sse.KEEP_ALIVE)
+        del self._helpers["comment"]

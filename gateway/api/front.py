@@ -1,7 +1,7 @@
 """What happens to every request, whatever its route."""
 
 import ipaddress
-import os
+import random
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,14 +12,13 @@ from urllib.parse import urlsplit
 import msgspec
 from litestar import Litestar
 
+from gateway.api import chat
+from gateway.api.request import CONTEXT
 from gateway.errors import ForbiddenError, GatewayError
 from gateway.patterns import matches
 from gateway.services import Services
 from gateway.telemetry import RequestActivity
 from gateway.telemetry.activities import request_id
-
-ACTIVITY = "toolway.activity"
-"""Where the request's `RequestActivity` is in its ASGI scope."""
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -43,7 +42,7 @@ class Front:
             return await self.litestar(scope, receive, send)
         headers = {name.decode("latin-1"): value.decode(errors="backslashreplace") for name, value in scope["headers"]}
         given = headers.get("x-request-id")
-        identifier = given if given and _GIVEN_ID.fullmatch(given) else f"req_{os.urandom(12).hex()}"
+        identifier = given if given and _GIVEN_ID.fullmatch(given) else f"req_{random.getrandbits(96):024x}"
         request_id.set(identifier)
         activity = RequestActivity(self._services.observers, id=identifier, method=scope["method"], headers=headers)
         cors = self._cors(headers["origin"]) if "origin" in headers else []
@@ -63,9 +62,10 @@ class Front:
                 asked = headers.get("access-control-request-headers", "").encode()
                 await _answer(send_with_headers, 204, [(b"access-control-allow-headers", asked), *_PREFLIGHT], b"")
             else:
-                scope = {**scope, ACTIVITY: activity}  # a copy, since Litestar rewrites its path
-                await self.litestar(scope, receive, send_with_headers)
-                activity.route = scope.get("path_template", "")
+                scope = {**scope, CONTEXT: (self._services, activity)}  # a copy, since Litestar rewrites its path
+                direct = scope["method"] == "POST" and scope["path"] in chat.PATHS
+                await (chat.serve_directly if direct else self.litestar)(scope, receive, send_with_headers)
+                activity.route = scope["path"] if direct else scope.get("path_template", "")
         return None
 
     def _cors(self, origin: str) -> Headers:

@@ -1,14 +1,12 @@
 """What a route is given."""
 
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator
 from typing import Any, TypeVar
 
 import msgspec
 from litestar import Request
-from litestar.exceptions import InternalServerException
 
 from gateway.access import Caller, Grant
-from gateway.api.front import ACTIVITY
 from gateway.errors import BadRequestError, TooLargeError
 from gateway.protocol.decoding import check_body, decode
 from gateway.protocol.request import GatewayOptions
@@ -17,46 +15,49 @@ from gateway.telemetry import RequestActivity
 
 T = TypeVar("T")
 
+CONTEXT = "toolway"
+"""Where the services and the request's activity are in its ASGI scope."""
 
-class ApiRequest(Request[Any, Caller, Any]):
-    @property
-    def services(self) -> Services:
-        services: Services = self.app.state["services"]
-        return services
 
-    @property
-    def activity(self) -> RequestActivity:
-        return self.scope[ACTIVITY]  # type: ignore[literal-required, no-any-return]
+class Incoming:
+    """A request, with nothing of Litestar's."""
 
-    @property
-    def plain_headers(self) -> Mapping[str, str]:
+    def __init__(self, scope: Any, receive: Any) -> None:
+        self._scope, self._receive = scope, receive
+        self.services: Services = scope[CONTEXT][0]
+        self.activity: RequestActivity = scope[CONTEXT][1]
+        self.plain_headers = self.activity.headers
         """Names are in lower case, and values are read as UTF-8."""
-        return self.activity.headers
 
     @property
     def caller(self) -> Caller:
-        return self.auth
+        caller: Caller = self._scope["auth"]
+        return caller
+
+    async def authenticate(self) -> None:
+        caller = self._scope["auth"] = await self.services.access.authenticate(self.plain_headers)
+        self.activity.key = caller.key.name
 
     async def grant(self, options: GatewayOptions | None = None) -> Grant:
         """What this request may do, by its key and its headers."""
-        return await self.services.access.grant(
-            self.caller, (options or GatewayOptions()).fill_from(self.plain_headers)
-        )
+        options = (options or GatewayOptions()).fill_from(self.plain_headers)
+        return await self.services.access.grant(self.caller, options)
 
     async def chunks(self, *, upload: bool = False) -> AsyncGenerator[bytes]:
         """The body as it arrives. One that says it is past the limit is refused unread."""
         name = "upload_bytes" if upload else "body_bytes"
-        limit, size = getattr(self.services.config.limits, name), 0
+        limit, size, more = getattr(self.services.config.limits, name), 0, True
         if (announced := self.plain_headers.get("content-length", "")).isdecimal() and int(announced) > limit:
             raise _too_large(limit, name)
-        try:
-            async for chunk in self.stream():
-                if (size := size + len(chunk)) > limit:
-                    raise _too_large(limit, name)
-                if chunk:
-                    yield chunk
-        except InternalServerException:
-            raise BadRequestError("The client left before it had sent the whole body.") from None
+        while more:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise BadRequestError("The client left before it had sent the whole body.")
+            chunk, more = message.get("body", b""), message.get("more_body", False)
+            if (size := size + len(chunk)) > limit:
+                raise _too_large(limit, name)
+            if chunk:
+                yield chunk
 
     async def read(self, *, upload: bool = False) -> bytes:
         return b"".join([chunk async for chunk in self.chunks(upload=upload)])
@@ -72,10 +73,15 @@ class ApiRequest(Request[Any, Caller, Any]):
         return decode(await self.read_json(upload=upload), msgspec.json.Decoder(kind))
 
 
+class ApiRequest(Request[Any, Caller, Any], Incoming):
+    def __init__(self, scope: Any, receive: Any, send: Any) -> None:
+        Request.__init__(self, scope, receive, send)
+        Incoming.__init__(self, scope, receive)
+
+
 async def authenticate(request: Any, _: object) -> None:
     """The guard of every route that is not open."""
-    caller = request.scope["auth"] = await request.services.access.authenticate(request.plain_headers)
-    request.activity.key = caller.key.name
+    await request.authenticate()
 
 
 async def admin_only(request: Any, _: object) -> None:

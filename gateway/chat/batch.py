@@ -52,6 +52,8 @@ class Batches(CallSite):
                 await uninterrupted(asyncio.wait(running))
 
     async def _next(self) -> Event | Exception:
+        if self._news.empty():
+            await asyncio.sleep(0)  # a cached result is there after this, and needs no timer
         if not self._news.empty():
             return self._news.get_nowait()
         try:

@@ -1,22 +1,27 @@
 """The messages of a turn: the request's, laid onto the session's tape where there is one."""
 
+import logging
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import takewhile
 
 from gateway.chat import handoff, pinned
 from gateway.chat.turn import Turn
-from gateway.errors import BadRequestError
+from gateway.errors import BadRequestError, GatewayError
 from gateway.protocol.messages import SYSTEM_ROLES, Message, one_system_message
-from gateway.session import history
+from gateway.session import Entry, history
 from gateway.session.draft import Draft
 from gateway.session.tape import Tape
 from gateway.tasks import uninterrupted
+
+log = logging.getLogger("toolway")
 
 
 class Conversation:
     def __init__(self, turn: Turn, draft: Draft) -> None:
         self.draft = draft
         self._turn = turn
+        self._postponed = False
         self.system = one_system_message([*turn.instructions(), draft.system.message if draft.system else None])
         self.start = _start(draft, turn.request.options.history_after or 0)
         """The index of the first entry that the model may see."""
@@ -24,11 +29,32 @@ class Conversation:
         """The request repeats one whose turn took some steps, and then ended without a reply."""
 
     async def save(self) -> None:
-        """Store what is new as one unit. A client that leaves meanwhile does not stop it."""
+        """Store what is new as one unit. A step that the cache answered costs nothing to take again after a crash,
+        so it shares the next one's write to disk."""
+        unsaved = self.draft.unsaved
+        self._postponed = bool(unsaved) and _came_from_cache(unsaved)
+        if not self._postponed:
+            await self._write()
+
+    async def close(self) -> None:
+        if self._postponed:
+            try:
+                await self._write()
+            except GatewayError as error:
+                log.warning("A step of a failed turn could not be stored: %s", error.message)
+
+    async def _write(self) -> None:
+        """A client that leaves meanwhile does not stop it."""
         turn = self._turn
         if turn.session and self.draft.unsaved:
             tokens, turn.unbilled = turn.unbilled, 0
             await uninterrupted(turn.session.save(self.draft, tokens))
+
+
+def _came_from_cache(entries: list[Entry]) -> bool:
+    """Whether these end with the results of our own calls, all cached, of which the client has seen nothing."""
+    results = list(takewhile(lambda entry: entry.role == "tool", reversed(entries)))
+    return bool(results) and all(entry.call and entry.call.cached and not entry.seen for entry in results)
 
 
 @asynccontextmanager
@@ -37,7 +63,11 @@ async def open_conversation(turn: Turn) -> AsyncIterator[Conversation]:
     messages = turn.request.messages()
     async with AsyncExitStack() as stack:
         tape = await turn.take_session(turn.session, stack) if turn.session else Tape()
-        yield Conversation(turn, await _draft(turn, tape, messages))
+        conversation = Conversation(turn, await _draft(turn, tape, messages))
+        try:
+            yield conversation
+        finally:
+            await conversation.close()
 
 
 async def _draft(turn: Turn, tape: Tape, messages: list[Message]) -> Draft:

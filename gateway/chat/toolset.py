@@ -107,9 +107,11 @@ class Toolset(Tools):
 
     def recall(self, messages: list[Message]) -> None:
         """Offer what these messages make the model expect: the tools that it used, and the rest of a cut result."""
+        many = len(self._turn.engine.executor.registry) > self._room
         for message in messages:
-            for call in message.get("tool_calls") or ():
-                self.load((call.get("function") or {}).get("name", ""))
+            if many:
+                for call in message.get("tool_calls") or ():
+                    self.load((call.get("function") or {}).get("name", ""))
             if message["role"] == "tool" and pages.READ_RESULT not in self._own and pages.has_more(message["content"]):
                 self._add_own(Listing(ReadResult(self._turn, self._site)))
 

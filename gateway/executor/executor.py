@@ -42,7 +42,8 @@ class ToolExecutor:
     observers: Sequence[Observer]
 
     def permitted(self, grant: Grant) -> list[Listing]:
-        return [listing for listing in self.registry if grant.allows(listing.name)]
+        listings = {listing.name: listing for listing in self.registry}
+        return [listings[name] for name in grant.allowed(list(listings))]
 
     async def call(
         self, grant: Grant, name: str, arguments: dict[str, Any], output_format: str | None = None

@@ -13,7 +13,7 @@ class Draft:
 
     def __init__(self, tape: Tape, parent: Entry | None) -> None:
         self.tape = tape
-        self.entries = tape.path_to(parent)
+        self.entries = tape.lend_path_to(parent)
         self.system = tape.system
         self.unsaved: list[Entry] = []
         self.parent = parent

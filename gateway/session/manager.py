@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 from gateway.config import DEFAULT_KEY, SessionSettings
 from gateway.errors import ConflictError, GoneError, NotFoundError
@@ -21,6 +21,7 @@ from gateway.session.stores import MemoryStore, Store
 from gateway.session.tape import Tape
 
 _TAPE_CACHE_BYTES = 64 * 1024 * 1024
+_TAPE_CACHE_SECONDS = 120  # since it last grew. Another replica may have deleted it, and would not tell us.
 _PAGE = 200
 
 
@@ -40,7 +41,9 @@ class SessionManager:
         self.zone = ZoneInfo(self.settings.timezone)
         self.workspaces = workspaces
         self._forget = forget
-        self._tapes: LRUCache[str, Tape] = LRUCache(_TAPE_CACHE_BYTES, getsizeof=lambda tape: tape.size + 1000)
+        self._tapes: TTLCache[str, Tape] = TTLCache(
+            _TAPE_CACHE_BYTES, _TAPE_CACHE_SECONDS, getsizeof=lambda tape: tape.size + 1000
+        )
 
     async def create_session(self, session_id: str | None = None, *, key: str = DEFAULT_KEY, **spec: Any) -> Session:
         """Create a session with the fields of `SessionSpec`. This is the one way to revive a deleted restricted id."""

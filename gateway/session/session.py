@@ -1,14 +1,14 @@
 """One session: its permissions and its tape."""
 
 import copy
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, MutableMapping
 from contextlib import asynccontextmanager, suppress
-from datetime import UTC
+from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
-from cachetools import LRUCache
 
 from gateway.errors import ConflictError, GoneError
 from gateway.patterns import matches
@@ -26,7 +26,7 @@ _ENTRY = msgspec.json.Decoder(Entry)
 class Session:
     """A handle on a stored session. `record` is as last read; the async methods read it afresh."""
 
-    def __init__(self, record: SessionRecord, store: Store, tapes: LRUCache[str, Tape], workspaces: Path) -> None:
+    def __init__(self, record: SessionRecord, store: Store, tapes: MutableMapping[str, Tape], workspaces: Path) -> None:
         self.record = record
         self._store = store
         self._tapes = tapes
@@ -38,9 +38,7 @@ class Session:
 
     @property
     def workspace(self) -> Path:
-        """The time tells it from an earlier session's of this id and, unlike the uid, survives an import."""
-        name = f"{self.session_id}/{self.record.created_at.astimezone(UTC).isoformat()}"
-        return self._workspaces / "sessions" / self._store.address(self.record.key, name)
+        return _folder(self._workspaces, self.record.key, self.session_id, self.record.created_at)
 
     async def refresh(self) -> None:
         record = await self._store.load(self.record.key, self.session_id)
@@ -200,3 +198,9 @@ class Session:
         self._tapes.pop(self.record.uid, None)  # the cache weighs a tape only as it is put in
         with suppress(ValueError):  # larger than the whole cache
             self._tapes[self.record.uid] = tape
+
+
+@lru_cache(1024)
+def _folder(workspaces: Path, key: str, session_id: str, created_at: datetime) -> Path:
+    """The time tells it from an earlier session's of this id and, unlike the uid, survives an import."""
+    return workspaces / "sessions" / Store.address(key, f"{session_id}/{created_at.astimezone(UTC).isoformat()}")

@@ -23,6 +23,7 @@ class Tape:
         self.replies: dict[str, Entry] = {}
         """By the digest of the Idempotency-Key that each answered."""
         self._messages: dict[int, tuple[Entry, int]] = {}  # each with its depth in the tree
+        self._lent: list[Entry] = []
         self._summaries: list[Entry] = []
         self._followers: dict[tuple[int | None, Hashable], Entry] = {}
 
@@ -51,6 +52,17 @@ class Tape:
         path = self.branch[: self._messages[entry.id][1] + 1] if entry else []
         path += reversed(off_branch)
         return path
+
+    def lend_path_to(self, entry: Entry | None) -> list[Entry]:
+        """The same, for the holder of the session's lease to add to. Copying a long branch would be much of a turn's
+        cost, so each holder gets the last one's list, mended from where it parts from the branch."""
+        if entry is not self.head:
+            return self.path_to(entry)
+        same = min(len(self._lent), len(self.branch))
+        while same and self._lent[same - 1] is not self.branch[same - 1]:
+            same -= 1
+        self._lent[same:] = self.branch[same:]
+        return self._lent
 
     def follower(self, entry: Entry | None, gist: Hashable) -> Entry | None:
         """The message like this that the client once saw straight after `entry`, on any branch."""

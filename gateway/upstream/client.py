@@ -9,7 +9,6 @@ from time import monotonic
 from urllib.parse import parse_qsl
 
 import aiohttp
-from cachetools import LRUCache
 from yarl import URL
 
 from gateway.config import Limits, UpstreamSettings
@@ -22,6 +21,7 @@ from gateway.upstream.response import Response
 CHAT = "chat/completions"
 
 _DEFAULT_WINDOW = 128_000
+_MOST_SCALES = 1000  # a client can name any model
 _JSON = {"content-type": "application/json"}
 
 
@@ -38,7 +38,7 @@ class Upstream:
         self._base = URL(settings.base_url)
         self._chat_url = self._url(CHAT, "")
         self._proxy = _proxy_for(self._base)
-        self._token_scales: LRUCache[str, float] = LRUCache(256)
+        self._token_scales: dict[str, float] = {}
         self._headers = {"user-agent": "toolway"} | _credentials(settings)
         self._headers |= {name.lower(): value for name, value in settings.headers.items()}
         self._http = aiohttp.ClientSession(
@@ -103,6 +103,8 @@ class Upstream:
         """Counting too few overflows the window, so the scale rises at once and falls slowly."""
         if estimated >= 100:  # a short prompt is mostly the provider's template
             seen, held = min(max(reported / estimated, 0.85), 5.0), self.token_scale(model)
+            if len(self._token_scales) > _MOST_SCALES:
+                self._token_scales.clear()
             self._token_scales[model] = max(seen, held + (seen - held) / 4)
 
     async def _request(

@@ -215,3 +215,19 @@ def test_a_result_or_a_reply_with_no_content_is_an_empty_one(gateway, model):
     gateway.chat([user("Hi"), *step, assistant(None), user("Well?")], mode="auto", session="s1")
 
     assert model.last.texts == ["Hi", None, "", "", "Well?"]
+
+
+def test_a_step_that_the_cache_answered_is_stored_even_if_the_turn_then_fails(serve, model):
+    @tool(cache=True)
+    async def stock() -> int:
+        return 3
+
+    gateway = serve(stock)
+    gateway.call_tool("stock")
+    model.will(call("stock"), fail(500), say("Three."))
+    asked = {"gateway": {"mode": "auto", "session_id": "s1"}}
+
+    assert gateway.post_chat("Stock?", **asked).status_code == 500
+    assert gateway.entries("s1")[-1]["call"]["cached"]
+    assert gateway.post_chat("Stock?", **asked).status_code == 200
+    assert model.last.texts == ["Stock?", None, "3"]

@@ -5,11 +5,10 @@ import hashlib
 import random
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from weakref import WeakValueDictionary
 
 from gateway.session.records import SessionRecord
-from gateway.tasks import uninterrupted
 
 
 class Store(ABC):
@@ -100,10 +99,11 @@ class Store(ABC):
 
         This process's own waiters queue in order, so only the first of them polls the store.
         """
+        free = name not in self._queues
         queue = self._queues.setdefault(name, asyncio.Lock())
         loop = asyncio.get_running_loop()
         deadline = None if wait is None else loop.time() + wait
-        async with asyncio.timeout_at(deadline):
+        async with nullcontext() if free else asyncio.timeout_at(deadline):
             await queue.acquire()
         try:
             while not await self._claim(name):
@@ -113,7 +113,7 @@ class Store(ABC):
             try:
                 yield
             finally:
-                await uninterrupted(self._release(name))
+                await self._release(name)
         finally:
             queue.release()
 
@@ -122,4 +122,4 @@ class Store(ABC):
         return True
 
     async def _release(self, name: str) -> None:  # noqa: B027
-        """Give up a claim. This must not raise."""
+        """Give up a claim. This must not fail, and must finish even if it is cancelled."""

@@ -13,6 +13,7 @@ from gateway.errors import ConfigError, UnavailableError
 from gateway.redis_link import RedisLink
 from gateway.session.records import FORMAT_VERSION, SessionRecord, check_format, new_uid
 from gateway.session.stores.base import Store
+from gateway.tasks import uninterrupted
 
 LEASE_SECONDS = 6
 """How long a crashed replica holds up a session. A living one renews its lease three times in that span."""
@@ -174,6 +175,9 @@ class RedisStore(Store):
 
     async def _release(self, name: str) -> None:
         self._renewals.pop(name).cancel()
+        await uninterrupted(self._let_go(name))
+
+    async def _let_go(self, name: str) -> None:
         with suppress(UnavailableError, TimeoutError):  # it expires by itself, and the client is waiting
             async with asyncio.timeout(0.5):
                 await self._script(_RELEASE, [f"toolway:lease:{name}"], [self._holder])
