@@ -1,4 +1,4 @@
-"""The built-in tools, one file or folder each, and the MCP client."""
+"""The built-in tools, one file or folder each, and the MCP client. `process` runs their child processes."""
 
 from typing import TYPE_CHECKING, Any
 

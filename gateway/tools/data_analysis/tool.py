@@ -12,7 +12,7 @@ from gateway.tools.data_analysis.request import Arguments, Request
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
 from gateway.tools.files import Workspace
 from gateway.tools.files.tools import ENCODING, PATH
-from gateway.tools.python_exec.process import Command, supervise
+from gateway.tools.process import Command, supervise
 from gateway.toolspec import Tool, ToolContext, ToolError, in_thread
 
 log = logging.getLogger("toolway")

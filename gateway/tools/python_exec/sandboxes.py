@@ -12,9 +12,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gateway.tools.files import Workspace
+from gateway.tools.process import Command
 from gateway.tools.python_exec import seccomp
 from gateway.tools.python_exec.ownership import Lender, user_of
-from gateway.tools.python_exec.process import Command
 from gateway.tools.python_exec.settings import PythonExecSettings
 
 _TMP_BYTES = 64 << 20

@@ -12,8 +12,8 @@ from gateway.tasks import uninterrupted
 from gateway.tools.files import Workspace, WorkspaceError
 from gateway.tools.files.pages import most_that_fit
 from gateway.tools.files.workspace import MAX_DEPTH, MAX_ENTRIES, Usage
+from gateway.tools.process import Outcome, supervise
 from gateway.tools.python_exec.check import check
-from gateway.tools.python_exec.process import Outcome, supervise
 from gateway.tools.python_exec.sandboxes import Bubblewrap, Monty, UnusableError
 from gateway.tools.python_exec.settings import PythonExecSettings
 from gateway.toolspec import Tool, ToolContext, ToolError, in_thread

@@ -29,7 +29,7 @@ class Command:
     @classmethod
     def python(cls, *arguments: str, descriptors: Sequence[int] = ()) -> "Command":
         """This interpreter, finding the modules that we find, with nothing else of our environment."""
-        folders = [*(Path(entry).absolute() for entry in sys.path if entry), Path(__file__).parents[3]]
+        folders = [*(Path(entry).absolute() for entry in sys.path if entry), Path(__file__).parents[2]]
         environment = {"PYTHONPATH": os.pathsep.join(map(str, folders))}
         if libraries := os.environ.get("LD_LIBRARY_PATH"):
             environment["LD_LIBRARY_PATH"] = libraries
