@@ -49,6 +49,8 @@ async def list_files(request: ApiRequest, session_id: Id, key: Key = None) -> Fi
 async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> FileInfo:
     """Store the body's raw bytes. Like a chat request, this creates the session if there is none."""
     services, name = request.services, _as_sent(request, path)
+    if request.plain_headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise BadRequestError("Send the file's own bytes, not a form. With curl, use -T FILE.", param="Content-Type")
     if key is None and not request.caller.token_of:
         session = await services.sessions.get_or_create_session(session_id, key=request.caller.key.name)
     else:

@@ -14,6 +14,7 @@ from litestar.types import ASGIApp
 
 from gateway.api.exchange import Exchange
 from gateway.api.request import ApiRequest
+from gateway.errors import BadRequestError
 from gateway.protocol import sse
 from gateway.protocol.request import GatewayOptions
 from gateway.toolspec import in_thread
@@ -27,6 +28,8 @@ _SERVER = "gateway.api.mcp_server"
 async def serve_mcp(request: ApiRequest) -> ASGIApp:
     """Answer one MCP message. The headers for the session, the user, the tools and the format apply."""
     request.caller.require_unpinned()
+    if not request.plain_headers.get("content-type", "").startswith("application/json"):
+        raise BadRequestError("Content-Type must be application/json.", param="Content-Type", status=415)
     return _McpExchange(request, await request.read_json())
 
 

@@ -87,6 +87,15 @@ def test_bytes_come_back_unchanged(gateway, size):
     assert download.headers["content-length"] == str(size)
 
 
+def test_a_form_is_refused_rather_than_stored_as_the_file(gateway):
+    path = "/api/sessions/s1/files/sales.csv"
+
+    response = gateway.http.put(path, files={"file": ("sales.csv", b"a,b\n1,2\n")})
+
+    assert (response.status_code, "not a form" in response.text) == (400, True)
+    assert gateway.http.get(path).status_code == 404
+
+
 def test_names_are_kept_as_they_were_sent(gateway):
     sent = ["100% #1?.csv", "a b+c.txt", "a%20b+c.txt", "files", "报告.md"]
 

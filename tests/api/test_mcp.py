@@ -284,6 +284,12 @@ def test_a_bad_message_gets_an_error(serve, body, status, words):
     assert words in response.text
 
 
+def test_a_message_that_is_not_labelled_as_json_gets_the_usual_error(gateway):
+    response = gateway.http.post("/mcp", content=b"{}", headers=ACCEPT)
+
+    assert (response.status_code, response.json()["error"]["param"]) == (415, "Content-Type")
+
+
 def test_there_is_no_stream_to_open_and_no_session_to_end(gateway):
     assert [gateway.http.request(method, "/mcp", headers=ACCEPT).status_code for method in ("GET", "DELETE")] == [
         405
