@@ -111,7 +111,10 @@ def _note_if_mostly_numbers(column: Column, misfit: tuple[int, str] | None) -> N
     if misfit and share >= 0.5 and not misfit[1].isdigit():
         is_name = column.table.delimiter and misfit[0] == column.table.first_row and misfit[1][0].isalpha()
         advice = f" If that row names the columns, pass header_row={misfit[0]}." if is_name else ""
-        column.table.notes.append(f"{column.cite(misfit)}, so it is text. TRY_CAST reads the numbers in it.{advice}")
+        column.table.notes.append(
+            f"{column.cite(misfit)}, so it is text. TRY_CAST reads only plain numbers such as 1234.5, so first "
+            f"replace any units, thousands separators and decimal commas.{advice}"
+        )
 
 
 def _missing_note(column: Column) -> str | None:

@@ -13,31 +13,44 @@ _CURRENCY = r"(?:US\$|R\$|[$€£¥￥₹₩₽])"
 _SHAPE = re.compile(
     rf"[-+−(]? ?(?:({_CURRENCY}) ?)?[-−(]?[\d.,][\d.,'’\s]*?\)?-?(?: ?({_CURRENCY}|%)|\s([^\d\s]{{1,8}}))?\)?"
 )
+_NOUGHT = rf"{_CURRENCY} *-|- *{_CURRENCY}"  # a zero in a spreadsheet's accounting format
+_PHONE = r"[1-9]\d\d( ?\d{3}){2,3}"
+_PHONE_NAME = re.compile(r"(?i)phone|tel[eé]f|mobil|m[oó]vil|电话|手机|(?<![a-z])(t[eé]l|fax|cell|contact)(?![a-z])")
 _ODD, _USUAL = "０１２３４５６７８９．，－−\u00a0\u202f\u2009’", "0123456789.,--   '"
 
 
 def readings(column: Column, example: str) -> Readings | None:
     """How a column can be read with each decimal mark. None where its first value is no number."""
-    if not re.fullmatch(_PLAIN, example) and not _SHAPE.fullmatch(example.translate(str.maketrans(_ODD, _USUAL))):
+    if not re.fullmatch(_PLAIN, example) and not _shape(example):
         return None
     if re.fullmatch(_ADDRESS, example) and not column.first(f"NOT {matches(column.value, _ADDRESS)}"):
         return None  # 192.168.100.200 is not 192 billion
     if not column.first(f"NOT {matches(column.value, _INTEGER)}"):
         return Readings(dict.fromkeys(".,", Reading(f"CAST({column.value} AS BIGINT)")))
+    may_be_phones = re.fullmatch(_PHONE, example) and not column.first(f"NOT {matches(column.value, _PHONE)}")
+    if may_be_phones and _PHONE_NAME.search(column.name):
+        return Readings(dict.fromkeys(".,", Reading(column.value)))
     odd = column.first(f"NOT {matches(column.value, _PLAIN)}")
     if not odd and column.first(rf"contains({column.value}, '.') AND NOT {matches(column.value, _EITHER)}"):
         return Readings({".": Reading(f"CAST({column.value} AS DOUBLE)")})
 
     text, unit = _without_unit(column, odd[1] if odd else example)
+    note = f"Column {column.name!r} is read as numbers, without its {unit!r}." if unit else None
+    if may_be_phones and odd:
+        note = f"{column.cite(odd)}, read as a number. If it is a phone number or a code, it has lost its spaces."
     options, misfits = {}, []
     for mark in ".,":
         if misfit := column.first(f"NOT {matches(text, _pattern(mark))}"):
             misfits.append(misfit)
         else:
-            note = f"Column {column.name!r} is read as numbers, without its {unit!r}." if unit else None
             options[mark] = Reading(_expression(column, text, mark), note)
     doubt = column.first(f"regexp_matches({text}, '[.,]')") if len(options) == 2 else None
     return Readings(options, doubt, max(misfits, default=None))
+
+
+def _shape(cell: str) -> re.Match[str] | None:
+    text = cell.translate(str.maketrans(_ODD, _USUAL))
+    return _SHAPE.fullmatch(text.replace("-", "0").replace(" ", "") if re.fullmatch(_NOUGHT, text) else text)
 
 
 def _without_unit(column: Column, example: str) -> tuple[str, str | None]:
@@ -45,11 +58,13 @@ def _without_unit(column: Column, example: str) -> tuple[str, str | None]:
     text = column.value
     if column.first(f"strlen({text}) > length({text})"):
         text = f"translate({text}, {literal(_ODD)}, {literal(_USUAL)})"
-    shape = _SHAPE.fullmatch(example.translate(str.maketrans(_ODD, _USUAL)))
+    shape = _shape(example)
     unit = shape and (shape[1] or shape[2] or shape[3])
     # 12% beside 0.5, or 12 kg beside 500, would be two scales.
     if not unit or (not re.fullmatch(_CURRENCY, unit) and column.first(f"NOT contains({text}, {literal(unit)})")):
         return text, None
+    if column.first(matches(text, _NOUGHT)):
+        text = f"(CASE WHEN {matches(text, _NOUGHT)} THEN '0' ELSE {text} END)"
     return f"regexp_replace({text}, {literal(f' ?{re.escape(unit)} ?')}, '')", unit
 
 

@@ -55,6 +55,25 @@ async def test_what_only_looks_like_a_number_stays_as_typed(read):
     assert (await read(*columns))[0] == columns
 
 
+async def test_spaced_digits_are_phone_numbers_where_the_name_says_so_and_are_noted_elsewhere(read):
+    cells = ("612 345 678", "699111222")
+
+    assert await read(cells, name="Phone ") == ([cells], "")
+    assert (await read(("1 200", "35 000"), name="mobile"))[0] == [(1200, 35_000)]
+    values, notes = await read(cells, name="hotel")
+    assert (values, "If it is a phone number" in notes) == ([(612_345_678, 699_111_222)], True)
+
+
+async def test_the_dash_of_the_accounting_format_is_zero(read):
+    values, _ = await read((" $-   ", " $1,200.50 ", " $(3.00)"), ("1.200,50 €", "-   €", "-3,00 €"))
+
+    assert values == [(0, 1200.5, -3), (1200.5, 0, -3)]
+
+
+async def test_the_model_is_warned_that_a_cast_would_lose_grouped_numbers(read):
+    assert "first replace any units, thousands separators" in (await read(("1,200.50", "15", "pending")))[1]
+
+
 async def test_dates_in_their_usual_spellings(read):
     spellings = [
         ("2024-09-03", "2024/2/17"),
