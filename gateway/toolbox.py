@@ -1,12 +1,14 @@
 """Filling the registry: the built-in tools, the plugins' and the program's own."""
 
 import inspect
+import logging
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 
 from gateway.config import Config, PluginSettings
 from gateway.errors import ConfigError
 from gateway.executor import Plugin, Plugins, ToolRegistry, loading
+from gateway.executor.plugins import invoke
 from gateway.redaction import Secrets
 from gateway.tools.calculator import calculator
 from gateway.tools.current_time import current_time
@@ -16,6 +18,8 @@ from gateway.tools.http_request import HttpRequest, HttpRequestSettings
 from gateway.tools.python_exec import PythonExec, PythonExecSettings
 from gateway.tools.web_search import WebSearch, WebSearchSettings
 from gateway.toolspec import Tool
+
+log = logging.getLogger("toolway")
 
 TOOL_SETTINGS = {
     "python_exec": PythonExecSettings,
@@ -42,6 +46,8 @@ def add_built_in(registry: ToolRegistry, config: Config, secrets: Secrets) -> No
     secrets.add(http.secrets())
     if http.allow_hosts:
         tools.append(HttpRequest(http))
+    elif registry.policy(HttpRequest.name).enabled:
+        log.warning("http_request is enabled, but stays off until tools.http_request.allow_hosts is set")
     for tool in tools:
         registry.add(tool)
 
@@ -57,12 +63,12 @@ async def add_own(
     for each in given:
         if isinstance(each, str):
             found += loading.load(PluginSettings(source=each))
+        elif inspect.isclass(each) or isinstance(each, Plugin):
+            found.append(loading.prepare(each, PluginSettings(source=getattr(each, "__name__", type(each).__name__))))
         else:
-            found.append(each() if inspect.isclass(each) else each)
-    found = list({id(each): each for each in found}.values())  # one plugin may import another's tool
-    await plugins.start([each for each in found if isinstance(each, Plugin)])
-    tools = [each for each in found if not isinstance(each, Plugin)]
-    for tool in tools + [tool for tool in plugins.tools if tool not in tools]:
+            found.append(each)
+    await plugins.start(list({id(each): each for each in found if isinstance(each, Plugin)}.values()))
+    for tool in loading.instances([each for each in found if not isinstance(each, Plugin)] + plugins.tools):
         registry.add(tool)
 
 
@@ -71,9 +77,9 @@ async def start(registry: ToolRegistry, config: Config, stack: AsyncExitStack) -
     registry.check_options(may_be_absent, list(TOOL_SETTINGS))
     for listing in registry:
         try:
-            await listing.tool.start()
+            await invoke(listing.tool.start)
         except ConfigError:
             raise
         except Exception as error:
             raise ConfigError(f"The tool {listing.name!r} failed to start: {error!r}") from error
-        stack.push_async_callback(listing.tool.close)
+        stack.push_async_callback(invoke, listing.tool.close)

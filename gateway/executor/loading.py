@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,11 +23,11 @@ from gateway.toolspec import Tool
 ENTRY_POINTS = "toolway.plugins"
 
 
-def load(entry: PluginSettings) -> list[Tool | Plugin]:
-    """Every `Tool` and `Plugin` at the source's top level. A class with no instance there is given one."""
+def load(entry: PluginSettings) -> list[Tool | type[Tool] | Plugin]:
+    """Every `Tool` and `Plugin` at the source's top level. A tool's class stays one, since a plugin may make it."""
     try:
         source = _import(entry.source)
-        found = [_instance(each, entry) for each in (_members(source) if isinstance(source, ModuleType) else [source])]
+        found = [prepare(each, entry) for each in (_members(source) if isinstance(source, ModuleType) else [source])]
     except ConfigError:
         raise
     except (Exception, SystemExit) as error:
@@ -38,12 +39,50 @@ def load(entry: PluginSettings) -> list[Tool | Plugin]:
     return found
 
 
+def prepare(found: Any, entry: PluginSettings) -> Tool | type[Tool] | Plugin:
+    """A plugin as an instance that has its settings, however its `__init__` is written. A tool as it is."""
+    if isinstance(found, Tool) or (inspect.isclass(found) and issubclass(found, Tool)):
+        return found
+    if inspect.isclass(found) and issubclass(found, Plugin):
+        if _takes_settings(found):
+            return found(_settings(found, entry))
+        found = found()
+    if not isinstance(found, Plugin):
+        raise ConfigError(f"The plugin {entry.source} is neither a Tool, a Plugin nor a module.")
+    if entry.settings or not getattr(found, "settings", None):
+        found.settings = _settings(type(found), entry)
+    return found
+
+
+def instances(tools: Sequence[Tool | type[Tool]]) -> list[Tool]:
+    """Each tool once. A class with no instance among them is given one."""
+    distinct = {id(each): each for each in tools}.values()  # one plugin may import another's tool
+    made = {id(type(each)) for each in distinct}
+    return [_make(each) if isinstance(each, type) else each for each in distinct if id(each) not in made]
+
+
+def _make(kind: type[Tool]) -> Tool:
+    try:
+        return kind()
+    except Exception as error:
+        raise ConfigError(
+            f"The tool {kind.__module__}.{kind.__qualname__} could not be made with no arguments: {error!r}. "
+            "Put an instance at the top level, or return one from a plugin's tools()."
+        ) from error
+
+
 def _import(source: str) -> Any:
     if source.endswith(".py"):
         return _import_file(Path(source))
     if points := importlib.metadata.entry_points(group=ENTRY_POINTS, name=source):
         return points[source].load()
+    _search_last(Path.cwd())  # which `python -m` has on its path, and an installed command does not
     return importlib.import_module(source)
+
+
+def _search_last(folder: Path) -> None:
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -53,8 +92,7 @@ def _import_file(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(f"toolway_plugin_{path.stem}", path)
     assert spec
     assert spec.loader
-    if (folder := str(path.absolute().parent)) not in sys.path:
-        sys.path.append(folder)  # so that it can import the files beside it
+    _search_last(path.absolute().parent)  # so that it can import the files beside it
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -78,32 +116,25 @@ def _members(module: ModuleType) -> list[Any]:
     return [value for value in public if value in instances or (value in classes and stands_alone(value))]
 
 
-def _instance(found: Any, entry: PluginSettings) -> Tool | Plugin:
-    if isinstance(found, Plugin) and entry.settings:
-        found.settings = _settings(type(found), entry)
-    if inspect.isclass(found):
-        found = found(_settings(found, entry)) if issubclass(found, Plugin) and _takes_settings(found) else found()
-    if not isinstance(found, Tool | Plugin):
-        raise ConfigError(f"The plugin {entry.source} is neither a Tool, a Plugin nor a module.")
-    return found
-
-
 def _takes_settings(kind: type[Plugin]) -> bool:
-    return bool(inspect.signature(kind).parameters)
+    """Unlike `__init__(self, limit=5)`, whose parameter is its own."""
+    first = next(iter(inspect.signature(kind).parameters.values()), None)
+    if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
+        return False
+    return first.name == "settings" or first.default is first.empty
 
 
 def _settings(kind: type[Plugin], entry: PluginSettings) -> Any:
-    if kind.Settings and (unknown := entry.settings.keys() - set(_fields(kind.Settings))):
-        raise ConfigError(f"The plugin {entry.source}: settings.{min(unknown)} is not a known field")
+    if kind.Settings:
+        if (fields := getattr(msgspec.inspect.type_info(kind.Settings), "fields", None)) is None:
+            raise ConfigError(f"The plugin {entry.source}: its Settings must be a dataclass or a msgspec Struct.")
+        # msgspec passes over a misspelt setting of a dataclass in silence.
+        if unknown := entry.settings.keys() - {field.encode_name for field in fields}:
+            raise ConfigError(f"The plugin {entry.source}: settings.{min(unknown)} is not a known field")
     try:
         return msgspec.convert(entry.settings, kind.Settings or dict, strict=False)
     except msgspec.ValidationError as error:
         raise ConfigError(f"The plugin {entry.source}: {' '.join(explain(error, 'settings'))}") from None
-
-
-def _fields(shape: type) -> list[str]:
-    """msgspec passes over a misspelt setting of a dataclass in silence."""
-    return [field.encode_name for field in getattr(msgspec.inspect.type_info(shape), "fields", ())]
 
 
 def _where(error: BaseException) -> str:

@@ -4,12 +4,13 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from gateway.errors import ConfigError
 from gateway.executor.calls import ToolCall, trace_of
 from gateway.formatters import plain
-from gateway.toolspec import Tool, ToolError, ToolResult, in_thread
+from gateway.toolspec import FunctionTool, Tool, ToolError, ToolOptions, ToolResult, in_thread
 
 log = logging.getLogger("toolway")
 
@@ -28,7 +29,7 @@ class Plugin:
         self.settings = {} if settings is None else settings
 
     def tools(self) -> Iterable[Tool]:
-        """Asked for once the plugin has started."""
+        """Asked for once the plugin has started. Methods under `@tool` need not be listed."""
         return ()
 
     def start(self) -> Any:
@@ -66,9 +67,12 @@ class Plugins:
     async def start(self, plugins: Sequence[Plugin]) -> None:
         for plugin in plugins:
             try:
-                await _call(plugin.start)
+                methods = _bind_tools(plugin)
+                await invoke(plugin.start)
                 self._started.append(plugin)
-                self.tools += plugin.tools()
+                self.tools += [*methods, *(plugin.tools() if callable(plugin.tools) else plugin.tools)]
+                if not isinstance(plugin.prompt, str | None):
+                    raise TypeError("prompt must be a string; to compute it, set self.prompt in start()")
             except Exception as error:
                 raise ConfigError(f"The plugin {name_of(plugin)} failed to start: {error!r}") from error
 
@@ -76,7 +80,7 @@ class Plugins:
         while self._started:
             plugin = self._started.pop()
             try:
-                await _call(plugin.close)
+                await invoke(plugin.close)
             except Exception:
                 log.exception("The plugin %s failed to close", name_of(plugin))
 
@@ -85,6 +89,7 @@ class Plugins:
         call = _copy(asked)  # the model's own arguments are reported, whatever a hook adds
         for plugin in self._started:
             if (changed := await self._hook(plugin, "before_call", "refused the call", call)) is not None:
+                changed = changed.arguments if isinstance(changed, ToolCall) else changed
                 if not isinstance(changed, Mapping):
                     raise ToolError(f"The plugin {name_of(plugin)} refused the call.")
                 call.arguments = dict(changed)
@@ -103,7 +108,7 @@ class Plugins:
             return None
         try:
             async with asyncio.timeout(self._hook_seconds) as limit:
-                return await _call(method, *args)
+                return await invoke(method, *args)
         except ToolError:
             raise
         except (Exception, SystemExit) as error:
@@ -119,7 +124,19 @@ def name_of(plugin: Plugin) -> str:
     return plugin.name or type(plugin).__name__
 
 
-async def _call(method: Callable[..., Any], *args: Any) -> Any:
+def _bind_tools(plugin: Plugin) -> list[Tool]:
+    """The methods under `@tool`, which saw plain functions, as tools of this instance."""
+    tools: list[Tool] = []
+    for name, member in inspect.getmembers_static(type(plugin), lambda member: isinstance(member, FunctionTool)):
+        if "self" in inspect.signature(member.execute).parameters:
+            options = {option: value for option, value in vars(member).items() if option in ToolOptions.__annotations__}
+            tools.append(FunctionTool(MethodType(member.execute, plugin), **options))
+            setattr(plugin, name, tools[-1])
+    return tools
+
+
+async def invoke(method: Callable[..., Any], *args: Any) -> Any:
+    """Call a user's `async def`, or in a thread their plain `def`."""
     value = method(*args) if inspect.iscoroutinefunction(method) else await in_thread(lambda: method(*args))
     return await value if inspect.isawaitable(value) else value  # also an async function behind a plain decorator
 

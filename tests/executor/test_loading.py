@@ -134,6 +134,94 @@ def test_settings_with_no_declared_shape_are_a_dict(serve, write):
 
 
 @pytest.mark.parametrize(
+    ("ending", "settings", "most"),
+    [
+        ("    def __init__(self): self.seen = []", {"most": 3}, 3),
+        ("    def __init__(self): super().__init__()", {"most": 3}, 3),
+        ("    def __init__(self, config): self.settings = config", {"most": 3}, 3),
+        ("    def __init__(self, spare=0): assert spare == 0", {}, 1),
+        ("policy = Policy()", {}, 1),
+    ],
+)
+def test_a_plugin_has_its_settings_however_it_is_made(serve, write, ending, settings, most):
+    source = """
+        import dataclasses, gateway
+
+        class Policy(gateway.Plugin):
+            Settings = dataclasses.make_dataclass("Settings", [("most", int, 1)])
+
+            def after_call(self, call, result):
+                return self.settings.most
+    """
+    gateway = serve(plugins=[{"source": write("policy.py", dedent(source) + ending), "settings": settings}])
+
+    assert gateway.call_tool("current_time")["result"]["data"] == most
+
+
+@pytest.mark.parametrize("listing", ["", "def tools(self): return [self.times]", "tools = []"])
+def test_a_method_under_the_decorator_is_a_tool(serve, write, listing):
+    source = f"""
+        import gateway
+
+        class Sums(gateway.Plugin):
+            @gateway.tool(name="multiply", cache=True)
+            async def times(self, x: int) -> int:
+                return x * self.settings["factor"]
+
+            {listing}
+    """
+    gateway = serve(plugins=[{"source": write("sums.py", source), "settings": {"factor": 3}}])
+
+    first, second = (gateway.call_tool("multiply", {"x": 2}) for _ in range(2))
+
+    assert (first["result"]["data"], second["metadata"]["cached"]) == (6, True)
+
+
+def test_a_plugin_makes_a_tool_of_its_file_which_starts_and_closes_with_plain_methods(serve, write, tmp_path):
+    source = """
+        import pathlib, gateway
+
+        class Lookup(gateway.Tool):
+            name = "lookup"
+
+            def __init__(self, file): self.file = pathlib.Path(file)
+            def start(self): self.file.write_text("open")
+            def execute(self): return self.file.read_text()
+            def close(self): self.file.write_text("closed")
+
+        class Shop(gateway.Plugin):
+            def tools(self): return [Lookup(self.settings["file"])]
+    """
+    gateway = serve(plugins=[{"source": write("shop.py", source), "settings": {"file": tmp_path / "state"}}])
+
+    assert gateway.call_tool("lookup")["result"]["data"] == "open"
+    gateway.stop()
+    assert (tmp_path / "state").read_text() == "closed"
+
+
+def test_a_hook_may_return_the_call_that_it_changed(serve, write):
+    source = """
+        import gateway
+
+        class Double(gateway.Plugin):
+            def before_call(self, call):
+                call.arguments["expression"] += "*2"
+                return call
+    """
+    gateway = serve(plugins=[write("double.py", source)])
+
+    assert gateway.call_tool("calculator", {"expression": "21"})["result"]["data"] == 42
+
+
+def test_a_package_in_the_current_folder_is_found(serve, write, tmp_path, monkeypatch):
+    write("local_kit/__init__.py", TOOLS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry not in ("", ".")])
+
+    assert "stock" in names(serve(plugins=["local_kit"]))
+
+
+@pytest.mark.parametrize(
     ("source", "settings", "message"),
     [
         (None, {}, "bad.py does not exist"),
@@ -142,6 +230,9 @@ def test_settings_with_no_declared_shape_are_a_dict(serve, write):
         ("raise SystemExit", {}, "bad.py failed to load"),
         ("def stock(): ...", {}, "defines no Tool and no Plugin"),
         ("import gateway\n@gateway.tool\ndef calculator(): ...", {}, "Two tools are named 'calculator'"),
+        ("import gateway\nclass T(gateway.Tool):\n def __init__(self, db): ...", {}, "T could not be made.*db"),
+        ("import gateway\nclass P(gateway.Plugin):\n def prompt(self): ...", {}, "prompt must be a string"),
+        ("import gateway\nclass P(gateway.Plugin):\n class Settings: a: int", {"a": 1}, "must be a dataclass"),
         (TOOLS, {"a": 1}, "has no Plugin class to take them"),
         (GREETER, {}, "settings.greeting is missing"),
         (GREETER, {"greeting": "Hej", "times": "often"}, "settings.times"),

@@ -251,3 +251,10 @@ def test_the_gateway_offers_it_only_once_hosts_are_allowed(serve, site):
     on = serve(tools={"http_request": {"allow_hosts": [site.host]}}).call_tool("http_request", arguments)
 
     assert (off.status_code, on["result"]["data"]["content"]) == (404, "hello")
+
+
+def test_enabling_it_with_no_hosts_is_explained(serve, caplog):
+    gateway = serve(tools={"http_request": {"enabled": True}})
+
+    assert "http_request" not in gateway.http.get("/api/tools").text
+    assert "stays off until tools.http_request.allow_hosts is set" in caplog.text
