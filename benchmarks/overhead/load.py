@@ -36,8 +36,8 @@ class Load:
     """For each client, in place of `seconds`."""
     ramp_seconds: float = 0
 
-    def request(self, target):
-        """The bytes of a request, with NONCE for each one's own number."""
+    def request(self, target, client):
+        """The bytes of a request, with Ns in place of its nonce. Each client has a session of its own."""
         order = f"order-{'N' * 9}-{self.delay_ms}-{self.chunks}-{self.gap_ms}-{int(self.calls_tool)}"
         body = {
             "model": "bench" if self.agent else target.model,
@@ -49,7 +49,7 @@ class Load:
         body["messages"][0]["content"] = SENTENCE * padding
         encoded = json.dumps(body).encode()
         headers = {"host": "127.0.0.1", "content-type": "application/json", "content-length": len(encoded)}
-        headers |= target.headers | ({"x-session-id": self.session} if self.session else {})
+        headers |= target.headers | ({"x-session-id": f"{self.session}-{client}"} if self.session else {})
         head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         return f"POST {target.path} HTTP/1.1\r\n{head}\r\n".encode() + encoded
 
@@ -117,13 +117,14 @@ def is_right(body, nonce, load):
 
 async def drive(target, load):
     """Run the load, and return its outcome with the CPU seconds that the target spent on it."""
-    loop, request, outcome = asyncio.get_running_loop(), load.request(target), Outcome()
+    loop, outcome = asyncio.get_running_loop(), Outcome()
+    requests = [load.request(target, number) for number in range(load.clients)]
     clients = [(await loop.create_connection(Client, "127.0.0.1", target.port))[1] for _ in range(load.clients)]
 
     async def keep_asking(number, client):
         await asyncio.sleep((load.ramp_seconds or load.delay_ms / 1000) * number / load.clients)
         for count in itertools.count(1):
-            await client.ask(request, load, outcome)
+            await client.ask(requests[number], load, outcome)
             if outcome.errors or count == load.requests or (not load.requests and perf_counter() > deadline):
                 return
 

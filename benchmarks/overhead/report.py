@@ -18,6 +18,8 @@ RATIOS = [
     ("Chunk in auto mode, to a relayed one", ("auto chunk", US), ("chunk", US), 1.5),
     ("Auto turn of two steps, to a request", ("auto turn", US), ("request 1", US), 3),
     ("The same in a session, to a request", ("auto turn in a session", US), ("request 1", US), 4.5),
+    ("Auto turn, 64 at once, to a request", ("auto turn 64", US), ("request 64", US), 3),
+    ("The same in sessions, to a request", ("auto turn in a session 64", US), ("request 64", US), 4.5),
     ("200 KB request, to a 2 KB one", ("200 KB", US), ("request 1", US), 3),
     ("Turn on a tape of 10,000, to one on 1,000", ("tape of 10,000", US), ("tape of 1,000", US), 1.5),
 ]

@@ -27,6 +27,10 @@ FOR_TOOLWAY = {
         "auto turn in a session": replace(TURN, session="chat"),
         "200 KB": Load(size=200_000),
     },
+    "request 64": {
+        "auto turn 64": replace(TURN, clients=64),
+        "auto turn in a session 64": replace(TURN, clients=64, session="chat"),
+    },
     "chunk": {"auto chunk": replace(CHUNKS, agent=True)},
 }
 """Each comes straight after the scenario that it is compared with."""

@@ -23,7 +23,8 @@ class Incoming:
     """A request, with nothing of Litestar's."""
 
     def __init__(self, scope: Any, receive: Any) -> None:
-        self._scope, self._receive = scope, receive
+        self.scope: Any = scope
+        self.receive: Any = receive
         self.services: Services = scope[CONTEXT][0]
         self.activity: RequestActivity = scope[CONTEXT][1]
         self.plain_headers = self.activity.headers
@@ -31,11 +32,11 @@ class Incoming:
 
     @property
     def caller(self) -> Caller:
-        caller: Caller = self._scope["auth"]
+        caller: Caller = self.scope["auth"]
         return caller
 
     async def authenticate(self) -> None:
-        caller = self._scope["auth"] = await self.services.access.authenticate(self.plain_headers)
+        caller = self.scope["auth"] = await self.services.access.authenticate(self.plain_headers)
         self.activity.key = caller.key.name
 
     async def grant(self, options: GatewayOptions | None = None) -> Grant:
@@ -50,7 +51,7 @@ class Incoming:
         if (announced := self.plain_headers.get("content-length", "")).isdecimal() and int(announced) > limit:
             raise _too_large(limit, name)
         while more:
-            message = await self._receive()
+            message = await self.receive()
             if message["type"] == "http.disconnect":
                 raise BadRequestError("The client left before it had sent the whole body.")
             chunk, more = message.get("body", b""), message.get("more_body", False)
