@@ -13,15 +13,13 @@ from gateway.telemetry.activities import Observer
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
-_FLUSH_MILLISECONDS = 5000
-
 
 def start(secrets: Secrets, stack: AsyncExitStack) -> Observer | None:
     """A host program's tracer provider comes first. Without one, the OTEL_* variables may ask for ours."""
     if not _has_provider():
         if not (exporters := _exporters()):
             return None
-        stack.push_async_callback(asyncio.to_thread, _install(exporters).force_flush, _FLUSH_MILLISECONDS)
+        stack.push_async_callback(asyncio.to_thread, _install(exporters).force_flush)
     from gateway.telemetry.spans import Spans
 
     return Spans(secrets)
