@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
@@ -25,6 +26,9 @@ T = TypeVar("T")
 
 POLL_SECONDS = 1
 RETRY_SECONDS = 15
+PATIENCE_SECONDS = 20
+"""For so long after the start `caveat` waits for indexing, so that a first question finds all of a small folder."""
+CLOSE_SECONDS = 10
 MAX_QUERY_CHARS = 2000
 _EXTRA = ("sentence_transformers", "qdrant_client", "rank_bm25", "Stemmer", "markdownify", "mammoth", "pypdf")
 
@@ -60,11 +64,13 @@ class KnowledgeBase:
         self._syncing = threading.Lock()
         self._watcher: threading.Thread | None = None
         self._repaired = self._caught_up = False
+        self._patient_until = 0.0
         self._error: str | None = None
 
     def start(self) -> None:
         """Index `knowledge_dir`, and keep watching it, in the background."""
         if self._watcher is None:
+            self._patient_until = time.monotonic() + PATIENCE_SECONDS
             self._watcher = threading.Thread(target=self._watch, name="knowledge", daemon=True)
             self._watcher.start()
 
@@ -108,6 +114,8 @@ class KnowledgeBase:
             raise ValueError(f"top_k must be at least 1, not {top_k}")
         index = self._current()
         if not query.strip() or not len(index):
+            if self._watcher and not self._caught_up:
+                log.warning("A search found nothing, because the first index has not been built yet")
             return []
         if self._watcher is None:
             self._repair()
@@ -147,6 +155,15 @@ class KnowledgeBase:
 
         return await _run(self._readers, version)
 
+    async def caveat(self) -> str | None:
+        """Why a search may now miss documents, if it may. Soon after `start`, it first waits for the folder."""
+        while not (self._caught_up or self._error) and time.monotonic() < self._patient_until:  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        if (state := self.status().state) == "ready":
+            return None
+        cause = "Indexing has failed" if state == "failed" else "Indexing has not finished"
+        return f"{cause}, so some documents may be missing from these results."
+
     def status(self) -> Status:
         """Never waits."""
         index = self._index
@@ -176,7 +193,7 @@ class KnowledgeBase:
 
                 settings = self.settings
                 if settings.rerank or (settings.rerank is None and settings.reranker):
-                    self._reranker = Reranker(settings.reranker or RERANKERS[settings.language])
+                    self._reranker = Reranker(settings.reranker or RERANKERS[settings.language], self._progress)
                 self._index = Index(settings, self._path, self._progress)
         self._index.refresh()
         return self._index
@@ -215,8 +232,10 @@ class KnowledgeBase:
                 return
 
     def _close(self) -> None:
-        if self._watcher:  # it stops after the batch in hand, but a model's download cannot be interrupted
-            self._watcher.join(timeout=10)
+        deadline, watcher = time.monotonic() + CLOSE_SECONDS, self._watcher
+        # It stops after the batch in hand. Exiting in the middle of one would abort the process.
+        while watcher and watcher.is_alive() and not self._progress.is_stalled() and time.monotonic() < deadline:
+            watcher.join(0.05)
         with self._opening:
             if self._index is not None:
                 self._index.close()

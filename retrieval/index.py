@@ -37,7 +37,7 @@ class Index:
 
     def __init__(self, settings: Settings, path: Path | None, progress: Progress) -> None:
         self.progress = progress
-        self.embedder = Embedder(settings.embedder or EMBEDDERS[settings.language])
+        self.embedder = Embedder(settings.embedder or EMBEDDERS[settings.language], progress)
         self.version = 0
         """Follows the content, so replicas and restarts agree on it."""
         self.passage_count = 0

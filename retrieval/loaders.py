@@ -95,7 +95,9 @@ def _from_html(name: str, html: str) -> list[Document]:
 def _html(name: str, data: bytes) -> list[Document]:
     from bs4 import UnicodeDammit
 
-    return _from_html(name, UnicodeDammit(data, user_encodings=["utf-8"], is_html=True).unicode_markup or "")
+    page = UnicodeDammit(data, user_encodings=["utf-8"], is_html=True)
+    declared = page.declared_html_encoding == page.original_encoding  # anything else would be the library's guess
+    return _from_html(name, (declared and page.unicode_markup) or _decode(data))
 
 
 def _docx(name: str, data: bytes) -> list[Document]:

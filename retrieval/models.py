@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from retrieval.errors import KnowledgeError
+from retrieval.progress import Progress
 
 Vectors = NDArray[np.float32]
 MAX_WINDOW = 512
@@ -22,15 +23,18 @@ log = logging.getLogger("toolway.knowledge")
 class _Model:
     setting: str
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, progress: Progress | None = None) -> None:
         self.name = name
+        self._progress = progress or Progress()
         self._loaded: Any = None
         self._loading = threading.Lock()
 
     def load(self) -> Any:
         with self._loading:
             if self._loaded is None:
-                import transformers
+                with self._progress.stalled():
+                    import sentence_transformers  # noqa: F401 - it takes seconds
+                    import transformers
 
                 transformers.logging.disable_progress_bar()  # type: ignore[no-untyped-call]
                 try:
@@ -38,7 +42,8 @@ class _Model:
                         self._loaded = self._open(local_files_only=True)
                     except (OSError, ValueError):
                         log.info("Downloading the %s %s", self.setting, self.name)
-                        self._loaded = self._open(local_files_only=False)
+                        with self._progress.stalled():
+                            self._loaded = self._open(local_files_only=False)
                 except Exception as error:
                     raise KnowledgeError(
                         f"The model {self.name!r} could not be loaded; check rag.{self.setting} and the way to "

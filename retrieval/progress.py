@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -27,6 +28,7 @@ class Progress:
         self.closing = threading.Event()
         self.embedded = 0
         self._jobs: list[_Job] = []
+        self._stalled: set[int] = set()
         self._logged_at = time.monotonic()
 
     def counts(self) -> tuple[int, int]:
@@ -43,6 +45,19 @@ class Progress:
                 yield item
         finally:
             self._jobs.remove(job)
+
+    @contextmanager
+    def stalled(self) -> Iterator[None]:
+        """Wraps a long step that cannot be interrupted and touches no index, so that closing need not wait for it."""
+        self._stalled.add(threading.get_ident())
+        try:
+            yield
+        finally:
+            self._stalled.discard(threading.get_ident())
+        self.check()
+
+    def is_stalled(self) -> bool:
+        return bool(self._stalled)
 
     def check(self) -> None:
         if self.closing.is_set():

@@ -55,8 +55,10 @@ class Search(Struct, forbid_unknown_fields=True):
     """A budget for the text of all the results. Without one, documents come back whole."""
 
 
-class SearchResults(Struct):
+class SearchResults(Struct, omit_defaults=True):
     results: list[Result]
+    note: str | None = None
+    """Only where documents may be missing, because indexing has failed or has not finished."""
 
 
 @post("/documents", status_code=200, body=NewDocuments, guards=[admin_only])
@@ -123,9 +125,10 @@ async def search_knowledge(request: ApiRequest) -> SearchResults:
     if (listing := request.services.registry.get(name)) and listing.approval and not request.caller.admin:
         raise ForbiddenError(f"Each search needs approval, so call /api/tools/{name} instead.")
     with _base(request) as base:
+        note = await base.caveat()
         results = await base.asearch(search.query, search.top_k, max_chars=search.max_chars)
     masked = request.services.secrets.redact_data(msgspec.to_builtins(results))
-    return SearchResults(msgspec.convert(masked, list[Result]))
+    return SearchResults(msgspec.convert(masked, list[Result]), note)
 
 
 @contextmanager

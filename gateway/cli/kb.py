@@ -15,8 +15,8 @@ from gateway.errors import ConfigError, GatewayError, NotFoundError
 
 if TYPE_CHECKING:
     from gateway.config import Config
-    from gateway.knowledge_server import Server
-    from retrieval import KnowledgeBase, Status
+    from gateway.knowledge.remote import Server
+    from retrieval import KnowledgeBase, Result, Status
 
 T = TypeVar("T")
 Base: TypeAlias = "KnowledgeBase | Server"
@@ -60,7 +60,7 @@ def search(
     if not text.strip():
         raise typer.BadParameter("Give a question, or a few words to search for.", param_hint="QUERY")
     budget = None if as_json else _EXCERPT_CHARS * (top_k or settings.rag.top_k)
-    results = _using(settings, lambda base: base.asearch(text, top_k, max_chars=budget), sync=True)
+    results = _using(settings, lambda base: _search(base, text, top_k, budget), sync=True)
     if as_json:
         return _print_json({"results": results})
     for number, result in enumerate(results, 1):
@@ -139,6 +139,17 @@ def eval_(
         raise GatewayError(str(error)) from None
 
 
+async def _search(base: Base, query: str, top_k: int | None, max_chars: int | None) -> "list[Result]":
+    from retrieval import KnowledgeBase
+
+    if isinstance(base, KnowledgeBase):
+        return await base.asearch(query, top_k, max_chars=max_chars)
+    results, note = await base.search(query, top_k, max_chars)
+    if note and not await _status(base):  # which says more, to a key that may read it
+        _warn(note)
+    return results
+
+
 async def _add(base: Base, paths: list[Path], watched: Path) -> tuple[int, int]:
     """How many files were added, and how many were not. One that fails does not stop the others."""
     from retrieval import DocumentError
@@ -190,7 +201,7 @@ def _named_files(paths: list[Path], fail: Callable[[object, object], None]) -> I
 
 def _using(config: "Config", work: Callable[[Base], Awaitable[T]], *, sync: bool = False) -> T:
     """Do the work on the server's base, or else on our own, which with `sync` first catches up with the folder."""
-    from gateway import knowledge, knowledge_server
+    from gateway import knowledge
     from retrieval import KnowledgeBase, KnowledgeError
 
     if config.rag.enabled is False:
@@ -199,7 +210,7 @@ def _using(config: "Config", work: Callable[[Base], Awaitable[T]], *, sync: bool
         log.setLevel(logging.ERROR)  # the status gives the same warnings, and for a server too
 
     async def run() -> T:
-        base = knowledge_server.find(config) or knowledge.open_base(config)
+        base = knowledge.find_server(config) or knowledge.open_base(config)
         progress = asyncio.create_task(_show_progress(base))
         try:
             if sync and isinstance(base, KnowledgeBase):

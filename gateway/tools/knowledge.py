@@ -1,8 +1,7 @@
 """The `knowledge_search` tool, over a `retrieval.KnowledgeBase`."""
 
-import asyncio
-from collections.abc import Mapping
-from time import monotonic
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from gateway.toolspec import Tool, ToolContext, ToolError
@@ -11,8 +10,6 @@ from retrieval.base import MAX_QUERY_CHARS
 
 FRAME_CHARS = 200
 """Of the budget, kept back for the note, and again for the field names around each result."""
-PATIENCE_SECONDS = 20
-"""For so long after the start a search waits for indexing, so that a first question finds all of a small folder."""
 
 
 class KnowledgeBaseTool(Tool):
@@ -38,40 +35,39 @@ class KnowledgeBaseTool(Tool):
 
     def __init__(self, kb: KnowledgeBase) -> None:
         self.kb = kb
-        self._patient_until = 0.0
 
     async def start(self) -> None:
         self.kb.start()
-        self._patient_until = monotonic() + PATIENCE_SECONDS
 
     async def close(self) -> None:
         await self.kb.close()
 
     async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str:
-        note = await self._note()
-        try:
+        note = await self.kb.caveat()
+        with searching():
             return f"{await self.kb.version(ctx.messages)} {ctx.max_chars} {note}"
-        except KnowledgeError as error:
-            raise ToolError(f"The knowledge base cannot be searched. {error}") from error
 
     async def execute(self, query: str, ctx: ToolContext) -> dict[str, Any]:
         if not query.strip():
             raise ToolError("The query is empty. Give a question, or a few words to search for.")
-        note = await self._note()
+        note = await self.kb.caveat()
         budget = max(ctx.max_chars - FRAME_CHARS * (1 + self.kb.settings.top_k), ctx.max_chars // 3)
-        try:
+        with searching():
             results = await self.kb.asearch(query, messages=ctx.messages, max_chars=budget, measure=_formatted_size)
-        except KnowledgeError as error:
-            raise ToolError(f"The knowledge base cannot be searched. {error}") from error
-        return ({"note": note} if note else {}) | {"results": [cited(result) for result in results]}
+        return answer(results, note)
 
-    async def _note(self) -> str | None:
-        while monotonic() < self._patient_until and self.kb.status().state in ("starting", "indexing"):  # noqa: ASYNC110
-            await asyncio.sleep(0.05)
-        self._patient_until = 0
-        if self.kb.status().state == "ready":
-            return None
-        return "Indexing has not finished, so some documents may be missing from these results."
+
+@contextmanager
+def searching() -> Iterator[None]:
+    """Turns a failure of the base into one that the model reads."""
+    try:
+        yield
+    except KnowledgeError as error:
+        raise ToolError(f"The knowledge base cannot be searched. {error}") from error
+
+
+def answer(results: list[Result], note: str | None) -> dict[str, Any]:
+    return ({"note": note} if note else {}) | {"results": [_cited(result) for result in results]}
 
 
 def _formatted_size(text: str) -> int:
@@ -79,6 +75,6 @@ def _formatted_size(text: str) -> int:
     return len(text) + 5 * sum(map(text.count, '\n\t"<>&')) + sum(map(text.count, "\\`*[]|~_"))
 
 
-def cited(result: Result) -> dict[str, Any]:
+def _cited(result: Result) -> dict[str, Any]:
     fields = {"doc_id": result.doc_id, "title": result.title, "page": result.page, "heading": result.heading}
     return {name: value for name, value in fields.items() if value is not None} | {"content": result.markdown}

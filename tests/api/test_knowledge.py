@@ -46,6 +46,30 @@ def test_a_folder_is_the_whole_set_up_and_the_model_can_cite_it(serve, model, tm
     assert "OCR" in status(gateway)["unreadable"]["scan.pdf"]
 
 
+def test_the_first_search_waits_for_the_folder(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("retrieval.base.PATIENCE_SECONDS", 200)
+    (tmp_path / "knowledge").mkdir()
+    (tmp_path / "knowledge/leave.md").write_text(LEAVE.content)
+
+    reply = serve().api("POST", SEARCH, {"query": "holiday"})
+
+    assert ([result["doc_id"] for result in reply["results"]], "note" in reply) == (["leave.md"], False)
+
+
+def test_a_search_says_when_indexing_has_failed(serve, tmp_path):
+    for name in ("knowledge", "no-model"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "knowledge/leave.md").write_text(LEAVE.content)
+    gateway = serve(rag={"embedder": tmp_path / "no-model"})
+    eventually(lambda: status(gateway)["state"] == "failed", 200)
+
+    by_route = gateway.api("POST", SEARCH, {"query": "holiday"})
+    by_tool = gateway.call_tool("knowledge_search", {"query": "holiday"})["result"]["data"]
+
+    assert by_route == by_tool
+    assert (by_route["results"], by_route["note"].startswith("Indexing has failed")) == ([], True)
+
+
 def test_without_a_folder_there_is_no_tool_and_the_routes_say_how_to_get_one(gateway):
     response = gateway.http.post(SEARCH, json={"query": "port"})
 

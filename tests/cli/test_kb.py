@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, pdf
+from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, filler, pdf
 from tests.support import needs
 from tests.support.background import eventually
 from tests.support.gateways import toolway, write_config
@@ -78,6 +78,45 @@ def test_beside_a_server_another_gateway_searches_through_it_and_a_second_server
 
     assert LEAVE.content in reply.results[0]["data"]["results"][0]["content"]
     assert (second.returncode, "Replicas need rag.qdrant_url" in second.stderr) == (2, True)
+
+
+@pytest.mark.slow
+def test_beside_a_server_that_is_still_indexing_the_model_is_told_so(kb, spawn, serve, folder):
+    server = spawn(env={"OMP_NUM_THREADS": "1"})
+    eventually(lambda: "The knowledge base is up to date" in server.log, 200)
+    beside = serve()
+    for number in range(1000):
+        (folder / f"{number}.txt").write_text(filler(60, f"depot {number}"))
+    eventually(lambda: server.api("GET", "/api/knowledge/status")["total"] > 500, 200)
+
+    data = beside.call_tool("knowledge_search", {"query": "holiday"})["result"]["data"]
+
+    assert "Indexing has not finished" in data["note"]
+
+
+@pytest.mark.slow
+def test_a_key_that_may_only_search_is_told_that_the_index_is_incomplete(kb, spawn, folder, tmp_path):
+    (tmp_path / "no-model").mkdir()
+    spawn(rag={"embedder": tmp_path / "no-model"}, keys=[{"name": "web", "key": "web-secret"}])
+
+    assert "some documents may be missing" in kb("search", "holiday").stderr
+
+
+@pytest.mark.slow
+def test_a_server_stops_without_waiting_for_its_embedder_to_load(kb, spawn, folder, tmp_path):
+    (tmp_path / "slow").mkdir()
+    (tmp_path / "slow/sentence_transformers.py").write_text(
+        "import pathlib, threading\npathlib.Path('importing').touch()\nthreading.Event().wait()"
+    )
+    (tmp_path / "patient.py").write_text(
+        "import gateway, retrieval.base\nretrieval.base.CLOSE_SECONDS = 1e6\nplugin = gateway.Plugin()"
+    )
+    server = spawn(env={"PYTHONPATH": f"{tmp_path / 'slow'}:{needs.ROOT}"}, plugins=["patient.py"])
+    eventually((tmp_path / "importing").exists, 200)
+
+    server.process.terminate()
+
+    assert server.process.wait(60) == 0
 
 
 def test_several_workers_are_refused_without_a_qdrant_server(model, folder, tmp_path):

@@ -104,3 +104,13 @@ async def test_the_folder_and_ingested_documents_leave_each_other_alone(kb, fold
     with pytest.raises(DocumentError, match="edit that file"):
         await kb.ingest([Document(doc_id="a.md", content="Other text.")])
     assert ids(await kb.documents()) == ["a.md", "redis"]
+
+
+async def test_a_search_before_the_first_index_says_why_it_is_empty(open_base, folder, tmp_path, caplog):
+    (tmp_path / "no-model").mkdir()
+    (folder / "a.md").write_text("Redis listens on 6379.")
+    kb = open_base(embedder=str(tmp_path / "no-model"))
+    kb.start()
+
+    assert await kb.asearch("port") == []
+    assert "the first index has not been built yet" in caplog.text

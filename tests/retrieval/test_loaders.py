@@ -82,6 +82,7 @@ def test_jsonl_lines_are_documents_under_their_own_ids():
         ("a.docx", lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "has a password"),
         ("a.txt", lambda: b"ELF\x01\x02\x00", "not text"),
         ("a.md", lambda: "Menu\nCafé".encode("cp1252"), "line 2 is not in the UTF-8 encoding"),
+        ("a.html", lambda: "<p>过滤规则如何配置</p>".encode("gbk"), "save the file as UTF-8"),
         ("a.html", lambda: b"<script>render()</script>", "no text"),
         ("a.jsonl", lambda: b'{"text": "a"}\n{"text": ', "line 2"),
         ("a.jsonl", lambda: b'{"body": "a"}', 'line 1: it needs a "content"'),

@@ -28,7 +28,7 @@ def following(question):
 
 
 async def test_the_first_search_waits_for_the_folder_and_later_ones_say_if_it_is_behind(tool, tmp_path, monkeypatch):
-    monkeypatch.setattr("gateway.tools.knowledge.PATIENCE_SECONDS", 120)
+    monkeypatch.setattr("retrieval.base.PATIENCE_SECONDS", 120)
     (tmp_path / "a.md").write_text("# Redis\n\n## Port\n\nIt is 6379.")
 
     await tool.start()

@@ -1,13 +1,18 @@
-"""The knowledge base's place in the gateway: whether it is on, who holds its index, and its tool."""
+"""The knowledge base's place in the gateway: whether it is on, who holds its index, and its tool.
+
+Only one process can open the embedded index. A server that has it leaves its `address`, and the other processes go
+through its routes (`remote`).
+"""
 
 import logging
 import socket
 from contextlib import AbstractContextManager, nullcontext
 
-from gateway import knowledge_server
 from gateway.config import Config
 from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
+from gateway.knowledge import address
+from gateway.knowledge.remote import Server, ServerTool
 from gateway.redaction import Secrets
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams
@@ -39,7 +44,14 @@ def check_workers(config: Config, workers: int) -> None:
 def serving(config: Config, listener: socket.socket) -> AbstractContextManager[None]:
     """Wraps a server's life, so that other processes know where to reach its embedded index."""
     embedded = is_on(config) and not config.rag.qdrant_url
-    return knowledge_server.announced(config, listener) if embedded else nullcontext()
+    return address.announced(config, listener) if embedded else nullcontext()
+
+
+def find_server(config: Config) -> Server | None:
+    """The running server that holds the embedded index, to be asked with the most able of the configuration's keys."""
+    key = max(config.keys, key=lambda key: key.admin, default=None)
+    url = address.find(config)
+    return Server(url, key.key if key else None) if url else None
 
 
 def open_base(config: Config, rewriter: Rewriter | None = None) -> KnowledgeBase:
@@ -55,8 +67,8 @@ def assemble(config: Config, registry: ToolRegistry, models: Upstreams, secrets:
         return None
     secrets.add([config.rag.qdrant_api_key])
     rewriter = _rewriter(config.rag.rewrite_model, models)
-    if server := knowledge_server.find(config):
-        registry.add(knowledge_server.ServerTool(server, rewriter))
+    if server := find_server(config):
+        registry.add(ServerTool(server, rewriter))
         return None
     base = open_base(config, rewriter)
     registry.add(KnowledgeBaseTool(base))
