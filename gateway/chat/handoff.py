@@ -1,13 +1,16 @@
 """Handing calls to the client, and finding the steps that it did not see when it comes back with their results.
 
-With a session those steps are on the tape. Without one they are kept as a note, which the calls' ids name.
+Those steps are kept as a note, which the calls' ids name. A session has them on its tape too, but the follow-up may
+leave the session out, or reshape the reply so that the tape no longer matches.
 """
 
 import re
+from itertools import dropwhile
 
 import msgspec
 
 from gateway.chat.turn import Turn
+from gateway.errors import UnavailableError
 from gateway.protocol.calls import Call, mint_id
 from gateway.protocol.messages import Message, call_ids
 from gateway.session import Entry
@@ -24,10 +27,19 @@ def new_aliases(calls: list[Call]) -> dict[str, str]:
     return {f"call_tw{handle}{index}": call.id for index, call in enumerate(calls)}
 
 
-async def keep(turn: Turn, steps: list[Entry]) -> None:
-    """The last of the steps carries the aliases."""
+async def keep(turn: Turn, entries: list[Entry]) -> None:
+    """Keep the steps since the client's latest message. The conversation's last entry carries the aliases."""
+    start = len(entries) - 1
+    while start and not entries[start - 1].seen:
+        start -= 1
+    unseen = dropwhile(lambda entry: entry.role == "tool", entries[start:])  # for calls that the client left open
+    steps = [msgspec.structs.replace(entry, id=0, parent_id=None, request=None) for entry in unseen]
     name = _note(turn, next(iter(steps[-1].aliases or ())))
-    await turn.engine.store.put_note(name, msgspec.json.encode(steps), KEPT_SECONDS, group=turn.grant.note_group)
+    try:
+        await turn.engine.store.put_note(name, msgspec.json.encode(steps), KEPT_SECONDS, group=turn.grant.note_group)
+    except UnavailableError:
+        if not turn.session:  # else the reply is on the tape already, and must reach the client
+            raise
 
 
 def was_handed_over(message: Message) -> bool:

@@ -48,7 +48,6 @@ class Loop:
             min(asked or turn.agent.max_steps, turn.agent.max_steps) if turn.agent else asked or _DEFAULT_STEPS
         )
         self._visible = VisibleReply()
-        self._entries: list[Entry] = []
         self._outcomes: set[bytes] = set()
         self._idle_steps = 0
         """The latest steps in a row in which every call, and its result, had been seen before."""
@@ -131,13 +130,16 @@ class Loop:
         finished = None
         if theirs or not calls:
             self.report.stop_reason = "client_tools" if theirs else ending or "answered"
+            shown = self._show(step, unit[-1], theirs, alone=self.report.steps == 1 and not conversation.resumed)
             reason = "tool_calls" if theirs else step.reply.cut_short or "stop"
-            finished = Finished(await self._show(step, unit[-1], theirs), reason, self._turn.usage, self.report)
+            finished = Finished(shown, reason, self._turn.usage, self.report)
         else:
             self._toolset.recall([entry.message or {} for entry in unit])
         for entry in unit:
             conversation.draft.add(entry)
         await conversation.save()
+        if unit[-1].aliases:
+            await handoff.keep(self._turn, conversation.draft.entries)
         return finished
 
     async def _store_interrupted(self, conversation: Conversation, step: Step, ours: list[Call]) -> None:
@@ -163,13 +165,12 @@ class Loop:
             unit.append(Entry(kind="message", message=message, hidden=True, call=report.record() if report else None))
         self._idle_steps = self._idle_steps + 1 if outcomes <= self._outcomes else 0
         self._outcomes |= outcomes
-        self._entries += unit
         return unit
 
-    async def _show(self, step: Step, last: Entry, theirs: list[Call]) -> Message:
-        """The client's view of the turn, which is noted on the turn's last entry."""
+    def _show(self, step: Step, last: Entry, theirs: list[Call], *, alone: bool) -> Message:
+        """The client's view of the turn, which is noted on its last entry. `alone` is true of a turn's only step."""
         stored = last.message or {}
-        differs = len(self._entries) > 1 or stored != without_extras(stored)
+        differs = not alone or last.role != "assistant" or stored != without_extras(stored)
         if theirs and (differs or any(call.arguments is None for call in theirs)):  # its copy will not do
             last.aliases = handoff.new_aliases(theirs)
         ids = last.aliases or [call.id for call in theirs]
@@ -177,10 +178,7 @@ class Loop:
         last.hidden = last.role != "assistant"
         if gist(shown) != gist(stored):
             last.shown = shown
-        if self._turn.session:
-            last.request = self._turn.claim.digest if self._turn.claim else None
-        elif last.aliases:
-            await handoff.keep(self._turn, self._entries)
+        last.request = self._turn.claim.digest if self._turn.claim else None
         return step.reply.public_extras() | shown
 
 

@@ -112,3 +112,36 @@ def test_the_parallel_wrapper_is_expanded_and_each_call_is_checked(shop, model, 
     assert "not permitted" in refused["error"]
     assert "Invalid arguments" in invalid["error"]
     assert model.last.roles == ["user", "assistant", *["tool"] * 4]
+
+
+@pytest.mark.parametrize("later", [None, "another"])
+def test_a_turn_begun_in_a_session_is_restored_outside_it(shop, model, later):
+    gateway = shop.open()
+    model.will(call("echo", x=7), BOTH, say("Done."))
+
+    gateway.chat(follow_up(gateway.chat("Go", session="s", **ASKED)), session=later, **ASKED)
+
+    assert (model.last.texts, shop.paid) == (["Go", None, "7", None, "59N", '"paid 5"'], [5])
+
+
+def test_a_session_keeps_the_hidden_steps_of_a_reply_that_comes_back_without_its_text(shop, model):
+    gateway, asked = shop.open(), ASKED | {"session": "s"}
+    model.will(call("echo", x=7), fail(503), say("One moment.") + BOTH, say("Done."), say("Bye."))
+    gateway.post_chat("Go", tools=ASKED["tools"], gateway={"mode": "auto", "session_id": "s"})
+
+    sent = follow_up(gateway.chat("Go", **asked))
+    sent[1] |= {"content": None}
+    gateway.chat([*sent, gateway.chat(sent, **asked).message, user("Thanks")], **asked)
+
+    assert model.last.texts == ["Go", None, "7", "One moment.", "59N", '"paid 5"', "Done.", "Thanks"]
+
+
+def test_deleting_a_session_deletes_its_hidden_steps(shop, model):
+    gateway = shop.open()
+    model.will(BOTH, say("Done."))
+    reply = gateway.chat("Go", session="s", **ASKED)
+
+    gateway.api("DELETE", "/api/sessions/s")
+    gateway.chat(follow_up(reply), **ASKED)
+
+    assert model.last.texts == ["Go", None, "59N"]

@@ -8,6 +8,7 @@ import httpx
 import openai
 import pytest
 
+from gateway import MemoryStore
 from tests.support.background import eventually
 from tests.support.gateways import payloads, user
 from tests.support.model import call, chunk, fail, say, stream
@@ -52,6 +53,19 @@ def test_running_out_of_time_after_a_side_effect_is_a_424(shop, model):
 
     assert (response.status_code, shop.cancelled) == (424, ["wait"])
     assert "limits.turn_seconds" in response.json()["error"]["message"]
+
+
+def test_a_fault_of_the_gateways_own_after_a_side_effect_is_a_424(shop, model, streamed):
+    class BrokenStore(MemoryStore):
+        async def append(self, *_):
+            raise RuntimeError("private detail")
+
+    model.will(call("pay", amount=5))
+
+    response = shop.open(store=BrokenStore()).post_chat(model="agent", stream=streamed, gateway={"session_id": "s"})
+
+    assert (response.status_code, response.headers["x-should-retry"], shop.paid) == (424, "false", [5])
+    assert "private detail" not in response.text
 
 
 def test_with_a_session_the_same_request_resumes_after_the_side_effect(shop, model):
