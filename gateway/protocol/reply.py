@@ -1,5 +1,7 @@
 """One reply of a model, put together from its chunks or from a whole body."""
 
+import re
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -8,6 +10,7 @@ from gateway.errors import UpstreamError
 from gateway.protocol.calls import Call, CallCollector, merge
 from gateway.protocol.faults import error_in
 from gateway.protocol.messages import Message
+from gateway.protocol.sse import EventReader
 
 Delta = dict[str, Any]
 """A piece of a reply for the client: text, a refusal or reasoning, and perhaps the choice's `logprobs`."""
@@ -21,6 +24,7 @@ _CUT_SHORT = {
 }
 _FAILED = ("error", "abort", "insufficient_system_resource", "malformed_function_call")
 """How the finish reasons end that mean a failure."""
+_EVENTS = re.compile(rb"\s*(data|event|id|retry|):")
 
 
 class Reply:
@@ -47,7 +51,9 @@ class Reply:
             raise UpstreamError("sent something that is not a chat completion", code="malformed_reply") from None
 
     def feed_body(self, body: bytes) -> Delta | None:
-        """Take a reply that was not streamed."""
+        """Take a reply that was not streamed, or whose content type said so."""
+        if _EVENTS.match(body):
+            return self._feed_events(body)
         try:
             payload = msgspec.json.decode(body)
         except (ValueError, RecursionError):
@@ -80,6 +86,13 @@ class Reply:
         """The fields beside its text that a client has a use for."""
         message = self.message([])
         return {name: message[name] for name in ("annotations", "images", "reasoning_details") if name in message}
+
+    def _feed_events(self, body: bytes) -> Delta | None:
+        events = EventReader()
+        delta: Delta | None = reduce(_joined, map(self.feed, events.feed(body) + events.flush()), None)
+        if not (events.done or self.finish_reason):
+            raise UpstreamError("ended its reply too soon", code="upstream_disconnected")
+        return delta
 
     def _feed(self, payload: dict[str, Any]) -> Delta | None:
         if not self.model and isinstance(model := payload.get("model"), str):
@@ -166,3 +179,10 @@ class Reply:
             elif value is not None and (value != "" or name not in detail):
                 detail[name] = value
         return fragment if whole else fragment | {"index": index}
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """Two deltas as one."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {name: _joined(first.get(name), second.get(name)) for name in first | second}
+    return first + second if type(first) is type(second) in (str, list) else second or first

@@ -410,3 +410,24 @@ def test_a_recorded_answer_passes_the_sdks_stream_helper(gateway, model, name, e
 
     assert final.choices[0].message.content.endswith(ending)
     assert (final.choices[0].message.role, final.usage.total_tokens) == ("assistant", tokens)
+
+
+@pytest.mark.parametrize("label", ["application/json", "text/plain"])
+def test_a_stream_under_another_content_type_is_read_all_the_same(shop, model, streamed, label):
+    headers = {"content-type": label}
+    model.will(
+        stream(b": wait\n\n", tc("echo", '{"x":', id="a"), tc(arguments="7}"), DONE, headers=headers),
+        stream(chunk({"content": "ha"}), chunk({"content": "ha"}, "stop"), headers=headers),
+    )
+
+    reply = shop.open().chat("Go", mode="auto", stream=streamed)
+
+    assert (reply.text, shop.echoed) == ("haha", [7])
+
+
+def test_a_mislabelled_stream_that_is_cut_off_runs_nothing(shop, model):
+    model.will(stream(tc("pay", "{}", id="a"), headers={"content-type": "application/json"}))
+
+    response = shop.open().post_chat(model="agent")
+
+    assert (response.status_code, response.json()["error"]["code"], shop.paid) == (502, "upstream_disconnected", [])

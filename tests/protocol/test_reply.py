@@ -4,7 +4,7 @@ import pytest
 
 from gateway.errors import UpstreamError
 from gateway.protocol.reply import Reply
-from tests.support.model import USAGE, chunk
+from tests.support.model import DONE, USAGE, chunk, event
 from tests.support.streams import assembled, tc
 
 
@@ -98,3 +98,16 @@ def test_an_error_is_recognised(payload, complaint, status):
         assembled(payload)
 
     assert caught.value.status == status
+
+
+def test_a_stream_that_is_read_as_one_body_gives_one_delta_with_every_piece():
+    piece = {"content": "a", "reasoning_details": [{"type": "reasoning.text", "index": 0, "text": "b"}]}
+    logprobs = {"content": [{"token": "a"}], "refusal": None}
+
+    delta = Reply().feed_body(event(choice(delta=piece, logprobs=logprobs)) * 2 + DONE)
+
+    assert delta == {
+        "content": "aa",
+        "reasoning_details": piece["reasoning_details"] * 2,
+        "logprobs": {"content": logprobs["content"] * 2, "refusal": None},
+    }
