@@ -49,7 +49,7 @@ def after(seconds):
     return event
 
 
-def chat(gateway, **fields):
+def chat(gateway, /, **fields):
     body = {"model": "test-model", "messages": [user("Hi")]} | fields
     return gateway.http.post("/v1/chat/completions", json=body, timeout=None).text
 
