@@ -11,6 +11,7 @@ from gateway.errors import ConfigError, GatewayError
 from gateway.toolspec import Tool, ToolContext, ToolError, ToolResult, tool
 
 if TYPE_CHECKING:
+    from gateway.access import Grant
     from gateway.app import Kit, build
     from gateway.cache import ToolCallCache
     from gateway.chat import AgentResult
@@ -25,6 +26,7 @@ __all__ = [
     "ConfigError",
     "FormattedResult",
     "GatewayError",
+    "Grant",
     "Kit",
     "MemoryStore",
     "OutputFormat",
@@ -50,7 +52,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in ("config", "formatters", "cache", "session", "executor", "chat", "app"):
+        for home in ("config", "formatters", "cache", "session", "access", "executor", "chat", "app"):
             if name in vars(module := import_module(f"gateway.{home}")):
                 return getattr(module, name)
     raise AttributeError(f"module 'gateway' has no attribute {name!r}")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, get_args, get_origin, get_type_hints, overload
 
 import msgspec
@@ -151,7 +151,7 @@ class FunctionTool(Tool):
 
     async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
         try:  # from JSON's types to the annotated ones: dates, enums, dataclasses
-            typed = msgspec.convert(arguments, self._arguments, strict=False)
+            typed = msgspec.convert(arguments, self._arguments, strict=False, dec_hook=_foreign_value)
         except msgspec.ValidationError as error:
             raise ToolError(f"Invalid arguments for {self.name}: {error}") from None
         return await super().run({name: getattr(typed, name) for name in arguments}, ctx)
@@ -178,8 +178,26 @@ def _default(parameter: inspect.Parameter) -> Any:
     return msgspec.field(default_factory=lambda: value) if isinstance(value, list | dict | set) else value
 
 
+def _foreign_value(kind: Any, value: Any) -> Any:
+    """For the types that msgspec does not know: paths and pydantic models."""
+    return kind(value) if issubclass(kind, PurePath) else kind.model_validate(value)
+
+
 def _schema_of(arguments: type[msgspec.Struct]) -> dict[str, Any]:
-    definitions = msgspec.json.schema(arguments)["$defs"]
+    definitions: dict[str, Any] = {}
+
+    def foreign_schema(kind: Any) -> dict[str, Any]:
+        if issubclass(kind, PurePath):
+            return {"type": "string"}
+        if not hasattr(kind, "model_json_schema"):
+            raise TypeError(
+                f"A model cannot pass a {kind.__name__}. Use JSON's types, a dataclass or a pydantic model."
+            )
+        schema: dict[str, Any] = kind.model_json_schema()
+        definitions.update(schema.pop("$defs", {}))
+        return schema
+
+    definitions.update(msgspec.json.schema(arguments, schema_hook=foreign_schema)["$defs"])
     schema: dict[str, Any] = definitions.pop(arguments.__name__)
     del schema["title"]
     return schema | {"$defs": definitions} if definitions else schema

@@ -21,7 +21,7 @@ from gateway.config import AgentSettings
 from gateway.errors import BadRequestError, GatewayError
 from gateway.executor import CallReport
 from gateway.protocol.calls import Call
-from gateway.protocol.messages import Message, call_ids, gist, without_extras
+from gateway.protocol.messages import SYSTEM_ROLES, Message, gist, without_extras
 from gateway.protocol.request import ChatRequest
 from gateway.session import Entry
 from gateway.session.draft import INTERRUPTED
@@ -107,10 +107,11 @@ class Loop:
 
     def _calls_of(self, step: Step, ending: StopReason | None) -> list[Call]:
         self.model = step.reply.model or step.attempts.model
-        if ending or step.reply.cut_short:
+        if ending or step.reply.cut_short or not step.reply.has_calls:
             return []
-        self._batches.messages = [m for m in step.prompt.messages if m["role"] not in ("system", "developer")]
-        return step.reply.calls({each for message in step.prompt.messages for each in call_ids(message)})
+        messages = step.prompt.messages
+        self._batches.messages = messages[messages[0]["role"] in SYSTEM_ROLES :]
+        return step.reply.calls({message["tool_call_id"] for message in messages if message["role"] == "tool"})
 
     def _release(self, step: Step, calls: list[Call]) -> Output | None:
         deltas = step.held

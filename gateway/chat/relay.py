@@ -1,5 +1,6 @@
 """Standard mode: the request goes up, and the reply comes back as the provider sent it."""
 
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -146,7 +147,11 @@ class _Relay:
     async def _record(self, tap: Tap) -> None:
         if self._conversation and (reply := tap.whole_reply):
             digest = self._turn.claim.digest if self._turn.claim else None
-            message = reply.message(reply.calls(set()))
+            calls = reply.calls(set())
+            message = reply.message(calls)
             entry = Entry(kind="message", message=message, upstream=self._attempts.upstream.name, request=digest)
+            if any(call.replaced_id is not None for call in calls):  # the client has the provider's ids, not ours
+                theirs = [call if call.replaced_id is None else replace(call, id=call.replaced_id) for call in calls]
+                entry.shown = reply.message(theirs)
             self._conversation.draft.add(entry)
             await self._conversation.save()

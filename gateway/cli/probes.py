@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gateway import knowledge, knowledge_server
+from gateway import knowledge
 from gateway.app import build, open_store
 from gateway.cli.text import NO_MODEL, counted
 from gateway.config import Config, UpstreamSettings
@@ -164,7 +164,7 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
 async def _knowledge(config: Config) -> Finding:
     """This opens the index and its models, and indexes nothing."""
     try:
-        base = knowledge_server.find(config) or knowledge.open_base(config)
+        base = knowledge.find_server(config) or knowledge.open_base(config)
         try:
             return Finding("Knowledge base", f"{counted(len(await base.documents()), 'document')} indexed so far")
         finally:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import msgspec
 
 from gateway.access import Grant
 from gateway.cache import ToolCallCache
-from gateway.config import Limits
+from gateway.config import ApprovalSettings, Limits
 from gateway.errors import ForbiddenError, NotFoundError
 from gateway.executor import pages
 from gateway.executor.approvals import Approvals
@@ -21,7 +21,8 @@ from gateway.executor.registry import Listing, ToolRegistry
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.protocol.calls import Call, mint_id
 from gateway.redaction import Secrets
-from gateway.tasks import uninterrupted
+from gateway.session import MemoryStore
+from gateway.tasks import Background, uninterrupted
 from gateway.telemetry import Observer, ToolActivity
 from gateway.toolspec import ToolContext, ToolError, ToolResult
 
@@ -30,16 +31,21 @@ T = TypeVar("T")
 log = logging.getLogger("toolway")
 
 
-@dataclass(kw_only=True)
+def _own_approvals() -> Approvals:
+    return Approvals(MemoryStore(), ApprovalSettings(), Secrets(), Background())
+
+
+@dataclass
 class ToolExecutor:
-    registry: ToolRegistry
-    cache: ToolCallCache
-    formatter: ToolResultFormatter
-    plugins: Plugins
-    approvals: Approvals
-    limits: Limits
-    secrets: Secrets
-    observers: Sequence[Observer]
+    registry: ToolRegistry = field(default_factory=ToolRegistry)
+    cache: ToolCallCache = field(default_factory=ToolCallCache)
+    formatter: ToolResultFormatter = field(default_factory=ToolResultFormatter)
+    _: KW_ONLY
+    plugins: Plugins = field(default_factory=Plugins)
+    approvals: Approvals = field(default_factory=_own_approvals)
+    limits: Limits = field(default_factory=Limits)
+    secrets: Secrets = field(default_factory=Secrets)
+    observers: Sequence[Observer] = ()
 
     def permitted(self, grant: Grant) -> list[Listing]:
         listings = {listing.name: listing for listing in self.registry}

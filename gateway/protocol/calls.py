@@ -30,6 +30,8 @@ class Call:
     """None where the text is not a JSON object. Such a call is never repaired, and never runs."""
     extras: dict[str, Any] = field(default_factory=dict)
     """Keys that only the provider understands, such as a thought signature."""
+    replaced_id: str | None = None
+    """The provider's id, where that was empty or taken."""
 
     def wire(self) -> dict[str, Any]:
         """The call as it goes back to the model. Some servers fail on any transcript that holds broken arguments."""
@@ -76,6 +78,9 @@ class CallCollector:
     def __bool__(self) -> bool:
         return bool(self._drafts)
 
+    def __len__(self) -> int:
+        return len(self._drafts)
+
     def feed(self, fragment: dict[str, Any]) -> None:
         function = fragment.get("function") or {}
         index, call_id, name = fragment.get("index"), str(fragment.get("id") or ""), str(function.get("name") or "")
@@ -108,7 +113,7 @@ class CallCollector:
         calls = [call for draft in _rejoined(self._drafts) for call in _expand(_call(draft))]
         for call in calls:
             if not call.id or call.id in taken:
-                call.id = mint_id()
+                call.replaced_id, call.id = call.id, mint_id()
             taken.add(call.id)
         return calls
 

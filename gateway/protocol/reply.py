@@ -69,6 +69,10 @@ class Reply:
         """`length` or `content_filter`, where the model was stopped before it had finished."""
         return _CUT_SHORT.get(self.finish_reason or "")
 
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
     def calls(self, taken: set[str]) -> list[Call]:
         return self._calls.finish(taken)
 

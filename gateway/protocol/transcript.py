@@ -11,7 +11,7 @@ _CLIPPED = "\n[Cut to fit the context window.]"
 
 
 def in_legal_order(system: Message | None, messages: list[Message]) -> list[Message]:
-    """Results follow their calls' order, no user message comes straight after one, and there is a user message."""
+    """Results are in call order, no user message follows one straight away, none is empty, and one is a user's."""
     ordered = [system] if system else []
     step = 0  # where the results of the latest calls begin
     has_user = False
@@ -28,7 +28,8 @@ def in_legal_order(system: Message | None, messages: list[Message]) -> list[Mess
             has_user = True
             if len(ordered) > step > 0:
                 ordered.append(_INTERRUPTED)
-        ordered.append(message)
+        silent = role == "assistant" and not (message.get("content") or message.get("tool_calls"))
+        ordered.append(message | {"content": message.get("refusal") or "(No answer.)"} if silent else message)
         step = len(ordered)
     if not has_user:
         ordered.insert(bool(system), _GO_ON)

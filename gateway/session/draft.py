@@ -21,7 +21,8 @@ class Draft:
         self.head = tape.head
         """The tape's head as we know it. Any other means that somebody wrote without the session's lease."""
         self._open: list[str] = []
-        self._aliases: dict[str, str] = {}
+        self._aliases: list[tuple[str, str]] = []
+        """The ids that the client was given, which may repeat, each with the stored one."""
         step = len(self.entries) - 1
         while step > 0 and self.entries[step].role == "tool":
             step -= 1
@@ -34,7 +35,7 @@ class Draft:
             self.add(Entry(kind="message", message=message))
             return
         given = message["tool_call_id"]
-        call_id = self._aliases.get(given, given)
+        call_id = next((ours for theirs, ours in self._aliases if theirs == given and ours in self._open), given)
         if call_id not in self._open:
             raise BadRequestError(
                 f"messages has a tool result for {given[:100]!r}, but no call of that id is waiting for one.",
@@ -68,7 +69,10 @@ class Draft:
     def _track(self, entry: Entry) -> None:
         message = entry.message or {}
         if entry.role != "tool":
-            self._open, self._aliases = call_ids(message), {}
+            self._open, self._aliases = call_ids(message), []
         elif message.get("tool_call_id") in self._open:
             self._open.remove(message["tool_call_id"])
-        self._aliases |= entry.aliases or {}
+        if entry.aliases:
+            self._aliases += entry.aliases.items()
+        elif entry.shown:
+            self._aliases += zip(call_ids(entry.shown), call_ids(message), strict=False)

@@ -2,7 +2,9 @@
 
 import datetime
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import pydantic
 import pytest
 
 from gateway import Tool, ToolResult, tool
@@ -122,3 +124,23 @@ def test_the_cache_can_be_read_tuned_and_cleared(serve):
     assert (tuned["size"], tuned["evictions"], tuned["ttl"]) == (1, 1, 60)
     assert gateway.http.patch("/api/cache", json={"ttl": -1}).json()["error"]["param"] == "ttl"
     assert gateway.api("DELETE", "/api/cache")["size"] == 0
+
+
+def test_a_function_may_take_a_pydantic_model_and_a_path(serve):
+    class Line(pydantic.BaseModel):
+        units: pydantic.PositiveInt
+
+    class Order(pydantic.BaseModel):
+        lines: list[Line]
+
+    @tool()
+    def place(order: Order, receipt: Path) -> list:
+        return [order.lines[0].units, receipt.suffix]
+
+    def place_units(units):
+        return gateway.call_tool("place", {"order": {"lines": [{"units": units}]}, "receipt": "a.pdf"})["result"]
+
+    gateway = serve(place)
+
+    assert place_units("2")["data"] == [2, ".pdf"]
+    assert "order.lines.0.units" in place_units(0)["error"]

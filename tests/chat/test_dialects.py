@@ -431,3 +431,17 @@ def test_a_mislabelled_stream_that_is_cut_off_runs_nothing(shop, model):
     response = shop.open().post_chat(model="agent")
 
     assert (response.status_code, response.json()["error"]["code"], shop.paid) == (502, "upstream_disconnected", [])
+
+
+@pytest.mark.parametrize("thin", [True, False])
+@pytest.mark.parametrize("given", ["", "same"])
+def test_a_session_takes_results_for_relayed_calls_whose_ids_are_empty_or_repeated(gateway, model, given, thin):
+    calls = [{"id": given, "type": "function", "function": {"name": "f", "arguments": text}} for text in (ONE, TWO)]
+    asked = {"role": "assistant", "content": None, "tool_calls": calls}
+    model.will(whole({"choices": [{"message": asked, "finish_reason": "tool_calls"}]}), say("Done."))
+    gateway.chat("Go", session="s")
+
+    gateway.chat([*([] if thin else [user("Go"), asked]), result(given, "1"), result(given, "2")], session="s")
+
+    assert model.last.texts == ["Go", None, "1", "2"]
+    assert len({each["tool_call_id"] for each in model.last["messages"][2:]} - {""}) == 2

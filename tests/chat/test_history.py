@@ -207,14 +207,14 @@ def test_a_malformed_message_gets_400_and_is_not_stored(gateway, message):
     assert (refused.status_code, gateway.entries("s1")) == (400, [])
 
 
-def test_a_result_or_a_reply_with_no_content_is_an_empty_one(gateway, model):
+def test_a_result_or_a_reply_with_no_content_is_accepted(gateway, model):
     model.will(say("Fine."))
     calls = [{"id": "c1", "type": "function", "function": {"name": "locate", "arguments": "{}"}}]
     step = [{"role": "assistant", "tool_calls": calls}, {"role": "tool", "tool_call_id": "c1"}]
 
     gateway.chat([user("Hi"), *step, assistant(None), user("Well?")], mode="auto", session="s1")
 
-    assert model.last.texts == ["Hi", None, "", "", "Well?"]
+    assert model.last.texts == ["Hi", None, "", "(No answer.)", "Well?"]
 
 
 def test_a_step_that_the_cache_answered_is_stored_even_if_the_turn_then_fails(serve, model):
@@ -231,3 +231,12 @@ def test_a_step_that_the_cache_answered_is_stored_even_if_the_turn_then_fails(se
     assert gateway.entries("s1")[-1]["call"]["cached"]
     assert gateway.post_chat("Stock?", **asked).status_code == 200
     assert model.last.texts == ["Stock?", None, "3"]
+
+
+def test_an_empty_reply_is_not_replayed_empty(gateway, model):
+    model.will(say(""), say("Hello."))
+
+    for text in ("Hi", "Well?"):
+        gateway.chat(text, mode="auto", session="s1")
+
+    assert model.last.texts == ["Hi", "(No answer.)", "Well?"]

@@ -140,3 +140,8 @@ async def test_any_text_gets_an_answer_or_a_refusal(expression):
 
 def test_results_are_cached():
     assert calculator.cache
+
+
+def test_a_comma_that_could_mean_two_things_is_refused():
+    with pytest.raises(ToolError, match="thousands"):
+        calculator("sum(100,200, 5)")

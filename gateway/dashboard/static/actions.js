@@ -11,7 +11,10 @@ import { refresh } from "./live.js";
 const views = {
   toolResult: (reply) => [element("div", "row", element("h2", "grow", "Result"), ...verdict(reply)), block(reply.formatted)],
 
-  searchResults: ({ results }) => (results.length ? results.map(hit) : [notice("", "Nothing was found.")]),
+  searchResults: ({ results, note }) => [
+    ...(note ? [notice("", note)] : []),
+    ...(results.length ? results.map(hit) : [notice("", "Nothing was found.")]),
+  ],
 
   uploaded: ({ documents, unreadable }) => [
     notice("good", `Added ${documents.length} ${documents.length === 1 ? "document" : "documents"}.`),

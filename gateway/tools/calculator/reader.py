@@ -33,6 +33,7 @@ _SPELLINGS = {
 }
 _PLAIN_NUMBER = r"0x[\da-f]+|0b[01]+|(\d+(_\d+)*\.?\d*|\.\d+)(e[-+]?\d+)?"
 _GROUPED_NUMBER = r"[1-9]\d{0,2}(,\d{3})+(?!\d)(\.\d*)?"
+_GROUPED_OR_LISTED = r"(?<![\d.,])[1-9]\d{0,2}(,[1-9]\d\d)+(?!\d|,0)"
 
 
 def evaluate(expression: str) -> Number:
@@ -118,8 +119,11 @@ class _Reader:
 
     def _bracketed(self, several: bool) -> list[Number]:
         outer = self._commas_separate
-        # max(100,200) has two numbers, and so has max(1,000, 2,000).
-        self._commas_separate = several and ", " not in self._rest.partition(")")[0]
+        # max(100,200) has two numbers, and so has max(1,000, 2,000). max(100,200, 5) could have two or three.
+        inside = self._rest.partition(")")[0]
+        self._commas_separate = several and ", " not in inside
+        if several and not self._commas_separate and re.search(_GROUPED_OR_LISTED, inside):
+            raise ToolError("A comma here could part two numbers, or the thousands of one. Write 1200, not 1,200.")
         values = [self._sum()]
         while several and self._take(","):
             values.append(self._sum())
