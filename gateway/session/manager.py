@@ -15,7 +15,7 @@ from cachetools import TTLCache
 from gateway.config import DEFAULT_KEY, SessionSettings
 from gateway.errors import ConflictError, GoneError, NotFoundError
 from gateway.protocol.decoding import convert
-from gateway.session.records import SessionRecord, SessionSpec, check_session_id
+from gateway.session.records import SessionRecord, SessionSpec, as_json, check_session_id
 from gateway.session.session import Session
 from gateway.session.stores import MemoryStore, Store
 from gateway.session.tape import Tape
@@ -49,6 +49,7 @@ class SessionManager:
         """Create a session with the fields of `SessionSpec`. This is the one way to revive a deleted restricted id."""
         chosen = msgspec.structs.asdict(convert(spec, SessionSpec))
         chosen["session_id"] = uuid.uuid4().hex if session_id is None else session_id
+        chosen["context"] = as_json(chosen["context"], "context")
         chosen["ttl"] = self.settings.ttl if chosen["ttl"] is None else chosen["ttl"]
         return await self.add(SessionRecord(key=key, **chosen))
 
@@ -69,7 +70,9 @@ class SessionManager:
             return self._living(record)
         raise NotFoundError(f"There is no session {session_id!r}.", param="session_id")
 
-    async def get_or_create_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> Session:
+    async def get_or_create_session(self, session_id: str | None = None, *, key: str = DEFAULT_KEY) -> Session:
+        if session_id is None:
+            return await self.create_session(key=key)
         while (record := await self._load(key, session_id)) is None:
             record = SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl)
             if await self.store.swap(None, record):

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct, field
 
 from gateway.errors import BadRequestError, ConfigError
@@ -29,15 +30,25 @@ def check_format(version: int, where: str) -> None:
         )
 
 
-def check_session_id(session_id: str) -> None:
+def check_session_id(session_id: object) -> None:
     """An id is only ever data, but it has to fit in one segment of a URL."""
-    fits = 0 < len(session_id) <= _LONGEST_ID and session_id.isprintable() and session_id == session_id.strip()
-    if not fits or "/" in session_id or "\\" in session_id or session_id in (".", ".."):
+    text = session_id if isinstance(session_id, str) else ""
+    fits = 0 < len(text) <= _LONGEST_ID and text.isprintable() and text == text.strip()
+    if not fits or "/" in text or "\\" in text or text in (".", ".."):
         raise BadRequestError(
-            f"session_id must be 1 to {_LONGEST_ID} printable characters, with no slash, and not `.` or `..`.",
+            f"session_id must be text of 1 to {_LONGEST_ID} printable characters, with no slash or backslash, "
+            "no space at either end, and not `.` or `..`.",
             param="session_id",
             code="invalid_value",
         )
+
+
+def as_json(value: Any, name: str) -> Any:
+    """A copy of a program's value, as any store would give it back."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except (TypeError, ValueError) as error:
+        raise BadRequestError(f"{name} is not JSON: {error}.", param=name, code="invalid_value") from None
 
 
 def now() -> datetime:
@@ -82,7 +93,9 @@ class SessionRecord(SessionSpec, kw_only=True):
 
     @property
     def restricted(self) -> bool:
-        return bool(self.denied_tools) or any(v is not None for v in (self.allowed_tools, self.model, self.max_tokens))
+        """A user and a context count, since tools rely on them to know whose data they may touch."""
+        limits = (self.allowed_tools, self.model, self.max_tokens, self.context)
+        return bool(self.denied_tools or self.user) or any(limit is not None for limit in limits)
 
     def marker(self) -> "SessionRecord | None":
         """What is left in its place once it is deleted."""

@@ -15,7 +15,7 @@ from gateway.patterns import matches
 from gateway.protocol.decoding import convert
 from gateway.protocol.messages import SYSTEM_ROLES, Message, check_messages
 from gateway.session.draft import Draft
-from gateway.session.records import CallRecord, Entry, SessionRecord, SessionSpec, new_uid
+from gateway.session.records import CallRecord, Entry, SessionRecord, SessionSpec, as_json, new_uid
 from gateway.session.stores import Store
 from gateway.session.tape import Tape
 
@@ -31,6 +31,9 @@ class Session:
         self._store = store
         self._tapes = tapes
         self._workspaces = workspaces
+
+    def __repr__(self) -> str:
+        return f"Session({self.session_id!r})"
 
     @property
     def session_id(self) -> str:
@@ -75,7 +78,7 @@ class Session:
 
     async def set_allowed_tools(self, names: Iterable[str] | None) -> None:
         """Replace the allowed list; denials stay. None resets both."""
-        allowed = None if names is None else list(names)
+        allowed = None if names is None else _listed(names)
         await self.update(
             lambda held: {"allowed_tools": allowed, "denied_tools": [] if names is None else held.denied_tools}
         )
@@ -85,7 +88,7 @@ class Session:
 
     async def allow_tools(self, names: Iterable[str]) -> None:
         """Lift the denial of these tools, and add them to the allowed list if there is one."""
-        names = list(names)
+        names = _listed(names)
 
         def change(record: SessionRecord) -> dict[str, Any]:
             allowed = record.allowed_tools
@@ -110,9 +113,14 @@ class Session:
 
     # The tape
 
-    async def add_message(self, message: Message) -> None:
-        """Append an OpenAI message. A system or developer message takes the place of the earlier one."""
-        [message] = check_messages([copy.deepcopy(message)])
+    async def add_message(self, message: Message | str | None = None, content: Any = None, **fields: Any) -> None:
+        """Append an OpenAI message, given whole or as a role, its content and any other fields.
+
+        A system or developer message takes the place of the earlier one.
+        """
+        given = {"role": message} if isinstance(message, str) else dict(message or {})
+        given |= fields if content is None else {**fields, "content": content}
+        [message] = check_messages([as_json(given, "message")])
         async with self.exclusive() as tape:
             draft = Draft(tape, tape.head)
             if message["role"] in SYSTEM_ROLES:
@@ -198,6 +206,11 @@ class Session:
         self._tapes.pop(self.record.uid, None)  # the cache weighs a tape only as it is put in
         with suppress(ValueError):  # larger than the whole cache
             self._tapes[self.record.uid] = tape
+
+
+def _listed(names: Iterable[str]) -> list[str]:
+    """One name is not taken for its letters: the `*` of `file_*` would allow every tool."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 @lru_cache(1024)

@@ -117,7 +117,10 @@ async def test_a_later_session_of_the_same_id_gets_nothing_of_the_earlier_one(se
     assert await new.get_messages() == []
 
 
-@pytest.mark.parametrize("spec", [{"allowed_tools": []}, {"denied_tools": ["x"]}, {"model": "m"}, {"max_tokens": 0}])
+@pytest.mark.parametrize(
+    "spec",
+    [{"allowed_tools": []}, {"denied_tools": ["x"]}, {"model": "m"}, {"max_tokens": 0}, {"user": "a"}, {"context": {}}],
+)
 async def test_a_restricted_id_never_comes_back_by_itself(sessions, spec):
     await idle_too_long(sessions, "expired", **spec)
     await sessions.create_session("deleted", **spec)

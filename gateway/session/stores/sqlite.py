@@ -7,12 +7,13 @@ import os
 import sqlite3
 import time
 from contextlib import closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from gateway.errors import ConfigError, UnavailableError
+from gateway.errors import ConfigError
 from gateway.session.records import FORMAT_VERSION, SessionRecord, check_format
 from gateway.session.stores.base import Store
 from gateway.session.stores.database import Database
@@ -41,29 +42,37 @@ class SqliteStore(Store):
         self.path = Path(path).absolute()
 
     async def open(self) -> None:
-        try:
-            version = await asyncio.to_thread(self._connect)
-            if version < FORMAT_VERSION:
-                await self._database.write(lambda db: [db.execute(statement) for statement in _SCHEMA])
-        except (OSError, sqlite3.Error, UnavailableError) as error:
-            raise ConfigError(f"{self.path} cannot be opened: {error}. Mend that, or set another data_dir.") from None
-
-    def _connect(self) -> int:
-        version = 0
-        if self.path.exists():
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as untouched:
-                [version] = untouched.execute("PRAGMA user_version").fetchone()
-            check_format(version, str(self.path))
-        else:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self.path.touch(mode=0o600)
-        self._database = Database(self.path)
-        self._leases = os.open(self.path.with_suffix(".leases"), os.O_RDWR | os.O_CREAT, 0o600)
-        return version
+        await asyncio.to_thread(lambda: self._database)
 
     async def close(self) -> None:
-        await self._database.close()
-        os.close(self._leases)
+        if database := vars(self).get("_database"):
+            await database.close()
+            os.close(self._leases)
+
+    @cached_property
+    def _database(self) -> Database:
+        """Connected by `open`, or else at its first use."""
+        try:
+            version = self._check_file()
+            database = Database(self.path)
+            if version < FORMAT_VERSION:
+                with closing(sqlite3.connect(self.path)) as db:
+                    db.executescript(f"BEGIN IMMEDIATE; {'; '.join(_SCHEMA)}; COMMIT")
+            self._leases = os.open(self.path.with_suffix(".leases"), os.O_RDWR | os.O_CREAT, 0o600)
+        except (OSError, sqlite3.Error) as error:
+            raise ConfigError(f"{self.path} cannot be opened: {error}. Mend that, or set another data_dir.") from None
+        return database
+
+    def _check_file(self) -> int:
+        """Its format version: 0 for one that has no tables yet."""
+        if not self.path.exists():
+            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.path.touch(mode=0o600)
+            return 0
+        with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as untouched:
+            [version] = untouched.execute("PRAGMA user_version").fetchone()
+        check_format(version, str(self.path))
+        return int(version)
 
     async def load(self, key: str, session_id: str) -> SessionRecord | None:
         return next(map(_record, self._database.read(f"{_SELECT} {_ONE}", (key, session_id))), None)
