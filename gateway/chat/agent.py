@@ -13,7 +13,7 @@ from gateway.access import Caller
 from gateway.chat.events import Event, Finished, Output, StopReason, ToolReturned
 from gateway.chat.loop import Loop
 from gateway.chat.turn import Engine, Turn
-from gateway.config import DEFAULT_AGENT
+from gateway.config import DEFAULT_AGENT, DEFAULT_KEY
 from gateway.errors import BadRequestError, GatewayError
 from gateway.executor import CallReport
 from gateway.gate import Gate
@@ -33,7 +33,7 @@ class RunOptions(TypedDict, total=False):
     context: Any
     """Any JSON, for tools and hooks."""
     model: str | None
-    """An agent or a model; `agent` by default."""
+    """An agent or a model. By default the one that the session pins, or `agent`."""
     user: str | None
     format: Format | None
     workspace: str | Path | None
@@ -95,6 +95,11 @@ class Agent:
         """The loop's events, ending with `Finished`. Closing it, as `contextlib.aclosing` does, stops the turn."""
         return self._events(_request(task, options, stream=True), options)
 
+    async def default_model(self, session_id: str | None) -> str:
+        """The model that the session pins, or else the default agent."""
+        record = await self._engine.store.load(DEFAULT_KEY, session_id) if session_id else None
+        return (record and record.model) or DEFAULT_AGENT
+
     async def _events(self, request: ChatRequest, options: RunOptions) -> AsyncGenerator[Event]:
         """The turn has a task of its own, so that a reader who walks away cannot leave its session locked."""
         news: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -122,6 +127,7 @@ class Agent:
                 await uninterrupted(asyncio.wait([work]))
 
     async def _take_turn(self, request: ChatRequest, options: RunOptions, tell: Callable[[Event], None]) -> None:
+        request.head.model = options.get("model") or await self.default_model(request.options.session_id)
         turn = await Turn.prepare(self._engine, Caller(user=options.get("user")), request)
         if workspace := options.get("workspace"):
             turn.grant.workspace = Path.cwd() / workspace
@@ -138,7 +144,6 @@ def _request(task: str | Sequence[Message], options: RunOptions, stream: bool) -
     same = ("session_id", "max_steps", "history", "history_after", "context", "format")
     body = {
         **(options.get("params") or {}),
-        "model": options.get("model") or DEFAULT_AGENT,
         "messages": [{"role": "user", "content": task}] if isinstance(task, str) else task,
         "stream": stream,
         "gateway": {"mode": "auto", "tools": options.get("allowed_tools")} | {n: options.get(n) for n in same},

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.options import ConfigFile, Verbosity, load
+from gateway.cli.text import counted
 from gateway.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -53,8 +54,8 @@ def import_(
 
     async def run() -> None:
         async with _sessions(config, verbose) as sessions:
-            count = len(await import_sessions(sessions, file.read(), key=key))
-            print(f"Imported {count} session{'' if count == 1 else 's'}.")
+            imported = await import_sessions(sessions, file.read(), key=key)
+            print(f"Imported {counted(len(imported), 'session')}.")
 
     asyncio.run(run())
 

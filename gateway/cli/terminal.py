@@ -14,9 +14,10 @@ from gateway.chat.events import ApprovalRequired
 from gateway.cli import approval
 from gateway.cli.display import Display
 from gateway.cli.text import DEMONSTRATION, NO_MODEL, counted
-from gateway.config import DEFAULT_AGENT, Config
+from gateway.config import Config
 from gateway.errors import ConfigError
 from gateway.patterns import is_glob, matches
+from gateway.session.records import check_session_id
 from gateway.tools.knowledge import KnowledgeBaseTool
 
 _POLL_SECONDS = 0.2
@@ -53,6 +54,8 @@ class Terminal:
 def turn_options(
     session: str | None, workspace: Path | None, model: str | None, tools: str | None, max_steps: int | None
 ) -> RunOptions:
+    if session is not None:
+        check_session_id(session)
     allowed = None if tools is None else tools.replace(",", " ").split()
     return RunOptions(session_id=session, workspace=workspace, model=model, allowed_tools=allowed, max_steps=max_steps)
 
@@ -70,9 +73,7 @@ async def open_terminal(config: Config, options: RunOptions, verbosity: int) -> 
                 raise ConfigError(f"--tools names {name!r}, which is no tool. There are: {known}.")
         if kit.local_start:
             await kit.local_start
-        session_id = options.get("session_id")
-        session = await kit.sessions.get_session(session_id) if session_id else None
-        options["model"] = options.get("model") or (session and session.record.model) or DEFAULT_AGENT
+        options["model"] = options.get("model") or await kit.agent.default_model(options["session_id"])
         yield Terminal(kit, Display(whole=verbosity > 0), options)
 
 

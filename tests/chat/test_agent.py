@@ -94,6 +94,15 @@ async def test_a_task_runs_with_the_programs_own_tools_plugins_and_store(model, 
     assert not list(tmp_path.rglob("*.db"))
 
 
+async def test_a_session_that_pins_a_model_need_not_be_told_it_again(kit, model):
+    model.will(say("Hello"))
+    await kit.sessions.create_session("s", model="other-model")
+
+    await kit.agent.run("Hi", session_id="s")
+
+    assert model.last["model"] == "other-model"
+
+
 async def test_a_session_remembers_and_history_after_forgets(kit, model):
     model.always(say("Noted."))
     await kit.agent.run("One", session_id="s")
