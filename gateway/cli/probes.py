@@ -2,7 +2,7 @@
 
 import asyncio
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -15,9 +15,11 @@ from gateway.app import build, open_store
 from gateway.cli.text import NO_MODEL, counted
 from gateway.config import Config, UpstreamSettings
 from gateway.errors import ConfigError, GatewayError
+from gateway.patterns import is_glob, matches
 from gateway.redaction import Secrets
 from gateway.redis_link import RedisLink
 from gateway.session import MemoryStore
+from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams
 from gateway.upstream.local import LocalModel
 from retrieval import KnowledgeError
@@ -159,6 +161,22 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
                 yield Finding(subject, counted(status.tools, "tool"))
             else:
                 yield problem(subject, status.error, f"Check the {what} of mcp_servers.{status.name}.")
+        known = [each.name for each in kit.registry] + ([KnowledgeBaseTool.name] if knowledge.is_on(config) else [])
+        unknowable = [f"{status.name}__*" for status in kit.mcp.status() if not status.connected]
+        for finding in _absent_tools(config, known, unknowable):
+            yield finding
+
+
+def _absent_tools(config: Config, known: list[str], unknowable: list[str]) -> Iterator[Finding]:
+    """A misspelt name allows nothing, in silence. A glob may be meant for tools that are yet to come."""
+    lists = {f"Agent {name}": agent.tools for name, agent in config.agents.items()}
+    lists |= {f"Key {key.name}": key.tools for key in config.keys}
+    for subject, names in lists.items():
+        for name in names or ():
+            if not (is_glob(name) or matches(known + unknowable, name)):
+                nearest = get_close_matches(name, known, n=1, cutoff=0.8)
+                advice = f"Did you mean {nearest[0]}?" if nearest else "Switch it on, add its plugin, or remove it."
+                yield problem(subject, f"its tools name {name}, and there is no such tool", advice)
 
 
 async def _knowledge(config: Config) -> Finding:

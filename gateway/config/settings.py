@@ -303,6 +303,9 @@ class Config(Section, kw_only=True, frozen=True):
     """Sizes and times."""
 
     def __post_init__(self) -> None:
+        for name in ("data_dir", "workspace_dir"):  # a program may give them as text
+            if isinstance(folder := getattr(self, name), str):
+                structs.force_setattr(self, name, Path(folder))
         upstreams = [upstream.name for upstream in self.upstreams]
         _check_unique("upstreams", upstreams)
         _check_unique("keys", [key.name for key in self.keys])

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import msgspec
 import yaml
@@ -16,6 +17,7 @@ from gateway.protocol.decoding import explain
 T = TypeVar("T")
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_UNQUOTED = re.compile(r"expected `str( \| null)?`, got `(int|float|bool)`")
 _UPSTREAM_VARIABLES = {
     "base_url": ("LLM_BASE_URL", "AI_API_BASE"),
     "api_key": ("LLM_API_KEY", "AI_API_KEY"),
@@ -56,7 +58,7 @@ class Source:
         try:  # not strict, because `${VAR}` makes text of numbers
             return msgspec.convert(self.data, to, strict=False, dec_hook=self._path)
         except msgspec.ValidationError as error:
-            raise ConfigError(self._explain(error)) from None
+            raise ConfigError(self._explain(error, to)) from None
 
     def locate(self, plugin: str) -> str:
         return str(self.folder / Path(plugin).expanduser()) if plugin.endswith(".py") else plugin
@@ -66,13 +68,17 @@ class Source:
             raise TypeError("Expected a path")
         return self.folder / Path(value).expanduser()
 
-    def _explain(self, error: msgspec.ValidationError) -> str:
+    def _explain(self, error: msgspec.ValidationError, to: type) -> str:
         field, problem = explain(error)
         if self.upstream_from_environment and field.startswith("upstreams"):
             named = next((names[0] for name, names in _UPSTREAM_VARIABLES.items() if name in str(error)), "LLM_*")
             return f"{named} {problem}"
         if field.endswith("base_url") and problem == "is missing":
             problem += "; set it, or remove upstreams and set LLM_BASE_URL"
+        elif problem == "is not a known field" and (meant := _nearest_field(to, field)):
+            problem += f"; did you mean {meant}?"
+        elif _UNQUOTED.search(problem):
+            problem += "; put it in quotes"
         return f"{self.name}: {self._name_entries(field) or 'the configuration'} {problem}"
 
     def _name_entries(self, field: str) -> str:
@@ -100,6 +106,22 @@ class Source:
             return text
 
         return _VARIABLE.sub(replace, value) if isinstance(value, str) else value
+
+
+def _nearest_field(section: type, path: str) -> str | None:
+    """The setting that the last part of a path, such as `keys[0].tool`, is most like."""
+    *parents, name = re.sub(r"\[.*?\]", "", path).split(".")
+    fields = _fields(section)
+    for parent in parents:
+        fields = _fields(fields.get(parent))
+    return next(iter(get_close_matches(name, fields, n=1)), None)
+
+
+def _fields(kind: Any) -> dict[str, Any]:
+    """Those of a section, which may be optional, or the items of a list or a mapping."""
+    if isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        return {field.name: field.type for field in msgspec.structs.fields(kind)}
+    return next(filter(None, map(_fields, get_args(kind))), {})
 
 
 def _upstream_from(variables: Mapping[str, str]) -> dict[str, str]:

@@ -58,6 +58,18 @@ def test_every_fault_is_named_in_one_run_with_its_remedy(project, new_model, clo
     assert not any(text in done.stdout + done.stderr for text in ("wrong-secret", "redis-secret", "\x1b"))
 
 
+def test_a_tool_that_an_agent_or_a_key_names_must_exist(project):
+    agents = {"clerk": {"tools": ["calculater", "refund", "later_*"]}}
+    keys = [{"name": "web", "key": "web-secret", "tools": ["http_request"]}]
+
+    done = toolway("check", cwd=project(agents=agents, keys=keys))
+
+    assert "✗ Agent clerk: its tools name calculater" in done.stdout
+    assert "Did you mean calculator?" in done.stdout
+    assert "✗ Key web: its tools name http_request" in done.stdout
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (1, "2 problems.")
+
+
 @pytest.mark.slow
 def test_each_mcp_server_is_tried(project):
     needs.module("mcp_server_time")

@@ -93,8 +93,10 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("upstream: []", "toolway.yaml: upstream is not a known field"),
-        ("keys: [{name: a, key: hunter2, tool: []}]", "keys[0].tool is not a known field"),
+        ("upstream: []", "toolway.yaml: upstream is not a known field; did you mean upstreams?"),
+        ("keys: [{name: a, key: hunter2, tool: []}]", "keys[0].tool is not a known field; did you mean tools?"),
+        ("agents: {a: {context: {polcy: summarize}}}", "did you mean policy?"),
+        ("keys: [{name: a, key: 12345}]", "keys[0].key is not valid: expected `str`, got `int`; put it in quotes"),
         ("agents: {a: {}, b: {max_steps: 0}}", "agents.b.max_steps is not valid"),
         ("default_mode: automatic", "default_mode is not valid"),
         ("upstreams: [{api_key: hunter2}]", "upstreams[0].base_url is missing"),
@@ -157,3 +159,8 @@ def test_secrets_are_known_and_not_in_a_repr(read):
 
     assert set(filter(None, config.secrets())) == {"s1", "s2", "s3", "s@4", "s5"}
     assert repr([config, config.keys, config.upstreams]) == "[Config(...), [KeySettings(a)], [UpstreamSettings(main)]]"
+
+
+def test_a_program_may_give_its_folders_as_text(tmp_path):
+    assert Config(data_dir=str(tmp_path)).workspaces == tmp_path / "workspaces"
+    assert Config(workspace_dir=str(tmp_path)).workspaces == tmp_path
