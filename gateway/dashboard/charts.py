@@ -89,8 +89,11 @@ class Chart:
         self.ticks = [times[round(part * (len(times) - 1) / 4)][:5] for part in range(4)] + ["now"]
 
     def line(self, name: str) -> str:
-        """A lone point is a stroke of no length, which round caps make a dot."""
-        return "".join(f"M{run[0]}L{'L'.join(run)}" for run in self._runs(name))
+        return "".join(f"M{'L'.join(run)}" for run in self._runs(name) if len(run) > 1)
+
+    def dots(self, name: str) -> str:
+        """The points that no line joins, as strokes of no length, which round caps make dots."""
+        return "".join(f"M{run[0]}h0" for run in self._runs(name) if len(run) == 1)
 
     def area(self, name: str) -> str:
         return "".join(f"M{run[0].split()[0]} 100L{'L'.join(run)}V100Z" for run in self._runs(name))

@@ -63,6 +63,14 @@ def test_the_cache_and_tools_pages_count_calls(serve):
     assert Page(gateway, "/tools").texts("#tool-stock td")[:3] == ["4", "1", "2"]
 
 
+def test_a_reading_with_no_neighbour_is_drawn_as_a_dot(serve):
+    gateway = serve(stock)
+
+    gateway.call_tool("stock", {"sku": "A1"})
+
+    assert Page(gateway).soup.select_one(".plot .dots")["d"].count("M") == 1
+
+
 def test_traffic_is_that_of_every_replica_by_key_model_and_upstream(serve, model, redis_url):
     keys = [{"name": "ops", "key": "admin-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
     first, second = (serve(keys=keys, redis_url=redis_url) for _ in range(2))
