@@ -98,13 +98,11 @@ class SideEffectError(GatewayError):
     status, type, code = 424, "failed_dependency", "side_effects_ran"
 
     def __init__(self, cause: str, ran: list[str], report: Any = None) -> None:
-        ran = list(dict.fromkeys(ran))
         super().__init__(
-            f"The turn failed after tools with side effects had run ({', '.join(ran)}), "
+            f"The turn failed after tools with side effects had run ({', '.join(dict.fromkeys(ran))}), "
             f"so sending it again could repeat them. The cause: {cause}",
             headers={"x-should-retry": "false"},
         )
-        self.ran = ran
         self.report = report
 
     def envelope(self) -> dict[str, Any]:

@@ -7,7 +7,3 @@ class KnowledgeError(Exception):
 
 class DocumentError(KnowledgeError):
     """A document or a file cannot be taken as it is."""
-
-
-class InUseError(KnowledgeError):
-    """Another process holds the embedded index."""

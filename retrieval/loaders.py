@@ -121,7 +121,7 @@ def _pdf(name: str, data: bytes) -> list[Document]:
     text = text.encode(errors="replace").decode()  # a broken font can map to half of a character
     if not text.strip():
         raise DocumentError("it has no text, so it is probably a scan; run it through OCR first")
-    title = str(reader.metadata and reader.metadata.title or "").strip()  # noqa: RUF021
+    title = str(reader.metadata.title or "").strip() if reader.metadata else ""
     return [Document(doc_id=name, title=title or PurePosixPath(name).stem, content=text, format="text")]
 
 
@@ -141,15 +141,13 @@ def _jsonl(name: str, data: bytes) -> list[Document]:
             continue
         try:
             line = msgspec.json.decode(text, type=_Line)
-            if (content := line.content or line.text) is None and line.content is None:
+            if line.content is None and line.text is None:
                 raise DocumentError('it needs a "content" or a "text"')
-            ids = (line.doc_id, line.beir_id, line.id, f"{name}#{number}")
-            document = Document(
-                doc_id=str(next(i for i in ids if i is not None)), title=line.title, content=content or ""
-            )
+            doc_id = next(i for i in (line.doc_id, line.beir_id, line.id, f"{name}#{number}") if i is not None)
+            document = Document(doc_id=str(doc_id), title=line.title, content=line.content or line.text or "")
             if document.doc_id in documents:
                 raise DocumentError(f"an earlier line has the id {document.doc_id!r} too")
-            if content or line.title:
+            if document.content or document.title:
                 document.check()
                 documents[document.doc_id] = document
         except msgspec.DecodeError as error:

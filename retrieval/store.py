@@ -16,7 +16,7 @@ from qdrant_client import QdrantClient, models
 from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
-from retrieval.errors import InUseError, KnowledgeError
+from retrieval.errors import KnowledgeError
 from retrieval.models import Vectors
 from retrieval.records import Record, digest
 from retrieval.settings import Settings
@@ -129,7 +129,9 @@ class Store:
             qdrant.upsert(self._passages, models.Batch(ids=list(ids), vectors=vectors.tolist()), wait=True)
 
     def delete_vectors(self, ids: Sequence[str]) -> None:
-        for start in range(0, len(ids) if self._any_passages() else 0, 64):
+        if not self._any_passages():
+            return
+        for start in range(0, len(ids), 64):
             with self._qdrant() as qdrant:
                 qdrant.delete(self._passages, models.PointIdsList(points=list(ids[start : start + 64])), wait=True)
 
@@ -142,12 +144,9 @@ class Store:
 
     def drop_other_embedders(self) -> None:
         with self._qdrant() as qdrant:
-            for name in [collection.name for collection in qdrant.get_collections().collections]:
-                if (
-                    name.startswith(self._passages_prefix)
-                    and len(name) == len(self._passages)
-                    and name != self._passages
-                ):
+            names = {collection.name for collection in qdrant.get_collections().collections}
+            for name in names - {self._passages}:
+                if name.startswith(self._passages_prefix) and len(name) == len(self._passages):
                     qdrant.delete_collection(name)
 
 
@@ -163,7 +162,7 @@ def _connect(settings: Settings, path: Path | None) -> QdrantClient:
     try:
         return QdrantClient(path=str(path), force_disable_check_same_thread=True)
     except RuntimeError as error:
-        raise InUseError(
+        raise KnowledgeError(
             f"Another process has the index in {path} open, and the embedded Qdrant allows only one. "
             "Stop it, or set rag.qdrant_url so that processes can share the base."
         ) from error

@@ -124,7 +124,8 @@ class Exchange:
         limits = self._services.config.limits
         left = self._began + limits.turn_seconds + _OVERTIME_SECONDS - monotonic()
         if left <= 0:
-            return self.stop(TurnTimeoutError.after(limits.turn_seconds))
+            self.stop(TurnTimeoutError.after(limits.turn_seconds))
+            return
         if "listener" not in self._helpers:
             self._helpers["listener"] = asyncio.create_task(self._listen())
         elif self.keep_alive and not self._wrote and "comment" not in self._helpers:
@@ -132,7 +133,6 @@ class Exchange:
         self._wrote = False
         wait = min(limits.keep_alive_seconds / 2, left)
         self._helpers["timer"] = asyncio.get_running_loop().call_later(wait, self._watch)
-        return None
 
     async def _listen(self) -> None:
         """The body has been read, so all that can be received is the end of the connection."""

@@ -1,4 +1,8 @@
-"""Running tools. The `registry` holds them, and every call, from wherever it comes, passes the one `executor`."""
+"""Running tools. The `registry` holds them, and every call, from wherever it comes, passes the one `executor`.
+
+On its way (`calls`) it meets the hooks of `plugins`, the check of its `arguments` and any `approvals`, and a long
+result is cut into `pages`. `loading` finds the user's tools and plugins.
+"""
 
 from gateway.executor.approvals import Approval, Approvals
 from gateway.executor.calls import CallReport, CallSite, ToolCall

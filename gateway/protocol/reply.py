@@ -189,4 +189,6 @@ def _joined(first: Any, second: Any) -> Any:
     """Two deltas as one."""
     if isinstance(first, dict) and isinstance(second, dict):
         return {name: _joined(first.get(name), second.get(name)) for name in first | second}
-    return first + second if type(first) is type(second) in (str, list) else second or first
+    if type(first) in (str, list) and type(second) is type(first):
+        return first + second
+    return second or first

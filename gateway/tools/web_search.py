@@ -48,7 +48,6 @@ class WebSearch(Tool):
         "additionalProperties": False,
     }
     cache = True
-    settings: WebSearchSettings
 
     def __init__(self, settings: WebSearchSettings) -> None:
         self.settings = settings

@@ -99,19 +99,18 @@ def _describe(table: Table, name: str, kind: Any, count: int) -> dict[str, Any]:
 def _rows(relation: DuckDBPyRelation, limit: int) -> list[dict[str, Any]]:
     """Rows as JSON's types. DuckDB itself spells out dates and the like, which Python cannot always hold."""
     kinds = [kind.id for kind in relation.types]
-    casts = [
-        f"#{number}"
-        if kind in {*_NUMBERS, "boolean"}
-        else f"to_json(#{number})"
-        if kind in _NESTED
-        else f"#{number}::VARCHAR"
-        for number, kind in enumerate(kinds, 1)
-    ]
+    casts = [_cast(f"#{number}", kind) for number, kind in enumerate(kinds, 1)]
     names = distinct_names(relation.columns)
     return [
         {name: _plain(value, kind) for name, value, kind in zip(names, row, kinds, strict=True)}
         for row in relation.limit(limit).project(", ".join(casts)).fetchall()
     ]
+
+
+def _cast(column: str, kind: str) -> str:
+    if kind in _NUMBERS or kind == "boolean":
+        return column
+    return f"to_json({column})" if kind in _NESTED else f"{column}::VARCHAR"
 
 
 def _plain(value: Any, kind: str) -> Any:

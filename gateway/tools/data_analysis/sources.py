@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, TextIO
 
 from gateway.tools.data_analysis import grid, layout, records
 from gateway.tools.data_analysis.table import Table
-from gateway.tools.files.tools import not_text, unknown_encoding
+from gateway.tools.files.text import not_text, rewound, unknown_encoding
 from gateway.toolspec import ToolError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -32,19 +32,12 @@ def load(table: Table, file: BinaryIO) -> None:
     except LookupError:
         raise unknown_encoding(encoding) from None
     try:
-        if "\0" in (start := _rewound(text).read(100)):
+        if "\0" in (start := rewound(text).read(100)):
             raise not_text(path, encoding)
         is_json = suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?{\s*"', start)
-        return (records.load if is_json else _load_delimited)(table, _rewound(text))
+        return (records.load if is_json else _load_delimited)(table, rewound(text))
     except UnicodeError:
         raise not_text(path, encoding) from None
-
-
-def _rewound(text: TextIO) -> TextIO:
-    text.seek(0)
-    if text.read(1) != "\ufeff":
-        text.seek(0)
-    return text
 
 
 def _load_delimited(table: Table, text: TextIO) -> None:
@@ -57,7 +50,7 @@ def _load_delimited(table: Table, text: TextIO) -> None:
     table.delimiter = delimiter
 
     def lines() -> Iterator[str]:
-        return chain(["\n"], islice(_rewound(text), 1, None)) if declared else _rewound(text)
+        return chain(["\n"], islice(rewound(text), 1, None)) if declared else rewound(text)
 
     try:
         grid.load(table, _split(lines(), delimiter, quoted=True))

@@ -11,7 +11,7 @@ import msgspec
 from gateway.tools.data_analysis.request import Arguments, Request
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
 from gateway.tools.files import Workspace
-from gateway.tools.files.tools import ENCODING, PATH
+from gateway.tools.files.text import ENCODING
 from gateway.tools.process import Command, supervise
 from gateway.toolspec import Tool, ToolContext, ToolError, in_thread
 
@@ -28,7 +28,7 @@ class DataAnalysis(Tool):
     parameters = {
         "type": "object",
         "properties": {
-            "path": PATH | {"description": "Relative to the workspace, such as sales.csv"},
+            "path": {"type": "string", "description": "Relative to the workspace, such as sales.csv"},
             "sql": {"type": "string", "description": 'Such as: SELECT region, sum("Net sales") FROM data GROUP BY 1'},
             "sheet": {"type": "string", "description": "A workbook's sheet, or the key of a list in a JSON object"},
             "header_row": {"type": "integer", "minimum": 0, "description": "The row of column names; 0 for none"},
@@ -41,7 +41,6 @@ class DataAnalysis(Tool):
         "additionalProperties": False,
     }
     cache = True
-    settings: DataAnalysisSettings
 
     def __init__(self, settings: DataAnalysisSettings) -> None:
         self.settings = settings

@@ -30,14 +30,14 @@ def analyse(request: Request) -> dict[str, Any]:
     )
     table = Table(database, arguments)
     table.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    doing = f"{arguments.path!r} cannot be read"
+    doing, querying = f"{arguments.path!r} cannot be read", False
     try:
         with os.fdopen(request.descriptor, "rb") as file:
             sources.load(table, file)
         table.run("SET enable_external_access = false; SET lock_configuration = true")
         if not (arguments.sql or "").strip():
             return answers.profile(table, request.max_chars)
-        doing = "The query failed"
+        doing, querying = "The query failed", True
         return answers.query(table, settings.max_rows, request.max_chars)
     except (duckdb.OutOfMemoryException, MemoryError):
         raise ToolError(f"{doing}: it needs more than {settings.memory_mb} MiB of memory (memory_mb).") from None
@@ -46,7 +46,7 @@ def analyse(request: Request) -> dict[str, Any]:
     except duckdb.Error as error:
         # DuckDB's advice on a file is about options that the model does not have.
         cause = re.split(r"\n\nLINE |\s+Try auto-detecting|\s+Did you mean '|\nPossible ", str(error))[0][:1000]
-        raise ToolError(f"{doing}: {cause}{answers.hint(table) if doing == 'The query failed' else ''}") from None
+        raise ToolError(f"{doing}: {cause}{answers.hint(table) if querying else ''}") from None
 
 
 def die_with_gateway() -> None:

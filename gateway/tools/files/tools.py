@@ -7,23 +7,12 @@ from typing import Any
 import msgspec
 
 from gateway.tools.files.pages import most_that_fit
+from gateway.tools.files.text import ENCODING, not_text, rewound, unknown_encoding
 from gateway.tools.files.workspace import Workspace
 from gateway.toolspec import Tool, ToolContext, ToolError, in_thread
 
-PATH = {"type": "string", "description": "Relative to the workspace, such as notes/todo.md"}
-ENCODING = {"type": "string", "description": "For text that is not UTF-8, such as cp1252, gb18030 or utf-16"}
+_PATH = {"type": "string", "description": "Relative to the workspace, such as notes/todo.md"}
 _OFFSET = {"type": "integer", "minimum": 0, "description": "The next_offset of the page before"}
-
-
-def not_text(path: str, encoding: str) -> ToolError:
-    return ToolError(
-        f"{path!r} is not {encoding.upper()} text. If it is text, pass `encoding`: "
-        "cp1252 (Western Windows), utf-16 (Excel's Unicode text), gb18030 (Chinese), shift_jis or another."
-    )
-
-
-def unknown_encoding(encoding: str) -> ToolError:
-    return ToolError(f"There is no text encoding {encoding!r}. Try utf-8, cp1252, gb18030 or utf-16.")
 
 
 class _FileTool(Tool):
@@ -39,7 +28,7 @@ class FileRead(_FileTool):
     description = "Read a text file in the workspace. A long file comes in pages: pass next_offset to go on."
     parameters = {
         "type": "object",
-        "properties": {"path": PATH, "offset": _OFFSET, "encoding": ENCODING},
+        "properties": {"path": _PATH, "offset": _OFFSET, "encoding": ENCODING},
         "required": ["path"],
         "additionalProperties": False,
     }
@@ -52,9 +41,7 @@ class FileRead(_FileTool):
         offset = int(offset)  # JSON Schema takes 5.0 for an integer
         with self._workspace(ctx).open(path) as file:
             try:
-                text = io.TextIOWrapper(file, encoding, newline="")
-                if text.read(1) != "\ufeff":
-                    text.seek(0)
+                text = rewound(io.TextIOWrapper(file, encoding, newline=""))
                 skipped = 0
                 while skipped < offset and (chunk := text.read(min(offset - skipped, 1 << 20))):
                     skipped += len(chunk)
@@ -79,7 +66,7 @@ class FileWrite(_FileTool):
     description = "Create or replace a text file in the workspace, where the user can download it."
     parameters = {
         "type": "object",
-        "properties": {"path": PATH, "content": {"type": "string", "description": "The whole text of the file"}},
+        "properties": {"path": _PATH, "content": {"type": "string", "description": "The whole text of the file"}},
         "required": ["path", "content"],
         "additionalProperties": False,
     }

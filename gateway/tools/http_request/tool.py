@@ -16,16 +16,16 @@ if TYPE_CHECKING:
     from gateway.tools.http_request.client import GuardedClient, Reply
 
 # These would change where a request goes, what it means, or how its bytes are counted.
-RESERVED_HEADERS = frozenset(
-    ("host", "connection", "upgrade", "expect", "te", "content-length", "transfer-encoding", "accept-encoding")
-) | {"x-forwarded-host", "x-http-method", "x-http-method-override", "x-method-override"}
+RESERVED_HEADERS = {
+    *("host", "connection", "upgrade", "expect", "te", "content-length", "transfer-encoding", "accept-encoding"),
+    *("x-forwarded-host", "x-http-method", "x-http-method-override", "x-method-override"),
+}
 SHOWN_HEADERS = ("etag", "last-modified", "link", "location", "retry-after")
 ERROR_CHARS = 2000
 
 
 class HttpRequest(Tool):
     name = "http_request"
-    settings: HttpRequestSettings
 
     def __init__(self, settings: HttpRequestSettings) -> None:
         self.settings = settings

@@ -37,7 +37,6 @@ class PythonExec(Tool):
         "required": ["code"],
         "additionalProperties": False,
     }
-    settings: PythonExecSettings
 
     def __init__(self, settings: PythonExecSettings, quota_bytes: int) -> None:
         self.settings = settings
@@ -88,12 +87,13 @@ class PythonExec(Tool):
             raise UnusableError(outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2])
 
     async def _run(self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str) -> Outcome:
+        loan = ExitStack()
+
         def prepare() -> Usage:
             _reopen(workspace.root)
             loan.enter_context(sandbox.lend(workspace))
             return workspace.usage()
 
-        loan = ExitStack()
         try:
             return await self._supervise(sandbox, workspace, code, await uninterrupted(in_thread(prepare)))
         finally:
