@@ -7,7 +7,6 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from gateway.specification.document import describe
-from tests.support import needs
 
 
 @pytest.fixture
@@ -49,13 +48,9 @@ def test_under_a_prefix_the_page_finds_the_document_and_the_document_the_routes(
 
 @pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 375])
-def test_a_browser_loads_nothing_but_the_page_and_need_not_scroll_sideways(gateway, width):
-    from playwright.sync_api import sync_playwright
-
-    chromium = needs.program("chromium", "chromium-browser", "google-chrome")
+def test_a_browser_loads_nothing_but_the_page_and_need_not_scroll_sideways(gateway, chromium, width):
     requests, messages = [], []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(viewport={"width": width, "height": 800})
+    with chromium.new_page(viewport={"width": width, "height": 800}) as page:
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: messages.append(message.text))
 

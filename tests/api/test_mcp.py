@@ -217,8 +217,8 @@ async def test_a_call_waits_for_its_approval(serve, connect):
 
     async with connect(gateway) as client:
         waiting = asyncio.create_task(client.call_tool("refund", {"order": "A1"}))
-        [approval] = await asyncio.to_thread(eventually, lambda: gateway.api("GET", "/api/approvals")["approvals"])
-        gateway.api("POST", f"/api/approvals/{approval['id']}", {"approve": True})
+        [approval] = await asyncio.to_thread(eventually, gateway.approvals)
+        gateway.approve(approval)
 
         assert text(await waiting) == "Refunded A1."
 
@@ -230,8 +230,8 @@ def test_a_long_wait_becomes_a_stream_that_is_kept_alive(serve):
     with gateway.http.stream("POST", "/mcp", json=message, headers=ACCEPT) as response:
         lines = filter(None, response.iter_lines())
         assert next(lines).startswith(":")
-        [approval] = eventually(lambda: gateway.api("GET", "/api/approvals")["approvals"])
-        gateway.api("POST", f"/api/approvals/{approval['id']}", {"approve": True})
+        [approval] = eventually(gateway.approvals)
+        gateway.approve(approval)
         *_, last = lines
 
     assert response.headers["content-type"].startswith("text/event-stream")
@@ -291,9 +291,8 @@ def test_a_message_that_is_not_labelled_as_json_gets_the_usual_error(gateway):
 
 
 def test_there_is_no_stream_to_open_and_no_session_to_end(gateway):
-    assert [gateway.http.request(method, "/mcp", headers=ACCEPT).status_code for method in ("GET", "DELETE")] == [
-        405
-    ] * 2
+    for method in ("GET", "DELETE"):
+        assert gateway.http.request(method, "/mcp", headers=ACCEPT).status_code == 405
 
 
 def test_one_gateway_can_use_the_tools_of_another(serve, model):

@@ -114,7 +114,7 @@ def test_a_mixed_turn_with_an_approval_streams_as_specified(serve, model):
             validator("EventChunk" if "event" in extra else "ChatCompletionChunk").validate(chunk)
             seen.append(extra.get("event") or extra.get("stop_reason"))
             if "approval" in extra:
-                gateway.api("POST", f"/api/approvals/{extra['approval']['id']}", {"approve": True})
+                gateway.approve(extra["approval"])
 
     assert list(filter(None, seen)) == ["tool_call", "approval_required", "tool_result", "client_tools"]
 

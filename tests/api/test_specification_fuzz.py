@@ -76,7 +76,7 @@ class Target:
         if tag == "approvals":
             turn = gateway.open_stream(model="agent", gateway={"tools": ["guarded"], "events": True})
             stack.enter_context(turn)
-            [approval] = eventually(lambda: gateway.api("GET", "/api/approvals")["approvals"])
+            [approval] = eventually(gateway.approvals)
             self._known["approval_id"] = approval["id"]
         self._schema = schemathesis.openapi.from_dict(gateway.api("GET", "/openapi.json"))
         self._http = stack.enter_context(requests.Session())

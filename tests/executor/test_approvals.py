@@ -39,12 +39,8 @@ def meanwhile():
     pool.shutdown(wait=False)
 
 
-def pending(gateway):
-    return gateway.api("GET", "/api/approvals")["approvals"]
-
-
 def waiting(gateway, count=1):
-    return eventually(lambda: len(found := pending(gateway)) == count and found)
+    return eventually(lambda: len(found := gateway.approvals()) == count and found)
 
 
 def decide(gateway, approval, approve=True, **more):
@@ -63,7 +59,7 @@ def test_a_call_runs_only_once_it_is_approved(serve, model, refund, refunds, mea
     assert turn.result().results == [{"success": True, "data": "Refunded.", "error": None}]
     shown = [approval[name] for name in ("tool_name", "arguments", "session_id", "user")]
     assert shown == ["refund", {"order": "A1"}, "s1", "ann"]
-    assert (refunds, pending(gateway)) == ([("A1", 10)], [])
+    assert (refunds, gateway.approvals()) == ([("A1", 10)], [])
 
 
 @pytest.mark.parametrize("store", ["redis_url", "sqlite"])
@@ -99,7 +95,7 @@ def test_the_stream_reports_the_wait_and_stays_alive(serve, model, refund):
         events = (each.get("gateway", {}) for each in payloads(lines))
         approval = next(each for each in events if each.get("event") == "approval_required")["approval"]
         assert [next(lines)[0] for _ in range(3)] == [":"] * 3
-        assert pending(gateway) == [approval]
+        assert gateway.approvals() == [approval]
         decide(gateway, approval)
         rest = Reply(chunks=list(payloads(lines)))
 
@@ -129,7 +125,7 @@ def test_a_time_out_reaches_the_model_and_a_late_approval_runs_nothing(serve, mo
 
     assert "timed out: nobody decided within 0.1 s" in model.last.texts[-1]
     [approval] = [each["approval"] for each in reply.events if each["event"] == "approval_required"]
-    assert (decide(gateway, approval).status_code, refunds, pending(gateway)) == (404, [], [])
+    assert (decide(gateway, approval).status_code, refunds, gateway.approvals()) == (404, [], [])
 
 
 def test_what_runs_is_what_the_approver_saw_after_hooks_and_conversions(serve, refund, refunds, meanwhile):
@@ -194,7 +190,7 @@ def test_a_client_that_leaves_withdraws_its_call(serve, model, refund, refunds):
 
     with gateway.open_stream(gateway={"mode": "auto", "events": True}):
         [approval] = waiting(gateway)
-    eventually(lambda: not pending(gateway))
+    eventually(lambda: not gateway.approvals())
 
     assert (decide(gateway, approval).status_code, refunds) == (404, [])
 
@@ -220,7 +216,7 @@ def test_an_unclear_decision_decides_nothing(serve, refund, meanwhile, body):
     [approval] = waiting(gateway)
 
     assert gateway.http.post(f"/api/approvals/{approval['id']}", json=body).status_code == 400
-    assert pending(gateway) == [approval]
+    assert gateway.approvals() == [approval]
 
 
 @pytest.mark.parametrize("status", [200, 500, None], ids=["taken", "refused", "hung up on"])
@@ -234,7 +230,7 @@ def test_a_webhook_is_told_and_its_failure_does_not_end_the_wait(serve, refund, 
         eventually(lambda: status == 200 or "approvals webhook" in caplog.text)
 
     approval = json.loads(told.body)
-    assert pending(gateway) == [approval]
+    assert gateway.approvals() == [approval]
     decide(gateway, approval)
     assert direct.result()["result"]["success"]
     assert "t0ken" not in caplog.text

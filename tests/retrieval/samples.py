@@ -1,6 +1,5 @@
 """Documents and files for the tests of the knowledge base."""
 
-import asyncio
 import io
 
 from retrieval import Document
@@ -43,9 +42,3 @@ def docx(heading, paragraph, rows):
             cell.text = text
     file.save(data := io.BytesIO())
     return data.getvalue()
-
-
-async def until(condition):
-    async with asyncio.timeout(120):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.02)

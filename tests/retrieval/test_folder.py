@@ -4,7 +4,8 @@ import shutil
 import pytest
 
 from retrieval import Document, DocumentError
-from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, ids, pdf, until
+from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, ids, pdf
+from tests.support.background import until
 
 pytestmark = pytest.mark.anyio
 

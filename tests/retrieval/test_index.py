@@ -7,8 +7,9 @@ import pytest
 
 from retrieval import Document, KnowledgeError
 from tests.retrieval.qdrant_server import qdrant_server
-from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, filler, ids, until
+from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, filler, ids
 from tests.support import needs
+from tests.support.background import until
 
 pytestmark = pytest.mark.anyio
 

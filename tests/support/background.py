@@ -1,4 +1,4 @@
-"""An event loop on a thread, so that a plain test can have servers running beside it."""
+"""An event loop on a thread, so that a plain test can have servers running beside it, and waiting for them."""
 
 import asyncio
 import threading
@@ -37,3 +37,10 @@ def eventually(condition, timeout=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+async def until(condition, timeout=120):
+    """`eventually`, for an async test."""
+    async with asyncio.timeout(timeout):
+        while not condition():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)

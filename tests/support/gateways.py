@@ -157,6 +157,12 @@ class Client:
     def disallow(self, name, *, session):
         return self.api("DELETE", f"/api/sessions/{session}/tools/{name}")
 
+    def approvals(self):
+        return self.api("GET", "/api/approvals")["approvals"]
+
+    def approve(self, approval):
+        return self.api("POST", f"/api/approvals/{approval['id']}", {"approve": True})
+
     def entries(self, session):
         return self.api("GET", f"/api/sessions/{session}/entries")["entries"]
 

@@ -3,7 +3,6 @@
 import signal
 import socket
 import subprocess
-import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tests.support import needs
+from tests.support.background import eventually
 
 
 def free_ports(count):
@@ -20,14 +20,12 @@ def free_ports(count):
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
-def wait_until(condition, what):
-    deadline = time.monotonic() + 30
-    while time.monotonic() < deadline:
+def _once_connected(condition):
+    def holds():
         with suppress(redis.ConnectionError):
-            if condition():
-                return
-        time.sleep(0.01)
-    raise TimeoutError(f"gave up waiting for {what}")
+            return condition()
+
+    eventually(holds)
 
 
 class RedisServer:
@@ -50,7 +48,7 @@ class RedisServer:
         if self._process is None:
             options = [word for name, value in self._settings.items() for word in (f"--{name}", str(value))]
             self._process = subprocess.Popen([needs.program("redis-server"), *options], cwd=self.folder)
-            wait_until(self.client.ping, f"the Redis in {self.folder}")
+            _once_connected(self.client.ping)
         return self
 
     def stop(self):
@@ -107,7 +105,7 @@ class RedisCluster:
         return self
 
     def wait_until_whole(self):
-        wait_until(lambda: all(n.client.cluster("INFO")["cluster_state"] == "ok" for n in self.nodes), "the cluster")
+        _once_connected(lambda: all(node.client.cluster("INFO")["cluster_state"] == "ok" for node in self.nodes))
 
     def stop(self):
         for node in self.nodes:

@@ -4,8 +4,9 @@ from gateway.formatters import OutputFormat, ToolResultFormatter
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.toolspec import ToolContext, ToolError
 from retrieval import Document, KnowledgeBase, Settings
-from tests.retrieval.samples import POSTGRES, REDIS, filler, until
+from tests.retrieval.samples import POSTGRES, REDIS, filler
 from tests.support import needs
+from tests.support.background import until
 
 pytestmark = pytest.mark.anyio
 

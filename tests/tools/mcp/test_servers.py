@@ -5,6 +5,7 @@ import re
 import signal
 import sys
 from contextlib import asynccontextmanager
+from functools import partial
 
 import msgspec
 import pytest
@@ -16,6 +17,7 @@ from gateway.errors import ConfigError
 from gateway.tools.mcp import McpServers, McpServerSettings
 from gateway.tools.mcp.tool import alias
 from gateway.toolspec import ToolError
+from tests.support import background
 from tests.support.node import node_program
 from tests.tools.mcp import lab as lab_module
 from tests.tools.mcp.lab import PNG, TOOLS, HttpLab, image
@@ -24,6 +26,7 @@ pytestmark = pytest.mark.anyio
 
 STDIO_LAB = {"command": sys.executable, "args": [lab_module.__file__]}
 both_protocols = pytest.mark.parametrize("lab", [False, True], ids=["2026", "2025"], indirect=True)
+until = partial(background.until, timeout=25)  # below the 30 s after which tools are listed again in any case
 
 
 class Registry(dict):
@@ -65,13 +68,6 @@ def connect(tmp_path):
 async def lab(request):
     async with HttpLab(legacy=getattr(request, "param", False)) as lab:
         yield lab
-
-
-async def until(condition):
-    """The limit is below the 30 s after which tools are listed again in any case."""
-    async with asyncio.timeout(25):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
 
 
 def listed(name, **more):

@@ -17,6 +17,7 @@ from gateway.tools.files import Workspace
 from gateway.tools.python_exec import PythonExec, PythonExecSettings
 from gateway.toolspec import ToolContext, ToolError
 from tests.support import needs
+from tests.support.background import until
 
 pytestmark = pytest.mark.anyio
 only_bubblewrap = pytest.mark.parametrize("sandbox", ["bubblewrap"], indirect=True)
@@ -42,12 +43,6 @@ def run(sandbox, workspace):
         return (await tool.run({"code": textwrap.dedent(code)}, context)).data
 
     return run
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
 
 
 def processes_of(workspace):
