@@ -54,14 +54,22 @@ class SqliteStore(Store):
         """Connected by `open`, or else at its first use."""
         try:
             version = self._check_file()
+            self._leases = os.open(self.path.with_suffix(".leases"), os.O_RDWR | os.O_CREAT, 0o600)
+            return self._connect(version)
+        except (OSError, sqlite3.Error) as error:
+            raise ConfigError(f"{self.path} cannot be opened: {error}. Mend that, or set another data_dir.") from None
+
+    def _connect(self, version: int) -> Database:
+        """One process at a time: when two switch a new file to WAL mode, SQLite refuses one without waiting."""
+        fcntl.lockf(self._leases, fcntl.LOCK_EX, 1, _byte_for("connecting"))
+        try:
             database = Database(self.path)
             if version < FORMAT_VERSION:
                 with closing(sqlite3.connect(self.path)) as db:
                     db.executescript(f"BEGIN IMMEDIATE; {'; '.join(_SCHEMA)}; COMMIT")
-            self._leases = os.open(self.path.with_suffix(".leases"), os.O_RDWR | os.O_CREAT, 0o600)
-        except (OSError, sqlite3.Error) as error:
-            raise ConfigError(f"{self.path} cannot be opened: {error}. Mend that, or set another data_dir.") from None
-        return database
+            return database
+        finally:
+            fcntl.lockf(self._leases, fcntl.LOCK_UN, 1, _byte_for("connecting"))
 
     def _check_file(self) -> int:
         """Its format version: 0 for one that has no tables yet."""
