@@ -83,12 +83,14 @@ def test_a_crashed_process_does_not_keep_its_session(spawn, serve, model, reques
 def test_a_living_replica_keeps_its_lease_however_long_the_turn(serve, model, redis_url, shared_redis, monkeypatch):
     monkeypatch.setattr("gateway.session.stores.redis.LEASE_SECONDS", 2)
     model.will(say("At last.").but(until=(go := threading.Event())))
-    with serve(redis_url=redis_url).open_stream(**IN_SESSION) as response:
+    gateway = serve(redis_url=redis_url)
+    with gateway.open_stream(**IN_SESSION) as response:
         [lease] = shared_redis.client.keys("toolway:lease:*")
         first_expiry = shared_redis.client.pexpiretime(lease)
         eventually(lambda: shared_redis.client.pexpiretime(lease) > first_expiry)
         go.set()
         response.read()
+    eventually(lambda: not gateway.kit.gate)  # the reply ends a moment before its turn does
 
     assert not shared_redis.client.exists(lease)
 
