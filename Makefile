@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run install test test-slow lint check-install bench bench-peers soak constraints
+.PHONY: run install test test-slow lint check-install bench bench-peers soak limits constraints
 
 run: .venv/core
 	@$(BIN)/python scripts/run.py $(ARGS)
@@ -35,6 +35,9 @@ bench-peers:
 
 soak: .venv/all
 	$(BIN)/python -m benchmarks.soak $(ARGS)
+
+limits: .venv/all
+	$(BIN)/python -m benchmarks.limits $(ARGS)
 
 # Pins what .venv holds. To upgrade a package, install its new version there first.
 constraints:

@@ -1,9 +1,9 @@
 """Each limit just under and just over its value, on a gateway whose memory is capped.
 
-    python -m benchmarks.limits [--time-scale 0.01]
+    make limits [ARGS="--time-scale 0.005"]
 
 Under a limit the work must be done, and over it the refusal must name the limit and come quickly. The limits on time
-are tried side by side, and take a quarter of an hour at their real values.
+are tried side by side, and take half an hour at their real values.
 """
 
 import argparse
@@ -24,6 +24,7 @@ from tests.support.gateways import OwnProcess, user, write_config
 from tests.support.model import DONE, Answer, ScriptedModel, call, chunk, say, stream
 
 MEMORY_CAP = 768 * 2**20
+TIME_CAP = 1000
 QUICK_SECONDS = 2
 """How long a refusal may take, once the limit has been passed."""
 
@@ -51,7 +52,7 @@ def after(seconds):
 
 def chat(gateway, /, **fields):
     body = {"model": "test-model", "messages": [user("Hi")]} | fields
-    return gateway.http.post("/v1/chat/completions", json=body, timeout=None).text
+    return gateway.http.post("/v1/chat/completions", json=body, timeout=TIME_CAP).text
 
 
 # Each trial asks for `amount` of something, and returns the reply's text, which has "Done" if the work was done.

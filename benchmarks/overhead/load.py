@@ -45,8 +45,10 @@ class Load:
             "stream": bool(self.chunks),
             "messages": [{"role": "system", "content": ""}, {"role": "user", "content": order}],
         }
-        padding = (self.size - len(json.dumps(body))) // len(json.dumps(SENTENCE))
-        body["messages"][0]["content"] = SENTENCE * padding
+        sentences = (self.size - len(json.dumps(body))) // len(json.dumps(SENTENCE))
+        exchanges, rest = divmod(sentences, 25)  # a large request is a long conversation, of about 1 KB a message
+        body["messages"][0]["content"] = SENTENCE * rest
+        body["messages"][1:1] = [{"role": role, "content": SENTENCE * 12} for role in ("user", "assistant")] * exchanges
         encoded = json.dumps(body).encode()
         headers = {"host": "127.0.0.1", "content-type": "application/json", "content-length": len(encoded)}
         headers |= target.headers | ({"x-session-id": f"{self.session}-{client}"} if self.session else {})

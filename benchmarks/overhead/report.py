@@ -68,6 +68,8 @@ def _targets(results):
         if theirs in results:
             mine, other = results.of(*ours, "cpu_us"), results.of(*theirs, "cpu_us")
             rows.append(_verdict(title, mine and other and list(map(operator.truediv, mine, other)), limit))
+        else:
+            rows.append([title, "not measured", f"{limit:g}", ""])
     for title, scenario, figure, limit in RESOURCES:
         all_open = scenario == "start" or min(results.of(scenario, US, "most_at_once") or [0]) == 2000
         rows.append(_verdict(title, all_open and results.of(scenario, US, figure), limit))

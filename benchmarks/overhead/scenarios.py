@@ -56,8 +56,9 @@ async def compare(everyone, toolway, rounds, scale, results):
         results[name, target.name].append(figures)
         print(f"{name}, {target.name}: {figures.get('error') or round(figures['cpu_us'])}", file=sys.stderr)
 
-    for target in everyone:
-        await drive(target, Load(8, seconds=scale))  # connections, caches and JIT compilers warm up
+    for target in everyone:  # connections, caches and JIT compilers warm up
+        await drive(target, Load(8, seconds=3 * scale))
+        await drive(target, Load(8, chunks=5, seconds=scale))
     await drive(toolway, replace(TURN, session="tape-long", requests=10_000 // _ENTRIES_PER_TURN))
     for number in range(rounds):
         shift = number % len(everyone)

@@ -63,7 +63,7 @@ async def main(folder, seconds, seed):
         problems += [problem async for problem in audit.tapes(turns, http, cluster.replicas[1].url)]
     await model.cleanup()
     problems += [*audit.effects(turns, ledger), *audit.replies(turns, outcomes), *audit.logs(cluster)]
-    problems += audit.flatness(before, after)
+    problems += [*audit.results(turns), *audit.flatness(before, after)]
 
     print(f"{len(turns):,} turns, {len(ledger):,} side effects")
     for title, counts in (("Faults", soak.faults), ("Requests", outcomes), ("Half way", before), ("At the end", after)):

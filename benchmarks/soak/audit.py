@@ -30,6 +30,15 @@ def effects(turns, ledger):
             yield f"{turn.nonce} was reported as paid, and was not"
 
 
+def results(turns):
+    """Each call of an answered turn has its right result, unless a fault interrupted it."""
+    for turn in turns:
+        if turn.answer is not None and "interrupted" not in turn.answer:
+            expected = {"pay": "paid", "whoami": turn.caller, "forbidden": "not permitted"}
+            if missing := [name for name in turn.tools if expected[name] not in turn.answer]:
+                yield f"{turn.nonce} called {missing}, and was told {turn.answer!r}"
+
+
 def replies(turns, outcomes):
     for turn in turns:
         if turn.answer is not None:
@@ -37,7 +46,7 @@ def replies(turns, outcomes):
             if turn.answer.split()[:1] != [turn.nonce] or named - {turn.caller}:
                 yield f"{turn.caller} asked {turn.nonce}, and was told {turn.answer!r}"
     yield from (f"{count} requests ended with {name}" for name, count in outcomes.items() if name not in EXPECTED)
-    if outcomes["answered"] < len(turns) / 2:
+    if outcomes["answered"] < len(turns) * 0.9:
         yield f"only {outcomes['answered']} of {len(turns)} turns were answered"
 
 

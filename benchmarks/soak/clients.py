@@ -74,11 +74,12 @@ class Caller:
             "gateway": options | ({"tools": PERMITTED} if auto and not session else {}),
         }
         for attempt in range(RETRIES + 1):
+            leaves = chance.random() < 0.08
             try:
-                async with asyncio.timeout(chance.uniform(0, 0.12) if chance.random() < 0.08 else 60):
+                async with asyncio.timeout(chance.uniform(0, 0.12) if leaves else 60):
                     outcome = await self._try(body, asked)
             except TimeoutError:
-                outcome = "the client left"
+                outcome = "the client left" if leaves else "a hang"
             except aiohttp.ClientError:
                 outcome = "connection lost"
             traffic.outcomes[outcome] += 1

@@ -11,7 +11,7 @@ from gateway.cache.store import Counts, Entry, Key, LimitName, Limits
 from gateway.errors import UnavailableError
 from gateway.redis_link import RedisLink
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("toolway")
 
 # One hash tag, because the bounds hold over all entries, and a script reaches only one slot of a cluster.
 KEYS = tuple(

@@ -128,11 +128,12 @@ class _Relay:
         return bytes(held) + (await response.drain() if tap.done else b"")
 
     async def _account(self, tap: Tap, activity: ModelActivity, metered: bool) -> None:
-        usage = tap.usage
+        usage, upstream, model = tap.usage, self._attempts.upstream, self._attempts.model
         if usage and self._prompt_tokens and usage["prompt_tokens"]:
-            self._attempts.upstream.learn_token_scale(self._attempts.model, self._prompt_tokens, usage["prompt_tokens"])
+            upstream.learn_token_scale(model, self._prompt_tokens, usage["prompt_tokens"])
         if usage is None and metered and not tap.failed:
-            usage = usage_of(self._prompt_tokens or self._estimate_prompt(), tap.written)
+            estimated = self._prompt_tokens or self._estimate_prompt()
+            usage = usage_of(int(estimated * upstream.token_scale(model)), tap.written)
         if usage:
             activity.usage = usage
             await self._turn.spend(usage)
