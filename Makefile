@@ -50,10 +50,12 @@ $(BIN)/python:
 
 .venv/core: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable .
+	@$(BIN)/python -m compileall -q gateway retrieval
 	@touch $@
 
 .venv/all: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable '.[local,rag,otel,dev]'
+	@$(BIN)/python -m compileall -q gateway retrieval
 	@touch .venv/core $@
 
 # Without npm, the tests that need Node skip.

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from gateway import knowledge, toolbox
@@ -62,20 +63,17 @@ class Kit(Services):
 
 
 async def build(
-    config: Config | None = None,
+    config: Config | str | Path | None = None,
     *,
     tools: Iterable[Tool | type[Tool]] = (),
     plugins: Iterable[Plugin | type[Plugin] | str] = (),
     store: Store | None = None,
 ) -> Kit:
     """Start everything but a server. If a part cannot start, the others are closed and `ConfigError` says why."""
-    config = config or Config.from_env()
+    config = config if isinstance(config, Config) else Config.from_env(config)
     limits, secrets, background = config.limits, Secrets(config.secrets()), Background()
     async with AsyncExitStack() as stack:
-        redis = RedisLink(config.redis_url) if config.redis_url else None
-        if redis:
-            stack.push_async_callback(redis.close)
-        store = await open_store(config, redis, stack, store)
+        store, redis = await open_store(config, stack, store)
         cache = ToolCallCache(config.cache.ttl, config.cache.max_size, config.cache.max_bytes, redis=redis)
         sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), cache.forget)
         meter = RedisMeter(redis) if redis else LocalMeter(store)
@@ -151,15 +149,18 @@ async def build(
 
 
 async def open_store(
-    config: Config, redis: RedisLink | None, stack: AsyncExitStack, store: Store | None = None
-) -> Store:
+    config: Config, stack: AsyncExitStack, store: Store | None = None
+) -> tuple[Store, RedisLink | None]:
+    redis = RedisLink(config.redis_url) if config.redis_url else None
+    if redis:
+        stack.push_async_callback(redis.close)
     if store is None and redis:
         store = RedisStore(redis)
     elif store is None:
         store = MemoryStore() if config.sessions.store == "memory" else SqliteStore(config.data_dir / "sessions.db")
     await store.open()
     stack.push_async_callback(store.close)
-    return store
+    return store, redis
 
 
 async def _flush(meter: Meter) -> None:

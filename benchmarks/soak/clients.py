@@ -91,7 +91,7 @@ class Caller:
         async with self._post("/v1/chat/completions", body, {"idempotency-key": asked.nonce}) as response:
             text = await response.text()
         if response.status != 200:
-            return str(response.status)
+            return "the upstream's 500" if response.status == 500 and "Not now." in text else str(response.status)
         if not body["stream"]:
             asked.answer = Reply(json.loads(text)).text
         elif "data: [DONE]" in text:

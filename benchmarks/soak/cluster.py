@@ -88,12 +88,12 @@ class Cluster:
 
     async def vitals(self, http: aiohttp.ClientSession):
         replica = self.replicas[0]
-        async with http.post(f"{replica.url}/api/tools/count_tasks", headers=ADMIN) as response:
-            tasks = (await response.json())["result"]["data"]
+        async with http.post(f"{replica.url}/api/tools/vitals", headers=ADMIN) as response:
+            inside = (await response.json())["result"]["data"]
         process = psutil.Process(replica.process.pid)
         return {
             "memory_mb": round(process.memory_info().rss / 1e6, 1),
-            "tasks": tasks,
+            **inside,
             "descriptors": process.num_fds(),
         }
 

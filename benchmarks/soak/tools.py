@@ -1,7 +1,9 @@
 """The replicas' plugin. What has an effect writes a line to a ledger, which outlives any replica."""
 
 import asyncio
+import gc
 import random
+import sys
 from pathlib import Path
 
 from gateway import ToolContext, tool
@@ -32,5 +34,6 @@ async def whoami(ctx: ToolContext) -> str:
 
 
 @tool(side_effects=False)
-async def count_tasks() -> int:
-    return len(asyncio.all_tasks())
+async def vitals() -> dict[str, int]:
+    gc.collect()
+    return {"tasks": len(asyncio.all_tasks()), "allocations": sys.getallocatedblocks()}

@@ -17,7 +17,6 @@ from gateway.config import Config, UpstreamSettings
 from gateway.errors import ConfigError, GatewayError
 from gateway.patterns import is_glob, matches
 from gateway.redaction import Secrets
-from gateway.redis_link import RedisLink
 from gateway.session import MemoryStore
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams
@@ -121,10 +120,7 @@ def _offer(names: list[str], wanted: str) -> str:
 async def _store(config: Config) -> Finding:
     try:
         async with AsyncExitStack() as stack:
-            redis = RedisLink(config.redis_url) if config.redis_url else None
-            if redis:
-                stack.push_async_callback(redis.close)
-            store = await open_store(config, redis, stack)
+            store, _ = await open_store(config, stack)
             await store.put_note("check", b"", 1)
     except (ConfigError, GatewayError, OSError) as error:
         where = "redis_url, and that Redis is running" if config.redis_url else "data_dir, and that you may write there"

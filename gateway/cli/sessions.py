@@ -63,7 +63,6 @@ def import_(
 @asynccontextmanager
 async def _sessions(path: Path | None, verbose: int) -> AsyncIterator["SessionManager"]:
     from gateway.app import open_store
-    from gateway.redis_link import RedisLink
     from gateway.session import SessionManager
 
     config = load(path, verbose)
@@ -73,7 +72,5 @@ async def _sessions(path: Path | None, verbose: int) -> AsyncIterator["SessionMa
             "Use GET /api/sessions/ID/export and POST /api/session-imports."
         )
     async with AsyncExitStack() as stack:
-        redis = RedisLink(config.redis_url) if config.redis_url else None
-        if redis:
-            stack.push_async_callback(redis.close)
-        yield SessionManager(await open_store(config, redis, stack), config.sessions, config.workspaces)
+        store, _ = await open_store(config, stack)
+        yield SessionManager(store, config.sessions, config.workspaces)

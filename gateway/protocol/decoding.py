@@ -1,6 +1,8 @@
 """Reading JSON that a client sent, with errors that name the field."""
 
+import gc
 import re
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -9,18 +11,32 @@ from gateway.errors import BadRequestError
 
 T = TypeVar("T")
 
+_SMALL_ENOUGH_TO_BUILD = 1 << 20
 _BRACES_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
 def nests_deeper(document: bytes, limit: int) -> bool:
-    """Whether JSON nests more than `limit` levels. Every request passes here, so it uses only bulk byte operations."""
-    skeleton = document.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE)
-    if skeleton.count(b"[") <= limit:
+    """Whether JSON nests more than `limit` levels. Every request passes here, so no loop runs for each value."""
+    if len(document) - len(document.replace(b"[", b"").replace(b"{", b"")) <= limit:  # far quicker than `count`
         return False
-    if b"\\" in document:  # an escaped quote does not end a string
-        unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")
-        skeleton = unescaped.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE)
+    if len(document) <= _SMALL_ENOUGH_TO_BUILD:
+        with suppress(ValueError, RecursionError):
+            return _values_nest_deeper([msgspec.json.decode(document)], limit)
+    return _brackets_nest_deeper(document, limit)
+
+
+def _values_nest_deeper(level: list[Any], limit: int) -> bool:
+    for _ in range(limit):
+        if not (level := gc.get_referents(*level)):  # all that these lists and dicts hold
+            return False
+    return any(isinstance(value, list | dict) for value in level)
+
+
+def _brackets_nest_deeper(document: bytes, limit: int) -> bool:
+    """Slower, but it builds no objects, which could take thirty times a document's size."""
+    unescaped = document.replace(b"\\\\", b"").replace(b'\\"', b"")  # an escaped quote does not end a string
+    skeleton = unescaped.translate(_BRACES_AS_BRACKETS, _NOT_STRUCTURE)
     brackets = b"".join(skeleton.replace(b'""', b"").split(b'"')[::2])
     if b"[" * (limit + 1) in brackets:
         return True

@@ -249,3 +249,10 @@ def test_importing_the_package_leaves_the_server_unloaded():
     program = "import sys; from gateway import tool; print({'aiohttp', 'litestar', 'rich'} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+async def test_build_takes_the_path_of_a_configuration(model, tmp_path):
+    model.will(say("Hello."))
+
+    async with await gateway.build(write_config(tmp_path, model, {})) as kit:
+        assert (await kit.agent.run("Hi")).output == "Hello."
