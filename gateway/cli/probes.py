@@ -120,7 +120,7 @@ def _offer(names: list[str], wanted: str) -> str:
 async def _store(config: Config) -> Finding:
     try:
         async with AsyncExitStack() as stack:
-            store, _ = await open_store(config, stack)
+            store, redis = await open_store(config, stack)
             await store.put_note("check", b"", 1)
     except (ConfigError, GatewayError, OSError) as error:
         where = "redis_url, and that Redis is running" if config.redis_url else "data_dir, and that you may write there"
