@@ -1,3 +1,5 @@
+import gc
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -11,11 +13,22 @@ pytest_plugins = ["tests.support.redis_servers"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.fixture(scope="session")
 def anyio_backend():
     """Async tests are marked `anyio`, and run on asyncio."""
     return "asyncio"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """As `toolway serve` has it. With torch and the SDKs loaded, a full collection would stop the gateways in this
+    process for longer than they wait for Redis."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
