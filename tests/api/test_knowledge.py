@@ -8,6 +8,8 @@ from tests.support.background import eventually
 from tests.support.gateways import assistant, user
 from tests.support.model import call, fail, say
 
+pytestmark = pytest.mark.slow
+
 DOCUMENTS, SEARCH = "/api/knowledge/documents", "/api/knowledge/search"
 ON = {"enabled": True}
 
@@ -206,7 +208,6 @@ def test_a_rewrite_model_that_nobody_serves_stops_start_up(serve):
         serve(rag=ON | {"rewrite_model": "light"}, upstream={"models": ["test-model"]})
 
 
-@pytest.mark.slow
 def test_readiness_and_chat_do_not_wait_for_indexing(serve, model, tmp_path):
     (tmp_path / "knowledge").mkdir()
     for number in range(1000):

@@ -138,6 +138,7 @@ def target(serve):
         yield start
 
 
+@pytest.mark.slow
 def test_a_few_requests_to_every_route(target):
     started = target()
 

@@ -57,6 +57,7 @@ def test_signing_in_by_keyboard_leads_back_to_the_page_and_signing_out_ends_it(s
     expect(page.get_by_label("Admin key")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_cache_page_updates_around_what_is_being_typed_and_makes_changes(serve, new_page, expect):
     gateway = serve(stock)
     page = new_page(f"{gateway.url}/dashboard")
@@ -78,6 +79,7 @@ def test_the_cache_page_updates_around_what_is_being_typed_and_makes_changes(ser
     eventually(lambda: gateway.api("GET", "/api/cache")["size"] == 0)
 
 
+@pytest.mark.slow
 def test_a_tool_is_tried_in_each_format(serve, new_page, expect):
     gateway = serve(stock)
     page = new_page(f"{gateway.url}/dashboard/tool?name=stock")
@@ -99,6 +101,7 @@ def test_a_tool_is_tried_in_each_format(serve, new_page, expect):
     assert page.locator("#injected").count() == 0
 
 
+@pytest.mark.slow
 def test_a_session_is_found_restricted_exported_and_deleted(serve, model, new_page, expect):
     gateway = serve(stock, keys=KEYS)
     web, name = gateway.using("web-secret"), "<i>a b?&#%41'\""
@@ -126,6 +129,7 @@ def test_a_session_is_found_restricted_exported_and_deleted(serve, model, new_pa
     expect(page.locator("main")).to_contain_text("There are no sessions yet")
 
 
+@pytest.mark.slow
 def test_approvals_appear_and_each_is_decided_by_its_own_buttons(serve, new_page, expect):
     gateway = serve(refund)
     page = new_page(f"{gateway.url}/dashboard/approvals")

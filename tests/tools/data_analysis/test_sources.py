@@ -10,7 +10,7 @@ import pytest
 
 from gateway.toolspec import ToolError
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 ROWS = [
     {"day": "2024-01-05", "customer": "Müller, Zoë", "zip": "01234", "amount": 1234.5},
