@@ -35,6 +35,13 @@ class GatewayError(Exception):
         return {"error": {"message": self.message, "type": self.type, "param": self.param, "code": self.code}}
 
 
+def drop_tracebacks(error: BaseException | None) -> None:
+    """For an error that has been dealt with. Its frames often refer back to it, and that cycle would keep their
+    request in memory until a garbage collection."""
+    while error:
+        error.__traceback__, error = None, error.__context__
+
+
 class BadRequestError(GatewayError):
     status, type = 400, "invalid_request_error"
 

@@ -11,7 +11,7 @@ import msgspec
 from gateway.api.failures import as_gateway_error
 from gateway.api.request import Incoming
 from gateway.chat.sink import JSON_HEADERS, STREAM_HEADERS
-from gateway.errors import GatewayError, SideEffectError, TurnTimeoutError, UpstreamError
+from gateway.errors import GatewayError, SideEffectError, TurnTimeoutError, UpstreamError, drop_tracebacks
 from gateway.protocol import sse
 
 _WATCH_AFTER_SECONDS = 0.05  # a reply that is over by then never pays for a second task
@@ -63,6 +63,7 @@ class Exchange:
                 await self._fail(self._cause)
         except Exception as error:
             await self._fail(as_gateway_error(error))
+            drop_tracebacks(error)
         finally:
             gate.leave(self.stop)
 

@@ -10,6 +10,7 @@ from gateway.chat.toolset import Toolset
 from gateway.chat.turn import Turn
 from gateway.errors import TurnTimeoutError
 from gateway.executor import Approval, CallReport, CallSite, Listing
+from gateway.executor.pages import PageSize
 from gateway.formatters import OutputFormat
 from gateway.protocol.calls import Call
 from gateway.tasks import uninterrupted
@@ -23,10 +24,10 @@ class Batches(CallSite):
     def __init__(self, turn: Turn) -> None:
         tokens = turn.engine.upstreams.serving(turn.model).window // 4
         chars = min(turn.engine.config.limits.result_chars, max(tokens * _CHARS_PER_TOKEN, 500))
-        super().__init__(turn.grant, OutputFormat(turn.request.options.format or "json"), chars, tokens)
+        super().__init__(turn.grant, OutputFormat(turn.request.options.format or "json"), PageSize(chars, tokens))
         self._turn = turn
         self._news: asyncio.Queue[Event | Exception] = asyncio.Queue()
-        self.toolset = Toolset(turn, self)
+        self.toolset = Toolset(turn, self.page_size)
         self.reports: dict[str, CallReport] = {}
         """Of the latest batch, by call id. A call that was interrupted has none."""
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from gateway.chat.turn import Turn
 from gateway.errors import UnavailableError
-from gateway.executor import CallSite, Listing, pages
+from gateway.executor import Listing, pages
 from gateway.protocol.calls import mint_id
 from gateway.toolspec import Tool, ToolError
 
@@ -50,9 +50,9 @@ class ReadResult(Tool):
     }
     side_effects = False
 
-    def __init__(self, turn: Turn, site: CallSite) -> None:
+    def __init__(self, turn: Turn, page_size: pages.PageSize) -> None:
         self._turn = turn
-        self._site = site
+        self._page_size = page_size
 
     async def execute(self, result_id: str, offset: int) -> str:
         note = await self._turn.engine.store.get_note(_note(self._turn, result_id))
@@ -61,7 +61,7 @@ class ReadResult(Tool):
         text = note.decode()
         if offset >= len(text):
             raise ToolError(f"{len(text)} characters of this result were kept, so offset {offset} is past its end.")
-        return pages.page(text, int(offset), result_id, self._site)
+        return pages.page(text, int(offset), result_id, self._page_size)
 
 
 class SearchTools(Tool):

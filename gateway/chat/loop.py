@@ -93,7 +93,7 @@ class Loop:
         tools, tokens = self._toolset.offer()
         choice = self._toolset.choice
         if "tool_choice" not in self._turn.request.fields:
-            choice = self._turn.defaults().get("tool_choice")
+            choice = self._turn.defaults.get("tool_choice")
         ending: StopReason | None = None
         if choice == "none":
             ending = "answered"

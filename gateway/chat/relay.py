@@ -59,7 +59,7 @@ class _Relay:
 
     async def _body(self) -> bytes:
         turn, request, settings = self._turn, self._turn.request, self._attempts.upstream.settings
-        body: dict[str, Any] = turn.defaults() | request.fields
+        body: dict[str, Any] = turn.defaults | request.fields
         if self._attempts.model != request.head.model:
             body["model"] = self._attempts.model
         tool_tokens = 0

@@ -24,7 +24,7 @@ class Step:
         self._turn = turn
         self._window = window
         self._tools, self._tool_tokens, self._choice = tools, tool_tokens, choice
-        asked = turn.request.head.response_format or turn.defaults().get("response_format")
+        asked = turn.request.head.response_format or turn.defaults.get("response_format")
         self.wants_json = isinstance(asked, dict) and asked.get("type") in ("json_object", "json_schema")
         self._live = bool(turn.request.head.stream) and not self.wants_json
         self._shown = False
@@ -70,7 +70,7 @@ class Step:
     def _body(self) -> bytes:
         turn, given = self._turn, self._turn.request.fields
         body: dict[str, Any] = {"model": self.attempts.model, "messages": self.prompt.messages}
-        body |= turn.defaults()
+        body |= turn.defaults
         body.pop("tool_choice", None)  # the loop decides at which step an agent's applies
         body |= {name: value for name, value in given.items() if name not in _REPLACED}
         if turn.request.head.stream:

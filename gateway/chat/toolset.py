@@ -7,7 +7,7 @@ import msgspec
 from gateway.chat.builtins import SEARCH_TOOLS, ReadResult, SearchTools
 from gateway.chat.turn import Turn
 from gateway.errors import BadRequestError
-from gateway.executor import CallSite, Listing, pages
+from gateway.executor import Listing, pages
 from gateway.patterns import is_glob
 from gateway.protocol.decoding import convert, decode
 from gateway.protocol.messages import Message
@@ -37,6 +37,14 @@ class _Allowed(msgspec.Struct):
 
 _DECLARED = msgspec.json.Decoder(list[_Declared])
 _RAW = msgspec.json.Decoder(list[msgspec.Raw])
+
+
+class _Loaded(dict[str, None]):
+    """Among many tools, the names of those to show, with the latest last."""
+
+    def add(self, name: str) -> None:
+        self.pop(name, None)
+        self[name] = None
 
 
 class Tools:
@@ -70,11 +78,11 @@ class Tools:
 class Toolset(Tools):
     """As the auto loop needs them: they change from step to step, and `tool_choice` binds them."""
 
-    def __init__(self, turn: Turn, site: CallSite) -> None:
+    def __init__(self, turn: Turn, page_size: pages.PageSize) -> None:
         super().__init__(turn)
-        self._site = site
+        self._page_size = page_size
         self._own: dict[str, Listing] = {}
-        self._loaded: dict[str, None] = {}
+        self._loaded = _Loaded()
         self._room = min(turn.engine.config.limits.tools_shown, MOST_TOOLS - _OWN_TOOLS - len(self._theirs))
         for index, each in enumerate(self._declared):
             if each.type != "function" or not each.function:
@@ -90,7 +98,8 @@ class Toolset(Tools):
     def offer(self) -> tuple[list[msgspec.Raw], int]:
         ours = self.permitted()
         if len(ours) > self._room > 0 and SEARCH_TOOLS not in self._own:
-            self._add_own(Listing(SearchTools(self.permitted, self.load, self._room)))
+            # With nothing that refers back to us, or the request would stay in memory until a garbage collection.
+            self._add_own(Listing(SearchTools(Tools(self._turn).permitted, self._loaded.add, self._room)))
         if SEARCH_TOOLS in self._own:
             names = {each.name for each in ours}
             latest = [name for name in self._loaded if name in names][-self._room :]
@@ -100,20 +109,15 @@ class Toolset(Tools):
     def own_tool(self, name: str) -> Listing | None:
         return self._own.get(name)
 
-    def load(self, name: str) -> None:
-        """Among many tools, show this one."""
-        self._loaded.pop(name, None)
-        self._loaded[name] = None
-
     def recall(self, messages: list[Message]) -> None:
         """Offer what these messages make the model expect: the tools that it used, and the rest of a cut result."""
         many = len(self._turn.engine.executor.registry) > self._room
         for message in messages:
             if many:
                 for call in message.get("tool_calls") or ():
-                    self.load((call.get("function") or {}).get("name", ""))
+                    self._loaded.add((call.get("function") or {}).get("name", ""))
             if message["role"] == "tool" and pages.READ_RESULT not in self._own and pages.has_more(message["content"]):
-                self._add_own(Listing(ReadResult(self._turn, self._site)))
+                self._add_own(Listing(ReadResult(self._turn, self._page_size)))
 
     def _add_own(self, listing: Listing) -> None:
         if listing.name not in self.their_names and listing.name not in self._turn.engine.executor.registry:
@@ -140,7 +144,7 @@ class Toolset(Tools):
             if name not in offered:
                 problem = f"tool_choice names {name[:100]!r}, which is unknown or not permitted."
                 raise BadRequestError(problem, param="tool_choice")
-            self.load(name)
+            self._loaded.add(name)
         return names
 
     def _keep_only(self, names: list[str]) -> None:

@@ -58,6 +58,8 @@ class Turn:
     """The model or the agent that the client asked for."""
     agent: AgentSettings | None
     model: str
+    defaults: dict[str, Any]
+    """The agent's values for the fields that the request leaves out."""
     deadline: float
     claim: Claim | None = None
     usage: Usage = field(default_factory=dict)
@@ -89,7 +91,10 @@ class Turn:
             )
         mode = options.mode or ("auto" if options.tools and not caller.pinned else usual)
         model = (agent.model or engine.upstreams.default_model()) if agent else name
-        return cls(engine, request, grant, mode, name, agent, model, deadline)
+        defaults = agent.defaults() if agent else {}
+        if "max_completion_tokens" in request.fields:
+            defaults.pop("max_tokens", None)
+        return cls(engine, request, grant, mode, name, agent, model, defaults, deadline)
 
     @property
     def session(self) -> Session | None:
@@ -109,13 +114,6 @@ class Turn:
         own = [DEFAULT_PROMPT if agent.system_prompt is None else agent.system_prompt] if agent else []
         fragments = self.engine.executor.plugins.prompts if self.mode == "auto" else []
         return [*own, agent.system_prompt_extra if agent else None, *fragments]
-
-    def defaults(self) -> dict[str, Any]:
-        """The agent's values for the fields that the request leaves out."""
-        defaults = self.agent.defaults() if self.agent else {}
-        if "max_completion_tokens" in self.request.fields:
-            defaults.pop("max_tokens", None)
-        return defaults
 
     def attempts(self) -> Attempts:
         return self.engine.upstreams.attempts(self.model, self.deadline)

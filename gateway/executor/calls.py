@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from gateway.access import Grant
+from gateway.executor.pages import PageSize
 from gateway.executor.registry import Listing
 from gateway.formatters import FormattedResult, OutputFormat, ResultMetadata
 from gateway.session.records import CallRecord
@@ -62,10 +63,8 @@ class CallSite:
     """Where calls come from. This one stands for a direct call; a turn overrides the methods."""
 
     grant: Grant
-    format: OutputFormat = OutputFormat.JSON
-    max_chars: int = 32_000
-    max_tokens: int | None = None
-    """With `max_chars`, how much of a result the model sees."""
+    format: OutputFormat
+    page_size: PageSize
     messages: Sequence[Mapping[str, Any]] = ()
 
     def own_tool(self, name: str) -> Listing | None:

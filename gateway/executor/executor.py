@@ -12,7 +12,7 @@ import msgspec
 from gateway.access import Grant
 from gateway.cache import ToolCallCache
 from gateway.config import ApprovalSettings, Limits
-from gateway.errors import ForbiddenError, NotFoundError
+from gateway.errors import ForbiddenError, NotFoundError, drop_tracebacks
 from gateway.executor import pages
 from gateway.executor.approvals import Approvals
 from gateway.executor.calls import CallReport, CallSite, ToolCall, trace_of
@@ -59,7 +59,7 @@ class ToolExecutor:
             raise NotFoundError(f"There is no tool named {name[:100]!r}.", param="name", code="tool_not_found")
         if not grant.allows(name):
             raise ForbiddenError(f"The tool {name!r} is not permitted.", param="name")
-        site = _DirectSite(grant, OutputFormat(output_format or "json"), self.limits.result_chars)
+        site = _DirectSite(grant, OutputFormat(output_format or "json"), pages.PageSize(self.limits.result_chars))
         return (await self.execute(site, Call(mint_id(), name, "", arguments))).formatted_result()
 
     async def execute(self, site: CallSite, asked: Call) -> CallReport:
@@ -70,7 +70,7 @@ class ToolExecutor:
             try:
                 listing, call = await self._admit(site, asked, listing)
             except ToolError as error:
-                return await self._report(site, asked, ToolResult(error=str(error)), activity)
+                return await self._report(site, asked, _failure(error), activity)
 
             async def finish() -> CallReport:
                 return await self._report(site, asked, await self._result(site, listing, call, activity), activity)
@@ -111,7 +111,7 @@ class ToolExecutor:
                 result = await self._within_limit(listing, lambda: listing.tool.run(arguments, call.ctx))
                 return self._without_secrets(result)
             except ToolError as error:
-                return self._without_secrets(ToolResult(error=str(error)))
+                return self._without_secrets(_failure(error))
 
         try:
             if listing.cache:
@@ -123,7 +123,7 @@ class ToolExecutor:
                 result = await run()
             return self._without_secrets(await self.plugins.after_call(call, result)) if self.plugins else result
         except ToolError as error:
-            return ToolResult(error=str(error))
+            return _failure(error)
 
     async def _cache_place(self, grant: Grant, listing: Listing, call: ToolCall) -> tuple[str, str]:
         """Who shares the entry, and what else tells it from others of the same arguments."""
@@ -168,8 +168,8 @@ class ToolExecutor:
             result, site.format, tool_name=asked.name, cached=activity.cached, elapsed_ms=elapsed_ms
         )
         text = result.data if isinstance(result.data, str) and site.own_tool(asked.name) else formatted.formatted
-        if not pages.fits(text, site):
-            text = pages.page(text, 0, await site.keep_whole(text), site)
+        if not pages.fits(text, site.page_size):
+            text = pages.page(text, 0, await site.keep_whole(text), site.page_size)
         assert formatted.metadata
         arguments = asked.text if asked.arguments is None else asked.arguments
         report = CallReport(asked.id, arguments, formatted.result, text, formatted.metadata)
@@ -184,6 +184,11 @@ class _DirectSite(CallSite):
             await self.grant.session.record_call(report.record())
 
 
+def _failure(error: ToolError) -> ToolResult:
+    drop_tracebacks(error)
+    return ToolResult(error=str(error))
+
+
 def _context(site: CallSite, asked: Call) -> ToolContext:
     grant = site.grant
     return ToolContext(
@@ -194,7 +199,7 @@ def _context(site: CallSite, asked: Call) -> ToolContext:
         call_id=asked.id,
         workspace=grant.workspace,
         messages=site.messages,
-        max_chars=site.max_chars,
+        max_chars=site.page_size.chars,
     )
 
 

@@ -1,6 +1,7 @@
 """Cutting a result that is too long for the model, with a notice that says how to go on."""
 
-from gateway.executor.calls import CallSite
+from typing import NamedTuple
+
 from gateway.protocol.tokens import clip, estimate
 
 READ_RESULT = "read_result"
@@ -9,17 +10,24 @@ _NOTICE_CHARS, _NOTICE_TOKENS = 200, 60
 _CAN_GO_ON = " for the rest.]"
 
 
-def fits(text: str, site: CallSite) -> bool:
-    return len(text) <= site.max_chars and (site.max_tokens is None or estimate(text) <= site.max_tokens)
+class PageSize(NamedTuple):
+    """How much of a result the model sees."""
+
+    chars: int
+    tokens: int | None = None
 
 
-def page(text: str, offset: int, result_id: str | None, site: CallSite) -> str:
+def fits(text: str, size: PageSize) -> bool:
+    return len(text) <= size.chars and (size.tokens is None or estimate(text) <= size.tokens)
+
+
+def page(text: str, offset: int, result_id: str | None, size: PageSize) -> str:
     """As much of the text as fits, from `offset` on."""
-    if fits(rest := text[offset : offset + site.max_chars + 1], site):
+    if fits(rest := text[offset : offset + size.chars + 1], size):
         return rest
-    shown = rest[: site.max_chars - _NOTICE_CHARS]
-    if site.max_tokens is not None:
-        shown = clip(shown, max(site.max_tokens - _NOTICE_TOKENS, 10))
+    shown = rest[: size.chars - _NOTICE_CHARS]
+    if size.tokens is not None:
+        shown = clip(shown, max(size.tokens - _NOTICE_TOKENS, 10))
     end = offset + len(shown)
     notice = f"[Cut at character {end} of {len(text)} (limits.result_chars)."
     if result_id is None:

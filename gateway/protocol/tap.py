@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.errors import UpstreamError
+from gateway.errors import UpstreamError, drop_tracebacks
 from gateway.protocol.faults import error_in
 from gateway.protocol.reply import Reply
 from gateway.protocol.sse import EventReader
@@ -72,8 +72,8 @@ class Tap:
         if self.reply:
             try:
                 self.reply.feed_body(body)
-            except UpstreamError:
-                self.reply = None
+            except UpstreamError as error:
+                self._drop_reply(error)
         return self._check(body, [body]) if b"rror" in body or b"status_msg" in body else body
 
     def feed(self, block: bytes) -> bytes:
@@ -83,8 +83,8 @@ class Tap:
             try:
                 for payload in self._events.feed(block) if block else self._events.flush():
                     self.reply.feed(payload)
-            except UpstreamError:
-                self.reply = None
+            except UpstreamError as error:
+                self._drop_reply(error)
         if self._estimates:
             self._estimate(block)
         if b"[DONE]" in block and _DONE.search(block.replace(b"\r", b"\n")):
@@ -92,6 +92,10 @@ class Tap:
         if b'_tokens"' in block:
             block = _DATA.sub(self._take_usage, block)
         return self._check(block, _DATA.findall(block)) if b"rror" in block or b"status_msg" in block else block
+
+    def _drop_reply(self, error: UpstreamError) -> None:
+        self.reply = None
+        drop_tracebacks(error)
 
     def _estimate(self, data: bytes) -> None:
         for text in _WRITTEN.findall(data):

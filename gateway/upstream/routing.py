@@ -11,7 +11,14 @@ from typing import Any
 import msgspec
 
 from gateway.config import Limits, UpstreamSettings
-from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError, UpstreamError
+from gateway.errors import (
+    BadRequestError,
+    GatewayError,
+    NotFoundError,
+    UnavailableError,
+    UpstreamError,
+    drop_tracebacks,
+)
 from gateway.patterns import is_glob, matches
 from gateway.protocol.faults import is_overflow
 from gateway.protocol.messages import Message, text_of
@@ -43,6 +50,7 @@ class Attempts:
     async def retry(self, error: UpstreamError) -> None:
         """Get ready for the next try, which may be at another upstream. If there is none, raise the error."""
         settings = self.upstream.settings
+        drop_tracebacks(error)
         self.upstream.blame(error)
         if not _is_transient(error):
             raise error

@@ -1,0 +1,92 @@
+"""However a turn ends, its request is freed at once. Python's collector counts objects and not bytes, so bodies that
+are left to it pile up by the hundred."""
+
+import threading
+from contextlib import suppress
+
+import httpx
+import pytest
+
+from tests.support.background import eventually
+from tests.support.model import CUT, Raw, call, chunk, fail, say, stream, whole
+
+SIZE = 3_000_000
+NEVER = threading.Event()
+
+PLUGIN = """
+import asyncio, gc, tracemalloc
+from gateway import tool
+
+gc.disable()
+
+@tool(side_effects=False)
+async def held() -> int:
+    tracemalloc.start()
+    return tracemalloc.get_traced_memory()[0]
+
+@tool(side_effects=False)
+async def long_text() -> str:
+    return "x" * 50_000
+
+@tool(cache=True)
+async def broken() -> None:
+    raise ValueError
+
+@tool()
+async def pay() -> str:
+    return "paid"
+
+@tool(side_effects=False, timeout=0.1)
+async def stuck() -> None:
+    await asyncio.sleep(600)
+"""
+
+IN_EITHER_MODE = {
+    "an answer": [say("Hi")],
+    "a refusal by the upstream": [fail(400)],
+    "a retry that works": [fail(500), say("Hi")],
+    "a retry that fails": [fail(500), fail(500)],
+    "a lost connection": [Raw((CUT,))] * 2,
+    "a reply that is not JSON": [whole(b"<html>")] * 2,
+    "a reply that is broken off": [stream(chunk({"content": "H"}), CUT)] * 2,
+    "an error in the stream": [stream(chunk({"content": "H"}), {"error": {"message": "No."}})] * 2,
+    "a stream that ends too soon": [stream(chunk({"content": "H"}))] * 2,
+    "no headers in time": [Raw((NEVER,))] * 2,
+    "silence": [stream(chunk({"content": "H"}), NEVER)] * 2,
+}
+WITH_TOOLS = {
+    "a long result": [call("long_text"), say("Hi")],
+    "calls that fail": [call("broken") + call("stuck") + call("unknown") + call("calculator", wrong=1), say("Hi")],
+    "a failure after a side effect": [call("pay"), fail(400)],
+}
+
+
+@pytest.fixture
+def gateway(spawn, tmp_path):
+    (tmp_path / "probe.py").write_text(PLUGIN)
+    limits = {"upstream_header_seconds": 1, "stream_silence_seconds": 0.3, "tools_shown": 3}
+    return spawn(plugins=["probe.py"], limits=limits, upstream={"retries": 1})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["standard", "auto"])
+def test_nothing_keeps_a_finished_request(gateway, model, mode, streamed):
+    def held():
+        return gateway.call_tool("held")["result"]["data"]
+
+    def ask(ending, replies, patience=60):
+        script, before = iter(replies), held()
+        model.always(lambda _: next(script))
+        body = {"model": "test-model", "messages": [{"role": "user", "content": "Go"}], "stream": streamed}
+        body |= {"metadata": {"padding": "x" * SIZE}, "gateway": {"mode": mode, "session_id": ending}}
+        with suppress(httpx.ReadTimeout, httpx.RemoteProtocolError):
+            gateway.http.post("/v1/chat/completions", json=body, timeout=httpx.Timeout(60, read=patience))
+        with suppress(AssertionError):
+            eventually(lambda: held() - before < SIZE, 5)
+        return held() - before
+
+    endings = IN_EITHER_MODE | (WITH_TOOLS if mode == "auto" else {})
+    kept = {ending: ask(ending, replies) for ending, replies in endings.items()}
+    kept["the client leaving"] = ask("the client leaving", [Raw((NEVER,))] * 2, patience=0.5)
+
+    assert [ending for ending, size in kept.items() if size >= SIZE] == []
