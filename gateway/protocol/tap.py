@@ -18,6 +18,7 @@ _DONE = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
 _DATA = re.compile(rb"data: ?([\[{][^\r\n]*)(?:\r\n|\n|\r){0,2}")
 _FINISH = re.compile(rb'"finish_reason": ?"(?!null)\w')
 _WRITTEN = re.compile(rb'"(?:content|arguments|reasoning_content|reasoning)": ?"([^"\\]*(?:\\.[^"\\]*)*)"')
+_COUNTED_AT_ONCE = 8192  # bytes
 
 
 class _Skimmed(msgspec.Struct):
@@ -42,8 +43,6 @@ class Tap:
         hides_usage: bool = False,
     ) -> None:
         self.usage: Usage | None = None
-        self.written = 0
-        """An estimate of the tokens so far, if `estimates` is set."""
         self.done = False
         """`[DONE]` has come, or the whole body."""
         self.failed = False
@@ -51,6 +50,8 @@ class Tap:
         """Is fed the whole reply, and dropped if that cannot be read."""
         self._events = EventReader()
         self._latest: deque[bytes] = deque(maxlen=8)
+        self._uncounted = bytearray()
+        self._tokens = 0
         self._redact = redact
         self._estimates = estimates
         self._hides_usage = hides_usage
@@ -61,6 +62,12 @@ class Tap:
         return self.done or any(map(_FINISH.search, self._latest))
 
     @property
+    def written(self) -> int:
+        """An estimate of the tokens so far, if `estimates` is set."""
+        self._count()
+        return self._tokens
+
+    @property
     def whole_reply(self) -> Reply | None:
         return self.reply if self.reply and (self.done or self.reply.finish_reason) else None
 
@@ -68,7 +75,7 @@ class Tap:
         self.done = True
         self._skim(body)
         if self.usage is None and self._estimates:
-            self._estimate(body)
+            self._uncounted += body
         if self.reply:
             try:
                 self.reply.feed_body(body)
@@ -86,20 +93,23 @@ class Tap:
             except UpstreamError as error:
                 self._drop_reply(error)
         if self._estimates:
-            self._estimate(block)
-        if b"[DONE]" in block and _DONE.search(block.replace(b"\r", b"\n")):
+            self._uncounted += block
+            if len(self._uncounted) > _COUNTED_AT_ONCE:
+                self._count()
+        text = block.decode("latin-1")  # `in` is several times quicker on text than on bytes
+        if "[DONE]" in text and _DONE.search(block.replace(b"\r", b"\n")):
             self.done = True
-        if b'_tokens"' in block:
+        if '_tokens"' in text:
             block = _DATA.sub(self._take_usage, block)
-        return self._check(block, _DATA.findall(block)) if b"rror" in block or b"status_msg" in block else block
+        return self._check(block, _DATA.findall(block)) if "rror" in text or "status_msg" in text else block
 
     def _drop_reply(self, error: UpstreamError) -> None:
         self.reply = None
         drop_tracebacks(error)
 
-    def _estimate(self, data: bytes) -> None:
-        for text in _WRITTEN.findall(data):
-            self.written += estimate(text.decode(errors="replace"))
+    def _count(self) -> None:
+        self._tokens += sum(estimate(text.decode(errors="replace")) for text in _WRITTEN.findall(self._uncounted))
+        self._uncounted.clear()
 
     def _take_usage(self, event: re.Match[bytes]) -> bytes:
         chunk = self._skim(event[1])

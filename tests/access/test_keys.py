@@ -93,6 +93,15 @@ def test_every_step_counts_against_tokens_per_day(replicas, model):
     assert (first.post_chat().status_code, len(model.requests)) == (429, 3)
 
 
+@pytest.mark.parametrize("mode", ["standard", "auto"])
+def test_a_reply_with_no_usage_is_charged_by_an_estimate(gateway, model, mode, streamed):
+    model.will(say("word " * 1000).but(usage=None))
+
+    gateway.chat("Hi", mode=mode, allow=[], session="s1", stream=streamed)
+
+    assert 1000 <= gateway.api("GET", "/api/sessions/s1")["tokens_spent"] <= 2100
+
+
 def test_a_restart_does_not_renew_a_budget(serve, model):
     keys = [WEB | {"tokens_per_day": 15}]
     model.will(say("Hello."))
