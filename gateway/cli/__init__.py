@@ -4,6 +4,7 @@ A subcommand's file holds its options. `run` and `chat` share a `Terminal`, whic
 it, and has `approval` ask about it. `chat` adds the `conversation` around the turns, and `check` runs the `probes`.
 """
 
+import gc
 import io
 import sys
 from typing import Annotated, NoReturn
@@ -14,6 +15,8 @@ from gateway.cli import chat, check, kb, run, serve, sessions
 from gateway.cli.options import ConfigFile, Verbosity
 from gateway.cli.text import safe
 from gateway.errors import ConfigError, GatewayError
+
+_ALLOCATIONS_PER_COLLECTION = 10_000  # at Python's 700, imports and open requests are walked again and again
 
 app = typer.Typer(
     name="toolway",
@@ -49,6 +52,7 @@ def toolway(
 
 
 def main() -> None:
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -20,7 +20,6 @@ from gateway.telemetry import logs
 
 log = logging.getLogger("toolway")
 
-_ALLOCATIONS_PER_COLLECTION = 10_000  # at Python's 700, each open request is walked again and again
 _IDLE_CONNECTION_SECONDS = 75  # longer than a load balancer's own, so that it is never we who close first
 
 
@@ -64,7 +63,6 @@ async def _serve(config: Config, path: Path | None, listener: socket.socket, bac
             _reload_keys(kit, path)
         kit.background.start(_announce(kit, server, listener))
         gc.freeze()  # what start-up made lives for ever, so no collection need walk it again
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         await server.serve([listener])
         if kit.local_start and kit.local_start.done():
             kit.local_start.result()

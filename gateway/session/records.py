@@ -151,7 +151,7 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     request: str | None = None
     """The digest of the Idempotency-Key that this reply answered."""
 
-    @property
+    @cached_property
     def role(self) -> str:
         return str(self.message["role"]) if self.message else ""
 
