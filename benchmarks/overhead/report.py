@@ -9,18 +9,17 @@ from benchmarks.overhead.scenarios import CLIENTS
 US = "Toolway"
 
 RATIOS = [
-    *(
-        (f"Request, {count} at once, to TensorZero's", (f"request {count}", US), (f"request {count}", "TensorZero"), 1)
-        for count in CLIENTS
-    ),
-    ("Request, to the bare relay's", ("request 1", US), ("request 1", "bare relay"), 1.55),
+    ("Request, to TensorZero's", ("sliced 1", US), ("sliced 1", "TensorZero"), 1),
+    ("The same, 64 at once", ("sliced 64", US), ("sliced 64", "TensorZero"), 1),
+    ("The same, 500 at once", ("request 500", US), ("request 500", "TensorZero"), 1),
+    ("Request, to the bare relay's", ("sliced 1", US), ("sliced 1", "bare relay"), 1.55),
     ("Relayed chunk, to the bare relay's", ("chunk", US), ("chunk", "bare relay"), 1.25),
     ("Chunk in auto mode, to a relayed one", ("auto chunk", US), ("chunk", US), 1.5),
-    ("Auto turn of two steps, to a request", ("auto turn", US), ("request 1", US), 3),
-    ("The same in a session, to a request", ("auto turn in a session", US), ("request 1", US), 4.5),
-    ("Auto turn, 64 at once, to a request", ("auto turn 64", US), ("request 64", US), 3),
-    ("The same in sessions, to a request", ("auto turn in a session 64", US), ("request 64", US), 4.5),
-    ("200 KB request, to a 2 KB one", ("200 KB", US), ("request 1", US), 3),
+    ("Auto turn of two steps, to a request", ("auto turn 1", US), ("sliced 1", US), 3),
+    ("The same, 64 at once", ("auto turn 64", US), ("sliced 64", US), 3),
+    ("Auto turn in a session, to a request", ("session turn 1", US), ("sliced 1", US), 4.5),
+    ("The same, 64 at once", ("session turn 64", US), ("sliced 64", US), 4.5),
+    ("200 KB request, to a 2 KB one", ("200 KB", US), ("sliced 1", US), 3),
     ("Turn on a tape of 10,000, to one on 1,000", ("tape of 10,000", US), ("tape of 1,000", US), 1.5),
 ]
 RESOURCES = [

@@ -21,20 +21,10 @@ FOR_ALL = {
     **{f"stream {count}": replace(load, chunks=5, gap_ms=1, seconds=1) for count, load in CLIENTS.items()},
     "chunk": CHUNKS,
 }
-FOR_TOOLWAY = {
-    "request 1": {
-        "auto turn": TURN,
-        "auto turn in a session": replace(TURN, session="chat"),
-        "200 KB": Load(size=200_000),
-    },
-    "request 64": {
-        "auto turn 64": replace(TURN, clients=64),
-        "auto turn in a session 64": replace(TURN, clients=64, session="chat"),
-    },
-    "chunk": {"auto chunk": replace(CHUNKS, agent=True)},
-}
-"""Each comes straight after the scenario that it is compared with."""
+RIVALS = ("bare relay", "TensorZero")
+"""Those that a target compares Toolway's request with."""
 
+_SLICES = 10
 _ENTRIES_PER_TURN = 4
 
 
@@ -65,11 +55,30 @@ async def compare(everyone, toolway, rounds, scale, results):
         for name, load in FOR_ALL.items():
             for target in everyone[shift:] + everyone[:shift]:
                 await run(name, target, load)
-                for own_name, own_load in FOR_TOOLWAY.get(name, {}).items() if target is toolway else ():
-                    await run(own_name, target, own_load)
+                if target is toolway and load is CHUNKS:
+                    await run("auto chunk", target, replace(load, agent=True))
+        for clients, seconds in ((1, 0.15 * scale), (64, 0.25 * scale)):
+            request, turn = Load(clients, seconds=seconds), replace(TURN, clients=clients, seconds=seconds)
+            cases = [(f"sliced {clients}", each, request) for each in everyone if each.name in (toolway.name, *RIVALS)]
+            cases.append((f"auto turn {clients}", toolway, turn))
+            cases.append((f"session turn {clients}", toolway, replace(turn, session="chat")))
+            cases += [("200 KB", toolway, replace(request, size=200_000))] if clients == 1 else []
+            await _side_by_side(cases, results)
         await drive(toolway, replace(TURN, session=f"tape-{number}", requests=1000 // _ENTRIES_PER_TURN))
-        await run("tape of 1,000", toolway, replace(TURN, session=f"tape-{number}", requests=100))
-        await run("tape of 10,000", toolway, replace(TURN, session="tape-long", requests=100))
+        tapes = {"tape of 1,000": f"tape-{number}", "tape of 10,000": "tape-long"}
+        cases = [(name, toolway, replace(TURN, session=session, requests=10)) for name, session in tapes.items()]
+        await _side_by_side(cases, results)
+
+
+async def _side_by_side(cases, results):
+    """A shared machine's speed can halve within seconds, so costs that are compared take turns in short slices."""
+    slices = [[await drive(target, load) for _, target, load in cases] for _ in range(_SLICES)]
+    for (name, target, _), runs in zip(cases, zip(*slices, strict=True), strict=True):
+        if errors := [error for outcome, _ in runs for error in outcome.errors]:
+            figures = {"error": errors[0]}
+        else:
+            figures = {"cpu_us": sum(cpu for _, cpu in runs) / sum(len(each.latencies) for each, _ in runs) * 1e6}
+        results[name, target.name].append(figures)
 
 
 async def resources(folder, mock, rounds, results):
