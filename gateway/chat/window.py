@@ -9,7 +9,7 @@ from gateway.chat.events import Compacted
 from gateway.chat.summary import keep_summary, kept_summary, summarise
 from gateway.chat.turn import Turn
 from gateway.config import ContextSettings
-from gateway.errors import BadRequestError, UpstreamError
+from gateway.errors import BadRequestError, UpstreamError, drop_tracebacks
 from gateway.protocol import transcript
 from gateway.protocol.faults import is_overflow
 from gateway.protocol.messages import Message, without_extras
@@ -55,6 +55,7 @@ class Window:
         """If the provider found the prompt too long, make the next one smaller. That is tried once."""
         if self._ceiling < sys.maxsize or not is_overflow(error):
             return False
+        drop_tracebacks(error)
         self._ceiling = int(self._last_tokens * _AFTER_OVERFLOW)
         return True
 
@@ -135,6 +136,7 @@ class Window:
             text = await summarise(self._turn, attempts, earlier, self._entries[self._floor : end], max(room, 200))
         except UpstreamError as error:
             log.warning("Summarising failed (%s), so the history is trimmed", error.code)
+            drop_tracebacks(error)
             text = ""
         if not text:
             self._summarises = False

@@ -8,6 +8,7 @@ import httpx
 import pytest
 
 from tests.support.background import eventually
+from tests.support.gateways import user
 from tests.support.model import CUT, Raw, call, chunk, fail, say, stream, whole
 
 SIZE = 3_000_000
@@ -46,6 +47,7 @@ IN_EITHER_MODE = {
     "a refusal by the upstream": [fail(400)],
     "a retry that works": [fail(500), say("Hi")],
     "a retry that fails": [fail(500), fail(500)],
+    "an overflow that is mended": [fail(400, code="context_length_exceeded"), say("Hi")],
     "a lost connection": [Raw((CUT,))] * 2,
     "a reply that is not JSON": [whole(b"<html>")] * 2,
     "a reply that is broken off": [stream(chunk({"content": "H"}), CUT)] * 2,
@@ -77,7 +79,7 @@ def test_nothing_keeps_a_finished_request(gateway, model, mode, streamed):
     def ask(ending, replies, patience=60):
         script, before = iter(replies), held()
         model.always(lambda _: next(script))
-        body = {"model": "test-model", "messages": [{"role": "user", "content": "Go"}], "stream": streamed}
+        body = {"model": "test-model", "messages": [user("Go")], "stream": streamed}
         body |= {"metadata": {"padding": "x" * SIZE}, "gateway": {"mode": mode, "session_id": ending}}
         with suppress(httpx.ReadTimeout, httpx.RemoteProtocolError):
             gateway.http.post("/v1/chat/completions", json=body, timeout=httpx.Timeout(60, read=patience))
