@@ -9,11 +9,9 @@ from typing import NamedTuple
 
 from gateway.config import KeySettings
 from gateway.errors import RateLimitError
-from gateway.session import SessionRecord
+from gateway.session.records import FOR_EVER, PER_DOLLAR, SessionRecord
 
 _DAY = 86400
-_PER_DOLLAR = 10**9  # money is counted in whole numbers, which add up exactly
-_LONGEST_SESSION = 100 * 365 * _DAY
 
 
 class Counter(NamedTuple):
@@ -44,10 +42,10 @@ class Budget(NamedTuple):
         return self.setting != "tokens_per_day"
 
     def amount_of(self, cost: Cost) -> int:
-        return round((cost.usd or 0) * _PER_DOLLAR) if self.is_money else cost.tokens
+        return round((cost.usd or 0) * PER_DOLLAR) if self.is_money else cost.tokens
 
     def in_dollars(self, amount: int) -> float:
-        return amount / _PER_DOLLAR
+        return amount / PER_DOLLAR
 
     def used_up(self) -> RateLimitError:
         limit = f"${self.in_dollars(self.limit):g}" if self.is_money else f"{self.limit} tokens"
@@ -93,9 +91,9 @@ def _budgets_on(
 def budget_of_session(record: SessionRecord) -> Budget | None:
     if record.max_usd is None:
         return None
-    counter = Counter(f"usd:1:session:{record.uid}", _LONGEST_SESSION, group=record.uid)
+    counter = Counter(record.spend_note, FOR_EVER, group=record.uid)
     return Budget(counter, _billionths(record.max_usd), "max_usd", f"The session {record.session_id!r}")
 
 
 def _billionths(usd: float) -> int:
-    return max(round(usd * _PER_DOLLAR), 1) if usd else 0
+    return max(round(usd * PER_DOLLAR), 1) if usd else 0

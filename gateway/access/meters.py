@@ -78,6 +78,10 @@ class Meter(ABC):
     async def spent(self, counter: Counter) -> int: ...
 
     @abstractmethod
+    async def raise_to(self, counter: Counter, total: int) -> None:
+        """Make the spend at least this much, in one step."""
+
+    @abstractmethod
     async def flush(self) -> None:
         """Bring the store up to date. Call it about once a second."""
 
@@ -123,6 +127,21 @@ class LocalMeter(Meter):
 
     async def spent(self, counter: Counter) -> int:
         return self._with_own(counter, await self._stored_lately(counter))
+
+    async def raise_to(self, counter: Counter, total: int) -> None:
+        if total <= await self.spent(counter):
+            return
+        try:
+            async with self._store.lease(counter.name, _LEASE_WAIT_SECONDS):
+                stored = await self._stored(counter)
+                missing = total - self._with_own(counter, stored)
+                if missing > 0:
+                    await self._store.put_note(
+                        counter.name, b"%d" % (stored + missing), counter.ttl, group=counter.group
+                    )
+                self._lately_read.pop(counter, None)
+        except TimeoutError:
+            raise UnavailableError("Another process is storing a budget's spend. Try again.") from None
 
     async def flush(self) -> None:
         self._lately_read.clear()
@@ -208,6 +227,11 @@ redis.call('EXPIRE', KEYS[1], 60)
 return 0
 """
 _SPEND = "redis.call('INCRBY', KEYS[1], ARGV[1]) redis.call('EXPIRE', KEYS[1], ARGV[2])"
+_RAISE = """
+if tonumber(redis.call('GET', KEYS[1]) or 0) < tonumber(ARGV[1]) then
+  redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
+end
+"""
 
 # KEYS: the holds, as a hash of "AMOUNT EXPIRY" by id, and the spend. ARGV: the id, the amount, its seconds, the limit.
 _HOLD = """
@@ -240,6 +264,9 @@ class RedisMeter(Meter):
 
     async def spent(self, counter: Counter) -> int:
         return int(await self._redis.command("GET", _spend_key(counter)) or 0)
+
+    async def raise_to(self, counter: Counter, total: int) -> None:
+        await self._redis.script(EVEN_WHEN_FULL + _RAISE, [_spend_key(counter)], [total, counter.ttl])
 
     async def flush(self) -> None:
         for hold in [hold for hold, due in self._renew_at.items() if due <= time.monotonic()]:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from gateway.access.bill import Arrears, Bill, payer
+from gateway.access.earlier_spend import ConfiguredBudgets, SpendSince
 from gateway.access.grants import Grant
 from gateway.access.keys import (
     KEY_PREFIX,
@@ -27,13 +28,16 @@ from gateway.telemetry.activities import current_request
 
 
 class Access:
-    def __init__(self, keyring: Keyring, sessions: SessionManager, meter: Meter, store: Store) -> None:
+    def __init__(
+        self, keyring: Keyring, sessions: SessionManager, meter: Meter, store: Store, spend_since: SpendSince
+    ) -> None:
         self.keyring = keyring
         self.meter = meter
         self.session_meter = LocalMeter(store)
         """A session's spend is kept beside it in its store, whichever that is, and is deleted with it."""
         self.live_keys = LiveKeys(store, keyring)
         self.arrears = Arrears()
+        self.configured_budgets = ConfiguredBudgets(keyring, meter, spend_since)
         self._sessions = sessions
 
     async def authenticate(self, headers: Mapping[str, str]) -> Caller:
@@ -69,6 +73,7 @@ class Access:
 
     async def grant(self, caller: Caller, options: GatewayOptions, user: str | None = None) -> Grant:
         """Get or create the session that the request names. `user` is the body's, the last in line."""
+        await self.configured_budgets.wait()
         if session := caller.token_of:
             _check_own(session, options.session_id)
             user, context = session.record.user, session.record.context

@@ -10,12 +10,11 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from gateway.access import Keyring, Meter
-from gateway.access.budgets import Cost, budgets_of_key
+from gateway.access.earlier_spend import count_earlier_spend
 from gateway.access.live_keys import LiveKeys, StoredKey
 from gateway.config import KeySettings
 from gateway.errors import UnavailableError
 from gateway.ledger import Ledger
-from gateway.ledger.usage import UsageQuery
 
 Expiry = datetime | float | None
 
@@ -100,12 +99,8 @@ class KeyAdmin:
         return _view_of_stored(await self.live.revoke(name))
 
     async def _count_earlier_spend(self, key: StoredKey) -> None:
-        """A key is metered only while it has a budget. What it spent before it was given one is in the ledger."""
         with suppress(UnavailableError):
-            for budget in budgets_of_key(key.with_secret("-")):
-                for row in await self.ledger.usage(UsageQuery(key=key.name, since=budget.began)):
-                    on_record = budget.amount_of(Cost(row.input_tokens + row.output_tokens, row.usd))
-                    await self.meter.charge(budget, max(on_record - await self.meter.spent(budget.counter), 0))
+            await count_earlier_spend([key.with_secret("-")], self.meter, self.ledger.spend_since)
 
 
 def _given(body: NewKey | KeyChange) -> dict[str, Any]:

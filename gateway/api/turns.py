@@ -101,7 +101,7 @@ async def relay_path(request: ApiRequest, path: str) -> ASGIApp:
 def may_be_the_providers(request: ApiRequest, path: str) -> bool:
     """Whether to ask the provider for a response or a conversation that the gateway has no record of."""
     first, caller = next(iter(request.services.models), None), request.caller
-    speaks_it = first and first.relays("responses", "", may_guess=True)
+    speaks_it = first and "responses" in first.apis
     return bool(speaks_it and not caller.token_of and matches(caller.key.relay_paths, path))
 
 

@@ -91,14 +91,14 @@ async def build(
             await cache.forget(session_uid)
 
         sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), forget, reach)
+        ledger = Ledger(config, secrets, beside_own_store=has_own_store)
+        stack.push_async_callback(ledger.close)
         meter = RedisMeter(redis) if redis else LocalMeter(store)
-        access = Access(Keyring(config.keys), sessions, meter, store)
+        access = Access(Keyring(config.keys), sessions, meter, store, ledger.spend_since)
         stack.push_async_callback(access.flush)
         await access.live_keys.poll()
         if not redis:
             await cache_limits.apply(await cache_limits.saved(store, config.cache), cache)
-        ledger = Ledger(config, secrets, beside_own_store=has_own_store)
-        stack.push_async_callback(ledger.close)
 
         local = LocalModel() if config.local else None
         observers: list[Observer] = []
@@ -205,6 +205,7 @@ def _start_housekeeping(kit: Kit) -> None:
     every(_SWEEP_SECONDS, kit.store.sweep_notes)
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)
+    every(_FLUSH_SECONDS, kit.access.configured_budgets.poll)
     for flush in (kit.access.flush, kit.metrics.flush, kit.ledger.flush):
         every(_FLUSH_SECONDS, flush)
 

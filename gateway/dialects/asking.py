@@ -17,7 +17,6 @@ SEAL = "toolway.1."
 """Begins what we give a client in place of sealed reasoning. The turn's id follows."""
 
 _LEGAL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
-_HOSTED_KINDS = ("web_search", "code_interpreter", "code_execution", "file_search", "mcp")
 _PROVIDERS_FIELDS = (
     *("seed", "stop", "frequency_penalty", "presence_penalty", "repetition_penalty", "top_k", "min_p"),
     *("provider", "enable_thinking", "chat_template_kwargs"),
@@ -84,13 +83,6 @@ class Translation:
             ignored=list(dict.fromkeys(self.ignored)),
             **more,
         )
-
-
-def has_hosted_tools(ask: Ask) -> bool:
-    """Whether a raw request has a tool of a kind that the gateway can serve."""
-    tools = ask.get("tools")
-    kinds = [each.get("type") for each in tools if isinstance(each, dict)] if isinstance(tools, list) else []
-    return any(isinstance(kind, str) and kind.startswith(_HOSTED_KINDS) for kind in kinds)
 
 
 def named(name: str) -> dict[str, Any]:

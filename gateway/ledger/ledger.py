@@ -75,6 +75,11 @@ class Ledger:
         await self.recorder.save()
         return await read_usage(self.database, query, self.settings.days)
 
+    async def spend_since(self, since: datetime) -> dict[str, tuple[int, float | None]]:
+        """Tokens and dollars, by the key's name."""
+        rows = await self.usage(UsageQuery(group_by=["key"], since=since))
+        return {row.key: (row.input_tokens + row.output_tokens, row.usd) for row in rows if isinstance(row.key, str)}
+
     async def history(self, kind: Kind, period: str) -> History:
         await self.recorder.save()
         return History.of(NoDatabase() if self.writer.problem else self.database, kind, period)

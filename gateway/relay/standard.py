@@ -14,7 +14,6 @@ from gateway.core.state import without_state
 from gateway.core.tokens import estimate_body, estimate_message
 from gateway.dialects import DIALECTS, ReplyWriter
 from gateway.dialects.base import Ending
-from gateway.dialects.faults import lacks_api
 from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS, Sink
 from gateway.dialects.tap import Tap
 from gateway.dialects.tool_images import with_images_after_results
@@ -66,9 +65,6 @@ class StandardMode:
         except UpstreamError as error:
             if self._translation:
                 error.body = None  # it is in an API that the client does not speak
-            elif turn.ask.api not in call.upstream.apis and lacks_api(error):
-                call.upstream.wrong_guesses[turn.ask.api, call.model] = None
-                raise CannotRelayError from None
             raise
         if isinstance(answered, Relayed):
             await self._end_relayed(call, answered)
@@ -82,7 +78,7 @@ class StandardMode:
         if not relaying:
             return await (self._relayed(call) if api == "chat" and api in upstream.apis else self._translated(call))
         has_the_rest = relaying.stored_at in (None, upstream.name)
-        if not (has_the_rest and upstream.relays(api, call.model, may_guess=relaying.may_guess)):
+        if not (has_the_rest and api in upstream.apis):
             raise CannotRelayError
         return await self._relayed(call)
 

@@ -9,7 +9,6 @@ from gateway.access import Caller
 from gateway.common.patterns import matches
 from gateway.core.ask import Ask, Storage
 from gateway.dialects import Dialect
-from gateway.dialects.asking import has_hosted_tools
 from gateway.dialects.responses import asking, ids
 from gateway.dialects.responses.items import Item
 from gateway.errors import BadRequestError, NotFoundError
@@ -41,20 +40,16 @@ class Opening:
         """None where the gateway has something to add to the request, or the upstream does not speak its API."""
         ask, key = self.ask, self.caller.key
         may_reach_all = matches(key.relay_paths, self.dialect.path)
-        if not any(each.relays(ask.api, ask.model or "", may_guess=may_reach_all) for each in self.engine.upstreams):
+        if not any(ask.api in each.apis for each in self.engine.upstreams):
             return None
         if self._is_the_gateways() or (ask.storage and not await self._may_relay(ask.storage, may_reach_all)):
             return None
         turn = await admit(self.engine, self.caller, ask)
-        # Many servers have the route and ignore `background` or hosted tools. Only one that we know is left with those.
-        asks_more = (ask.storage and ask.storage.background) or (may_reach_all and has_hosted_tools(ask))
-        may_guess = may_reach_all and (self.recalled.has_unknown or not asks_more)
-        speaks_it = self.engine.upstreams.serving(turn.model).relays(ask.api, turn.model, may_guess=may_guess)
-        if turn.mode != "standard" or not speaks_it:
+        if turn.mode != "standard" or ask.api not in self.engine.upstreams.serving(turn.model).apis:
             return None
         forwarded = {name: headers[name] for name in self.dialect.client_headers if name in headers}
         stored_at = next(iter(self.recalled.upstreams), None)
-        return msgspec.structs.replace(turn, relaying=Relaying(forwarded, query, stored_at, may_guess))
+        return msgspec.structs.replace(turn, relaying=Relaying(forwarded, query, stored_at))
 
     async def translated(self) -> Turn:
         """A stored response that has no session is yet to be given a tape."""

@@ -16,10 +16,13 @@ from gateway.errors import BadRequestError, ConfigError, TooLargeError
 
 STORE_VERSION = 2
 """Version 1 had no values apart from the tape. A store is upgraded when it is opened."""
-EXPORT_VERSION = 1
+EXPORT_VERSION = 2
+"""Version 1 did not say what a session had spent of its `max_usd`."""
 
 FOR_EVER = 100 * 365 * 86400
 """Seconds, as the life of a note that is to stay until it is deleted. Every note has to expire."""
+PER_DOLLAR = 10**9
+"""Money is counted in whole numbers, which add up exactly."""
 CONTEXT_BYTES = 256 * 1024
 _LONGEST_ID = 200
 
@@ -122,6 +125,11 @@ class SessionRecord(SessionSpec, kw_only=True):
         """A user and a context count, since tools rely on them to know whose data they may touch."""
         limits = (self.allowed_tools, self.collections, self.model, self.max_tokens, self.max_usd, self.context)
         return bool(self.denied_tools or self.user) or any(limit is not None for limit in limits)
+
+    @property
+    def spend_note(self) -> str:
+        """The name of the note that has what was spent of `max_usd`, in billionths of a dollar."""
+        return f"usd:1:session:{self.uid}"
 
     def marker(self) -> "SessionRecord | None":
         """What is left in its place once it is deleted."""

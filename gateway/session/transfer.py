@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -20,6 +20,8 @@ from gateway.session import values
 from gateway.session.manager import SessionManager
 from gateway.session.records import (
     EXPORT_VERSION,
+    FOR_EVER,
+    PER_DOLLAR,
     Entry,
     SessionRecord,
     check_context,
@@ -33,22 +35,19 @@ from gateway.session.views import in_zone
 _MAX_DEPTH = 300
 _PAGE = 500
 _LINE = msgspec.json.Decoder(dict[str, Any])
-_NEWER_FIELDS = ("collections", "max_usd")
-"""Written only where they are set, so that a release without them can read any other export."""
 
 
 class _Header(msgspec.Struct):
     format: Literal["toolway-session"]
     version: int
     session: SessionRecord
+    usd_spent: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0
 
 
 async def export_session(session: Session, zone: ZoneInfo) -> AsyncIterator[bytes]:
     record = replace(session.record, response_id=msgspec.UNSET, created_at=session.record.created_at.astimezone(zone))
-    header = msgspec.to_builtins(_Header("toolway-session", EXPORT_VERSION, record))
-    for name in _NEWER_FIELDS:
-        if header["session"][name] is None:
-            del header["session"][name]
+    spent = int(await session.reader.store.get_note(record.spend_note) or 0)
+    header = _Header("toolway-session", EXPORT_VERSION, record, spent / PER_DOLLAR)
     yield msgspec.json.encode(header) + b"\n"
     after = 0
     while after < record.last_entry and (page := await session.reader.page(after, _PAGE)):
@@ -65,19 +64,21 @@ async def import_sessions(
     The whole file is checked first, so a fault in it, or an id that is taken, adds nothing. With `limits`, each line
     must also be one that a server can read without keeping its other callers waiting.
     """
-    found = await asyncio.to_thread(_parse, data, limits)
-    parsed = [(replace(record, key=key or record.key), entries) for record, entries in found]
-    for (owner, session_id), count in Counter((record.key, record.session_id) for record, _ in parsed).items():
+    parsed = await asyncio.to_thread(_parse, data, limits)
+    records = [header.session for header, _ in parsed]
+    for record in records:
+        record.key = key or record.key
+    for (owner, session_id), count in Counter((record.key, record.session_id) for record in records).items():
         if count > 1:
             raise ConflictError(f"The export has the session {session_id!r} twice, so nothing was imported.")
         if await sessions.get_session(session_id, key=owner):
             raise ConflictError(f"The session {session_id!r} already exists, so nothing was imported.")
-    for record, entries in parsed:
-        await _add(sessions, record, entries)
-    return [record.session_id for record, _ in parsed if not record.gone]
+    for header, entries in parsed:
+        await _add(sessions, header.session, entries, header.usd_spent)
+    return [record.session_id for record in records if not record.gone]
 
 
-async def _add(sessions: SessionManager, record: SessionRecord, entries: list[Entry]) -> None:
+async def _add(sessions: SessionManager, record: SessionRecord, entries: list[Entry], usd_spent: float) -> None:
     record = replace(
         record, response_id=msgspec.UNSET, uid=new_uid(), stamp=new_uid(), last_entry=0, last_active=time.time()
     )
@@ -85,6 +86,9 @@ async def _add(sessions: SessionManager, record: SessionRecord, entries: list[En
     async with store.lease(store.address(record.key, record.session_id)):  # no turn may see half a tape
         await sessions.add(record)
         try:
+            if usd_spent:
+                spent = str(round(usd_spent * PER_DOLLAR)).encode()
+                await store.put_note(record.spend_note, spent, FOR_EVER, group=record.uid)
             for done in range(0, len(entries), _PAGE):
                 packed = await values.pack(entries[done : done + _PAGE], apart=store.keeps_values)
                 if not await packed.append_to(store, record, done, 0):
@@ -94,8 +98,8 @@ async def _add(sessions: SessionManager, record: SessionRecord, entries: list[En
             raise
 
 
-def _parse(data: bytes, limits: Limits | None) -> list[tuple[SessionRecord, list[Entry]]]:
-    parsed: list[tuple[SessionRecord, list[Entry]]] = []
+def _parse(data: bytes, limits: Limits | None) -> list[tuple[_Header, list[Entry]]]:
+    parsed: list[tuple[_Header, list[Entry]]] = []
     line_numbers: dict[tuple[int, int], int] = {}  # by the session's number and the entry's id
     for number, line in enumerate(_lines(data), 1):
         if not line.strip():
@@ -104,9 +108,9 @@ def _parse(data: bytes, limits: Limits | None) -> list[tuple[SessionRecord, list
             check_body(line, _MAX_DEPTH, limits.json_values if limits else None)
             fields = decode(line, _LINE)
             if "format" in fields or not parsed:
-                parsed.append((_record(fields), []))
+                parsed.append((_header(fields), []))
                 if limits:
-                    check_context(parsed[-1][0].context)
+                    check_context(parsed[-1][0].session.context)
             else:
                 parsed[-1][1].append(_entry(fields, parsed[-1][1]))
                 line_numbers[len(parsed), len(parsed[-1][1])] = number
@@ -118,7 +122,8 @@ def _parse(data: bytes, limits: Limits | None) -> list[tuple[SessionRecord, list
             raise BadRequestError(f"Line {number} of the export: {problem}", code="invalid_export") from None
     if not parsed:
         raise BadRequestError("The export is empty.", code="invalid_export")
-    for position, (record, entries) in enumerate(parsed, 1):
+    for position, (header, entries) in enumerate(parsed, 1):
+        record = header.session
         for entry, problem in _out_of_order(entries):
             number = line_numbers[position, entry.id]
             raise BadRequestError(f"Line {number} of the export: {problem}", code="invalid_export")
@@ -137,15 +142,16 @@ def _lines(data: bytes) -> Iterator[bytes]:
         raise BadRequestError("The export is not UTF-8 text; save it as UTF-8.") from None
 
 
-def _record(fields: dict[str, Any]) -> SessionRecord:
+def _header(fields: dict[str, Any]) -> _Header:
     if isinstance(version := fields.get("version"), int):
         check_format(version, "The session", EXPORT_VERSION)
-    record = convert(fields, _Header).session
+    header = convert(fields, _Header)
+    record = header.session
     check_session_id(record.session_id)
     _check_time(record.created_at)
     if not (0 <= record.tokens_spent <= 2**53 and 0 <= record.ttl <= 1e9):
         raise BadRequestError("session.tokens_spent or session.ttl is out of range.")
-    return record
+    return header
 
 
 def _entry(fields: dict[str, Any], earlier: list[Entry]) -> Entry:

@@ -42,8 +42,6 @@ class Relaying(Struct, frozen=True):
     query: str
     stored_at: str | None
     """The one upstream that has what the request refers to."""
-    may_guess: bool
-    """The key may relay this path to an upstream that is not known to speak the API."""
 
 
 class Turn(Struct, frozen=True, kw_only=True):

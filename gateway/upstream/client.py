@@ -63,8 +63,6 @@ class Upstream:
         self.health = Health(settings.rest_seconds)
         self.prices = Prices(settings.prices, str(self._base))
         self.habits: TTLCache[str, Habits] = TTLCache(_MOST_MODELS, _HABIT_SECONDS)
-        self.wrong_guesses: TTLCache[tuple[str, str], None] = TTLCache(_MOST_MODELS, _HABIT_SECONDS)
-        """Each API, with a model, for which the provider turned out to have no route."""
         self.ready = asyncio.Event()
         """Requests wait for this. It is cleared only while the local model is starting."""
         self.ready.set()
@@ -92,10 +90,6 @@ class Upstream:
 
     def serves(self, model: str) -> bool:
         return matches(self.settings.models, model) or model == self.settings.default_model
-
-    def relays(self, api: str, model: str, *, may_guess: bool = False) -> bool:
-        """Whether a client's request in this API goes up as it is. Where `apis` is unset, that may be a guess."""
-        return api in self.apis or (may_guess and not self.settings.apis and (api, model) not in self.wrong_guesses)
 
     def request(self, dialect: Dialect, body: bytes) -> Request:
         url, headers = self._endpoints[dialect.name]

@@ -1,3 +1,4 @@
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,6 +6,7 @@ import pytest
 
 from gateway.access import meters
 from tests.support.background import eventually
+from tests.support.gateways import write_config
 from tests.support.model import call, fail, say
 
 PRICED = {"prices": {"test-model": {"input": 1000, "output": 2000}}}
@@ -94,6 +96,35 @@ def test_a_budget_that_is_set_later_counts_what_was_spent_before(serve, model):
 
     assert app.post_chat().status_code == 429
     assert "133.3%" in gateway.http.get("/dashboard/spend").text
+
+
+@pytest.mark.parametrize("limit", [{"tokens_per_day": 20}, {"usd_per_day": 0.03}, {"usd_per_month": 0.03}], ids=str)
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_a_budget_that_is_added_to_the_file_counts_earlier_spend_once(serve, model, request, limit, store):
+    settings = {"upstream": PRICED, "redis_url": request.getfixturevalue("redis_url") if store == "redis" else None}
+    model.always(say("Hi"))
+    before = serve(keys=keys(), **settings)
+    before.chat("Hi")
+    before.stop()
+
+    replicas = [serve(keys=keys(**limit), **settings) for _ in range(2)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda each: each.call_tool("calculator", {"expression": "1+1"}), replicas))
+
+    assert [each.post_chat().status_code for each in replicas] == [200, 429]
+
+
+@pytest.mark.slow
+def test_a_budget_that_is_added_by_sighup_counts_earlier_spend(spawn, model, tmp_path):
+    gateway = spawn(keys=keys(), upstream=PRICED)
+    model.always(say("Hi"))
+    gateway.chat("Hi")
+
+    write_config(tmp_path, model, {"keys": keys(usd_per_day=0.03), "upstream": PRICED})
+    gateway.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "Reloaded" in gateway.log)
+
+    assert [gateway.post_chat().status_code for _ in range(2)] == [200, 429]
 
 
 def test_a_server_far_from_the_limit_soon_learns_that_another_has_spent_it_all(serve, model):

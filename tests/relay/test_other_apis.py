@@ -194,14 +194,13 @@ def test_the_gateway_keeps_the_chain_for_a_provider_that_stores_nothing(gateway,
 
 @pytest.mark.parametrize("api", ["chat"])
 @pytest.mark.parametrize("spoken", POST)
-def test_with_no_keys_the_route_is_tried_once_and_then_translated(serve, model, spoken):
-    model.always(lambda request: say("Yes.") if request.path.endswith("/completions") else fail(404, "Not found"))
-    gateway = serve()
+def test_an_unknown_host_is_asked_only_in_chat(serve, model, spoken):
+    model.will(say("Yes."))
 
-    answers = [POST[spoken](gateway, model="test-model") for _ in range(2)]
+    answer = POST[spoken](serve(), model="test-model")
 
-    assert [(each.status_code, "Yes." in each.text) for each in answers] == [(200, True)] * 2
-    assert [each.path for each in model.requests] == [f"/v1/{spoken}", "/v1/chat/completions", "/v1/chat/completions"]
+    assert (answer.status_code, "Yes." in answer.text) == (200, True)
+    assert [each.path for each in model.requests] == ["/v1/chat/completions"]
 
 
 @both_apis

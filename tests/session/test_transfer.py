@@ -10,6 +10,7 @@ from gateway.errors import BadRequestError, ConflictError, GoneError
 from gateway.session import SessionManager
 from gateway.session.transfer import export_session, import_sessions
 from tests.support.gateways import user
+from tests.support.model import say
 
 pytestmark = pytest.mark.anyio
 
@@ -22,11 +23,13 @@ async def exported(sessions):
 
 
 def lasting(export):
-    """Its lines, less the fields that an import renews."""
+    """Its lines, less the fields that an import renews, and with those that format 1 leaves out."""
     lines = [json.loads(line) for line in export.splitlines()]
     for line in lines:
         for name in ("uid", "stamp", "last_active"):
             line.get("session", {}).pop(name, None)
+        if line.get("version") == 1:
+            line.update(version=2, usd_spent=0, session={"collections": None, "max_usd": None} | line["session"])
     return lines
 
 
@@ -56,6 +59,23 @@ async def test_a_long_tape_moves_whole_and_finds_its_files(sessions, tmp_path):
     moved = await sessions.get_session("s1")
     assert await moved.get_messages() == await session.get_messages()
     assert moved.workspace == session.workspace
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_a_budget_moves_with_what_was_spent_of_it(serve, model, request, store):
+    redis_url = request.getfixturevalue("redis_url") if store == "redis" else None
+    gateway = serve(upstream={"prices": {"test-model": {"input": 1000, "output": 2000}}}, redis_url=redis_url)
+    model.always(say("Hi"))
+    gateway.create_session("s1", max_usd=0.03, collections=["hr"])
+    gateway.post_chat(gateway={"session_id": "s1"})
+    export = gateway.http.get("/api/sessions/s1/export").content
+    gateway.api("DELETE", "/api/sessions/s1")
+
+    gateway.api("POST", "/api/session-imports", content=export)
+
+    moved = gateway.api("GET", "/api/sessions/s1")
+    assert (moved["max_usd"], moved["collections"], lasting(export)[0]["usd_spent"]) == (0.03, ["hr"], 0.02)
+    assert [gateway.post_chat(text, gateway={"session_id": "s1"}).status_code for text in "AB"] == [200, 429]
 
 
 async def test_an_import_under_another_key_does_not_reach_the_files():
@@ -95,7 +115,8 @@ FAULTS = {
     "not valid JSON": EXPORT[:-20],
     "cut short": EXPORT.rstrip().rpartition(b"\n")[0],
     "Line 1 of the export: format is missing": b'{"role": "user", "content": "Hi"}',
-    "format version 2": changed(lambda lines: lines[0].update(version=2)),
+    "format version 3": changed(lambda lines: lines[0].update(version=3)),
+    "usd_spent": changed(lambda lines: lines[0].update(usd_spent=-1)),
     "session_id must be": changed(lambda lines: lines[0]["session"].update(session_id="../x")),
     "the next entry is 2": changed(lambda lines: lines[2].update(id=7)),
     "parent_id is not an earlier message": changed(lambda lines: lines[2].update(parent_id=2)),
