@@ -2,16 +2,15 @@
 
 import copy
 import hashlib
-import os
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from gateway.access.keys import Caller, Keyring
+from gateway.access.places import Place
 from gateway.common.patterns import matches, matching
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError
@@ -32,6 +31,7 @@ class Grant:
     keyring: Keyring | None = None
     collection_limits: tuple[list[str], ...] = ()
     """The agent's collections and the request's."""
+    _place: Place | None = None
 
     def allows(self, tool_name: str) -> bool:
         """By the session as last read. Call `refresh` first, if time may have passed."""
@@ -101,16 +101,27 @@ class Grant:
         """Notes in this group are deleted with the session."""
         return self.session.record.uid if self.session else None
 
-    @cached_property
+    @property
+    def needs_place(self) -> bool:
+        """It has only the key's place, which all who share the key can reach. A turn must not work there."""
+        return not (self.session or self.user) and (self._place is None or self._place.kind == "key")
+
+    @property
+    def place(self) -> Place:
+        if self._place is None and self.session:
+            self._place = Place("session", self.session.workspace, self.session)
+        if self._place is None:
+            self._place = Place.of_caller(self.workspaces, self.owner, has_user=bool(self.user))
+        return self._place
+
+    @place.setter
+    def place(self, place: Place) -> None:
+        self._place = place
+
+    @property
     def workspace(self) -> Path:
-        if self.session:
-            return self.session.workspace
-        folder = _caller_folder(self.workspaces, self.owner)
-        with suppress(OSError):  # most callers have none
-            os.utime(folder)  # it is in use, so it must not expire
-        return folder
+        return self.place.folder
 
-
-@lru_cache(1024)  # joining paths is slow enough to show in a turn's cost
-def _caller_folder(workspaces: Path, owner: str) -> Path:
-    return workspaces / "callers" / owner
+    @workspace.setter
+    def workspace(self, folder: Path) -> None:
+        self._place = Place("program", folder, self.session)

@@ -48,7 +48,7 @@ async def create_conversation(request: ApiRequest) -> ASGIApp:
 
     async def work(exchange: Exchange) -> None:
         session = await services.sessions.create_session(_OURS + secrets.token_hex(12), key=key)
-        conversation = ConversationView(services.engine, session)
+        conversation = ConversationView(services.engine, request.caller, session)
         try:
             if asked.items:
                 await conversation.add(asked.items)
@@ -151,7 +151,7 @@ async def _about(
     if may_be_theirs and not await find_conversation(engine, caller, conversation_id):
         return await turns.relay_path(request, path)
     session = await conversation_of(engine, caller, conversation_id)
-    reply = await answer(ConversationView(engine, session, shows_system=not caller.pinned))
+    reply = await answer(ConversationView(engine, caller, session, shows_system=not caller.pinned))
     return Exchange(request, lambda exchange: exchange.json(reply))
 
 

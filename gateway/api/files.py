@@ -33,7 +33,7 @@ T = TypeVar("T")
 _CHUNK_BYTES = 1 << 18
 _ERRORS = {404: NotFoundError, 413: TooLargeError, 503: UnavailableError}
 _RAW_PATH = re.compile(rb"/api/sessions/[^/]+/files/([^?]*)")
-_RAW_LINK = re.compile(rb"/files/((?:sessions|callers)/[^?]*)")
+_RAW_LINK = re.compile(rb"/files/((?:sessions|callers|conversations)/[^?]*)")
 
 
 class FileList(Struct):
@@ -93,12 +93,17 @@ async def download_file(request: ApiRequest, session_id: Id, path: FromPath[str]
 
 @get("/files/{path:path}", tags=["files"])
 async def follow_link(
-    request: ApiRequest, path: FromPath[str], expires: FromQuery[str] = "", signature: FromQuery[str] = ""
+    request: ApiRequest,
+    path: FromPath[str],
+    holder: FromQuery[str] = "",
+    expires: FromQuery[str] = "",
+    signature: FromQuery[str] = "",
 ) -> Stream:
     """A `url` of `gateway.files`. A PNG, JPEG, GIF or WebP image is shown, and any other file is a download."""
     links = request.services.executor.attachments.links
     assert links
-    folder, name = links.follow(_as_sent(request, path, _RAW_LINK), expires, signature)
+    address = _as_sent(request, path, _RAW_LINK)
+    folder, name = await links.follow(request.services.access, address, holder, expires, signature)
     try:
         file = await in_thread(lambda: Workspace(folder, 0).open(name))
     except WorkspaceError:

@@ -30,9 +30,10 @@ class Attachments:
     links: Links | None = None
 
     async def save(self, grant: Grant, tool_name: str, result: ToolResult) -> Saved:
-        return await in_thread(lambda: self._save(Workspace(grant.workspace, self.quota_bytes), tool_name, result))
+        return await in_thread(lambda: self._save(grant, tool_name, result))
 
-    def _save(self, workspace: Workspace, tool_name: str, result: ToolResult) -> Saved:
+    def _save(self, grant: Grant, tool_name: str, result: ToolResult) -> Saved:
+        workspace = Workspace(grant.workspace, self.quota_bytes)
         kept: list[Attachment] = []
         files, problems = [], []
         for given in result.attachments:
@@ -45,9 +46,8 @@ class Attachments:
             kept.append(attachment)
             path, media_type = str(attachment.path), str(attachment.media_type)
             if attachment.made:
-                files.append(
-                    MadeFile(path, media_type, size, self.links.url(workspace.root, path) if self.links else None)
-                )
+                url = self.links.url(grant, path) if self.links else None
+                files.append(MadeFile(path, media_type, size, url))
 
         data = result.data
         if is_bytes(result):

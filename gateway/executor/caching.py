@@ -38,10 +38,10 @@ async def through_cache(
     async def own_result() -> ToolResult:
         return own[0]
 
-    scope, place = await _place(running, listing, version)
+    scope, variant = await _scope(running, listing, version)
     try:
         return await cache.get_or_run(
-            listing.name, call.arguments, run_to_share, scope=scope, version=place, ttl=listing.cache_ttl
+            listing.name, call.arguments, run_to_share, scope=scope, version=variant, ttl=listing.cache_ttl
         )
     except _NotToShareError:
         if running.called_tools:
@@ -49,14 +49,15 @@ async def through_cache(
     return await through_cache(cache, running, listing, call, version, own_result if own else run)
 
 
-async def _place(running: RunningCall, listing: Listing, version: str) -> tuple[str, str]:
+async def _scope(running: RunningCall, listing: Listing, version: str) -> tuple[str, str]:
     """Who shares the entry, and what else tells it from others of the same arguments."""
     grant, scope = running.site.grant, listing.cache_scope
     if listing.per_user:
         version += await running.credentials_version()
     if scope == "session":
         private = msgspec.json.encode([version, grant.user, plain(grant.context), str(grant.workspace)], order="sorted")
-        return grant.note_group or grant.owner, private.decode()
+        session = grant.place.session
+        return session.record.uid if session else grant.owner, private.decode()
     if scope == "caller" or listing.per_user:
         return grant.owner, version
     return f"key:{grant.caller.key.name}" if scope == "key" else "", version

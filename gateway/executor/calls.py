@@ -15,6 +15,7 @@ from gateway.executor.clock import Clock
 from gateway.executor.pages import PageSize
 from gateway.executor.registry import Listing
 from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMetadata
+from gateway.session import Session
 from gateway.session.records import FOR_EVER, CallRecord, Entry, Untrusted
 from gateway.toolspec import ToolContext, ToolResult
 
@@ -120,11 +121,16 @@ class CallSite:
     page_size: PageSize
     messages: Sequence[Mapping[str, Any]] = ()
     history: Sequence[Entry] = ()
-    """The whole conversation, with what has been summarised or left out of `messages`."""
+    """The whole conversation, with what has been summarised or left out of `messages`.
+
+    Of a long tape, the messages before the bookmark are `UNREAD`.
+    """
     untrusted: dict[str, Untrusted] = field(default_factory=dict)
     """The untrusted calls that have begun here, by id."""
     open_step: Entry | None = None
     """The model's message with the calls that are running, once it is in `history` and on the tape."""
+    chain: Session | None = None
+    """The tape of a chain of responses that has no session."""
 
     def own_tool(self, name: str) -> Listing | None:
         """A tool that belongs to this site alone. It needs no permission, and its text is not formatted."""
@@ -196,6 +202,7 @@ class CodeSite(DirectSite):
         whole = PageSize(max(outer.page_size.chars, _CHARS_FOR_CODE))
         super().__init__(outer.grant, OutputFormat.JSON, whole, outer.messages, outer.history, outer.untrusted)
         self.open_step = outer.open_step
+        self.chain = outer.chain
         self.guard = outer.before_side_effect
         self._outer = outer
         self._clock = clock

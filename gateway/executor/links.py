@@ -7,14 +7,19 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
+import msgspec
+
+from gateway.access import Access, Grant
 from gateway.common.secret_key import SecretKey
-from gateway.errors import ForbiddenError
+from gateway.errors import ForbiddenError, NotFoundError
+from gateway.executor.holders import Holder
 
 if TYPE_CHECKING:
     from cryptography.fernet import MultiFernet
 
+_FILES = "/files"
 _NOT_VALID = "This link is not valid. It may have been cut short or changed."
 
 own_url: ContextVar[Callable[[], str]] = ContextVar("own_url", default=str)
@@ -28,22 +33,27 @@ class Links:
         self._seconds = seconds
         self._public_url = public_url
 
-    def url(self, workspace: Path, path: str) -> str | None:
+    def url(self, grant: Grant, path: str) -> str | None:
         """None for a workspace that is a folder of the user's own, as on the command line."""
+        workspace = grant.workspace
         if workspace.parent.parent != self._workspaces:
             return None
         address = f"{workspace.parent.name}/{workspace.name}/{path}"
         expires = str(round(time.time() + self._seconds))
-        signature = self._signatures(address, expires)[0]
-        return f"{self._base()}/files/{quote(address)}?expires={expires}&signature={signature}"
+        holder = self._cipher(_FILES).encrypt(msgspec.json.encode(Holder.of(grant))).decode()
+        signature = self._signatures(address, holder, expires)[0]
+        query = urlencode({"holder": holder, "expires": expires, "signature": signature})
+        return f"{self._base()}{_FILES}/{quote(address)}?{query}"
 
-    def follow(self, address: str, expires: str, signature: str) -> tuple[Path, str]:
+    async def follow(self, access: Access, address: str, holder: str, expires: str, signature: str) -> tuple[Path, str]:
         """The workspace and the path that a link leads to."""
-        if not any(
-            hmac.compare_digest(signature.encode(), each.encode()) for each in self._signatures(address, expires)
-        ):
+        valid = self._signatures(address, holder, expires)
+        if not any(hmac.compare_digest(signature.encode(), each.encode()) for each in valid):
             raise ForbiddenError(_NOT_VALID)
         _check_expiry(int(expires))
+        given_to = msgspec.json.decode(self._cipher(_FILES).decrypt(holder), type=Holder)
+        if await given_to.has_lost_session(access, given_to.key(access)):
+            raise NotFoundError("The file of this link has been deleted, with its session or its response.")
         kind, folder, path = address.split("/", 2)
         return self._workspaces / kind / folder, path
 
@@ -64,14 +74,14 @@ class Links:
     def _cipher(self, route: str) -> "MultiFernet":
         from cryptography.fernet import Fernet, MultiFernet
 
-        return MultiFernet(Fernet(base64.urlsafe_b64encode(key)) for key in self._key.keys_for(f"tickets:1:{route}"))
+        return MultiFernet(Fernet(base64.urlsafe_b64encode(key)) for key in self._key.keys_for(f"tickets:2:{route}"))
 
     def _base(self) -> str:
         return (self._public_url or own_url.get()()).rstrip("/")
 
-    def _signatures(self, address: str, expires: str) -> list[str]:
-        signed = f"{quote(expires)}:{address}".encode()
-        return [hmac.digest(key, signed, "sha256").hex()[:32] for key in self._key.keys_for("links:1")]
+    def _signatures(self, address: str, holder: str, expires: str) -> list[str]:
+        signed = f"{quote(expires)}:{quote(holder)}:{address}".encode()
+        return [hmac.digest(key, signed, "sha256").hex()[:32] for key in self._key.keys_for("links:2")]
 
 
 def _check_expiry(expires: float) -> None:

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from gateway.access import Access, Caller, Grant
-from gateway.access.keys import fingerprint_of
 from gateway.core.options import GatewayOptions
-from gateway.errors import ForbiddenError, GoneError, NotFoundError
+from gateway.errors import ForbiddenError
+from gateway.executor.holders import Holder
 from gateway.executor.links import Links
 from gateway.formatters import plain
 
@@ -25,34 +25,28 @@ class Ticket(Struct, array_like=True, frozen=True):
     collection: str
     doc_id: str
     label: str
-    key_name: str
-    key_fingerprint: str
-    """Tells the key from a later one of its name."""
+    holder: Holder
     user: str | None
     session_id: str | None
+    """The session whose permissions hold. A chain of responses has none."""
     context: Any
     """Null where it is the session's."""
 
 
 def link_to(links: Links, grant: Grant, collection: str, doc_id: str, label: str) -> str | None:
     """None if the request's `context` is too large for a link to carry."""
-    key, session = grant.caller.key, grant.session
+    session = grant.session
     context = None if session and grant.context == session.record.context else plain(grant.context)
     session_id = session.session_id if session else None
-    ticket = Ticket(collection, doc_id, label, key.name, fingerprint_of(key), grant.user, session_id, context)
+    ticket = Ticket(collection, doc_id, label, Holder.of(grant), grant.user, session_id, context)
     encoded = msgspec.json.encode(ticket)
     return links.sealed_url(PATH, encoded) if len(encoded) <= _MAX_TICKET_BYTES else None
 
 
 async def follow(links: Links, access: Access, sealed: str) -> tuple[Ticket, Grant]:
     ticket = msgspec.json.decode(links.unseal(PATH, sealed), type=Ticket)
-    key = access.keyring.holding(ticket.key_name, ticket.key_fingerprint)
-    if key is None:
-        raise ForbiddenError("The API key that was given this link has been revoked.")
-    caller = Caller(key, ticket.user)
-    if ticket.session_id is not None:
-        try:
-            await access.session(caller, ticket.session_id)
-        except (NotFoundError, GoneError):
-            raise ForbiddenError("The session that was given this link has ended.") from None
-    return ticket, await access.grant(caller, GatewayOptions(session_id=ticket.session_id, context=ticket.context))
+    key = ticket.holder.key(access)
+    if await ticket.holder.has_lost_session(access, key):
+        raise ForbiddenError("The session that was given this link has ended.")
+    options = GatewayOptions(session_id=ticket.session_id, context=ticket.context)
+    return ticket, await access.grant(Caller(key, ticket.user), options)

@@ -9,6 +9,7 @@ from gateway.executor.calls import CallSite
 from gateway.executor.registry import Listing, ToolRegistry
 from gateway.session import Entry, Session, Store
 from gateway.session.records import Untrusted
+from gateway.session.tape import UNREAD
 from gateway.toolspec import ToolError
 
 _NOTE_SECONDS = 7 * 86400
@@ -48,12 +49,26 @@ async def check(
     cause = earlier or _among([entry for entry in site.history if entry is not site.open_step], registry)
     if not cause and site.grant.session:
         cause = await _on_the_tape(site.grant.session, site.open_step, registry, store)
+    if not cause and site.chain:
+        cause = await _before_the_bookmark(site.chain, site, registry, store)
     if cause and listing.after_untrusted == "deny":
         raise ToolError(
             f"The tool {listing.name!r} is not permitted once the conversation holds untrusted text, "
             f"as it does from {cause.tool_name} (call {cause.call_id}). Tell the user that it did not run."
         )
     return cause
+
+
+async def _before_the_bookmark(
+    chain: Session, site: CallSite, registry: ToolRegistry, store: Store
+) -> Untrusted | None:
+    """In the part of the history that has not been read. The other branches of a chain do not count."""
+    unread = [depth for depth, entry in enumerate(site.history) if entry is UNREAD]
+    if not unread or not await _on_the_tape(chain, site.open_step, registry, store):
+        return None
+    tape = await chain.tape()
+    first_read = site.history[unread[-1] + 1]
+    return _among(tape.path_to(tape.message(first_read.id)), registry)
 
 
 async def _on_the_tape(

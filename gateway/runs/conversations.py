@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.access import Caller, Grant
 from gateway.core.messages import SYSTEM_ROLES, check_messages, one_system_message
 from gateway.dialects.responses import ids
 from gateway.dialects.responses.items import Item, items_of, listed, read_items
@@ -32,6 +33,7 @@ class _Response(msgspec.Struct):
 @dataclass
 class ConversationView:
     engine: Engine
+    caller: Caller
     session: Session
     shows_system: bool = True
     """False for a pinned token, which may read only the visible conversation."""
@@ -130,8 +132,9 @@ class ConversationView:
         output, links = stored.output, self.engine.executor.attachments.links
         made = msgspec.json.decode(stored.body, type=_Response).gateway
         if made and (made.files or made.sources):
+            grant = Grant(self.caller, self.session, keyring=self.engine.access.keyring)
             for file in made.files:  # the stored link may have expired
-                file["url"] = links and links.url(self.session.workspace, file["path"])
+                file["url"] = links and links.url(grant, file["path"])
             output[-1]["gateway"] = msgspec.to_builtins(made)
         return output
 

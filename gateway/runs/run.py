@@ -16,7 +16,7 @@ from gateway.runs.engine import Engine
 from gateway.session import Session
 from gateway.session.tape import Tape
 from gateway.telemetry import TurnActivity
-from gateway.turn import Turn, files
+from gateway.turn import Turn, files, places
 from gateway.turn.batch import CallRunner
 from gateway.turn.conversation import Conversation
 from gateway.turn.loop import Loop, check_possible
@@ -53,7 +53,7 @@ class Run:
         self.needs_translation = False
         """It was to be relayed, and has come to an upstream that cannot take it."""
         self._log = log
-        self._notes = Notes(engine.store, turn.grant)
+        self._notes = Notes(engine.store, turn.grant, turn.own_tape)
         self._model: Model | None = None
         self._standard: StandardMode | None = None
         self._messages: Conversation | None = None
@@ -113,6 +113,7 @@ class Run:
         try:
             async with self.conversation() as conversation:
                 runner.history = conversation.draft.entries
+                runner.grant.place = turn.grant.place
                 self._model = model or UpstreamModel(turn, conversation, engine.upstreams, self.bill)
                 loop = Loop(turn, conversation, self._model, runner, self.bill, emit, self._log)
                 self._report = loop.report
@@ -137,6 +138,8 @@ class Run:
             tape = await stack.enter_async_context(self._holding(turn.session)) if turn.session else Tape()
             draft = await (as_it_was(tape, turn) if self._log else lay_onto(tape, messages, turn, self._notes))
             if turn.mode == "auto":
+                await places.enter(turn, draft.entries, self._notes)
+                stack.push_async_callback(places.leave, turn, self._notes)
                 await files.receive(draft, turn.grant, self.engine.executor)
             digest = self.claim.digest if self.claim else None
             self._messages = conversation = Conversation(turn, draft, self._notes, self.bill, digest)

@@ -106,6 +106,10 @@ class SessionManager:
         ttl = self.settings.caller_workspace_ttl
         return await asyncio.to_thread(_remove_idle, self.workspaces / "callers", time.time() - ttl) if ttl else 0
 
+    async def cleanup_conversation_workspaces(self, idle_seconds: float) -> int:
+        """The same, for turns that had no session, user or stored response."""
+        return await asyncio.to_thread(_remove_idle, self.workspaces / "conversations", time.time() - idle_seconds)
+
     async def list_sessions(
         self, *, key: str | None = DEFAULT_KEY, after: tuple[str, str] | None = None, deleted: bool = False
     ) -> AsyncGenerator[Session]:

@@ -38,6 +38,7 @@ PARAMETERS = {
     "limit": "The size of a page.",
     "path": "A path in the workspace. It may have slashes.",
     "user": "As in `X-User-Id`.",
+    "holder": "As the link has it.",
     "expires": "As the link has it.",
     "signature": "As the link has it.",
     "tool_search": "List only `search_tools` and `call_tool`, which find and call the rest.",

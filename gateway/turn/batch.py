@@ -43,6 +43,7 @@ class CallRunner(CallSite):
         page_size = PageSize(min(executor.limits.result_chars, max(tokens * _CHARS_PER_TOKEN, 500)), tokens)
         self.toolset = Toolset(turn, executor, notes, page_size)
         super().__init__(self.toolset.grant, OutputFormat(turn.ask.options.format or "json"), page_size)
+        self.chain = turn.own_tape
         self.links = executor.attachments.links
         self.step = CallsSoFar()
         """The latest. A call that was interrupted has no report."""

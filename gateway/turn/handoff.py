@@ -25,6 +25,12 @@ def new_aliases(turn_id: str, calls: list[Call]) -> dict[str, str]:
     return {f"call_tw{turn_id}{index}": call.id for index, call in enumerate(calls)}
 
 
+def turn_in(call_id: str) -> str | None:
+    """The id of the turn that gave the client this id for a call."""
+    found = _OUR_ID.fullmatch(call_id)
+    return found[1] if found else None
+
+
 def unseen_steps(entries: list[Entry]) -> list[Entry]:
     """The end of a conversation, since the client's latest message."""
     start = len(entries) - 1
@@ -44,8 +50,8 @@ async def restore(notes: Notes, message: Message, earlier: EarlierSteps | None) 
     if message["role"] != "assistant":
         return None
     given = call_ids(message)
-    handed_over = next(filter(None, map(_OUR_ID.fullmatch, given)), None)
-    turn_id = handed_over[1] if handed_over else earlier and earlier.turn_id
+    handed_over = next(filter(None, map(turn_in, given)), None)
+    turn_id = handed_over or (earlier and earlier.turn_id)
     if turn_id and (note := await notes.get(_NOTE, turn_id)):
         steps = _ENTRIES.decode(note)
         if set(given) <= set(steps[-1].aliases or ()) and (given or gist(message) == steps[-1].gist):

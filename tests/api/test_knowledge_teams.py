@@ -273,6 +273,8 @@ def test_a_sources_link_passes_hooks_as_its_caller_and_ends_with_the_session_or_
     assert cited_link(hr, model, context="x" * 5000).startswith("/api/knowledge/passages/")
     hr.api("DELETE", "/api/sessions/s")
     assert httpx.get(in_session).status_code == 403
+    hr.create_session("s")
+    assert httpx.get(in_session).status_code == 403
     hr.api("DELETE", f"{DOCUMENTS}/leave", params={"collection": "hr"})
     assert httpx.get(alone).status_code == 404
 

@@ -36,6 +36,8 @@ class CheckedFields(Struct):
     stream: bool | None = None
     stream_options: _StreamOptions | None = None
     user: str | None = None
+    safety_identifier: str | None = None
+    """Names the user, where `user` does not."""
     n: int | None = None
     temperature: float | None = None
     """How random the sampling is. The provider decides the range, often 0 to 2."""
@@ -64,7 +66,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
         is_side_task=is_side_task,
         message_count=len(checked.messages),
         model=checked.model,
-        user=checked.user,
+        user=checked.user or checked.safety_identifier,
         stream=bool(checked.stream),
         wants_streamed_usage=bool(checked.stream_options and checked.stream_options.include_usage),
         choices=1 if checked.n is None else checked.n,

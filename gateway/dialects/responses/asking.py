@@ -52,6 +52,7 @@ class _Checked(Struct):
     input: str | list[_Skimmed] | None = None
     stream: bool | None = None
     user: str | None = None
+    safety_identifier: str | None = None
     store: bool | None = None
     background: bool | None = None
     previous_response_id: Annotated[str, Meta(max_length=200)] | None = None
@@ -115,7 +116,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
         is_side_task=is_side_task,
         message_count=len(items),
         model=checked.model,
-        user=checked.user,
+        user=checked.user or checked.safety_identifier,
         stream=bool(checked.stream),
         storage=_storage(checked, items),
     )
@@ -163,7 +164,7 @@ def translate(ask: Ask, items: list[Item]) -> Ask:
 
     tools = _read_tools(translation, asked, items)
     _read_settings(translation, asked)
-    translation.add(user=ask.user)
+    translation.add(user=ask.get("user"))
     translation.add_unknown(ask, _KNOWN)
     translation.ignored += transcript.ignored
     translation.ignored += [f"include.{name[:100]}" for name in asked.include or () if name != ENCRYPTED_REASONING]

@@ -32,6 +32,8 @@ class OperationTool(Tool):
         self.returns = operation.returns
         self.side_effects = operation.method not in ("GET", "HEAD")
         self.per_user = per_user(api.headers)
+        if operation.body and (operation.body.kind == "file" or operation.body.file_fields):
+            self.cache_scope = "session"  # the same path is another file in another place
         self._operation = operation
         self._api = api
         self._base_url = base_url
