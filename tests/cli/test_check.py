@@ -99,3 +99,13 @@ def test_a_knowledge_base_that_cannot_be_opened_is_a_problem(project, closed_por
 
     assert done.returncode == 1
     assert "✗ Knowledge base: Qdrant failed; check rag.qdrant_url" in done.stdout
+
+
+def test_an_operation_that_is_left_out_is_named(project, tmp_path, closed_port):
+    (tmp_path / "api.yaml").write_text("openapi: 3.1.0\npaths: {/orders: {get: {}, delete: {$ref: purge.yaml}}}")
+    api = {"spec": str(tmp_path / "api.yaml"), "base_url": f"http://127.0.0.1:{closed_port}"}
+
+    done = toolway("check", cwd=project(openapi={"shop": api}))
+
+    assert done.returncode == 1
+    assert "delete_orders is left out: it refers to 'purge.yaml'" in " ".join(done.stdout.split())

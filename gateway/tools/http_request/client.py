@@ -8,8 +8,9 @@ import socket
 import zlib
 from collections.abc import Mapping
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
+from itertools import count
 
 import httpx
 
@@ -20,6 +21,7 @@ from gateway.toolspec import ToolContext, ToolError, in_thread
 
 CONNECT_SECONDS = 8
 REDIRECTS = (301, 302, 303, 307, 308)
+READS = ("GET", "HEAD")
 
 Body = str | bytes | None
 
@@ -31,6 +33,41 @@ class Reply:
     headers: Mapping[str, str]
     body: bytes
     truncated: bool
+    note: str = ""
+    """What became of a write that was answered with a redirect, where the reply alone would mislead."""
+
+
+@dataclass(frozen=True, slots=True)
+class _RedirectedWrite:
+    """Whatever happens at the redirect's target must not read as the write's own failure, or it is sent again."""
+
+    method: str
+    answer: Reply
+
+    def outcome(self) -> str:
+        status = self.answer.status
+        if status == 303:
+            return f"The {self.method} was accepted (HTTP 303), so do not send it again."
+        if not _is_followed_by_get(self.method, status):
+            return f"The {self.method} was redirected (HTTP {status}), to be sent again at another address."
+        return (
+            f"The {self.method} was answered with a redirect (HTTP {status}), so it may have been accepted. "
+            "Check before you send it again."
+        )
+
+    def failed(self, cause: str) -> Reply:
+        """The redirect could not be followed. Where it says that the write was accepted, that is the answer."""
+        note = f"{self.outcome()} Following the redirect failed: {cause}"
+        if self.answer.status != 303:
+            raise ToolError(note) from None
+        return replace(self.answer, note=note)
+
+    def ended(self, last: Reply) -> Reply:
+        if not _is_followed_by_get(self.method, self.answer.status):  # then `last` answers the write itself
+            return last
+        if self.answer.status == 303 and last.status >= 400:
+            return self.failed(f"HTTP {last.status} from {last.url}.")
+        return replace(last, note=f"{self.outcome()} This is the reply to a GET of the redirect's target.")
 
 
 class GuardedClient:
@@ -44,22 +81,38 @@ class GuardedClient:
     async def fetch(self, method: str, target: str, headers: dict[str, str], body: Body, ctx: ToolContext) -> Reply:
         """Make a request and follow its redirects. The names in `headers` are in lower case."""
         url = _parsed(target.strip())
-        for _ in range(self._settings.max_redirects + 1):
-            own = await configured.filled(self._credentials.get(_origin(url), {}), ctx)
-            reply = await self._exchange(method, url, headers | own, body)
-            if reply.status not in REDIRECTS or "location" not in reply.headers:
-                return reply
-            previous, url = url, _parsed(reply.headers["location"], url)
-            if _origin(url) != _origin(previous):  # any other header could be a credential that the model was given
-                headers = {name: value for name, value in headers.items() if name in ("accept", "content-type")}
-            if (reply.status == 303 and method != "HEAD") or (reply.status in (301, 302) and method == "POST"):
-                method, body = "GET", None
-                headers = {name: value for name, value in headers.items() if name != "content-type"}
-        raise ToolError(f"Gave up at {url}: max_redirects is {self._settings.max_redirects}.")
+        reply = await self._exchange(method, url, headers, body, ctx)
+        write: _RedirectedWrite | None = None
+        try:
+            for redirects in count():
+                if reply.status not in REDIRECTS or "location" not in reply.headers:
+                    break
+                if method not in READS:
+                    write = _RedirectedWrite(method, reply)
+                    ctx.host.printed = write.outcome  # for a time-out
+                previous = url
+                url = _parsed(reply.headers["location"], previous)
+                if redirects == self._settings.max_redirects:
+                    raise ToolError(f"Gave up at {url}: max_redirects is {self._settings.max_redirects}.")
+                if _origin(url) != _origin(previous):  # any other header could be a credential that the model was given
+                    headers = {name: value for name, value in headers.items() if name in ("accept", "content-type")}
+                if _is_followed_by_get(method, reply.status):
+                    method = "GET"
+                    body = None
+                    headers = {name: value for name, value in headers.items() if name != "content-type"}
+                reply = await self._exchange(method, url, headers, body, ctx)
+        except ToolError as error:
+            if write is None:
+                raise
+            return write.failed(str(error))
+        return write.ended(reply) if write else reply
 
-    async def _exchange(self, method: str, url: httpx.URL, headers: dict[str, str], body: Body) -> Reply:
+    async def _exchange(
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: Body, ctx: ToolContext
+    ) -> Reply:
         _, host, port = _origin(url)
-        headers = self._headers | headers | {"host": url.netloc.decode()}
+        own = await configured.filled(self._credentials.get(_origin(url), {}), ctx)
+        headers = self._headers | headers | own | {"host": url.netloc.decode()}
         extensions = {"sni_hostname": host, "timeout": {"connect": CONNECT_SECONDS}}
         failure: httpx.HTTPError | None = None
         for address in await self._addresses(host, port):
@@ -101,9 +154,17 @@ class GuardedClient:
             try:
                 content = inflater.decompress(content, limit + 1)
             except zlib.error:
-                raise ToolError(f"The reply from {url.host} has an encoding that cannot be read: {encoding}.") from None
+                answer = f"{url.host} answered HTTP {response.status_code}"
+                raise ToolError(f"{answer}, in an encoding that cannot be read: {encoding}.") from None
             whole = inflater.eof and not inflater.unused_data and len(content) <= limit
         return Reply(str(url), response.status_code, response.headers, content[:limit], truncated=not whole)
+
+
+def _is_followed_by_get(method: str, status: int) -> bool:
+    """A browser would repeat a DELETE after a 302, which often points at the list that the item was deleted from."""
+    if method in READS:
+        return False
+    return status in (302, 303) or (status == 301 and method == "POST")
 
 
 def _parsed(target: str, base: httpx.URL | None = None) -> httpx.URL:

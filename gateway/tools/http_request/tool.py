@@ -32,6 +32,7 @@ class _Response(TypedDict):
     content: Any
     link: NotRequired[str]
     truncated: NotRequired[str]
+    note: NotRequired[str]
 
 
 class HttpRequest(Tool):
@@ -108,12 +109,15 @@ class HttpRequest(Tool):
         data: dict[str, Any] = {"status": reply.status, **{name: self._redact(value) for name, value in shown.items()}}
         if reply.truncated or not whole:
             data["truncated"] = f"This is only the beginning: max_bytes is {self.settings.max_bytes:,}."
+        if reply.note:
+            data["note"] = self._redact(reply.note)
         data["content"] = content
         if reply.status < 400:
             return ToolResult(data=data)
         wait = f" (Retry-After: {data['retry_after']})" if "retry_after" in data else ""
         excerpt = ctx.host.masked(content if isinstance(content, str) else _json(content))[:ERROR_CHARS]
-        return ToolResult(data=data, error=f"HTTP {reply.status} from {data['url']}{wait}. {excerpt}".strip())
+        error = f"{data.get('note', '')} HTTP {reply.status} from {data['url']}{wait}. {excerpt}"
+        return ToolResult(data=data, error=error.strip())
 
 
 def _checked(headers: Mapping[str, str]) -> dict[str, str]:

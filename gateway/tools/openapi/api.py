@@ -1,5 +1,6 @@
 """One configured API: fetching its document, and making its tools."""
 
+from collections.abc import Container
 from pathlib import Path
 from urllib.parse import urljoin, urlsplit
 
@@ -8,7 +9,7 @@ from gateway.tools import headers
 from gateway.tools.http_request.client import GuardedClient
 from gateway.tools.http_request.rules import Address, HostRules, canonical
 from gateway.tools.http_request.settings import HttpRequestSettings, Origin, origin
-from gateway.tools.openapi.document import Document, UnusableError
+from gateway.tools.openapi.document import Document, Node, UnusableError, methods_of, server_url
 from gateway.tools.openapi.operation import OperationReader, operation_id
 from gateway.tools.openapi.settings import BASE_URL, OpenApiSettings
 from gateway.tools.openapi.tool import OperationTool
@@ -42,28 +43,52 @@ def make_tools(name: str, api: OpenApiSettings, document: Document) -> dict[str,
     client = _client(base_url, api.headers, api, api.max_bytes)
     reader = OperationReader(document, api.headers)
     made: dict[str, OperationTool | str | None] = {}
-    for path, item in document.paths():
+    for path, written in document.paths():
         try:
-            operations = list(document.operations(item))
+            item = document.resolved(written)
         except UnusableError as error:
             made[path] = str(error)
             continue
-        for method, node, shared in operations:
-            called = operation_id(method, path, node)
-            if not matches(list(api.include), called) or matches(list(api.exclude), called):
+        for method in methods_of(item):
+            try:
+                node = document.resolved(item[method])
+            except UnusableError as error:
+                # Its own id may be behind the reference, so `include` cannot tell that it is not wanted.
+                called = operation_id(method, path, item[method])
+                is_excluded = matches(list(api.exclude), called)
+                made[_unused(called, method, path, made)] = None if is_excluded else str(error)
+                continue
+            given = operation_id(method, path, node)
+            called = _unused(given, method, path, made)
+            is_excluded = matches(list(api.exclude), given) or matches(list(api.exclude), called)
+            if is_excluded or not matches(list(api.include), given):
                 made[called] = None
                 continue
-            if called in made:
-                called = f"{called}_{operation_id(method, path, None)}"
             try:
-                made[called] = OperationTool(
-                    alias(name, called), reader.read(method, path, node, shared), api, base_url, client
-                )
+                _check_server(node.get("servers") or item.get("servers"), api, base_url)
+                operation = reader.read(method.upper(), path, node, document.parameters(item))
+                made[called] = OperationTool(alias(name, called), operation, api, base_url, client)
             except UnusableError as error:
                 made[called] = str(error)
             except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
                 made[called] = f"it does not follow the OpenAPI specification ({type(error).__name__}: {error})"
     return made
+
+
+def _unused(called: str, method: str, path: str, taken: Container[str]) -> str:
+    """An id that an earlier operation has is followed by this one's method and path."""
+    while called in taken:
+        called = f"{called}_{operation_id(method, path, None)}"
+    return called
+
+
+def _check_server(servers: list[Node] | None, api: OpenApiSettings, base_url: str) -> None:
+    """An operation with servers of its own must not be sent to the document's, unless `base_url` says so."""
+    if not servers or api.base_url:
+        return
+    urls = [urljoin(api.spec if api.spec_is_url else base_url, server_url(each)).rstrip("/") for each in servers]
+    if base_url not in urls:
+        raise UnusableError(f"it has a server of its own, {urls[0]}. Give it an entry with that as its base_url")
 
 
 def _base_url(api: OpenApiSettings, document: Document) -> str:

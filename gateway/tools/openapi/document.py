@@ -11,7 +11,7 @@ from gateway.tools.schemas import target_of
 
 Node = dict[str, Any]
 
-_METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
+_ABOUT_A_PATH = ("summary", "description", "servers", "parameters")
 _MOST_HOPS = 20
 _TAG = "tag:yaml.org,2002:"
 
@@ -51,17 +51,21 @@ class Document:
         """The first server's URL, which may be relative."""
         try:
             [server, *_] = self.root.get("servers") or [{"url": "/"}]
-            return re.sub(r"\{(.*?)\}", lambda name: str(server["variables"][name[1]]["default"]), server["url"])
+            return server_url(server)
         except (LookupError, TypeError):
             raise UnusableError("its first server has no URL, or a variable with no default. Set base_url") from None
 
     def paths(self) -> Iterator[tuple[str, Any]]:
         return ((path, item) for path, item in (self.root.get("paths") or {}).items() if not path.startswith("x-"))
 
-    def operations(self, item: Any) -> Iterator[tuple[str, Any, Any]]:
-        """The methods of one path, each with its operation and the parameters that they all have."""
-        item = self.resolved(item)
-        return ((method.upper(), item[method], item.get("parameters")) for method in _METHODS if method in item)
+    def parameters(self, holder: Node) -> list[Any]:
+        """Those that a path or an operation lists. Some documents refer to a whole list."""
+        listed = holder.get("parameters") or []
+        if isinstance(listed, dict) and "$ref" in listed:
+            listed = self.target(listed["$ref"])
+        if not isinstance(listed, list):
+            raise UnusableError("its `parameters` is not a list")
+        return listed
 
     def target(self, reference: str) -> Any:
         try:
@@ -70,15 +74,32 @@ class Document:
             raise UnusableError(str(error)) from None
 
     def resolved(self, node: Any) -> Node:
-        """The object itself, where this is a reference to one. Fields beside a reference win."""
+        """The object itself, where this is a reference to one. Fields beside a reference win, and parameters add up."""
         for _ in range(_MOST_HOPS):
             if not isinstance(node, dict):
                 return {}
             if "$ref" not in node:
                 return node
-            beside, target = {name: value for name, value in node.items() if name != "$ref"}, self.target(node["$ref"])
-            node = target | beside if isinstance(target, dict) else beside
+            target = self.target(node["$ref"])
+            if isinstance(target, bool):  # the shortest of schemas
+                target = {}
+            if not isinstance(target, dict):
+                raise UnusableError(f"it refers to {node['$ref']!r}, which is not an object")
+            beside = {name: value for name, value in node.items() if name != "$ref"}
+            if "parameters" in beside:
+                beside["parameters"] = self.parameters(target) + self.parameters(beside)
+            node = target | beside
         raise UnusableError("its references go round in a circle")
+
+
+def methods_of(item: Node) -> list[str]:
+    """Whatever a path has that could be an operation, so that none is passed over in silence."""
+    return [name for name in item if name not in _ABOUT_A_PATH and not name.startswith("x-")]
+
+
+def server_url(server: Node) -> str:
+    """With the defaults of its variables. It may be relative."""
+    return re.sub(r"\{(.*?)\}", lambda name: str(server["variables"][name[1]]["default"]), server["url"])
 
 
 def _parsed(content: bytes) -> Node:

@@ -25,6 +25,7 @@ _BODY_KINDS: dict[BodyKind, str] = {  # in the order that we prefer
     "file": r"(?!multipart/).*",
 }
 _NEVER_ARGUMENTS = {"accept", "content-type", "authorization", "cookie", *RESERVED_HEADERS}
+_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _COMBINED = ("allOf", "anyOf", "oneOf")
 
 
@@ -65,19 +66,25 @@ class OperationReader:
         self._inputs = Inputs(document, with_files=False)
         self._form_inputs = Inputs(document, with_files=True)
 
-    def read(self, method: str, path: str, node: Node, shared_parameters: Any) -> Operation:
-        if method == "TRACE" or not path.startswith("/"):
-            raise UnusableError("TRACE is never sent" if method == "TRACE" else "its path does not begin with /")
+    def read(self, method: str, path: str, node: Node, shared_parameters: list[Any]) -> Operation:
+        if method not in _METHODS:
+            raise UnusableError(f"{method} is not a method that is sent")
+        if not path.startswith("/"):
+            raise UnusableError("its path does not begin with /")
         parameters: dict[str, Parameter] = {}
         properties: dict[str, Any] = {}
         required: list[str] = []
         references: list[str] = []
         request_body = self._document.resolved(node.get("requestBody"))
-        has_body = bool(request_body.get("content")) and method != "HEAD"
+        content = self._document.resolved(request_body.get("content"))
+        has_body = bool(content) and method != "HEAD"
+        if not content and (request_body.get("required") or "schema" in request_body):
+            raise UnusableError("its request body has no `content`")
 
-        for given in self._parameters(path, [*(shared_parameters or ()), *(node.get("parameters") or ())]):
-            is_taken = given["name"] in properties or (has_body and given["name"] == BODY)
-            name = f"{given['name']}_{given['in']}" if is_taken else given["name"]
+        for given in self._parameters(path, shared_parameters + self._document.parameters(node)):
+            name = given["name"]
+            while name in properties or (has_body and name == BODY):
+                name = f"{name}_{given['in']}"
             parameters[name] = _parameter(given)
             [media, *_] = (given.get("content") or {"": given}).values()
             properties[name] = _described(self._inputs.convert(media.get("schema", {}), references), given)
@@ -86,7 +93,7 @@ class OperationReader:
 
         body, definitions = None, self._inputs.definitions(references)
         if has_body:
-            body, schema, more = self._body(request_body["content"])
+            body, schema, more = self._body(content)
             properties[BODY], definitions = _described(schema, request_body), definitions | more
             required += [BODY] if request_body.get("required") else []
 
@@ -97,20 +104,29 @@ class OperationReader:
     def _parameters(self, path: str, listed: list[Any]) -> list[Node]:
         """Those that the model gives: all of the path and the query, and a header only where it is needed."""
         declared = {(each["in"], each["name"]): each for each in map(self._document.resolved, listed)}
+        variables = dict.fromkeys(VARIABLE.findall(path))
         chosen = [
             declared.get(("path", name), {"name": name, "in": "path", "schema": {"type": "string"}})
-            for name in dict.fromkeys(VARIABLE.findall(path))
+            for name in variables
         ]
+        is_any_undeclared = any(("path", name) not in declared for name in variables)
         for (place, name), each in declared.items():
             if place == "query":
                 chosen.append(each)
-            elif place == "path" or not each.get("required"):
+            elif place == "path":
+                if name not in variables and not is_any_undeclared:  # or it is that one, spelt another way
+                    raise UnusableError(f"its path has no {{{name}}} for the path parameter of that name")
+            elif place not in ("header", "cookie"):
+                raise UnusableError(f"its parameter {name!r} is in {place!r}, where none can be written")
+            elif not each.get("required"):
                 continue
-            elif place == "header":
-                if is_header(name, "") and name.lower() not in self._configured | _NEVER_ARGUMENTS:
-                    chosen.append(each)
-            elif not (place == "cookie" and "cookie" in self._configured):
-                raise UnusableError(f"it needs the {place} parameter {name!r}, which no configured header gives")
+            elif place == "cookie":
+                if "cookie" not in self._configured:
+                    raise UnusableError(f"it needs the cookie parameter {name!r}, which no configured header gives")
+            elif not is_header(name, ""):
+                raise UnusableError(f"it needs the header {name!r}, which is no legal name")
+            elif name.lower() not in self._configured | _NEVER_ARGUMENTS:
+                chosen.append(each)
         return chosen
 
     def _body(self, content: Node) -> tuple[Body, Any, dict[str, Any]]:
@@ -119,7 +135,7 @@ class OperationReader:
         kind, media_type = next(offered, (None, ""))
         if kind is None:
             raise UnusableError(f"its body is {', '.join(content)}, which cannot be written")
-        media = content[media_type] or {}
+        media = self._document.resolved(content[media_type])
         schema = self._document.resolved(media.get("schema"))
         if kind != "multipart" and is_binary(schema):
             kind = "file"

@@ -11,6 +11,7 @@ import msgspec
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import media_type_of
 from gateway.tools.headers import is_header
+from gateway.tools.http_request.client import READS
 from gateway.tools.openapi import styles
 from gateway.tools.openapi.operation import BODY, VARIABLE, Body, Operation
 from gateway.tools.openapi.settings import OpenApiSettings
@@ -29,13 +30,19 @@ def write(operation: Operation, arguments: Mapping[str, Any], workspace: Workspa
     query: list[str] = []
     headers = {"accept": "application/json, */*;q=0.8"}
     for argument, parameter in operation.parameters.items():
-        if (value := arguments.get(argument)) is None:
+        value = arguments.get(argument)
+        if value is None:
+            if parameter.place != "path" and argument in operation.schema["required"]:
+                raise ToolError(f"{argument} is required, and null cannot be sent. Give it a value.")
             continue
         name, value = parameter.name, msgspec.json.encode(value).decode() if parameter.as_json else value
         if parameter.place == "path":
             variables[name] = styles.in_path(name, value, parameter.style, parameter.explode)
         elif parameter.place == "query":
-            query += styles.in_query(name, value, parameter.style, parameter.explode)
+            pairs = list(styles.in_query(name, value, parameter.style, parameter.explode))
+            if not pairs:
+                _check_dispensable(argument, operation)
+            query += pairs
         else:
             headers[name.lower()] = styles.simple(value, parameter.explode, styles.text).strip()
             if not is_header(name, headers[name.lower()]):
@@ -50,6 +57,14 @@ def write(operation: Operation, arguments: Mapping[str, Any], workspace: Workspa
     if operation.body and BODY in arguments:
         headers["content-type"], content = _body(operation.body, arguments[BODY], _Files(workspace, api.max_bytes))
     return Request(f"{path}?{'&'.join(query)}" if query else path, headers, content)
+
+
+def _check_dispensable(argument: str, operation: Operation) -> None:
+    """A query has no way to say `ids: []`. Without it, "delete none of them" would arrive as "delete all"."""
+    if argument in operation.schema["required"] or operation.method not in READS:
+        raise ToolError(
+            f"{argument} is empty, and the API would take that for no {argument} at all. So nothing was sent."
+        )
 
 
 def _segment(template: str, variables: Mapping[str, str], allow_slashes: bool) -> str:

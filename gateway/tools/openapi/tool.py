@@ -9,7 +9,7 @@ import msgspec
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import plain_name
 from gateway.tools.headers import per_user
-from gateway.tools.http_request.client import GuardedClient, Reply
+from gateway.tools.http_request.client import READS, GuardedClient, Reply
 from gateway.tools.http_request.text import as_data, is_text, readable
 from gateway.tools.http_request.tool import SHOWN_HEADERS
 from gateway.tools.openapi import request
@@ -30,7 +30,7 @@ class OperationTool(Tool):
         self.description = operation.description
         self.parameters = operation.schema
         self.returns = operation.returns
-        self.side_effects = operation.method not in ("GET", "HEAD")
+        self.side_effects = operation.method not in READS
         self.per_user = per_user(api.headers)
         if operation.body and (operation.body.kind == "file" or operation.body.file_fields):
             self.cache_scope = "session"  # the same path is another file in another place
@@ -51,13 +51,18 @@ class OperationTool(Tool):
             content = self._content(reply, content_type)
             said = content if isinstance(content, str) else msgspec.json.encode(content).decode()
             wait = f" (Retry-After: {reply.headers['retry-after']})" if "retry-after" in reply.headers else ""
-            return ToolResult(error=f"HTTP {reply.status}{wait}. {ctx.host.masked(said)[:_ERROR_CHARS]}".strip())
+            error = f"HTTP {reply.status}{wait}. {ctx.host.masked(said)[:_ERROR_CHARS]}"
+            return ToolResult(error=f"{reply.note} {error}".strip())
         if reply.truncated:
-            return ToolResult(
-                error=f"The API answered {reply.status}, with more than {self._api.max_bytes:,} bytes (max_bytes)."
-            )
+            note = reply.note
+            if self.side_effects and not note and reply.status < 300:
+                note = f"The {self._operation.method} was accepted, so do not send it again."
+            error = f"The API answered {reply.status}, with more than {self._api.max_bytes:,} bytes (max_bytes)."
+            return ToolResult(error=f"{note} {error}".strip())
         if not reply.body:
             shown = {name.replace("-", "_"): reply.headers[name] for name in SHOWN_HEADERS if name in reply.headers}
+            if reply.note:
+                shown["note"] = reply.note
             return ToolResult(data={"status": reply.status, **shown})
 
         disposition = Message()

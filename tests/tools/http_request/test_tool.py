@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import json
+import re
 import socket
 import ssl
 import zlib
@@ -258,3 +259,39 @@ def test_enabling_it_with_no_hosts_is_explained(serve, caplog):
 
     assert "http_request" not in gateway.http.get("/api/tools").text
     assert "stays off until tools.http_request.allow_hosts is set" in caplog.text
+
+
+@pytest.mark.parametrize("target", ["/missing", "/hang-up", "/garbled", "/loop", "unlisted", "mailto:a@b"])
+async def test_a_write_that_answers_303_was_accepted_whatever_fails_afterwards(site, other, target):
+    site.page("/hang-up", status=None)
+    site.page("/garbled", "Not brotli", content_encoding="br")
+    site.page("/loop", status=302, location="/loop")
+    location = other.url if target == "unlisted" else target
+
+    result = await http(site.host)(site.page("/orders", status=303, location=location), method="POST", body="x")
+
+    assert (result.success, result.data["status"], result.data["location"]) == (True, 303, location)
+    assert result.data["note"].startswith("The POST was accepted (HTTP 303), so do not send it again.")
+    assert [each.method for each in site.requests].count("POST") == 1
+    assert other.requests == []
+
+
+@pytest.mark.parametrize(("method", "status"), [("POST", 301), ("POST", 302), ("PUT", 302), ("DELETE", 302)])
+async def test_a_write_that_answers_another_redirect_may_have_been_accepted(site, method, status):
+    fetch = http(site.host)
+    site.page("/hang-up", status=None)
+    doubt = f"The {method} was answered with a redirect .* may have been accepted"
+
+    missing = await fetch(site.page("/orders/1", status=status, location="/orders"), method=method)
+    with pytest.raises(ToolError, match=doubt):
+        await fetch(site.page("/orders/2", status=status, location="/hang-up"), method=method)
+
+    assert re.match(f"{doubt}.* GET .* HTTP 404", missing.error)
+    assert [each.method for each in site.requests] == [method, "GET", method, "GET"]
+
+
+async def test_a_write_that_is_sent_on_fails_as_itself_and_so_does_a_read(site):
+    write = await http(site.host)(site.page("/a", status=307, location="/missing"), method="POST")
+    read = await http(site.host)(site.page("/b", status=303, location="/missing"))
+
+    assert write.error == read.error == f"HTTP 404 from {site.url}/missing."

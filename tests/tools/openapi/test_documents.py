@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from urllib.parse import unquote
 
 import jsonschema_rs
@@ -99,11 +100,152 @@ def test_an_operation_that_cannot_be_used_is_left_out_alone(described, site):
     }
     gateway = described(paths, exclude=["delete_*"])
 
-    reasons = {each.tool: each.reason for each in gateway.kit.registry.left_out()}
     assert names(gateway) == ["api__get_good_id"]
-    assert reasons.keys() == {"post_remote", "post_dangling", "post_mixed", "get_garbled", "post_typo"}
-    assert "no other document is fetched" in reasons["post_remote"]
+    assert reasons(gateway).keys() == {"post_remote", "post_dangling", "post_mixed", "get_garbled", "post_typo"}
+    assert "no other document is fetched" in reasons(gateway)["post_remote"]
     assert site.requests == []
+
+
+def query(name, **fields):
+    return {"name": name, "in": "query", "schema": {}} | fields
+
+
+def reasons(gateway):
+    return {each.tool: each.reason for each in gateway.kit.registry.left_out()}
+
+
+def test_an_operation_that_is_a_reference_keeps_its_id_and_its_parameters(described, site):
+    shared = {
+        "purge": {"operationId": "purge", "parameters": [query("before", required=True)]},
+        "reset": {"operationId": "adminReset"},
+        "item": {
+            "parameters": [query("shop")],
+            "delete": {"$ref": "#/paths/x-shared/purge", "parameters": [query("n")]},
+        },
+        "list": [query("status")],
+    }
+    paths = {
+        "x-shared": shared,
+        "/orders": {"$ref": "#/paths/x-shared/item", "parameters": {"$ref": "#/paths/x-shared/list"}},
+        "/all": {"delete": {"$ref": "#/paths/x-shared/reset"}},
+    }
+    gateway = described(paths, exclude=["admin*"])
+
+    unfiltered = gateway.call_tool("api__purge", {})["result"]
+    gateway.call_tool("api__purge", {"before": "2020", "shop": "a", "status": "old", "n": 1})
+
+    assert (names(gateway), reasons(gateway)) == (["api__purge"], {})
+    assert "before" in unfiltered["error"]
+    assert [(each.method, each.path) for each in site.requests] == [
+        ("DELETE", "/orders?shop=a&status=old&before=2020&n=1")
+    ]
+
+
+def test_an_operation_that_would_lose_a_parameter_is_left_out_by_name(described):
+    paths = {
+        "/neighbour": {"delete": {"$ref": "purge.yaml"}},
+        "/dangling": {"delete": {"$ref": "#/nowhere"}},
+        "/text": {"delete": {"$ref": "#/openapi"}},
+        "/circle": {"delete": {"$ref": "#/paths/~1circle/delete"}},
+        "/item": {"$ref": "#/openapi"},
+        "/body": {"delete": {"requestBody": {"$ref": "#/openapi"}}},
+        "/bare": {"delete": {"requestBody": {"schema": {"type": "object"}}}},
+        "/swagger": {"delete": {"parameters": [{"name": "filter", "in": "body"}]}},
+        "/express/:id": {"delete": {"parameters": [{"name": "id", "in": "path"}]}},
+        "/header": {"delete": {"parameters": [{"name": "X Shop", "in": "header", "required": True}]}},
+        "/method": {"query": {}},
+    }
+    gateway = described(paths)
+
+    deletes = ["neighbour", "dangling", "text", "circle", "body", "bare", "swagger", "express_id", "header"]
+    assert names(gateway) == []
+    assert reasons(gateway).keys() == {"/item", "query_method", *(f"delete_{name}" for name in deletes)}
+
+
+def test_an_operation_whose_id_cannot_be_read_is_named_whatever_is_included(described):
+    paths = {"/a": {"get": {"operationId": "listOrders"}, "put": {"$ref": "a.yaml"}, "delete": {"$ref": "b.yaml"}}}
+
+    assert reasons(described(paths, include=["*Order*"], exclude=["put_a"])).keys() == {"delete_a"}
+
+
+def test_names_that_clash_displace_no_operation_and_no_parameter(described, site):
+    parameters = [query("id_query"), query("id")]
+    paths = {path: {"get": {"parameters": parameters}} for path in ("/a/{id}", "/a-/{id}", "/a_/{id}")}
+    gateway = described(paths)
+
+    gateway.call_tool("api__get_a_id", {"id": "1", "id_query": "2", "id_query_query": "3"})
+
+    assert len(names(gateway)) == 3
+    assert site.requests[0].path == "/a/1?id_query=2&id=3"
+
+
+@pytest.mark.parametrize("empty", [[], {}, {"status": None}])
+def test_an_empty_filter_is_not_sent_as_no_filter(described, site, empty):
+    optional = {"parameters": [query("ids")]}
+    required = {"parameters": [query("ids", required=True)]}
+    gateway = described({"/a": {"get": optional, "delete": optional}, "/b": {"get": required}})
+
+    refused = [gateway.call_tool(name, {"ids": empty})["result"]["error"] for name in ("api__delete_a", "api__get_b")]
+    refused.append(gateway.call_tool("api__get_b", {"ids": None})["result"]["error"])
+    gateway.call_tool("api__get_a", {"ids": empty})
+
+    assert all("ids" in error for error in refused)
+    assert [(each.method, each.path) for each in site.requests] == [("GET", "/a")]
+
+
+def test_an_operation_with_a_server_of_its_own_is_not_sent_to_another(serve, site, tmp_path):
+    paths = {
+        "/same": {"servers": [{"url": f"{site.url}/v1/"}], "get": {}},
+        "/files": {"get": {}, "post": {"servers": [{"url": f"{site.url}/uploads"}]}},
+    }
+    document = {"openapi": "3.1.0", "servers": [{"url": f"{site.url}/v1"}], "paths": paths}
+    (tmp_path / "api.json").write_text(json.dumps(document))
+
+    gateway = serve(openapi={"api": {"spec": "api.json"}})
+
+    assert names(gateway) == ["api__get_same", "api__get_files"]
+    assert f"{site.url}/uploads" in reasons(gateway)["post_files"]
+
+
+def test_a_post_that_was_accepted_says_so_when_its_result_cannot_be_had(described, site):
+    site.page("/missing", status=303, location="/orders/7")
+    site.page("/large", status=303, location=site.page("/receipt", "x" * 101))
+    site.page("/direct", "x" * 101, status=201)
+    site.page("/found", status=302, location="/orders/7")
+    site.page("/fine", status=303, location=site.page("/order", '{"id": 7}', content_type="application/json"))
+    gateway = described({"/{to}": {"post": {}}}, max_bytes=100)
+
+    def post(to):
+        return gateway.call_tool("api__post_to", {"to": to})["result"]
+
+    assert post("missing")["data"] == {
+        "status": 303,
+        "location": "/orders/7",
+        "note": "The POST was accepted (HTTP 303), so do not send it again. "
+        f"Following the redirect failed: HTTP 404 from {site.url}/orders/7.",
+    }
+    assert post("large")["error"].startswith("The POST was accepted")
+    assert post("direct")["error"].startswith("The POST was accepted")
+    assert "may have been accepted" in post("found")["error"]
+    assert post("fine")["data"] == {"id": 7}
+
+
+def test_a_post_that_was_accepted_says_so_when_its_result_times_out(serve, site, tmp_path):
+    ended = threading.Event()
+
+    def never():
+        ended.wait()
+        yield b""
+
+    site.page("/orders", status=303, location=site.page("/slow", never()))
+    (tmp_path / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": {"/orders": {"post": {}}}}))
+    gateway = serve(openapi={"api": {"spec": "api.json", "base_url": site.url}}, tools={"api__*": {"timeout": 1}})
+
+    error = gateway.call_tool("api__post_orders", {})["result"]["error"]
+    ended.set()
+
+    assert "timed out" in error
+    assert "The POST was accepted" in error
 
 
 def test_a_redirect_goes_only_to_a_listed_host_and_without_the_headers(described, site):
