@@ -2,10 +2,10 @@
 
 A rule is a pattern whose match is removed, apart from a group named `keep`. No rule reaches into code or a table.
 The built-in ones match whole lines of a telling shape, or paired tags, so that a sentence about them is left alone.
+Noise that stays costs little, and content that goes can never be found. So a line that could be either one stays.
 """
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from retrieval.markdown import Outline, merged, without
@@ -17,44 +17,56 @@ _WHEN = rf"(?:\w{{3}},? )?{_DATE}(?:,? ?(?:at )?\d\d?:\d\d(?::\d\d)?(?: ?[ap]m)?
 _WHO = r"\S{1,40}(?: \S{1,40})?"
 _NO_SENTENCE = r"(?<![.。!！:：;；,，*_\s])"
 
+_NETWORK = r"(?:微信|朋友圈|(?:新浪|腾讯)?微博|QQ(?:空间|好友)?|豆瓣|人人网?|更多)"
+_CRUMBS = r"(?: ?[>»›] ?[^>»›\n]{1,40}){2,6}" + _NO_SENTENCE
+
 _FURNITURE = (
-    r"\[?(?:skip to (?:main )?content|jump to (?:navigation|search)|back to top|print this page|edit this page"
-    r"(?: on github)?|返回顶部|回到顶部|打印本页)(?:\]\(\S*\))?",
+    r"\[?(?:skip to (?:main )?content|jump to (?:navigation|search)|back to top|edit this page on github"
+    r"|返回顶部|回到顶部)(?:\]\(\S*\))?",
+    # Unless they are links, these could be the steps of a checklist.
+    r"\[(?:print this page|edit this page|打印本页|share (?:this )?on (?:facebook|twitter|linkedin))\]\(\S*\)",
     r"page \d+ of \d+|第 ?\d+ ?页 ?[,，/]? ?共 ?\d+ ?页",
-    r"was this (?:page|article) helpful\?(?: yes\W{1,3}no)?",
-    r"share (?:this )?on (?:facebook|twitter|linkedin)|分享到[:：]",
-    r"分享到[:：].{1,40}" + _NO_SENTENCE,
-    r"(?:copyright )?(?:©|\(c\)|copyright) ?\d{4}.{0,80}(?:all rights reserved|版权所有)[.。]?",
-    r"(?:home|首页|当前位置[:：] ?首页)(?: ?[>»›] ?[^>»›\n]{1,40}){2,6}" + _NO_SENTENCE,
+    r"was this (?:page|article) helpful\? yes\W{1,3}no",
+    rf"分享到[:：](?:[、，,|]? ?{_NETWORK})+",
+    r"(?:copyright )?(?:©|\(c\)|copyright) ?\d{4}(?:[-–]\d{4})?[^.。:：;；\d\n]{0,40}[.。]? ?"
+    r"(?:all rights reserved|版权所有)[.。]?",
+    rf"当前位置[:：] ?首页{_CRUMBS}",
+    rf"\A\n*(?:home|首页){_CRUMBS}(?=\n+#)",  # above the title. Elsewhere it is the way to a menu's item.
     r"[上下]一篇[:：].{1,80}" + _NO_SENTENCE,
 )
+# The stamps of forums and wikis. "Last modified: 1 May 2024" is the date of a policy, and stays.
 _EDIT_HISTORY = (
-    rf"(?:(?:this (?:page|post) was )?last (?:edited|modified)|edited):?(?: by {_WHO})?[;,]?(?: on| at)? {_WHEN}"
-    rf"(?: by {_WHO})?(?:[,;] edited \d+ times? in total)?\.?",
+    rf"last edited by {_WHO}[;,]?(?: on| at)? (?=.*\d:\d\d){_WHEN}(?:[,;] edited \d+ times? in total)?\.?",
+    rf"this (?:page|post) was last edited(?: by {_WHO})?(?: on| at)? {_WHEN}(?: by {_WHO})?\.?",
     rf"\[? ?本帖最后由 ?.{{1,40}}? ?于 ?{_WHEN} ?编辑 ?\]?",
-    rf"(?:本页面?)?最后(?:编辑|修改|修订)(?:于|时间)?[:：]? ?{_WHEN}。?",
+    rf"本页面?最后(?:编辑|修改|修订)(?:于|时间)?[:：]? ?{_WHEN}。?",
 )
 _FORUM = (r"sent from my (?:iphone|ipad|android)(?: using tapatalk)?", r"只看该作者|回复\s+(?:使用道具\s+)?举报")
 
 
 def _tag(names: str, group: str) -> re.Pattern[str]:
-    """A pair of BBCode tags with no other of its name inside. Outer pairs go in later rounds."""
-    return re.compile(rf"\[({names})(?:=[^\]\n]*)?\]({group}(?:(?!\[\1[\]=]).)*?)\[/\1\]", re.IGNORECASE | re.DOTALL)
+    """A pair of BBCode tags with no other of its name inside. Outer pairs go in later rounds.
+
+    A tag with a space on each side is a word of a sentence about tags.
+    """
+    opening = rf"(?!(?<= )\[\w+\] )\[({names})(?:=[^\]\n]*)?\]"
+    return re.compile(rf"{opening}({group}(?:(?!\[\1[\]=]).)*?)\[/\1\]", re.IGNORECASE | re.DOTALL)
 
 
+_NOT_INTRODUCED = r"(?<![:：]\n)(?<![:：]\n\n)"
 _LINES = "|".join(_FURNITURE + _EDIT_HISTORY + _FORUM).replace(" ", "[ \xa0]")
 _RULES = (
-    re.compile(rf"^[*_]{{0,2}}(?:{_LINES})[*_]{{0,2}} *$\n?", re.IGNORECASE | re.MULTILINE),
+    re.compile(rf"^{_NOT_INTRODUCED}[*_]{{0,2}}(?:{_LINES})[*_]{{0,2}} *$\n?", re.IGNORECASE | re.MULTILINE),
     re.compile(r"^(?P<keep>#+ [^\n]{1,200}?) ?(?:\[\[?(?:edit|编辑)\](?:\(\S*\)\])?|\[[¶#]\]\(.*\)|¶)$", re.MULTILINE),
-    _tag("b|i|u|s|color|size|font|align|center|quote|url|email|list|spoiler|hide", "?P<keep>"),
-    _tag("img|attach|attachimg", "?:"),
+    # What is struck out, and where a link leads, is told by the tag alone. So [s] and [url=…] stay.
+    _tag("b|i|u|color|size|font|align|center|quote|url(?!=)|email(?!=)|list|spoiler|hide", "?P<keep>"),
+    re.compile(r"\[(img|attach|attachimg)(?:=[^\]\n]*)?\][!-Z^-~]*\[/\1\]", re.IGNORECASE),
     re.compile(r"[\0\u00ad\u200b\ufeff]|\x1b\[[\d;]*m"),  # invisible, and they break a word or join it
     re.compile(r"(?<=\n\n)\n+"),
 )
 _FORUM_CODE = _tag("code", "?P<keep>")
-_PAGE_NUMBER = re.compile(r"(?:page |第)?[-– ]*#[-– ]*(?:/ ?\d+|页)?", re.IGNORECASE)
-_COUNTED_THING = re.compile(r"\w+ ?#(?:\W.*)?")
-"""Such as "Step 2" on page 2, which is content."""
+_PAGE_NUMBER = re.compile(r"page (\d+)(?: ?/ ?\d+)?|[-–—] ?(\d+) ?[-–—]|第 ?(\d+) ?页", re.IGNORECASE)
+"""A bare number could be a quantity, and 3/10 a score."""
 
 
 def clean(text: str, patterns: Sequence[str] = ()) -> str:
@@ -78,22 +90,22 @@ def _fence_forum_code(text: str) -> str:
     return _FORUM_CODE.sub(fenced, text)
 
 
-def without_running_lines(pages: list[str]) -> list[str]:
-    """Remove page numbers, and the repeats of a header or footer that most pages share."""
+def without_page_numbers(pages: list[str]) -> list[str]:
+    """Remove each page's own number from its first or last line, where most pages have it there.
+
+    Other lines that the pages share stay. Nothing tells a running footer from "Allergens: peanuts" under each dish.
+    """
     if len(pages) < 3:
         return pages
     lines = [page.rstrip().lstrip("\n").split("\n") for page in pages]
     for edge in (0, -1):
-        shapes = {
-            number: re.sub(rf"\b{number}\b", "#", page[edge].strip())
-            for number, page in enumerate(lines, 1)
-            if len(page) > 1 and len(page[edge]) < 100 and not page[edge].rstrip().endswith((".", "。", "|", "```"))
-        }
-        counts = Counter(shapes.values())
-        seen = set()
-        for number, shape in shapes.items():
-            repeat = shape in seen and not _COUNTED_THING.fullmatch(shape)
-            if counts[shape] > len(pages) / 2 and (repeat or _PAGE_NUMBER.fullmatch(shape)):
-                del lines[number - 1][edge]
-            seen.add(shape)
+        numbered = [page for number, page in enumerate(lines, 1) if page and _page_number(page[edge]) == str(number)]
+        if len(numbered) > len(pages) / 2:
+            for page in numbered:
+                del page[edge]
     return ["\n".join(page) for page in lines]
+
+
+def _page_number(line: str) -> str | None:
+    match = _PAGE_NUMBER.fullmatch(line.strip())
+    return "".join(match.groups("")) if match else None

@@ -82,6 +82,9 @@ class EmbeddedIndex(Index):
             stored = set().union(*(self._vector_ids(self._vectors_of(name)) for name in self.census.documents))
         return [e.address for e in entries if e.recipe != self.recipe or not stored.issuperset(e.point_ids())]
 
+    def has_vectors(self, record: Record) -> bool:
+        return self.store.has(self._vectors_of(record.collection), record.point_ids())
+
     def sweep(self) -> None:
         self.store.drop_vectors_except(self._vectors_prefix)
         with self._committing:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from retrieval.errors import DocumentError
-from retrieval.loaders import load_sources, loader_for
+from retrieval.loaders import READING, load_sources, loader_for
 from retrieval.types import DEFAULT_COLLECTION
 
 if TYPE_CHECKING:
@@ -102,7 +102,7 @@ class Folder:
         self._seen = self._synced = stamps
 
     def _update(self, writer: "Writer", name: str, data: bytes, before: list["Entry"]) -> None:
-        digest = sha256(data).hexdigest()
+        digest = f"{READING}:{sha256(data).hexdigest()}"
         if [entry.file_digest for entry in before] == [digest]:
             return
         sources = load_sources(name, data, self.collection) if data.strip() else []

@@ -17,7 +17,7 @@ from retrieval.settings import EARLIER_ENGLISH_EMBEDDER, EMBEDDERS, Settings
 from retrieval.store import Store
 from retrieval.types import Address, Source, shown
 
-RECIPE = 1
+RECIPE = 2
 """Raise it when cleaning or splitting changes, and stored documents are indexed again."""
 
 Hits = dict[tuple[str, int], float]
@@ -135,6 +135,10 @@ class Index(ABC):
     @abstractmethod
     def stale(self) -> list[Address]:
         """The documents that other settings shaped, or that lack a vector."""
+
+    @abstractmethod
+    def has_vectors(self, record: Record) -> bool:
+        """Whether all its passages are stored, as the present embedder reads them."""
 
     @abstractmethod
     def sweep(self) -> None:

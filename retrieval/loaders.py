@@ -15,17 +15,23 @@ from retrieval.types import DEFAULT_COLLECTION, WEB_URL, Document, Source
 
 Loader = Callable[[str, bytes], list[Document]]
 
+READING = 2
+"""Raise it when a loader gives other text for the same file, and watched files are read again."""
+
 _UNICODE = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be")
 _STAMP_CHARS = 50
 """A scanned page may have this much typed text: a page number, or the scanner's mark."""
 _FRONT_MATTER = re.compile(r"\A--- *\n(\S.*?)\n--- *\n", re.DOTALL)
 _HTML_FURNITURE = (
-    "head, title, script, style, noscript, template, svg, nav, select, img[src^='data:'],"
-    "button:not(p button, li button, td button, h2 button, h3 button, h4 button), body > header:not(:has(h1)),"
-    "footer:not(article footer, blockquote footer), body:has(main, article) aside:not(main aside, article aside),"
-    "[role=navigation], [role=banner], [role=contentinfo], [role=search], .headerlink, .mw-editsection, .breadcrumb,"
-    ".breadcrumbs, .cookie-banner, #cookie-banner"
+    "head, title, script, style, noscript, template, svg, nav, img[src^='data:'], [role=navigation], [role=search],"
+    ".headerlink, .mw-editsection, .breadcrumb, .breadcrumbs, .cookie-banner, #cookie-banner"
 )
+_HTML_MARGINS = (
+    "body > header:not(:has(h1)), footer:not(article footer, blockquote footer), [role=banner], [role=contentinfo],"
+    "body:has(main, article) aside:not(main aside, article aside)"
+)
+"""Navigation where they hold only links. With other text they may be the opening hours, or a warning."""
+_TO_A_PAGE = re.compile(r"^(?!mailto:|tel:)", re.IGNORECASE)
 
 
 def load(name: str, data: bytes) -> list[Document]:
@@ -103,6 +109,12 @@ def _from_html(name: str, html: str) -> list[Document]:
     title = named.get_text() if (named := page.select_one("title:not(svg title)")) else None
     for element in page.select(_HTML_FURNITURE):
         element.extract()
+    for margin in page.select(_HTML_MARGINS):
+        words = margin.find_all(string=re.compile(r"\w"))
+        if all(text.find_parent("a", href=_TO_A_PAGE) for text in words if type(text) is NavigableString):
+            margin.extract()
+    for choice in page.select("option, button + button"):  # or their words would run together
+        choice.insert_before(" ")
     for text in page.find_all(string=re.compile(r"\|")):
         if text.find_parent(["td", "th"]) and type(text) is NavigableString:  # or it would end its cell
             text.replace_with(text.replace("|", r"\|"))

@@ -13,7 +13,8 @@ from retrieval.errors import DocumentError
 
 MAX_UNPACKED_BYTES = 500_000_000
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-_PAGE_NUMBER = re.compile(r"(?:page|[\d\s/–-]|of)*", re.IGNORECASE)
+_PAGE_NUMBER = re.compile(r"(?:page)?[\s–-]*(?:\d{1,3}\s*)?(?:(?:of|/)\s*\d{0,3})?[\s–-]*", re.IGNORECASE)
+"""A longer number is a telephone's, a date or a reference."""
 
 
 def _opened(data: bytes, suffix: str) -> zipfile.ZipFile:
@@ -43,8 +44,12 @@ def word_as_html(data: bytes) -> str:
             for paragraph in part.iter(f"{_WORD}p"):
                 pieces = paragraph.iter(f"{_WORD}t", f"{_WORD}tab", f"{_WORD}br")
                 lines.append("".join(piece.text or " " for piece in pieces).strip())
-    margins = [f"<p>{html.escape(line)}</p>" for line in dict.fromkeys(lines) if not _PAGE_NUMBER.fullmatch(line)]
+    margins = [f"<p>{html.escape(line)}</p>" for line in dict.fromkeys(lines) if not _is_page_number(line)]
     return "".join([body.value, *margins])
+
+
+def _is_page_number(line: str) -> bool:
+    return _PAGE_NUMBER.fullmatch(" ".join(line.split())) is not None
 
 
 def slides(data: bytes) -> tuple[str | None, list[str]]:

@@ -9,7 +9,7 @@ from uuid import UUID
 
 import msgspec
 
-from retrieval.cleaning import clean, without_running_lines
+from retrieval.cleaning import clean, without_page_numbers
 from retrieval.markdown import Outline, Span, plain, without
 from retrieval.models import Embedder
 from retrieval.settings import Settings
@@ -61,7 +61,7 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
 
     source: Source
     key: str
-    """A digest of the document and the recipe. The ids of its vectors begin with it."""
+    """A digest of the document and the recipe under which it was embedded. The ids of its vectors begin with it."""
     recipe: str
     """A digest of the settings that shaped it."""
     title: str
@@ -165,7 +165,7 @@ def _short_context(title: str, heading: str | None, embedder: Embedder) -> str:
 
 def prepare(source: Source, recipe: str, settings: Settings, embedder: Embedder) -> Record:
     document = source.document
-    pages = [clean(page, settings.clean_patterns) for page in without_running_lines(document.content.split("\f"))]
+    pages = [clean(page, settings.clean_patterns) for page in without_page_numbers(document.content.split("\f"))]
     text = "\n\n".join(pages)
     outline = Outline(text)
     is_markdown = document.format == "markdown"

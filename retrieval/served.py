@@ -97,6 +97,9 @@ class ServedIndex(Index):
             stale += [e.address for e in some if e.recipe != self.recipe or not stored.issuperset(e.point_ids())]
         return stale
 
+    def has_vectors(self, record: Record) -> bool:
+        return self.store.has(self._passages, record.point_ids())
+
     def sweep(self) -> None:
         """This embedder's vectors stay even with no record, since they may be another replica's work in hand."""
         self.store.drop_vectors_except(self._passages)

@@ -90,6 +90,14 @@ class Store:
             if offset is None:
                 return
 
+    def has(self, name: str, ids: Sequence[str]) -> bool:
+        if not self.exists(name):
+            return False
+        with self.qdrant() as qdrant:
+            return all(
+                len(qdrant.retrieve(name, some, with_payload=False)) == len(some) for some in in_groups(ids, 1000)
+            )
+
     def upsert(self, name: str, points: Sequence[models.PointStruct], **condition: Any) -> None:
         for some in in_groups(points, 128):
             with self.qdrant() as qdrant, one_transaction(qdrant, name):

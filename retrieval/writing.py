@@ -84,9 +84,14 @@ class Writer:
         return [replace(info, replaced=True) for info in infos] if before else infos
 
     def rewrite(self, record: Record) -> None:
-        """Index a stored document again, unless it is replaced or removed meanwhile."""
+        """Index a stored document again, unless it is replaced or removed meanwhile. Only a change is embedded."""
         self._replacing[record.source.address] = record.entry()
-        self._queue(replace(self._prepare(record.source), received=record.received))
+        fresh = replace(self._prepare(record.source), received=record.received)
+        is_unchanged = replace(fresh, key=record.key, recipe=record.recipe) == record
+        if is_unchanged and self._index.has_vectors(record):
+            fresh = replace(fresh, key=record.key)
+            self._reusing.add(record.source.address)
+        self._queue(fresh)
 
     def flush(self) -> None:
         waiting, self._waiting, self._waiting_passages = self._waiting, [], 0
@@ -181,7 +186,9 @@ class Writer:
 def repair(index: Index) -> None:
     """Index again what other settings shaped, or what lacks a vector, and sweep up after any kill."""
     if stale := index.stale():
-        log.warning("The embedder or the settings have changed, so %d documents are indexed again", len(stale))
+        log.warning(
+            "The embedder, the settings or the cleaning have changed, so %d documents are indexed again", len(stale)
+        )
     with Writer(index) as writer:
         for address in writer.over(stale):
             if record := index.record(address):

@@ -2,14 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrieval.cleaning import clean, without_running_lines
+from retrieval.cleaning import clean, without_page_numbers
 from retrieval.markdown import plain
 
 NOISE = [
     "Skip to main content",
     "[Back to top](#top)",
     "Page 3\xa0of 10",
-    "Home > Docs > Networking",
+    "当前位置：首页 > 文档 > 网络",
+    "[Print this page](#print)",
+    "分享到：微信 新浪微博",
     "© 2024 Example Ltd. All rights reserved.",
     "Last edited by alice on 2023-04-01 10:22",
     "Last edited by bob on Mon Jan 02, 2023 3:04 pm, edited 2 times in total.",
@@ -30,6 +32,16 @@ CONTENT = [
     "Home > Settings > Privacy opens the panel.",
     "上一篇：文章里讲过，端口要改成 8080。",
     "Copyright 2024 was the year the law changed.",
+    "Home > Settings > Privacy",
+    "Last modified: 1 May 2024",
+    "Edited by Jane Smith, 3 May 2024",
+    "最后修订：2024年5月1日",
+    "Share on Facebook",
+    "Print this page",
+    "分享到：财务部、人事部",
+    "© 2024 Acme. Licensed to Bob for 5 seats. All rights reserved.",
+    "Put the address between [img] and [/img], and bold text between [b] and [/b].",
+    "It costs [s]20[/s] 15, at [url=https://example.com/offer]the shop[/url].",
 ]
 
 
@@ -78,13 +90,24 @@ def test_plain_text_loses_the_markup_and_keeps_the_code():
     assert plain(text) == "Set-up\n\nRun all of make **x**, see the guide.\n\n# **now**\n"
 
 
-def test_running_headers_are_kept_once_and_page_numbers_go():
-    pages = [f"ACME Handbook\nRule {number} is short.\n- {number} -" for number in (1, 2, 3)]
+@pytest.mark.parametrize("line", ["Sent from my iPhone", "Page 3 of 10"])
+def test_a_line_that_a_colon_introduces_is_content(line):
+    assert clean(f"By default it reads:\n\n{line}") == f"By default it reads:\n\n{line}"
 
-    assert without_running_lines(pages) == ["ACME Handbook\nRule 1 is short.", "Rule 2 is short.", "Rule 3 is short."]
+
+def test_breadcrumbs_above_the_title_go():
+    assert clean("Home > Docs > Networking\n\n# Ports") == "# Ports"
 
 
-def test_numbered_steps_and_indentation_at_the_top_of_pages_are_content():
-    pages = [f"    Step {number}\nTurn the key." for number in (1, 2, 3)]
+@pytest.mark.parametrize("footer", ["- {} -", "Page {}", "Page {}/3", "第{}页"])
+def test_page_numbers_go(footer):
+    pages = [f"Rule {number} is short.\n{footer.format(number)}" for number in (1, 2, 3)]
 
-    assert without_running_lines(pages) == pages
+    assert without_page_numbers(pages) == ["Rule 1 is short.", "Rule 2 is short.", "Rule 3 is short."]
+
+
+@pytest.mark.parametrize("line", ["# Day {}", "    Step {}", "Allergens: peanuts", "{}", "{}/10", "- {}", "Page 1{}"])
+def test_other_lines_at_the_edges_of_pages_are_content(line):
+    pages = [f"{line.format(number)}\nTurn the key.\n{line.format(number)}" for number in (1, 2, 3, 4)]
+
+    assert without_page_numbers(pages) == pages

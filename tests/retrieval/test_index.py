@@ -67,6 +67,27 @@ async def test_changed_settings_reach_documents_that_are_already_stored(open_bas
     assert vector_counts(tmp_path / "index") == [1]
 
 
+async def test_what_an_earlier_cleaning_or_reader_removed_comes_back(open_base, folder, monkeypatch):
+    (folder / "menu.html").write_text("<p>Satay</p><footer>Closed on Mondays</footer>")
+    pages = [f"Day {number}\nA walk.\nAllergens: peanuts" for number in (1, 2, 3, 4)]
+    with monkeypatch.context() as earlier:
+        earlier.setattr("retrieval.index.RECIPE", 1)
+        earlier.setattr("retrieval.records.without_page_numbers", lambda pages: pages[:1])
+        earlier.setattr("retrieval.folder.READING", 1)
+        earlier.setattr("retrieval.loaders._HTML_FURNITURE", "footer")
+        before = open_base()
+        await before.ingest([Document(doc_id="trip", content="\f".join(pages)), REDIS])
+        await before.sync()
+        await before.close()
+
+    after = open_base()
+    await after.sync()
+
+    found = {result.doc_id: result.content for result in after.search("peanuts on Mondays")}
+    assert found == {"trip": "\n\n".join(pages), "menu.html": "Satay\n\nClosed on Mondays", "redis": REDIS.content}
+    assert after.status().embedded == 5  # the four pages and the menu, and not the text that is as it was
+
+
 @pytest.mark.slow
 async def test_a_changed_embedder_is_noticed(open_base, tmp_path):
     before = open_base()

@@ -1,3 +1,6 @@
+import io
+import zipfile
+
 import pytest
 
 from retrieval import DocumentError, load
@@ -8,7 +11,7 @@ from tests.retrieval.samples import docx, pdf, saved_by_libreoffice
 def test_html_keeps_its_content_and_loses_its_furniture():
     page = """<html><head><title>Ports</title><style>p {}</style></head><body><nav>Home</nav><script>track()</script>
     <h2>Redis</h2><p>Set max_memory &lt; 2*n.</p><pre>if a:\n    b()</pre>
-    <table><tr><td>port</td><td>6379</td></tr></table><footer>Imprint</footer></body></html>"""
+    <table><tr><td>port</td><td>6379</td></tr></table><footer><a href="/i">Imprint</a></footer></body></html>"""
 
     [document] = load("ports.HTML", page.encode())
 
@@ -22,9 +25,15 @@ def test_html_keeps_its_content_and_loses_its_furniture():
     ("html", "text"),
     [
         ("<head><title>T</title><body><ul><li>one<li>two</ul>", "- one\n- two"),
-        ("<p>Press <button>Save</button>.</p><button>Menu</button>", "Press Save."),
+        ("<p>Press <button>Save</button>.</p>", "Press Save."),
+        ("<div><button>Can I return it?</button></div><p>Yes.</p>", "Can I return it?\n\nYes."),
+        ("<p>Sizes:<select><option>S, $5<option>L, $8</select></p>", "Sizes: S, $5 L, $8"),
+        ("<main><p>Satay</p></main><footer>Allergens: peanuts</footer>", "Satay\n\nAllergens: peanuts"),
+        ("<header>Closed today</header><p>Menu</p>", "Closed today\n\nMenu"),
+        ("<footer><a href='tel:0800'>0800</a></footer>", "[0800](tel:0800)"),
+        ("<main><p>Text</p></main><aside>It is hot.</aside>", "Text\n\nIt is hot."),
         ("<aside>It is hot.</aside>", "It is hot."),
-        ("<main>Text</main><aside>Other posts</aside>", "Text"),
+        ("<main>Text</main><aside><a href='/p'>Other posts</a></aside>", "Text"),
         ("<table><tr><td>ls | wc</td><td>counts</td></tr></table>", "| ls \\| wc | counts |\n| --- | --- |"),
     ],
 )
@@ -42,6 +51,18 @@ def test_docx_keeps_its_headings_and_tables():
     [document] = load("a.docx", docx("Leave", "Ask first.", [["kind", "days"], ["annual", "25"]]))
 
     assert document.content.strip() == "# Leave\n\nAsk first.\n\n| kind | days |\n| --- | --- |\n| annual | 25 |"
+
+
+@pytest.mark.parametrize(
+    ("footer", "is_kept"), [("Page 1 of 3", False), ("- 2 -", False), ("0800 123 456", True), ("2024-05-01", True)]
+)
+def test_a_number_in_a_word_footer_stays_unless_it_is_the_pages(footer, is_kept):
+    file = io.BytesIO(docx("Leave", "Ask first.", [["kind"], ["annual"]]))
+    with zipfile.ZipFile(file, "a") as archive:
+        namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
+        archive.writestr("word/footer9.xml", f'<ftr xmlns="{namespace}"><p><r><t>{footer}</t></r></p></ftr>')
+
+    assert (footer in load("a.docx", file.getvalue())[0].content) == is_kept
 
 
 def test_a_pdf_that_only_restricts_editing_is_read_page_by_page():
