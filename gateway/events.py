@@ -135,7 +135,7 @@ class Finished(Struct):
     finish_reason: str
     usage: Usage
     report: Report
-    last_usage: Usage = {}
+    last_usage: Usage
     """Of the last step alone."""
 
 

@@ -187,7 +187,7 @@ class Status(msgspec.Struct, kw_only=True, frozen=True):
     """What an operator should know, though the base works."""
     error: str | None
     """Why the state is `failed`. The base keeps trying."""
-    progress: float = 0
+    progress: float
     """The share of the work in hand that is done, from 0 to 1. It also moves within one long document."""
-    collections: dict[str, int] = {}
+    collections: dict[str, int]
     """How many documents each holds."""

@@ -18,7 +18,7 @@ from benchmarks.soak.clients import Caller, Traffic
 from benchmarks.soak.cluster import Cluster
 from benchmarks.soak.model import Model
 
-KEYS = {"shop": "shop-0123456789", "desk": "desk-0123456789"}
+KEYS = {"shop": "shop-0123456789ab", "desk": "desk-0123456789ab"}
 USERS = 12
 SECONDS_BETWEEN_FAULTS = 4
 

@@ -54,9 +54,10 @@ class Grant:
     def may_search(self, collection: str) -> bool:
         """Whether the key, the session, the agent and the request all allow this collection of the knowledge base."""
         key = self._current_key()
+        if key is None or not key.may_search(collection):
+            return False
         of_session = self.session.record.collections if self.session else None
-        limits = (*self.collection_limits, of_session, key.collections if key else [])
-        return all(matches(limit, collection) for limit in limits)
+        return all(matches(limit, collection) for limit in (*self.collection_limits, of_session))
 
     def within(self, collections: list[str] | None) -> "Grant":
         """The same, with one more limit on collections."""

@@ -14,6 +14,7 @@ from gateway.session import Store
 
 KEPT_SECONDS = 86400
 _LONGEST_KEY = 256
+_VERSION = 2
 
 
 class StoredReply(msgspec.Struct, frozen=True):
@@ -26,6 +27,8 @@ class Progress(msgspec.Struct, kw_only=True):
     """How far the requests under one key have got."""
 
     fingerprint: str
+    version: int = 1
+    """Of the way the fingerprint was made. One of another version cannot be compared, so its key alone decides."""
     side_effects: list[str] = []
     report: Any = None
     """The `gateway` object of a turn that failed after a side effect."""
@@ -53,7 +56,8 @@ class Claim:
         if len(key) > _LONGEST_KEY:
             raise BadRequestError(f"Idempotency-Key is longer than {_LONGEST_KEY} characters.", param="Idempotency-Key")
         self.digest = hashlib.sha256(f"{grant.owner}\0{key}".encode()).hexdigest()[:32]
-        self.progress = Progress(fingerprint=hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest())
+        fingerprint = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest()
+        self.progress = Progress(fingerprint=fingerprint, version=_VERSION)
         self._store = store
         self._seconds = seconds
         self._group = grant.note_group
@@ -99,7 +103,7 @@ class Claim:
     async def load(self) -> Progress:
         if value := await self._store.get_note(self._name):
             stored = msgspec.json.decode(value, type=Progress)
-            if stored.fingerprint != self.progress.fingerprint:
+            if stored.version == _VERSION and stored.fingerprint != self.progress.fingerprint:
                 raise BadRequestError(
                     "This Idempotency-Key was used with a different request. Use a new key for each new request.",
                     param="Idempotency-Key",

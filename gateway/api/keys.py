@@ -43,7 +43,7 @@ async def create_key(request: ApiRequest) -> KeyView:
 
 @patch("/{name:str}", body=KeyChange)
 async def change_key(request: ApiRequest, name: Name) -> KeyView:
-    """Change the settings that are given. Null lifts a limit."""
+    """Change the settings that are given. Null puts back the default, which lifts any limit but `collections`."""
     change = await request.parse(KeyChange)
     request.activity.change = msgspec.to_builtins(change)
     return await key_admin(request.services).change(name, change)

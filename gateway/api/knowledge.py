@@ -299,7 +299,7 @@ def managed_by(request: ApiRequest, collection: str | None = None) -> Callable[[
         raise ForbiddenError("This needs an admin key, or a key with writable_collections.")
 
     def is_managed(name: str) -> bool:
-        return matches(key.collections, name) and (key.admin or matches(key.writable_collections, name))
+        return key.may_search(name) and (key.admin or matches(key.writable_collections, name))
 
     if collection is not None and not is_managed(collection):
         problem = f"This key does not manage the collection {collection[:100]!r}. Set `collection` to one that it does."

@@ -123,7 +123,7 @@ async def build(
 
         queue = Queue(store, background)
         webhooks = Webhooks(config.webhooks, queue)
-        approvals = Approvals(store, config.approvals, secrets, background, observers, webhooks)
+        approvals = Approvals(store, config.approvals, secrets, observers, webhooks)
         executor = ToolExecutor(
             registry=registry,
             cache=cache,

@@ -71,7 +71,7 @@ def create(
 
 @app.command()
 def change(name: Name, settings: Settings = None, config: ConfigFile = None, verbose: Verbosity = 0) -> None:
-    """Change the settings that are given. The value null lifts a limit."""
+    """Change the settings that are given. The value null lifts a limit; for every collection, give 'collections=*'."""
     from gateway.api.key_admin import KeyChange
 
     if not settings:

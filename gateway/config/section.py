@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 from msgspec import Meta, Struct
 
 MIB = 1024 * 1024
+KEY_CHARS = 16
+KEY_TOO_SHORT = f"has fewer than {KEY_CHARS} characters; make one with `openssl rand -hex 32`"
 
 Count = Annotated[int, Meta(ge=1, le=2**53)]
 Dollars = Annotated[float, Meta(gt=0, le=1e6)]

@@ -11,15 +11,28 @@ from zoneinfo import ZoneInfo
 
 from msgspec import Meta, field, structs
 
+from gateway.common.patterns import matches
 from gateway.config import sources
 from gateway.config.limits import Limits
-from gateway.config.section import MIB, Count, Dollars, Name, Seconds, SecondsOrZero, Section, check_url
+from gateway.config.section import (
+    KEY_CHARS,
+    KEY_TOO_SHORT,
+    MIB,
+    Count,
+    Dollars,
+    Name,
+    Seconds,
+    SecondsOrZero,
+    Section,
+    check_url,
+)
 from gateway.config.upstreams import UpstreamSettings
 from gateway.core.options import Mode
 from gateway.errors import ConfigError
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.tools.openapi.settings import OpenApiSettings
 from retrieval.settings import Settings as RagSettings
+from retrieval.types import DEFAULT_COLLECTION
 
 DEFAULT_AGENT = "agent"
 DEFAULT_KEY = "default"
@@ -77,7 +90,7 @@ class KeySettings(Section, kw_only=True, frozen=True):
     name: Name
     """Its sessions and budgets go by this name."""
     key: str
-    """The secret that clients send as a bearer token."""
+    """The secret that clients send as a bearer token. It has at least 16 characters."""
     admin: bool = False
     """May use the dashboard and the admin routes, and reach other keys' sessions."""
     approver: bool = False
@@ -87,7 +100,7 @@ class KeySettings(Section, kw_only=True, frozen=True):
     models: list[str] | None = None
     """Names or globs, of models and agents. Null: all."""
     collections: list[str] | None = None
-    """Names or globs, of the knowledge base's collections that it may search. Null: all."""
+    """Names or globs, of the knowledge base's collections that it may search. Null: `default`, or all for an admin."""
     writable_collections: list[str] = []
     """Those of its collections whose documents it may list, add and remove. An admin key may for all of its own."""
     mode: Mode | None = None
@@ -103,9 +116,10 @@ class KeySettings(Section, kw_only=True, frozen=True):
     relay_paths: list[str] = field(default_factory=lambda: ["embeddings"])
     """The other OpenAI paths, or globs of them, that are relayed."""
 
-    def __post_init__(self) -> None:
-        if not self.key.strip():
-            raise ValueError(f"the key named {self.name!r} is empty")
+    def may_search(self, collection: str) -> bool:
+        if self.collections is None:
+            return self.admin or collection == DEFAULT_COLLECTION
+        return matches(self.collections, collection)
 
 
 class ApprovalSettings(Section, kw_only=True, frozen=True):
@@ -113,12 +127,6 @@ class ApprovalSettings(Section, kw_only=True, frozen=True):
 
     timeout: Seconds = 300
     """Seconds until a call that nobody has decided is refused."""
-    webhook: str | None = None
-    """A URL that is sent each new approval, as JSON, once and unsigned. `webhooks` signs and retries."""
-
-    def __post_init__(self) -> None:
-        if self.webhook:
-            check_url("webhook", self.webhook)
 
 
 class WebhookSettings(Section, kw_only=True, frozen=True):
@@ -257,9 +265,7 @@ class Config(Section, kw_only=True, frozen=True):
                 structs.force_setattr(self, name, Path(folder))
         upstreams = [upstream.name for upstream in self.upstreams]
         _check_unique("upstreams", upstreams)
-        _check_unique("keys", [key.name for key in self.keys])
-        if len({key.key.strip() for key in self.keys}) < len(self.keys):
-            raise ValueError("two entries under keys have the same secret")
+        self._check_keys()
         for index, upstream in enumerate(self.upstreams):
             if upstream.fallback is not None and upstream.fallback not in set(upstreams) - {upstream.name}:
                 raise ValueError(f"upstreams[{index}].fallback {upstream.fallback!r} is not another upstream's name")
@@ -271,6 +277,14 @@ class Config(Section, kw_only=True, frozen=True):
             check_url("redis_url", self.redis_url, ("redis", "rediss", "unix"))
         elif self.sessions.store == "redis":
             raise ValueError("sessions.store is redis, but redis_url is not set")
+
+    def _check_keys(self) -> None:
+        _check_unique("keys", [key.name for key in self.keys])
+        if len({key.key.strip() for key in self.keys}) < len(self.keys):
+            raise ValueError("two entries under keys have the same secret")
+        for key in self.keys:
+            if len(key.key.strip()) < KEY_CHARS:
+                raise ValueError(f"the key named {key.name!r} {KEY_TOO_SHORT}")
 
     def _check_tool_settings(self) -> None:
         if self.public_url:
@@ -314,7 +328,6 @@ class Config(Section, kw_only=True, frozen=True):
     def secrets(self) -> list[str | None]:
         return [
             *(unquote(urlsplit(url or "").password or "") for url in (self.redis_url, self.ledger.url)),
-            self.approvals.webhook,
             *(secret for webhook in self.webhooks for secret in (webhook.url, webhook.secret)),
             self.rag.qdrant_api_key,
             *(key.key for key in self.keys),

@@ -11,6 +11,7 @@ from typing import Any, TypeVar, get_args
 import msgspec
 import yaml
 
+from gateway.config.section import KEY_CHARS, KEY_TOO_SHORT
 from gateway.core.decoding import explain
 from gateway.errors import ConfigError
 
@@ -49,6 +50,8 @@ class Source:
         if not source.data.get("upstreams") and (upstream := _upstream_from(variables)):
             source.data["upstreams"], source.upstream_from_environment = [upstream], True
         if not source.data.get("keys") and (key := variables.get("TOOLWAY_API_KEY")):
+            if len(key) < KEY_CHARS:
+                raise ConfigError(f"TOOLWAY_API_KEY {KEY_TOO_SHORT}")
             source.data["keys"] = [{"name": "default", "key": key, "admin": True}]
         if "redis_url" not in source.data and (url := variables.get("TOOLWAY_REDIS_URL")):
             source.data["redis_url"] = url
@@ -80,6 +83,11 @@ class Source:
             return f"{named} {problem}"
         if field.endswith("base_url") and problem == "is missing":
             problem += "; set it, or remove upstreams and set LLM_BASE_URL"
+        elif field == "approvals.webhook":
+            problem += (
+                "; write `webhooks: [{url: URL, secret: SECRET}]` at the top level. "
+                "Its events are signed, and have the approval under `data`"
+            )
         elif problem == "is not a known field" and (meant := _nearest_field(to, field)):
             problem += f"; did you mean {meant}?"
         elif _UNQUOTED.search(problem):

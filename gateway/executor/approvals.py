@@ -1,7 +1,6 @@
 """Calls that wait for a person. They wait in the store, so that any replica can list and decide them."""
 
 import asyncio
-import logging
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -12,18 +11,16 @@ import msgspec
 
 from gateway.common.heavy import off_loop_if_heavy
 from gateway.common.redaction import Secrets
-from gateway.common.tasks import Background, uninterrupted
+from gateway.common.tasks import uninterrupted
 from gateway.config import DEFAULT_KEY, ApprovalSettings
 from gateway.core.messages import Message, text_of
 from gateway.errors import ConflictError, NotFoundError, UnavailableError
 from gateway.executor.calls import Approval, Parking, ToolCall
-from gateway.jobs import Webhooks, webhooks
+from gateway.jobs import Webhooks
 from gateway.session import Store
-from gateway.session.records import FOR_EVER, Untrusted
+from gateway.session.records import Untrusted
 from gateway.telemetry import DecisionActivity, Observer
 from gateway.toolspec import ToolError
-
-log = logging.getLogger("toolway")
 
 _GROUP = "approvals"
 _POLL_SECONDS = 0.2
@@ -80,16 +77,14 @@ class Approvals:
         store: Store,
         settings: ApprovalSettings,
         secrets: Secrets,
-        background: Background,
-        observers: Sequence[Observer] = (),
-        webhooks: Webhooks | None = None,
+        observers: Sequence[Observer],
+        webhooks: Webhooks,
     ) -> None:
         self.parked: ParkedRuns | None = None
         self._observers = observers
         self._store = store
         self._settings = settings
         self._secrets = secrets
-        self._background = background
         self._webhooks = webhooks
 
     # For the approver
@@ -134,8 +129,8 @@ class Approvals:
         self,
         call: ToolCall,
         announce: Callable[[Approval], None],
-        caused_by: Untrusted | None = None,
-        seconds_left: float = FOR_EVER,
+        caused_by: Untrusted | None,
+        seconds_left: float,
     ) -> Verdict:
         """Wait until the call is approved or refused, or its time is up."""
         seconds = min(self._settings.timeout, seconds_left)
@@ -207,10 +202,7 @@ class Approvals:
             _circumstances(approval.id), encode(_Circumstances(messages, process, session_uid)), seconds, group=group
         )
         await put(_request(approval.id), encode(approval), seconds, group=_GROUP)
-        if self._webhooks:
-            await self._webhooks.send("approval.required", approval.id, approval)
-        if self._settings.webhook:
-            self._background.start(_post(self._settings.webhook, approval))
+        await self._webhooks.send("approval.required", approval.id, approval)
 
     def _as_text(self, message: Message) -> Message:
         def shown(text: str) -> str:
@@ -279,12 +271,6 @@ class Approvals:
     async def _circumstances(self, approval_id: str) -> _Circumstances:
         note = await self._store.get_note(_circumstances(approval_id))
         return msgspec.json.decode(note or b"{}", type=_Circumstances)
-
-
-async def _post(url: str, approval: Approval) -> None:
-    """`approvals.webhook`: one try, unsigned."""
-    if problem := await webhooks.post(url, msgspec.json.encode(approval)):
-        log.warning("The approvals webhook %s", problem)
 
 
 def _request(approval_id: str) -> str:

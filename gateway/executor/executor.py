@@ -33,6 +33,7 @@ from gateway.executor.running import RunningCall
 from gateway.executor.search import ToolSearch
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.formatters.values import MAX_LAZY_ITEMS
+from gateway.jobs import Queue, Webhooks
 from gateway.session import MemoryStore, Store
 from gateway.session.records import Untrusted
 from gateway.telemetry import Observer, ToolActivity
@@ -50,7 +51,8 @@ _OUTCOME_UNKNOWN = (
 
 
 def _own_approvals() -> Approvals:
-    return Approvals(MemoryStore(), ApprovalSettings(), Secrets(), Background())
+    store = MemoryStore()
+    return Approvals(store, ApprovalSettings(), Secrets(), (), Webhooks([], Queue(store, Background())))
 
 
 @dataclass

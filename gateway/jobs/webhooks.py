@@ -53,7 +53,7 @@ class Webhooks:
         delivery, receiver = msgspec.json.decode(job.body, type=_Delivery), self._by_digest.get(job.owner)
         if receiver is None:  # it has been taken out of the configuration
             return
-        problem = await post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
+        problem = await _post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
         if problem and delivery.tries < len(RETRY_SECONDS):
             delay = RETRY_SECONDS[delivery.tries]
             log.warning("A webhook %s. It gets %s again in %d s.", problem, delivery.event_id, delay)
@@ -62,11 +62,11 @@ class Webhooks:
             log.error("A webhook %s. That was the last try for %s.", problem, delivery.event_id)
 
 
-async def post(url: str, payload: str | bytes, headers: dict[str, str] | None = None) -> str | None:
+async def _post(url: str, payload: str, headers: dict[str, str]) -> str | None:
     """What went wrong, as the rest of a sentence. The reply's body is not read."""
     import httpx
 
-    headers = {"content-type": "application/json", **(headers or {})}
+    headers = {"content-type": "application/json", **headers}
     try:
         async with httpx.AsyncClient(timeout=10, verify=_tls()) as client:  # noqa: SIM117
             async with client.stream("POST", url, content=payload, headers=headers) as reply:

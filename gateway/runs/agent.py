@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -68,7 +68,7 @@ class AgentResult:
     finish_reason: str
     session_id: str | None
     tool_results: list[CallReport]
-    sources: list[Source] = field(default_factory=list)
+    sources: list[Source]
     """The passages of the knowledge base that the answer cites."""
 
     @classmethod

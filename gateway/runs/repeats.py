@@ -10,7 +10,6 @@ import msgspec
 from gateway.access.idempotency import KEPT_SECONDS, Claim
 from gateway.core.ask import Ask
 from gateway.core.messages import text_of
-from gateway.core.options import GatewayOptions
 from gateway.core.state import without_state
 from gateway.core.tokens import usage_of
 from gateway.dialects import DIALECTS, Dialect
@@ -23,8 +22,6 @@ from gateway.runs.run import Run
 from gateway.session.records import now
 
 Reply = Callable[[Sink], Awaitable[None]]
-
-_FIRST_OPTIONS = ("mode", "session_id", "format", "tools", "max_steps", "history", "history_after", "context", "events")
 
 
 async def guard(run: Run, given: Ask, sink: Sink, headers: Mapping[str, str], reply: Reply) -> None:
@@ -69,14 +66,8 @@ async def _unless_repeated(run: Run, reply: Callable[[], Awaitable[None]], is_re
 
 def _sameness(ask: Ask) -> list[object]:
     """All that makes two requests the same."""
-    same = [{name: ask.get(name) for name in ask.fields}, _comparable(ask.options), ask.is_side_task]
-    return same if ask.api == "chat" else [*same, ask.api]
-
-
-def _comparable(options: GatewayOptions) -> dict[str, object]:
-    """A newer option counts only where it is set, so that a repeat still matches a request from before an upgrade."""
-    named = msgspec.structs.asdict(options)
-    return {name: value for name, value in named.items() if value is not None or name in _FIRST_OPTIONS}
+    options = {name: value for name, value in msgspec.structs.asdict(ask.options).items() if value is not None}
+    return [ask.api, {name: ask.get(name) for name in ask.fields}, options, ask.is_side_task]
 
 
 async def _from_tape(run: Run, dialect: Dialect, sink: Sink) -> bool:

@@ -24,8 +24,6 @@ from gateway.session.records import CallRecord, Entry, SessionRecord, SessionSpe
 from gateway.session.stores import Store
 from gateway.session.tape import Tape
 
-_USUAL_REACH = Reach()
-
 
 class Session:
     """A handle on a stored session. `record` is as last read; the async methods read it afresh."""
@@ -36,7 +34,7 @@ class Session:
         store: Store,
         tapes: MutableMapping[str, Tape],
         workspaces: Path,
-        reach: Reach = _USUAL_REACH,
+        reach: Reach,
     ) -> None:
         self.record = record
         self._store = store

@@ -14,7 +14,10 @@ PRICED = {"prices": {"test-model": {"input": 1000, "output": 2000}}}
 
 
 def keys(**limits):
-    return [{"name": "web", "key": "web-secret", **limits}, {"name": "ops", "key": "admin-secret", "admin": True}]
+    return [
+        {"name": "web", "key": "web-secret-for-tests", **limits},
+        {"name": "ops", "key": "admin-secret-for-tests", "admin": True},
+    ]
 
 
 @pytest.mark.parametrize("setting", ["usd_per_day", "usd_per_month"])
@@ -86,7 +89,7 @@ def test_a_session_has_a_budget_of_its_own(serve, model):
 
 
 def test_a_budget_that_is_set_later_counts_what_was_spent_before(serve, model):
-    gateway = serve(keys=keys(), upstream=PRICED).using("admin-secret")
+    gateway = serve(keys=keys(), upstream=PRICED).using("admin-secret-for-tests")
     model.will(say("Hi"))
     app = gateway.using(gateway.api("POST", "/api/keys", {"name": "app"})["key"])
     app.chat("Hi")

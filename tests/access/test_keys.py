@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.model import call, say
 
-OPS = {"name": "ops", "key": "ops-secret", "admin": True}
-WEB = {"name": "web", "key": "web-secret"}
+OPS = {"name": "ops", "key": "ops-secret-for-tests", "admin": True}
+WEB = {"name": "web", "key": "web-secret-for-tests"}
 
 
 @pytest.fixture(params=["local", "redis", "cluster"])
@@ -30,12 +30,26 @@ def test_only_a_configured_key_gets_in(serve):
     forged = [
         base64.urlsafe_b64encode(each).decode() for each in (b'["web","../x"]', b'["web"', b"[1]", b'["\xff",""]')
     ]
-    wrong = ["web-secre", "web-secrets", "WEB-SECRET", "none", "tws_", "tws_é", *(f"tws_{each}.x" for each in forged)]
+    wrong = [
+        WEB["key"][:-1],
+        WEB["key"] + "s",
+        WEB["key"].upper(),
+        "none",
+        "tws_",
+        "tws_é",
+        *(f"tws_{each}.x" for each in forged),
+    ]
 
-    for value in [b"", b"Bearer", b"Basic web-secret", b"Bearer \xff", *(f"Bearer {each}".encode() for each in wrong)]:
+    for value in [
+        b"",
+        b"Bearer",
+        b"Basic web-secret-for-tests",
+        b"Bearer \xff",
+        *(f"Bearer {each}".encode() for each in wrong),
+    ]:
         refused = stranger.http.get("/api/tools", headers={"authorization": value})
         assert (refused.status_code, refused.json()["error"]["code"]) == (401, "invalid_api_key"), value
-    for headers in ({"authorization": "bearer  web-secret"}, {"api-key": "web-secret"}):
+    for headers in ({"authorization": "bearer  web-secret-for-tests"}, {"api-key": "web-secret-for-tests"}):
         assert stranger.http.get("/api/tools", headers=headers).status_code == 200
     assert stranger.http.get("/health").status_code == 200
 
@@ -44,7 +58,9 @@ def test_an_ordinary_key_is_no_admin(serve):
     gateway = serve(keys=[OPS, WEB])
 
     for path in ("/api/cache", "/api/approvals", "/api/sessions?key=ops"):
-        assert [gateway.using(key).http.get(path).status_code for key in ("ops-secret", "web-secret")] == [200, 403]
+        assert [
+            gateway.using(key).http.get(path).status_code for key in ("ops-secret-for-tests", "web-secret-for-tests")
+        ] == [200, 403]
 
 
 def test_a_key_uses_and_sees_only_its_models(serve, model):
@@ -78,7 +94,7 @@ def test_requests_per_minute_is_exact_under_load_and_counts_tokens_too(replicas)
     refused = [each for each in responses if each.status_code != 200]
     assert [each.status_code for each in refused] == [429] * 10
     assert all(1 <= int(each.headers["retry-after"]) <= 60 for each in refused)
-    assert pair[0].using("ops-secret").http.get("/api/tools").status_code == 200
+    assert pair[0].using("ops-secret-for-tests").http.get("/api/tools").status_code == 200
 
 
 def test_every_step_counts_against_tokens_per_day(replicas, model):

@@ -11,7 +11,7 @@ from tests.support.background import eventually
 from tests.support.gateways import toolway
 from tests.support.model import call, say
 
-KEYS = [{"name": "ops", "key": "admin-secret", "admin": True}]
+KEYS = [{"name": "ops", "key": "admin-secret-for-tests", "admin": True}]
 
 
 def make(gateway, name, **settings):

@@ -31,7 +31,7 @@ def test_each_level_hides_a_tool_and_refuses_it_if_it_is_called_all_the_same(ser
     ran, lists = [], dict.fromkeys(["key", "agent", "session", "request"], NAMES) | {level: allowed}
     gateway = serve(
         *(recording(name, ran) for name in NAMES),
-        keys=[{"name": "web", "key": "web-secret", "tools": lists["key"]}],
+        keys=[{"name": "web", "key": "web-secret-for-tests", "tools": lists["key"]}],
         agents={"a": {"tools": lists["agent"]}},
     )
     gateway.create_session("s1", allowed_tools=lists["session"])
@@ -92,9 +92,11 @@ def test_the_user_is_the_sessions_then_the_headers_then_the_bodys(serve, model):
 
 def test_callers_share_no_cached_result_and_no_file(serve):
     ran = []
-    gateway = serve(recording("stock", ran, cache=True), keys=[{"name": n, "key": f"{n}-secret"} for n in ("a", "b")])
+    gateway = serve(
+        recording("stock", ran, cache=True), keys=[{"name": n, "key": f"{n}-secret-for-tests"} for n in ("a", "b")]
+    )
     holders = [gateway.using(gateway.create_session(user="ann")["token"]) for _ in range(2)]
-    callers = [(gateway, "ann"), (gateway, "bob"), (gateway, ""), (gateway.using("b-secret"), "ann")]
+    callers = [(gateway, "ann"), (gateway, "bob"), (gateway, ""), (gateway.using("b-secret-for-tests"), "ann")]
 
     for client, name in [*callers, *((holder, "ann") for holder in holders)]:
         headers = {"x-user-id": name}
@@ -113,7 +115,7 @@ def test_no_sequence_of_changes_lets_a_forbidden_tool_run(serve, model, seed):
     of_key, of_agent = dice.sample(NAMES, 3), [None, ["read_*", "*_a"]][seed % 2]
     gateway = serve(
         *(recording(name, ran, cache=name.startswith("read")) for name in NAMES),
-        keys=[{"name": "web", "key": "web-secret", "tools": of_key}],
+        keys=[{"name": "web", "key": "web-secret-for-tests", "tools": of_key}],
         agents={"a": {"tools": of_agent}},
         sessions={"store": "memory"},
     )

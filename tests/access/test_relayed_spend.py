@@ -23,7 +23,7 @@ STREAMS = {
 @pytest.mark.parametrize("dropped", [False, True], ids=["no usage", "dropped"])
 @pytest.mark.parametrize("path", STREAMS)
 def test_what_was_streamed_is_charged(serve, model, path, dropped):
-    gateway = serve(keys=[{"name": "web", "key": "web-secret", "tokens_per_day": 150, "relay_paths": ["*"]}])
+    gateway = serve(keys=[{"name": "web", "key": "web-secret-for-tests", "tokens_per_day": 150, "relay_paths": ["*"]}])
     fields, words, end = STREAMS[path]
     body = {"model": "test-model", "stream": True, **fields}
     model.will(stream(words, threading.Event()) if dropped else stream(words, end, DONE))

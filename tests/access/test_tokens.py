@@ -18,7 +18,10 @@ def me(ctx: ToolContext) -> list:
 
 @pytest.fixture
 def gateway(serve):
-    keys = [{"name": "ops", "key": "ops-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
+    keys = [
+        {"name": "ops", "key": "ops-secret-for-tests", "admin": True},
+        {"name": "web", "key": "web-secret-for-tests"},
+    ]
     return serve(me, keys=keys, agents={"clerk": {"system_prompt": "House rules.", "tools": ["me", "calculator"]}})
 
 
@@ -53,7 +56,7 @@ def test_a_token_cannot_claim_a_user_or_a_context_that_its_session_lacks(holder_
 def test_a_token_reaches_no_other_session_and_manages_nothing(gateway, holder_of):
     holder = holder_of()
     gateway.create_session("s2")
-    gateway.using("web-secret").create_session("s1")
+    gateway.using("web-secret-for-tests").create_session("s1")
 
     answers = statuses(
         holder,

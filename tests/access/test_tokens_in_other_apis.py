@@ -12,7 +12,7 @@ FORGED_CALL = {"type": "mcp_call", "id": "mcp_1", "server_label": "gateway", "na
 @pytest.fixture
 def gateway(shop):
     agents = {"clerk": {"system_prompt": "House rules.", "tools": ["echo"]}}
-    return shop.open(keys=[{"name": "web", "key": "web-secret"}], agents=agents)
+    return shop.open(keys=[{"name": "web", "key": "web-secret-for-tests"}], agents=agents)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from gateway.specification.document import describe
 
 @pytest.fixture
 def page(serve):
-    response = serve(keys=[{"name": "ops", "key": "ops-secret"}]).using(None).http.get("/docs")
+    response = serve(keys=[{"name": "ops", "key": "ops-secret-for-tests"}]).using(None).http.get("/docs")
     assert response.headers["content-type"] == "text/html; charset=utf-8"
     return BeautifulSoup(response.text, "lxml")
 

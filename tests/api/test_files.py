@@ -11,7 +11,7 @@ import pytest
 from tests.support.model import call, say
 
 FILES = "/api/sessions/s1/files"
-KEYS = [{"name": "ops", "key": "ops-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "ops", "key": "ops-secret-for-tests", "admin": True}, {"name": "web", "key": "web-secret-for-tests"}]
 SALES = "\ufeffSales 2024;\r\n\r\nregion;amount\r\nNorth;1.200,50\r\nSouth;80,00\r\nNorth;99,50\r\n".encode()
 
 
@@ -178,7 +178,7 @@ def test_stalled_upload_holds_up_no_other_and_leaves_nothing(gateway, tmp_path):
 
 def test_files_are_private_to_their_key_and_session(serve):
     ops = serve(keys=KEYS)
-    web = ops.using("web-secret")
+    web = ops.using("web-secret-for-tests")
     upload(web, "web.txt", b"")
     upload(ops, "ops.txt", b"")
     other = web.using(web.create_session("s2")["token"])

@@ -3,7 +3,7 @@
 import httpx
 import pytest
 
-KEYS = [{"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "web", "key": "web-secret-for-tests"}]
 APP = "https://app.example.com"
 
 

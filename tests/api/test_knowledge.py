@@ -144,20 +144,20 @@ def test_bad_requests_are_refused_with_their_cause_and_add_nothing(serve):
 
 def test_only_an_admin_manages_documents_and_searching_needs_the_tool(serve):
     keys = [
-        {"name": "ops", "key": "admin-secret", "admin": True},
-        {"name": "web", "key": "web-secret", "tools": ["knowledge_*"]},
-        {"name": "sums", "key": "sums-secret", "tools": ["calculator"]},
+        {"name": "ops", "key": "admin-secret-for-tests", "admin": True},
+        {"name": "web", "key": "web-secret-for-tests", "tools": ["knowledge_*"]},
+        {"name": "sums", "key": "sums-secret-for-tests", "tools": ["calculator"]},
     ]
     admin = serve(rag=ON, keys=keys)
-    web, sums = admin.using("web-secret"), admin.using("sums-secret")
-    admin.api("POST", DOCUMENTS, {"documents": [{"doc_id": "a", "content": "The key is admin-secret."}]})
+    web, sums = admin.using("web-secret-for-tests"), admin.using("sums-secret-for-tests")
+    admin.api("POST", DOCUMENTS, {"documents": [{"doc_id": "a", "content": "The key is admin-secret-for-tests."}]})
     barred = web.using(web.create_session(allowed_tools=[])["token"])
     pinned = web.using(web.create_session(model="agent")["token"])
 
     answer = web.http.post(SEARCH, json={"query": "key"})
 
     assert "The key is" in answer.text
-    assert "admin-secret" not in answer.text
+    assert "admin-secret-for-tests" not in answer.text
     assert [each.http.post(SEARCH, json={"query": "key"}).status_code for each in (sums, barred, pinned)] == [403] * 3
     managing = [("POST", ""), ("GET", ""), ("GET", "/a"), ("DELETE", "/a"), ("DELETE", "?doc_id=a")]
     assert {web.http.request(method, DOCUMENTS + path).status_code for method, path in managing} == {403}
@@ -165,7 +165,9 @@ def test_only_an_admin_manages_documents_and_searching_needs_the_tool(serve):
 
 
 def test_the_search_route_is_no_way_round_an_approval(serve):
-    gateway = serve(rag=ON, keys=[{"name": "web", "key": "web-secret"}], tools={"knowledge_search": {"approval": True}})
+    gateway = serve(
+        rag=ON, keys=[{"name": "web", "key": "web-secret-for-tests"}], tools={"knowledge_search": {"approval": True}}
+    )
 
     response = gateway.http.post(SEARCH, json={"query": "port"})
 

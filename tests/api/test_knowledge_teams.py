@@ -15,9 +15,15 @@ pytestmark = pytest.mark.slow
 
 DOCUMENTS, SEARCH = "/api/knowledge/documents", "/api/knowledge/search"
 KEYS = [
-    {"name": "ops", "key": "admin-secret", "admin": True},
-    {"name": "hr", "key": "hr-secret", "collections": ["hr", "default"], "writable_collections": ["hr", "sales"]},
-    {"name": "sales", "key": "sales-secret", "collections": ["sales"]},
+    {"name": "ops", "key": "admin-secret-for-tests", "admin": True},
+    {
+        "name": "hr",
+        "key": "hr-secret-for-tests",
+        "collections": ["hr", "default"],
+        "writable_collections": ["hr", "sales"],
+    },
+    {"name": "sales", "key": "sales-secret-for-tests", "collections": ["sales"]},
+    {"name": "web", "key": "web-secret-for-tests", "writable_collections": ["*"]},
 ]
 
 
@@ -48,7 +54,7 @@ def by_tool(client, session=None, **arguments):
 
 def test_every_way_to_search_is_narrowed_by_the_key_and_the_cache_keeps_keys_apart(start, model):
     admin = start(tools={"knowledge_search": {"cache_scope": "global"}})
-    sales = admin.using("sales-secret")
+    sales = admin.using("sales-secret-for-tests")
     mcp_call = {"name": "knowledge_search", "arguments": {"query": "leave"}}
     model.will(call("knowledge_search", query="leave"), say("25 days."))
     assert collections(by_tool(admin)) == ["default", "hr", "sales"]
@@ -69,8 +75,29 @@ def test_every_way_to_search_is_narrowed_by_the_key_and_the_cache_keeps_keys_apa
     assert by_tool(admin, collections=["absent"])["note"].endswith("choose from: default, hr, sales.")
 
 
+@pytest.mark.parametrize("source", ["file", "api"])
+def test_a_key_that_names_no_collections_has_only_the_default_one(start, model, source):
+    admin = start()
+    web = admin.using("web-secret-for-tests")
+    if source == "api":
+        web = admin.using(admin.api("POST", "/api/keys", {"name": "live", "writable_collections": ["*"]})["key"])
+    token = web.using(web.create_session("s", collections=["*"])["token"])
+    [private] = by_tool(admin, collections=["hr"])["results"]
+    passage = f"/api/knowledge/passages/{private['label']}?collection=hr&doc_id=leave"
+    model.will(call("knowledge_search", query="leave"), say("25 days."))
+
+    assert collections(by_tool(web)) == collections(by_tool(token)) == ["default"]
+    assert collections(web.api("POST", SEARCH, {"query": "leave", "collections": ["*"]})) == ["default"]
+    assert collections(web.chat("Leave?", mode="auto").results[0]["data"]) == ["default"]
+    assert web.api("GET", "/api/knowledge/collections") == {"collections": ["default"]}
+    assert web.api("GET", "/api/knowledge/status")["collections"] == {"default": 1}
+    assert [each["collection"] for each in web.api("GET", DOCUMENTS)["documents"]] == ["default"]
+    assert web.http.get(f"{DOCUMENTS}/leave?collection=hr").status_code == 403
+    assert [each.http.get(passage).status_code for each in (admin, web)] == [200, 404]
+
+
 def test_a_session_an_agent_a_request_and_a_search_each_narrow_further(start, model):
-    hr = start(agents={"helper": {"collections": ["default", "sales"]}}).using("hr-secret")
+    hr = start(agents={"helper": {"collections": ["default", "sales"]}}).using("hr-secret-for-tests")
     token = hr.using(hr.create_session("s", collections=["hr", "sales"])["token"])
     model.will(*[call("knowledge_search", query="leave"), say("25 days.")] * 2)
 
@@ -85,7 +112,7 @@ def test_a_session_an_agent_a_request_and_a_search_each_narrow_further(start, mo
 
 def test_a_key_manages_only_the_collections_that_it_may_both_write_and_search(start):
     admin = start()
-    hr, file = admin.using("hr-secret"), {"file": ("pay.md", b"Pay day is Friday.")}
+    hr, file = admin.using("hr-secret-for-tests"), {"file": ("pay.md", b"Pay day is Friday.")}
     token = hr.using(hr.create_session()["token"])
     admin.http.post(DOCUMENTS, files={"file": ("empty.md", b"")}, data={"collection": "sales"})
 
@@ -144,7 +171,7 @@ def test_the_search_and_passage_routes_pass_hooks(start):
 @pytest.mark.parametrize("stream", [False, True])
 def test_cited_labels_become_sources_that_those_who_may_search_can_open(start, model, stream):
     admin = start()
-    hr = admin.using("hr-secret")
+    hr = admin.using("hr-secret-for-tests")
     manual = {"file": ("bike & trike.pdf", pdf("Safety first.", "Oil the chain weekly."))}
     hr.api("POST", DOCUMENTS, files=manual, params={"collection": "hr"})
     hits = {(hit["collection"], hit["title"]): hit for hit in by_tool(admin, query="oil the chain")["results"]}
@@ -171,7 +198,7 @@ def test_cited_labels_become_sources_that_those_who_may_search_can_open(start, m
 
     pinned = hr.using(hr.create_session(model="agent")["token"])
     assert pinned.api("GET", sources[0]["passage_url"])["highlight"] == "Oil the chain weekly."
-    assert admin.using("sales-secret").http.get(sources[0]["passage_url"]).status_code == 404
+    assert admin.using("sales-secret-for-tests").http.get(sources[0]["passage_url"]).status_code == 404
     in_browser = httpx.get(sources[0]["url"], headers={"accept": "text/html"})
     assert in_browser.headers["content-type"].startswith("text/plain")
     assert in_browser.text == "bike & trike, page 2\n\nOil the chain weekly.\n"
@@ -183,7 +210,7 @@ def file_search(client, *names, **options):
 
 
 def test_vector_store_ids_choose_among_the_collections_that_the_caller_may_search(start, model):
-    hr = start().using("hr-secret")
+    hr = start().using("hr-secret-for-tests")
 
     def searched(*names, **gateway):
         model.will(call("knowledge_search", query="leave"), say("25 days."))
@@ -200,7 +227,7 @@ def test_vector_store_ids_choose_among_the_collections_that_the_caller_may_searc
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_each_message_of_a_response_is_annotated_and_the_next_response_can_cite_again(start, model, stream):
-    hr = start().using("hr-secret")
+    hr = start().using("hr-secret-for-tests")
     [ours], [public] = (by_tool(hr, collections=[name])["results"] for name in ("hr", "default"))
     first, second = f"[{ours['label']}]", f"[{public['label']}]"
     model.will(
@@ -229,7 +256,7 @@ def test_each_message_of_a_response_is_annotated_and_the_next_response_can_cite_
 
 
 def test_a_message_of_anthropics_has_sources_too(start, model):
-    hr = start().using("hr-secret")
+    hr = start().using("hr-secret-for-tests")
     [hit] = by_tool(hr, collections=["hr"])["results"]
     model.will(call("knowledge_search", query="leave"), say(f"25 days [{hit['label']}]."))
     body = {"model": "agent", "max_tokens": 100, "messages": [{"role": "user", "content": "Leave?"}]}
@@ -263,7 +290,7 @@ def test_a_sources_link_passes_hooks_as_its_caller_and_ends_with_the_session_or_
             stamp = f"{call.ctx.key} {call.context}"
             return ToolResult(data={"results": [each | {"content": stamp} for each in result.data["results"]]})
 
-    hr = start(Stamp()).using("hr-secret")
+    hr = start(Stamp()).using("hr-secret-for-tests")
     hr.create_session("s", context="of the session")
     alone, in_session = cited_link(hr, model, context="of the request"), cited_link(hr, model, session_id="s")
 
@@ -287,7 +314,7 @@ def test_a_sources_link_expires(start, model):
 
 def test_code_searches_only_what_its_caller_may(start):
     code = "[each['collection'] for each in tools.knowledge_search(query='leave')['results']]"
-    sales = start(tools={"python_exec": {"enabled": True}}).using("sales-secret")
+    sales = start(tools={"python_exec": {"enabled": True}}).using("sales-secret-for-tests")
 
     result = sales.call_tool("python_exec", {"code": f"print({code})"})["result"]
 

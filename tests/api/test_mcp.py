@@ -15,7 +15,10 @@ from tests.support.model import call, say
 
 pytestmark = pytest.mark.anyio
 
-KEYS = [{"name": "ops", "key": "ops-secret", "admin": True}, {"name": "web", "key": "web-secret", "tools": ["calc*"]}]
+KEYS = [
+    {"name": "ops", "key": "ops-secret-for-tests", "admin": True},
+    {"name": "web", "key": "web-secret-for-tests", "tools": ["calc*"]},
+]
 ACCEPT = {"accept": "application/json, text/event-stream"}
 
 
@@ -134,7 +137,7 @@ async def test_a_failure_is_an_error_result_and_an_unknown_tool_a_protocol_error
 
 
 async def test_a_key_sees_and_runs_only_its_own_tools(serve, connect):
-    async with connect(serve(whoami, keys=KEYS).using("web-secret")) as client:
+    async with connect(serve(whoami, keys=KEYS).using("web-secret-for-tests")) as client:
         assert await names(client) == ["calculator"]
         refused = await client.call_tool("whoami")
 
@@ -301,7 +304,9 @@ def test_there_is_no_stream_to_open_and_no_session_to_end(gateway):
 
 def test_one_gateway_can_use_the_tools_of_another(serve, model):
     inner = serve(keys=KEYS)
-    outer = serve(mcp_servers={"hub": {"url": f"{inner.url}/mcp", "headers": {"Authorization": "Bearer web-secret"}}})
+    outer = serve(
+        mcp_servers={"hub": {"url": f"{inner.url}/mcp", "headers": {"Authorization": "Bearer web-secret-for-tests"}}}
+    )
     model.will(call("hub__calculator", expression="6*7"), say("42"))
 
     reply = outer.chat("6 times 7?", allow=["hub__*"])
@@ -322,7 +327,7 @@ def test_the_sdk_is_loaded_by_the_first_request_and_not_before(spawn, tmp_path):
 
 
 async def test_a_client_that_asks_for_search_finds_and_calls_only_permitted_tools(serve, connect):
-    async with connect(serve(whoami, keys=KEYS).using("web-secret"), query="?tool_search=true") as client:
+    async with connect(serve(whoami, keys=KEYS).using("web-secret-for-tests"), query="?tool_search=true") as client:
         listed = (await client.list_tools()).tools
         hits = await client.call_tool("search_tools", {"query": "whoami, and arithmetic with a calculator"})
         answer = await client.call_tool("call_tool", {"name": "calculator", "arguments": {"expression": "6*7"}})

@@ -17,7 +17,7 @@ SENT_IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,a
 
 @pytest.fixture
 def gateway(shop):
-    return shop.open(keys=[{"name": "web", "key": "web-secret"}])
+    return shop.open(keys=[{"name": "web", "key": "web-secret-for-tests"}])
 
 
 def text(words, **more):
@@ -208,7 +208,7 @@ def test_a_quiet_stream_is_kept_alive_with_pings(shop, model):
 @pytest.mark.parametrize("prefix", ["/v1", "/openai/v1", "/anthropic/v1"])
 def test_each_prefix_takes_x_api_key_counts_tokens_and_lists_models(gateway, model, prefix):
     model.will(say("Yes."))
-    client, options = gateway.using(None), {"headers": ANTHROPIC | {"x-api-key": "web-secret"}}
+    client, options = gateway.using(None), {"headers": ANTHROPIC | {"x-api-key": "web-secret-for-tests"}}
     body = {"model": "test-model", "messages": [user("word " * 100)]}
 
     message = client.api("POST", f"{prefix}/messages?beta=true", body | {"max_tokens": 9}, **options)

@@ -8,7 +8,7 @@ import pytest
 from tests.support.background import eventually
 from tests.support.model import call, say
 
-KEYS = [{"name": name, "key": f"{name}-secret", "admin": name == "ops"} for name in ("web", "app", "ops")]
+KEYS = [{"name": name, "key": f"{name}-secret-for-tests", "admin": name == "ops"} for name in ("web", "app", "ops")]
 
 
 def test_a_session_is_created_read_and_deleted(gateway):
@@ -63,7 +63,7 @@ def test_sessions_and_entries_are_paged(gateway):
 
 def test_ids_are_per_key_and_only_an_admin_reaches_anothers(serve, model):
     web = serve(keys=KEYS)
-    app, ops = web.using("app-secret"), web.using("ops-secret")
+    app, ops = web.using("app-secret-for-tests"), web.using("ops-secret-for-tests")
     model.always(say("Noted."))
     web.chat("Private", session="s1")
 
@@ -82,7 +82,7 @@ def test_an_import_goes_to_the_key_that_sends_it_whatever_the_file_says(serve):
     token = web.create_session("s1")["token"]
     export = web.http.get("/api/sessions/s1/export").content
     web.api("DELETE", "/api/sessions/s1")
-    app = web.using("app-secret")
+    app = web.using("app-secret-for-tests")
 
     assert app.api("POST", "/api/session-imports", content=export) == {"imported": ["s1"]}
 

@@ -16,7 +16,7 @@ from tests.support import needs
 from tests.support.gateways import function, payloads
 from tests.support.model import call, fail, say
 
-KEYS = [{"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "web", "key": "web-secret-for-tests"}]
 
 
 def operations():

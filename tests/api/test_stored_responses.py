@@ -8,7 +8,7 @@ from tests.support.model import call, fail, say
 from tests.support.openai_schemas import validate
 from tests.support.wire import output_of, own_function, post_response, respond
 
-KEYS = [{"name": "web", "key": "web-secret"}, {"name": "other", "key": "other-secret"}]
+KEYS = [{"name": "web", "key": "web-secret-for-tests"}, {"name": "other", "key": "other-secret-for-tests"}]
 
 
 @pytest.fixture
@@ -142,7 +142,7 @@ def test_a_client_that_resends_its_items_regains_the_hidden_steps(gateway, shop,
 def test_steps_that_are_not_the_callers_are_rebuilt_only_from_what_it_sends(gateway, shop, model):
     model.will(call("pay"), say("Paid."), say("Yes."), say("Yes."))
     ran, said = respond(gateway, "Pay", store=False)["output"]
-    other = gateway.using("other-secret")
+    other = gateway.using("other-secret-for-tests")
 
     respond(other, [user("Pay"), ran | {"output": "my copy"}, said, user("Well?")], store=False)
     respond(other, [user("Pay"), said, user("Well?")], store=False)
@@ -213,7 +213,9 @@ def test_anyone_else_gets_404(gateway, model, stranger):
     conversation = gateway.openai.conversations.create().id
     response = respond(gateway, conversation=conversation)
     [item], ours, theirs = response["output"], f"responses/{response['id']}", f"conversations/{conversation}"
-    other = gateway.using("other-secret" if stranger == "another key" else gateway.create_session("s1")["token"])
+    other = gateway.using(
+        "other-secret-for-tests" if stranger == "another key" else gateway.create_session("s1")["token"]
+    )
 
     requests = [("GET", ours), ("DELETE", ours), ("GET", f"{ours}/input_items"), ("POST", f"{ours}/cancel")]
     requests += [(method, theirs) for method in ("GET", "POST", "DELETE")]

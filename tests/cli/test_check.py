@@ -68,7 +68,7 @@ def test_every_fault_is_named_in_one_run_with_its_remedy(project, new_model, clo
 
 def test_a_tool_that_an_agent_or_a_key_names_must_exist(project):
     agents = {"clerk": {"tools": ["calculater", "refund", "later_*"]}}
-    keys = [{"name": "web", "key": "web-secret", "tools": ["http_request"]}]
+    keys = [{"name": "web", "key": "web-secret-for-tests", "tools": ["http_request"]}]
 
     done = toolway("check", cwd=project(agents=agents, keys=keys))
 

@@ -48,8 +48,8 @@ def test_with_no_server_the_commands_keep_a_base_of_their_own(kb, tmp_path):
 def test_beside_a_server_the_commands_use_its_routes_and_after_a_kill_they_do_not(kb, spawn, folder, tmp_path):
     (folder / "scan.pdf").write_bytes(pdf(""))
     (tmp_path / "postgres.txt").write_text(POSTGRES.content)
-    key = {"TOOLWAY_API_KEY": "admin-secret"}
-    server = spawn(env=key).using("admin-secret")
+    key = {"TOOLWAY_API_KEY": "admin-secret-for-tests"}
+    server = spawn(env=key).using("admin-secret-for-tests")
     eventually(lambda: "The knowledge base is up to date" in server.log, 200)
 
     assert kb("add", "postgres.txt", env=key).stdout == "Added postgres.txt\n"
@@ -97,7 +97,7 @@ def test_beside_a_server_that_is_still_indexing_the_model_is_told_so(kb, spawn, 
 @pytest.mark.slow
 def test_a_key_that_may_only_search_is_told_that_the_index_is_incomplete(kb, spawn, folder, tmp_path):
     (tmp_path / "no-model").mkdir()
-    spawn(rag={"embedder": tmp_path / "no-model"}, keys=[{"name": "web", "key": "web-secret"}])
+    spawn(rag={"embedder": tmp_path / "no-model"}, keys=[{"name": "web", "key": "web-secret-for-tests"}])
 
     assert "some documents may be missing" in kb("search", "holiday").stderr
 

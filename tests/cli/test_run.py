@@ -95,7 +95,7 @@ def test_an_answer_forced_by_the_step_limit_is_printed_and_exits_with_3(project,
 
 
 def test_beside_a_server_it_shares_sessions_and_says_what_waits_for_approval(project, serve, model, start, tmp_path):
-    keys = [{"name": "default", "key": "admin-secret", "admin": True}]
+    keys = [{"name": "default", "key": "admin-secret-for-tests", "admin": True}]
     gateway = serve(keys=keys)
     model.will(say("Hello, Ann."), call("refund", order="o1"), say("Done."))
     gateway.chat("I am Ann.", model="agent", session="s1")

@@ -5,13 +5,13 @@ import pytest
 from tests.support.gateways import toolway
 from tests.support.model import call, say
 
-KEYS = [{"name": "web", "key": "web-secret"}, {"name": "app", "key": "app-secret"}]
+KEYS = [{"name": "web", "key": "web-secret-for-tests"}, {"name": "app", "key": "app-secret-for-tests"}]
 
 
 def test_sessions_move_from_sqlite_to_redis_with_their_tokens(serve, model, tmp_path, redis_url):
     old = serve(keys=KEYS)
     token = old.create_session("s1", allowed_tools=["calculator"], mode="auto")["token"]
-    old.using("app-secret").create_session("s1")
+    old.using("app-secret-for-tests").create_session("s1")
     model.will(call("calculator", expression="6*7"), say("42."), say("Yes."))
     old.using(token).chat("6*7?")
 

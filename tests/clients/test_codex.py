@@ -34,7 +34,7 @@ shell_snapshot = false
 
 @pytest.fixture
 def gateway(shop):
-    return shop.open(keys=[{"name": "codex", "key": "codex-secret", "admin": True}])
+    return shop.open(keys=[{"name": "codex", "key": "codex-secret-for-tests", "admin": True}])
 
 
 @pytest.fixture

@@ -51,7 +51,7 @@ def test_a_name_past_the_limit_matches_only_itself_and_a_lone_star():
 
 
 def test_a_pinned_tokens_wide_globs_choose_its_tools(serve, model):
-    gateway = serve(keys=[{"name": "web", "key": "web-secret"}])
+    gateway = serve(keys=[{"name": "web", "key": "web-secret-for-tests"}])
     browser = gateway.using(gateway.create_session("s1", model="agent")["token"])
     model.will(say("Hi"))
 

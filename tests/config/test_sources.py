@@ -3,6 +3,7 @@
 import pytest
 
 from gateway import Config
+from gateway.config import KeySettings
 from gateway.errors import ConfigError
 
 URL = "https://llm.example.com/v1"
@@ -37,7 +38,7 @@ def test_the_variables_define_an_upstream_a_key_and_the_stores(read):
         LLM_MODEL="",
         AI_MODEL="big",
         LLM_CONTEXT_TOKENS="4096",
-        TOOLWAY_API_KEY="secret",
+        TOOLWAY_API_KEY="sixteen-letters!",
         TOOLWAY_REDIS_URL="redis://redis",
         TOOLWAY_QDRANT_URL="http://qdrant:6333",
     )
@@ -45,17 +46,23 @@ def test_the_variables_define_an_upstream_a_key_and_the_stores(read):
     [upstream], [key] = config.upstreams, config.keys
     assert (upstream.base_url, upstream.api_key, upstream.default_model) == (URL, "sk-1", "big")
     assert upstream.context_tokens == 4096
-    assert (key.name, key.key, key.admin) == ("default", "secret", True)
+    assert (key.name, key.key, key.admin) == ("default", "sixteen-letters!", True)
     assert (config.redis_url, config.rag.qdrant_url) == ("redis://redis", "http://qdrant:6333")
 
 
 def test_the_file_wins_over_the_variables(read):
-    text = UPSTREAM + "keys: [{name: web, key: mine}]\nredis_url: redis://mine\nrag: {qdrant_url: 'http://mine'}"
+    text = (
+        UPSTREAM
+        + "keys: [{name: web, key: my-secret-for-tests}]\nredis_url: redis://mine\nrag: {qdrant_url: 'http://mine'}"
+    )
     others = dict.fromkeys(["LLM_BASE_URL", "TOOLWAY_API_KEY", "TOOLWAY_REDIS_URL", "TOOLWAY_QDRANT_URL"], "other")
 
     config = read(text, **others)
 
-    assert ([each.base_url for each in config.upstreams], [each.key for each in config.keys]) == ([URL], ["mine"])
+    assert ([each.base_url for each in config.upstreams], [each.key for each in config.keys]) == (
+        [URL],
+        ["my-secret-for-tests"],
+    )
     assert (config.redis_url, config.rag.qdrant_url) == ("redis://mine", "http://mine")
 
 
@@ -106,7 +113,9 @@ def test_a_file_saved_on_windows_reads_the_same(read, encoding):
         (UPSTREAM + "    ca_file: ca.pem", "ca_file of the upstream 'main' does not exist"),
         (UPSTREAM + "    api_key: ${UNSET}", "upstreams[0].api_key uses ${UNSET}, which is not set"),
         ("keys: [{name: web, key: '${EMPTY}'}]", "keys[0].key uses ${EMPTY}"),
-        ("keys: [{name: web, key: ' '}]", "the key named 'web' is empty"),
+        ("keys: [{name: web, key: ' '}]", "the key named 'web' has fewer than 16 characters"),
+        ("keys: [{name: web, key: ' hunter2-hunter2 '}]", "make one with `openssl rand -hex 32`"),
+        ("approvals: {webhook: 'http://hook/hunter2'}", "write `webhooks: [{url: URL, secret: SECRET}]`"),
         ("keys: [{name: web, key: }]", "keys[0].key is not valid"),
         ("keys: [{name: web, key: ${EMPTY}}]", 'put "${VAR}" in quotes'),
         ("keys: [{name: a, key: hunter2}, {name: a, key: other}]", "are named 'a'"),
@@ -135,6 +144,7 @@ def test_a_fault_is_named_and_no_secret_is_quoted(read, text, complaint):
     ("environ", "complaint"),
     [
         ({"LLM_API_KEY": "sk-1"}, "LLM_API_KEY is set, but LLM_BASE_URL is not"),
+        ({"TOOLWAY_API_KEY": "abc"}, "^TOOLWAY_API_KEY has fewer than 16 characters; make one with `openssl"),
         ({"LLM_BASE_URL": "localhost:11434"}, "LLM_BASE_URL is not valid"),
         ({"LLM_BASE_URL": URL, "LLM_CONTEXT_TOKENS": "8k"}, "LLM_CONTEXT_TOKENS is not valid"),
     ],
@@ -154,11 +164,16 @@ def test_a_file_that_cannot_be_read_says_why(read):
 def test_secrets_are_known_and_not_in_a_repr(read):
     config = read(
         UPSTREAM + "    api_key: s1\n    headers: {X-Auth: Bearer s2, X-Title: plain}\n"
-        "keys: [{name: a, key: s3}]\nredis_url: redis://:s%404@redis\nrag: {qdrant_api_key: s5}"
+        "keys: [{name: a, key: s3-secret-for-tests}]\nredis_url: redis://:s%404@redis\nrag: {qdrant_api_key: s5}"
     )
 
-    assert set(filter(None, config.secrets())) == {"s1", "s2", "s3", "s@4", "s5"}
+    assert set(filter(None, config.secrets())) == {"s1", "s2", "s3-secret-for-tests", "s@4", "s5"}
     assert repr([config, config.keys, config.upstreams]) == "[Config(...), [KeySettings(a)], [UpstreamSettings(main)]]"
+
+
+def test_a_program_cannot_give_a_short_key_either():
+    with pytest.raises(ValueError, match="fewer than 16 characters"):
+        Config(keys=[KeySettings(name="web", key="abc")])
 
 
 def test_a_program_may_give_its_folders_as_text(tmp_path):

@@ -10,13 +10,13 @@ from gateway.config import KeySettings
 from gateway.dashboard import access
 from tests.support.model import say
 
-OPS = {"name": "ops", "key": "admin-secret", "admin": True}
-KEYS = [OPS, {"name": "web", "key": "web-secret", "approver": True}]
+OPS = {"name": "ops", "key": "admin-secret-for-tests", "admin": True}
+KEYS = [OPS, {"name": "web", "key": "web-secret-for-tests", "approver": True}]
 PAGES = ["", "/traffic", "/tools", "/sessions", "/approvals", "/knowledge", "/playground"]
 OURS = {"x-toolway-dashboard": "1"}
 
 
-def sign_in(gateway, key="admin-secret", **options):
+def sign_in(gateway, key="admin-secret-for-tests", **options):
     """A client with a cookie jar and no key, and the reply to its sign-in."""
     browser = gateway.using(None).http
     return browser, browser.post("/dashboard/sign-in", data={"key": key}, **options)
@@ -26,7 +26,13 @@ def test_every_page_needs_an_admin_key(serve):
     gateway = serve(keys=KEYS)
     token = gateway.create_session("s1")["token"]
 
-    for key, status in [(None, 401), ("wrong", 401), ("web-secret", 403), (token, 403), ("admin-secret", 200)]:
+    for key, status in [
+        (None, 401),
+        ("wrong", 401),
+        ("web-secret-for-tests", 403),
+        (token, 403),
+        ("admin-secret-for-tests", 200),
+    ]:
         client = gateway.using(key).http
         for page in PAGES:
             response = client.get(f"/dashboard{page}")
@@ -38,7 +44,7 @@ def test_no_route_but_signing_in_and_the_static_files_is_open(serve):
     from gateway.dashboard.app import create_app
 
     gateway = serve(keys=KEYS)
-    nobody, web = gateway.using(None).http, gateway.using("web-secret").http
+    nobody, web = gateway.using(None).http, gateway.using("web-secret-for-tests").http
     routes = [(method, route.path) for route in create_app(gateway.kit).routes for method in route.methods]
     guarded = [each for each in routes if each[0] != "OPTIONS" and "/sign-" not in each[1] and "/static" not in each[1]]
 
@@ -47,11 +53,11 @@ def test_no_route_but_signing_in_and_the_static_files_is_open(serve):
 
 
 def test_the_cookie_is_private_and_good_for_the_dashboard_alone(serve):
-    browser, response = sign_in(serve(keys=KEYS), " admin-secret\n")
+    browser, response = sign_in(serve(keys=KEYS), " admin-secret-for-tests\n")
 
     cookie = response.headers["set-cookie"]
     assert cookie.endswith("HttpOnly; SameSite=Lax")
-    assert "admin-secret" not in cookie
+    assert "admin-secret-for-tests" not in cookie
     assert browser.get("/dashboard").status_code == 200
     assert browser.get("/api/cache", headers={"cookie": cookie.partition(";")[0]}).status_code == 401
 
@@ -65,7 +71,7 @@ def test_behind_tls_the_cookie_is_secure(serve):
 def test_only_an_admin_key_signs_in(serve):
     gateway = serve(keys=KEYS)
 
-    replies = [sign_in(gateway, key)[1] for key in ("wrong", "", "web-secret", "x" * 20_000)]
+    replies = [sign_in(gateway, key)[1] for key in ("wrong", "", "web-secret-for-tests", "x" * 20_000)]
 
     assert [reply.status_code for reply in replies] == [401, 401, 403, 413]
     assert not any("set-cookie" in reply.headers for reply in replies)
@@ -186,7 +192,7 @@ async def test_signing_in_works_in_a_host_app_and_its_cookie_stays_under_the_pre
         async with httpx.AsyncClient(transport=transport, base_url="http://host.test", follow_redirects=True) as client:
             form = await client.get("/llm/one/dashboard/tools")
             action = BeautifulSoup(form.text, "lxml").form["action"]
-            page = await client.post(form.url.join(action), data={"key": "admin-secret"})
+            page = await client.post(form.url.join(action), data={"key": "admin-secret-for-tests"})
 
     assert (page.status_code, page.url.path) == (200, "/llm/one/dashboard/tools")
     assert [cookie.path for cookie in client.cookies.jar] == ["/llm/one/dashboard"]

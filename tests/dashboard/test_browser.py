@@ -11,7 +11,7 @@ from tests.support.background import eventually
 from tests.support.browser import button
 from tests.support.model import call, say
 
-KEYS = [{"name": "ops", "key": "admin-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "ops", "key": "admin-secret-for-tests", "admin": True}, {"name": "web", "key": "web-secret-for-tests"}]
 MARKUP = '<img src=x onerror="alert(1)"><b id="injected">'
 
 
@@ -31,7 +31,7 @@ def test_signing_in_by_keyboard_leads_back_to_the_page_and_signing_out_ends_it(s
     gateway = serve(keys=KEYS)
     page = new_page(f"{gateway.url}/dashboard/tool?name=calculator")
 
-    for key, answer in (("web-secret", "needs an admin key"), ("admin-secret", "Try it")):
+    for key, answer in (("web-secret-for-tests", "needs an admin key"), ("admin-secret-for-tests", "Try it")):
         expect(page.get_by_label("Admin key")).to_be_focused()
         page.keyboard.type(f"{key}\n")
         expect(page.locator("main")).to_contain_text(answer)
@@ -93,10 +93,12 @@ def test_a_tool_is_tried_in_each_format(serve, new_page, expect):
 @pytest.mark.slow
 def test_a_session_is_found_restricted_exported_and_deleted(serve, model, new_page, expect):
     gateway = serve(stock, keys=KEYS)
-    web, name = gateway.using("web-secret"), "<i>a b?&#%41'\""
+    web, name = gateway.using("web-secret-for-tests"), "<i>a b?&#%41'\""
     model.will(call("stock", sku=MARKUP), say(MARKUP))
     web.chat(f"kettle {MARKUP}", model="agent", session=name)
-    page = new_page(f"{gateway.url}/dashboard/sessions", extra_http_headers={"authorization": "Bearer admin-secret"})
+    page = new_page(
+        f"{gateway.url}/dashboard/sessions", extra_http_headers={"authorization": "Bearer admin-secret-for-tests"}
+    )
 
     page.get_by_label("Search sessions").fill("kettle")
     button(page, "Search").click()
@@ -169,7 +171,7 @@ def test_the_theme_follows_the_system_until_one_is_chosen(gateway, new_page, exp
 @pytest.mark.slow
 def test_an_open_page_notices_a_revoked_key_and_a_stopped_gateway(serve, new_page, expect):
     gateway = serve(keys=KEYS)
-    page = new_page(f"{gateway.url}/dashboard", extra_http_headers={"authorization": "Bearer admin-secret"})
+    page = new_page(f"{gateway.url}/dashboard", extra_http_headers={"authorization": "Bearer admin-secret-for-tests"})
     gateway.kit.access.keyring.replace([])
     expect(page.get_by_label("Admin key")).to_be_visible()
 

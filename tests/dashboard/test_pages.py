@@ -13,7 +13,7 @@ from tests.support.background import eventually
 from tests.support.gateways import assistant, user
 from tests.support.model import call, fail, say
 
-KEYS = [{"name": "ops", "key": "admin-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "ops", "key": "admin-secret-for-tests", "admin": True}, {"name": "web", "key": "web-secret-for-tests"}]
 
 
 @tool(cache=True)
@@ -66,8 +66,8 @@ def test_traffic_is_that_of_every_server_on_the_ledger_by_key_model_and_upstream
     model.will(say("Hi"), say("Hi"), fail(500))
 
     first.post_chat()
-    second.using("web-secret").post_chat(model="agent")
-    second.using("web-secret").post_chat()
+    second.using("web-secret-for-tests").post_chat(model="agent")
+    second.using("web-secret-for-tests").post_chat()
 
     eventually(lambda: Page(first, "/traffic").stats["Requests"] == "3")
     page = Page(first, "/traffic")

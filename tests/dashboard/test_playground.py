@@ -19,8 +19,8 @@ from tests.support.model import call, fail, say
 pytestmark = pytest.mark.slow
 
 KEYS = [
-    {"name": "ops", "key": "admin-secret", "admin": True},
-    {"name": "web", "key": "web-secret", "tools": ["calculator"]},
+    {"name": "ops", "key": "admin-secret-for-tests", "admin": True},
+    {"name": "web", "key": "web-secret-for-tests", "tools": ["calculator"]},
 ]
 MARKUP = '<img src=x onerror="alert(1)"><b id="injected">'
 
@@ -251,8 +251,10 @@ def test_an_answer_that_was_cut_or_empty_is_marked(gateway, model, playground, e
 def test_another_keys_session_is_continued_from_its_page_with_that_keys_rights(serve, model, new_page, expect):
     gateway, name = serve(refund, keys=KEYS), "<i>a b?&#%41"
     model.will(call("calculator", expression="6*7"), say("It is **42**."), say("Welcome."))
-    gateway.using("web-secret").chat("6*7?", model="agent", session=name)
-    page = new_page(f"{gateway.url}/dashboard/sessions", extra_http_headers={"authorization": "Bearer admin-secret"})
+    gateway.using("web-secret-for-tests").chat("6*7?", model="agent", session=name)
+    page = new_page(
+        f"{gateway.url}/dashboard/sessions", extra_http_headers={"authorization": "Bearer admin-secret-for-tests"}
+    )
 
     page.get_by_role("link", name=name).click()
     page.get_by_role("link", name="Continue in the playground").click()
@@ -264,7 +266,7 @@ def test_another_keys_session_is_continued_from_its_page_with_that_keys_rights(s
     expect(page.locator(".answer").last).to_have_text("Welcome.")
     assert model.last.texts[-3:] == ["42", "It is **42**.", "Thanks"]
     assert model.last.tool_names == ["calculator"]
-    assert gateway.using("web-secret").entries(quote(name))[-1]["message"]["content"] == "Welcome."
+    assert gateway.using("web-secret-for-tests").entries(quote(name))[-1]["message"]["content"] == "Welcome."
 
 
 def test_a_turn_that_another_client_began_is_followed(serve, model, new_page, expect):

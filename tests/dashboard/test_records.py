@@ -12,7 +12,7 @@ from tests.dashboard.pages import Page
 from tests.support.background import eventually
 from tests.support.model import CUT, call, chunk, say, stream, whole
 
-ADMIN = {"name": "ops", "key": "admin-secret", "admin": True}
+ADMIN = {"name": "ops", "key": "admin-secret-for-tests", "admin": True}
 PRICED = {"prices": {"test-model": {"input": 1000, "output": 2000}}}
 REFUSALS = {
     401: {
@@ -61,11 +61,11 @@ def test_an_upstream_that_answers_404_to_everything_is_not_called_up(serve, mode
 
 
 def test_only_the_apis_failures_are_errors_and_each_is_under_its_key_after_a_restart(serve, model):
-    keys = [ADMIN, {"name": "web", "key": "web-secret", "requests_per_minute": 2}]
+    keys = [ADMIN, {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 2}]
     gateway, text = serve(keys=keys), chunk({"content": "So far"})
     model.will(stream(text, {"error": REFUSALS[500]}), stream(text, CUT))
     for _ in range(3):
-        gateway.using("web-secret").post_chat(stream=True)
+        gateway.using("web-secret-for-tests").post_chat(stream=True)
     gateway.http.post("/dashboard/sign-in", data={"key": "wrong"})
     gateway.http.get("/favicon.ico")
     gateway.stop()
@@ -77,12 +77,12 @@ def test_only_the_apis_failures_are_errors_and_each_is_under_its_key_after_a_res
 
 
 def test_a_quiet_key_that_fails_is_shown_and_choosing_it_narrows_the_tables(serve, model):
-    busy = [{"name": f"app{number}", "key": f"secret-{number}"} for number in range(21)]
-    gateway = serve(keys=[ADMIN, *busy, {"name": "quiet", "key": "quiet-secret", "models": []}])
+    busy = [{"name": f"app{number}", "key": f"secret-for-tests-{number}"} for number in range(21)]
+    gateway = serve(keys=[ADMIN, *busy, {"name": "quiet", "key": "quiet-secret-for-tests", "models": []}])
     model.always(say("Hi"))
     for key in busy:
         gateway.post_chat(headers={"authorization": f"Bearer {key['key']}"})
-    gateway.using("quiet-secret").post_chat(model="rare")
+    gateway.using("quiet-secret-for-tests").post_chat(model="rare")
 
     chosen = Page(gateway, "/traffic").follow("#key-quiet a.name")
 

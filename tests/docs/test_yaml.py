@@ -20,7 +20,7 @@ def is_ours(block):
 def value_of(variable):
     if "REDIS" in variable:
         return "redis://127.0.0.1:1"
-    return "http://127.0.0.1:1" if re.search("URL|HOOK|ORIGIN", variable) else f"value-of-{variable}"
+    return "http://127.0.0.1:1" if re.search("URL|HOOK|ORIGIN", variable) else f"the-value-of-{variable}"
 
 
 EXAMPLES = [Block(name_of(file), file.read_text()) for file in sorted(ROOT.glob("examples/*/toolway.yaml"))]

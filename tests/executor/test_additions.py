@@ -9,7 +9,7 @@ from gateway import Plugin, Tool, ToolResult
 from tests.support.background import eventually
 from tests.support.model import call, say
 
-KEYS = [{"name": "ops", "key": "ops-secret", "admin": True}]
+KEYS = [{"name": "ops", "key": "ops-secret-for-tests", "admin": True}]
 CREDENTIAL = "bank-credential-123"
 
 

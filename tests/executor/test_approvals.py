@@ -10,9 +10,9 @@ from tests.support.model import call, say
 from tests.tools.sites import serving
 
 KEYS = [
-    {"name": "ops", "key": "ops-secret", "admin": True},
-    {"name": "desk", "key": "desk-secret", "approver": True},
-    {"name": "web", "key": "web-secret"},
+    {"name": "ops", "key": "ops-secret-for-tests", "admin": True},
+    {"name": "desk", "key": "desk-secret-for-tests", "approver": True},
+    {"name": "web", "key": "web-secret-for-tests"},
 ]
 
 
@@ -197,7 +197,9 @@ def test_a_client_that_leaves_withdraws_its_call(serve, model, refund, refunds):
 
 def test_only_an_admin_or_an_approver_sees_and_decides(serve, refund, refunds, meanwhile):
     gateway = serve(refund, keys=KEYS)
-    web, desk, token = map(gateway.using, ["web-secret", "desk-secret", gateway.create_session("s1")["token"]])
+    web, desk, token = map(
+        gateway.using, ["web-secret-for-tests", "desk-secret-for-tests", gateway.create_session("s1")["token"]]
+    )
 
     direct = meanwhile(web.call_tool, "refund", {"order": "A1"})
     [approval] = waiting(desk)
@@ -223,13 +225,14 @@ def test_an_unclear_decision_decides_nothing(serve, refund, meanwhile, body):
 def test_a_webhook_is_told_and_its_failure_does_not_end_the_wait(serve, refund, meanwhile, caplog, monkeypatch, status):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     with serving() as site:
-        gateway = serve(refund, approvals={"webhook": site.page("/hook/t0ken", status=status)})
+        webhook = {"url": site.page("/hook/t0ken", status=status), "secret": "signing-secret-for-tests"}
+        gateway = serve(refund, webhooks=[webhook])
 
         direct = meanwhile(gateway.call_tool, "refund", {"order": "A1"})
-        [told] = eventually(lambda: site.requests)
-        eventually(lambda: status == 200 or "approvals webhook" in caplog.text)
+        told = eventually(lambda: site.requests)[0]
+        eventually(lambda: status == 200 or "A webhook" in caplog.text)
 
-    approval = json.loads(told.body)
+    approval = json.loads(told.body)["data"]
     assert gateway.approvals() == [approval]
     decide(gateway, approval)
     assert direct.result()["result"]["success"]

@@ -14,7 +14,7 @@ from tests.support.model import call, say
 from tests.tools.mcp.wild import serving_wild
 from tests.tools.sites import serving
 
-KEYS = [{"name": "web", "key": "web-secret"}, {"name": "other", "key": "other-secret"}]
+KEYS = [{"name": "web", "key": "web-secret-for-tests"}, {"name": "other", "key": "other-secret-for-tests"}]
 HEADERS = {"Authorization": "Bearer {{credential.shop}}", "X-User": "{{user}}"}
 TOKENS = {"ann": "ann's/token", "bob": "bob-tok"}
 
@@ -43,11 +43,11 @@ def test_a_credential_is_stored_for_one_user_of_one_key_and_never_comes_out(serv
     token = gateway.create_session("s1", user="ann")["token"]
 
     assert gateway.api("GET", "/api/users/ann/credentials") == {"credentials": ["shop"]}
-    assert gateway.using("other-secret").api("GET", "/api/users/ann/credentials") == {"credentials": []}
+    assert gateway.using("other-secret-for-tests").api("GET", "/api/users/ann/credentials") == {"credentials": []}
     assert gateway.using(token).http.put("/api/users/ann/credentials/shop", json={"value": "x"}).status_code == 403
     assert gateway.using(token).call_tool("account")["result"]["data"] == {"echo": "[redacted]", "length": 11}
     assert as_user(gateway, "bob", "account", fail=True)["result"]["error"] == "Bad token [redacted]"
-    for client, user in ((gateway.using("other-secret"), "ann"), (gateway, "eve"), (gateway, None)):
+    for client, user in ((gateway.using("other-secret-for-tests"), "ann"), (gateway, "eve"), (gateway, None)):
         assert "credential 'shop' is missing" in as_user(client, user, "account")["result"]["error"]
     assert not any(b"bob-tok" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
-KEYS = [{"name": "ops", "key": "admin-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "ops", "key": "admin-secret-for-tests", "admin": True}, {"name": "web", "key": "web-secret-for-tests"}]
 PRICES = {"test-model": {"input": 1000, "cached_input": 100, "output": 2000}}
 """The scripted model's usual reply costs 0.02."""
 

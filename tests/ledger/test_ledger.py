@@ -50,7 +50,7 @@ def test_a_request_keeps_each_try_and_tool_call_across_a_restart(start, model):
     refusal = whole(SERVER_ERROR, 500, {"x-request-id": "req_theirs", "retry-after": "0"})
     model.will(refusal, call("calculator", expression="6*7"), say("Private answer").but(usage=cached))
 
-    response = gateway.using("web-secret").post_chat("Private question", model="agent", user="ann")
+    response = gateway.using("web-secret-for-tests").post_chat("Private question", model="agent", user="ann")
     gateway.stop()
     record = record_of(start(), response)
 
@@ -68,9 +68,11 @@ def test_a_request_keeps_each_try_and_tool_call_across_a_restart(start, model):
 
 
 def test_every_kind_of_failure_has_its_cause_and_its_key(start, model):
-    keys = [{"name": "ops", "key": "admin-secret", "admin": True}]
-    gateway = start(keys=[*keys, {"name": "web", "key": "web-secret", "requests_per_minute": 4, "models": ["t*"]}])
-    web, text = gateway.using("web-secret"), chunk({"content": "Some words so far"})
+    keys = [{"name": "ops", "key": "admin-secret-for-tests", "admin": True}]
+    gateway = start(
+        keys=[*keys, {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 4, "models": ["t*"]}]
+    )
+    web, text = gateway.using("web-secret-for-tests"), chunk({"content": "Some words so far"})
     model.will(whole(BAD_KEY, 401), stream(text, OVERLOADED, DONE), stream(text, CUT))
 
     web.post_chat(model="tiny")
@@ -102,7 +104,7 @@ def test_every_kind_of_failure_has_its_cause_and_its_key(start, model):
 def test_requests_are_filtered_and_paged_and_usage_is_summed(start, model):
     gateway = start()
     model.always(say("Hi"))
-    web = gateway.using("web-secret")
+    web = gateway.using("web-secret-for-tests")
     web.post_chat(user="=cmd|' /C calc'!A0", stream=True)
     middle = datetime.now(UTC)
     web.post_chat(user="a\0b", headers={"x-session-id": "s1"})
@@ -136,7 +138,7 @@ def test_requests_are_filtered_and_paged_and_usage_is_summed(start, model):
 
 def test_the_audit_trail_says_who_asked_who_decided_and_who_deleted(start):
     gateway, onlooker = start(refund), start()  # the second sees only what is on disk
-    web, arguments = gateway.using("web-secret"), {"order": "A1 upstream-secret", "password": "hunter2"}
+    web, arguments = gateway.using("web-secret-for-tests"), {"order": "A1 upstream-secret", "password": "hunter2"}
 
     with ThreadPoolExecutor() as pool:
         for decision in ({"approve": True}, {"approve": False, "reason": "Twice"}):
@@ -166,7 +168,7 @@ def test_content_is_kept_only_when_asked_for(start, model, streamed):
     gateway = start(ledger={"content": True})
     model.will(say("There are three."))
 
-    [kept] = record_of(gateway, gateway.post_chat("How many? web-secret", stream=streamed))["model_calls"]
+    [kept] = record_of(gateway, gateway.post_chat("How many? web-secret-for-tests", stream=streamed))["model_calls"]
 
     assert "How many? [redacted]" in kept["prompt"]
     assert kept["answer"] == "There are three."

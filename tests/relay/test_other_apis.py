@@ -13,7 +13,10 @@ from tests.support.model import fail, named_event, say, stream, whole
 from tests.support.wire import post_message, post_response, respond, send_message
 from tests.telemetry.test_metrics import Scrape
 
-KEYS = [{"name": "web", "key": "web-secret", "admin": True}, {"name": "other", "key": "other-secret"}]
+KEYS = [
+    {"name": "web", "key": "web-secret-for-tests", "admin": True},
+    {"name": "other", "key": "other-secret-for-tests"},
+]
 POST = {"responses": post_response, "messages": post_message}
 
 both_apis = pytest.mark.parametrize("api", POST)
@@ -52,7 +55,7 @@ def test_messages_go_up_with_their_headers_and_marks_and_come_back_as_they_are(g
         {"type": "message_stop"}
     )
     model.will(stream(data))
-    headers = {"anthropic-version": "2031-01-01", "anthropic-beta": "a,b", "x-api-key": "web-secret"}
+    headers = {"anthropic-version": "2031-01-01", "anthropic-beta": "a,b", "x-api-key": "web-secret-for-tests"}
     system = [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
     body = {"model": "test-model", "max_tokens": 9, "stream": True, "system": system, "messages": [user("Hi")]}
     body |= {"tools": [{"type": "web_search_20250305", "name": "web_search"}], "unknown": {"a": 1}}
@@ -61,7 +64,7 @@ def test_messages_go_up_with_their_headers_and_marks_and_come_back_as_they_are(g
 
     assert (model.last, model.last.query, answer.content) == (body, {"beta": "true"}, data)
     assert {name: model.last.headers[name] for name in headers} == headers | {"x-api-key": "upstream-secret"}
-    assert "web-secret" not in str(model.last.headers)
+    assert "web-secret-for-tests" not in str(model.last.headers)
 
 
 @both_apis
@@ -144,7 +147,7 @@ def test_what_the_provider_stores_is_for_the_key_that_made_it(gateway, model, st
         stored("a"), whole({"id": "resp_a", "usage": {"input_tokens": 10}}), stored("b"), whole({"deleted": True})
     )
     respond(gateway, model="test-model", stream=streamed)
-    other = gateway.using("other-secret")
+    other = gateway.using("other-secret-for-tests")
 
     refused = [other.http.request(method, "/v1/responses/resp_a") for method in ("GET", "DELETE")]
     refused += [other.http.get("/v1/responses/resp_a/input_items"), gateway.http.get("/v1/responses/resp_unknown")]

@@ -8,7 +8,7 @@ VECTORS = {"object": "list", "data": [{"index": 0, "embedding": [0.5]}], "usage"
 
 
 def keyed(**settings):
-    return {"keys": [{"name": "web", "key": "client-secret", **settings}]}
+    return {"keys": [{"name": "web", "key": "client-secret-for-tests", **settings}]}
 
 
 def test_by_default_a_key_may_use_embeddings_and_nothing_else(serve, model):

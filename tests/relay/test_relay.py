@@ -35,7 +35,9 @@ def test_the_operators_project_is_not_passed_on(gateway, model):
 def test_the_upstream_gets_our_key_and_none_of_the_clients_headers(serve, model):
     model.will(say("Hello."))
 
-    serve(keys=[{"name": "web", "key": "client-secret"}]).chat("Hi", headers={"cookie": "a=b", "x-user-id": "ann"})
+    serve(keys=[{"name": "web", "key": "client-secret-for-tests"}]).chat(
+        "Hi", headers={"cookie": "a=b", "x-user-id": "ann"}
+    )
 
     assert model.last.headers["authorization"] == "Bearer upstream-secret"
     assert not {"cookie", "x-user-id"} & {name.lower() for name in model.last.headers}

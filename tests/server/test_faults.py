@@ -157,10 +157,13 @@ def test_without_redis_what_needs_it_gets_503_and_the_rest_goes_on(serve, model,
     def stock() -> int:
         return 3
 
-    keys = [{"name": "free", "key": "free-secret"}, {"name": "limited", "key": "limited-secret", "tokens_per_day": 99}]
+    keys = [
+        {"name": "free", "key": "free-secret-for-tests"},
+        {"name": "limited", "key": "limited-secret-for-tests", "tokens_per_day": 99},
+    ]
     gateway = serve(stock, redis_url=own_redis.url, keys=keys)
     holder = gateway.using(gateway.create_session("s1", allowed_tools=[])["token"])
-    limited = gateway.using("limited-secret")
+    limited = gateway.using("limited-secret-for-tests")
     model.always(say("Hello."))
     holder.chat("Before")
     gateway.call_tool("stock")

@@ -6,8 +6,8 @@ from tests.support.background import eventually
 from tests.support.gateways import write_config
 from tests.support.model import call, say
 
-OPS = {"name": "ops", "key": "ops-secret", "admin": True}
-WEB = {"name": "web", "key": "web-secret"}
+OPS = {"name": "ops", "key": "ops-secret-for-tests", "admin": True}
+WEB = {"name": "web", "key": "web-secret-for-tests"}
 
 REVOKE_WHILE_LOADING = """
 import os, pathlib, signal
@@ -16,7 +16,7 @@ from gateway import tool
 @tool()
 def nothing() -> None: ...
 
-pathlib.Path("toolway.yaml").write_text("keys: [{name: ops, key: ops-secret}]")
+pathlib.Path("toolway.yaml").write_text("keys: [{name: ops, key: ops-secret-for-tests}]")
 os.kill(os.getpid(), signal.SIGHUP)
 """
 
@@ -37,7 +37,11 @@ def test_keys_are_revoked_with_their_tokens_and_a_bad_file_opens_nothing(spawn, 
 
     reload(keys=[WEB | {"admn": True}])
     assert "keys[0].admn is not a known field" in gateway.log
-    assert statuses(gateway, "web-secret", token, "ops-secret") == [200, 200, 200]
+    assert statuses(gateway, "web-secret-for-tests", token, "ops-secret-for-tests") == [200, 200, 200]
+
+    reload(keys=[WEB | {"key": "abc"}])
+    assert "the key named 'web' has fewer than 16 characters" in gateway.log
+    assert statuses(gateway, WEB["key"], "abc") == [200, 401]
 
     reload(keys=[WEB | {"tools": ["file_write"]}, OPS])
     assert [each["name"] for each in gateway.using(token).api("GET", "/api/tools")["tools"]] == ["file_write"]
@@ -45,14 +49,14 @@ def test_keys_are_revoked_with_their_tokens_and_a_bad_file_opens_nothing(spawn, 
     model.will(lambda _: reload(keys=[OPS]) and call("file_write", path="late", content="x"))
     assert gateway.using(token).post_chat(model="agent").status_code == 401
     assert not list(tmp_path.rglob("late"))
-    assert statuses(gateway, "web-secret", token, "ops-secret") == [401, 401, 200]
+    assert statuses(gateway, "web-secret-for-tests", token, "ops-secret-for-tests") == [401, 401, 200]
 
-    reload(keys=[WEB | {"key": "new-secret"}])
-    assert statuses(gateway, "web-secret", token, "new-secret") == [401, 401, 200]
-    assert gateway.using("new-secret").entries("s1")
+    reload(keys=[WEB | {"key": "new-secret-for-tests"}])
+    assert statuses(gateway, "web-secret-for-tests", token, "new-secret-for-tests") == [401, 401, 200]
+    assert gateway.using("new-secret-for-tests").entries("s1")
 
     reload()
-    assert statuses(gateway, None, "none", "new-secret") == [401, 401, 401]
+    assert statuses(gateway, None, "none", "new-secret-for-tests") == [401, 401, 401]
     assert "-secret" not in gateway.log
 
 
@@ -61,7 +65,7 @@ def test_a_signal_during_start_up_is_not_lost(spawn, tmp_path):
 
     gateway = spawn(keys=[WEB, OPS], plugins=["slow.py"])
 
-    assert statuses(gateway, "web-secret", "ops-secret") == [401, 200]
+    assert statuses(gateway, "web-secret-for-tests", "ops-secret-for-tests") == [401, 200]
 
 
 def test_a_providers_new_key_is_used_while_a_running_turn_finishes(spawn, model, tmp_path):

@@ -11,8 +11,8 @@ from tests.support.background import eventually
 from tests.support.gateways import toolway, write_config
 from tests.support.model import say
 
-OPS = {"name": "ops", "key": "ops-secret", "admin": True}
-WEB = {"name": "web", "key": "web-secret", "requests_per_minute": 5}
+OPS = {"name": "ops", "key": "ops-secret-for-tests", "admin": True}
+WEB = {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 5}
 
 PID = """
 import os
@@ -35,7 +35,7 @@ def one_client_for_each_worker(gateway):
     clients = {}
 
     def connect(_):
-        client = gateway.using("ops-secret")
+        client = gateway.using("ops-secret-for-tests")
         clients[client.call_tool("pid")["result"]["data"]] = client
 
     with ThreadPoolExecutor(4) as pool:
@@ -44,7 +44,7 @@ def one_client_for_each_worker(gateway):
 
 
 def as_web(client):
-    return client.http.get("/api/tools", headers={"authorization": "Bearer web-secret"}).status_code
+    return client.http.get("/api/tools", headers={"authorization": "Bearer web-secret-for-tests"}).status_code
 
 
 def has_ended(pid):

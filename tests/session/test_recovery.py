@@ -16,7 +16,7 @@ from tests.support.gateways import TOOLWAY, OwnProcess, toolway, write_config
 from tests.support.model import call, say
 from tests.support.work import lines_under
 
-LIMITED = [{"name": "web", "key": "web-secret", "requests_per_minute": 1000, "tokens_per_day": 10**9}]
+LIMITED = [{"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 1000, "tokens_per_day": 10**9}]
 
 SLOW_PAINTER = """
 import asyncio, pathlib
@@ -198,7 +198,7 @@ def test_the_workspace_of_an_idle_caller_expires_if_that_is_set(serve, ttl, left
 
 @pytest.mark.slow
 def test_two_servers_on_one_folder_share_one_budget(spawn, model):
-    pair = [spawn(keys=[{"name": "web", "key": "web-secret", "tokens_per_day": 21 * 15}]) for _ in range(2)]
+    pair = [spawn(keys=[{"name": "web", "key": "web-secret-for-tests", "tokens_per_day": 21 * 15}]) for _ in range(2)]
     model.always(say("Hello."))
 
     with ThreadPoolExecutor(8) as pool:

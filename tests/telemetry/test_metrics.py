@@ -91,9 +91,17 @@ def test_even_listed_models_are_labelled_only_up_to_a_limit(gateway, model):
 
 
 def test_metrics_need_an_admin_key(serve):
-    gateway = serve(keys=[{"name": "ops", "key": "admin-secret", "admin": True}, {"name": "web", "key": "web-secret"}])
+    gateway = serve(
+        keys=[
+            {"name": "ops", "key": "admin-secret-for-tests", "admin": True},
+            {"name": "web", "key": "web-secret-for-tests"},
+        ]
+    )
 
-    statuses = [gateway.using(key).http.get("/metrics").status_code for key in (None, "web-secret", "admin-secret")]
+    statuses = [
+        gateway.using(key).http.get("/metrics").status_code
+        for key in (None, "web-secret-for-tests", "admin-secret-for-tests")
+    ]
 
     assert statuses == [401, 403, 200]
 

@@ -263,7 +263,7 @@ def test_a_tool_sees_the_context_and_the_model_does_not(serve, model):
         ({}, {"headers": {"X-Tools": "calculator, file_*"}}, True),
         ({}, {"model": "agent", "mode": "standard"}, False),
         ({"default_mode": "auto"}, {}, True),
-        ({"default_mode": "auto", "keys": [{"name": "k", "key": "k-1", "mode": "standard"}]}, {}, False),
+        ({"default_mode": "auto", "keys": [{"name": "k", "key": "k-secret-for-tests", "mode": "standard"}]}, {}, False),
     ],
 )
 def test_how_the_mode_is_chosen(serve, model, config, asked, auto):

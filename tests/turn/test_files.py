@@ -13,7 +13,7 @@ from tests.support.model import call, fail, say
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 20
 ENCODED = base64.b64encode(PNG).decode()
-KEYS = [{"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "web", "key": "web-secret-for-tests"}]
 
 
 @tool(cache=True, cache_scope="global")

@@ -12,7 +12,7 @@ from tests.tools.sites import serving
 
 INTERPRETER = {"type": "code_interpreter", "container": {"type": "auto"}}
 PYTHON = {"python_exec": {"enabled": True}}
-KEY = {"name": "web", "key": "web-secret"}
+KEY = {"name": "web", "key": "web-secret-for-tests"}
 
 
 def offered(request):

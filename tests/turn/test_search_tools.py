@@ -172,7 +172,7 @@ def test_a_search_that_finds_nothing_says_so(serve, model, many, query):
 
 
 def test_only_permitted_tools_are_found(serve, model, many):
-    gateway = serve(*many, keys=[{"name": "web", "key": "web-secret", "tools": ["crm_*", "erp_*"]}])
+    gateway = serve(*many, keys=[{"name": "web", "key": "web-secret-for-tests", "tools": ["crm_*", "erp_*"]}])
     gateway.create_session("s1")
     gateway.disallow("crm_delete_employee", session="s1")
     model.will(search("hr_delete_employee crm_delete_employee"), through("hr_delete_employee", {}), say("I may not."))

@@ -10,7 +10,7 @@ from tests.support.gateways import payloads
 from tests.support.model import call, say
 from tests.support.runs import ended, events_of, start, tool_results, waiting_for
 
-KEYS = [{"name": "ops", "key": "ops-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "ops", "key": "ops-secret-for-tests", "admin": True}, {"name": "web", "key": "web-secret-for-tests"}]
 ASKS_FIRST = {"tools": {"pay": {"approval": True}}, "approvals": {"timeout": 86400}}
 
 
@@ -82,7 +82,7 @@ def test_permissions_are_checked_again(shop, model):
 @pytest.mark.parametrize("how", ["cancelled", "deleted", "revoked"])
 def test_approving_a_call_that_can_no_longer_run_says_so(shop, model, how):
     gateway = shop.open(**ASKS_FIRST, keys=KEYS)
-    web = gateway.using("web-secret")
+    web = gateway.using("web-secret-for-tests")
     browser = web.using(web.create_session("s")["token"])
     model.will(call("pay"))
     response = start(browser)

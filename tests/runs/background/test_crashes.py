@@ -189,16 +189,19 @@ def test_on_sigterm_a_side_effect_finishes_and_another_replica_goes_on(spawn, se
 
 
 def test_a_revoked_key_does_not_get_its_turn_back(serve, model):
-    keys = [{"name": "ops", "key": "ops-secret", "admin": True}, {"name": "web", "key": "old-secret"}]
+    keys = [
+        {"name": "ops", "key": "ops-secret-for-tests", "admin": True},
+        {"name": "web", "key": "old-secret-for-tests"},
+    ]
     first = serve(keys=keys)
     model.will(say("Never heard").but(until=threading.Event()))
-    response = start(first.using("old-secret"))
+    response = start(first.using("old-secret-for-tests"))
     eventually(lambda: model.requests)
     first.stop()
 
-    second = serve(keys=[keys[0], {"name": "web", "key": "new-secret"}])
+    second = serve(keys=[keys[0], {"name": "web", "key": "new-secret-for-tests"}])
 
-    assert "revoked" in ended(second.using("new-secret"), response).error.message
+    assert "revoked" in ended(second.using("new-secret-for-tests"), response).error.message
 
 
 def test_a_payment_in_a_turn_with_a_client_is_on_record_for_the_retry(spawn, serve, model, tmp_path):

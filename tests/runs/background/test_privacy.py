@@ -11,7 +11,7 @@ from tests.support.gateways import payloads
 from tests.support.model import call, say
 from tests.support.runs import ended, events_of, start, waiting_for
 
-KEYS = [{"name": "ops", "key": "ops-secret", "admin": True}]
+KEYS = [{"name": "ops", "key": "ops-secret-for-tests", "admin": True}]
 ASKS_FIRST = {"tools": {"pay": {"approval": True}}}
 
 

@@ -11,7 +11,7 @@ from tests.support.gateways import function
 from tests.support.model import call, fail, say
 from tests.support.runs import ended, events_of, start, tool_results
 
-KEYS = [{"name": "ops", "key": "ops-secret", "admin": True}, {"name": "web", "key": "web-secret"}]
+KEYS = [{"name": "ops", "key": "ops-secret-for-tests", "admin": True}, {"name": "web", "key": "web-secret-for-tests"}]
 
 
 def test_it_answers_at_once_and_is_read_later(shop, model):
@@ -135,7 +135,7 @@ def test_only_a_background_response_is_cancelled_or_streamed_again(gateway, mode
 
 def test_it_is_private_to_its_key_and_to_a_tokens_session(serve, model):
     gateway = serve(keys=KEYS)
-    web = gateway.using("web-secret")
+    web = gateway.using("web-secret-for-tests")
     mine, other = (web.using(web.create_session(name, model="agent")["token"]) for name in ("mine", "other"))
     model.will(say("Hello."))
 
@@ -172,7 +172,7 @@ def test_a_keys_queue_is_bounded_and_starves_no_other_key(shop, model):
     held = [start(gateway, "Wait") for _ in range(3)]
     with pytest.raises(openai.RateLimitError, match="queued_runs"):
         start(gateway, "Wait")
-    web = gateway.using("web-secret")
+    web = gateway.using("web-secret-for-tests")
     assert ended(web, start(web)).status == "completed"
 
     assert [gateway.openai.responses.retrieve(each.id).status for each in held[1:]] == ["queued", "queued"]

@@ -67,18 +67,6 @@ def test_an_event_is_sent_again_even_after_a_restart(serve, model, receiver, cap
     assert receiver.url not in caplog.text
 
 
-def test_the_older_approvals_webhook_keeps_its_body(shop, model, receiver):
-    gateway = shop.open(tools={"pay": {"approval": True}}, approvals={"webhook": receiver.url})
-    model.will(call("pay"))
-
-    with gateway.open_stream(model="agent", gateway={"events": True}):
-        [(body, _)] = eventually(lambda: receiver.posts)
-
-    assert list(json.loads(body)) == [
-        *("id", "tool_name", "arguments", "session_id", "user", "key", "call_id", "expires_at")
-    ]
-
-
 def test_a_secret_that_is_not_base64_is_refused_without_showing_it(serve):
     with pytest.raises(ConfigError, match="not base64") as refusal:
         serve(webhooks=[{"url": "http://127.0.0.1:1/", "secret": "whsec_not base64 at all"}])

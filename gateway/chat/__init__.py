@@ -1,1 +1,0 @@
-"""Keeps `gateway.chat.events` importable. The events live in `gateway.events`."""
