@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from gateway.executor import Plugin, ToolCall, ToolExecutor, ToolRegistry
     from gateway.formatters import FormattedResult, OutputFormat, ResultMetadata, ToolResultFormatter
     from gateway.runs import AgentResult
-    from gateway.session import MemoryStore, Session, SessionManager, SqliteStore, Store
+    from gateway.session import Session, SessionManager
+    from gateway.store import MemoryStore, SqliteStore, Store
 
 __all__ = [
     "AgentResult",
@@ -53,7 +54,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in ("config", "formatters", "cache", "session", "access", "executor", "runs", "assembly"):
+        for home in ("config", "formatters", "cache", "store", "session", "access", "executor", "runs", "assembly"):
             if name in vars(module := import_module(f"gateway.{home}")):
                 return getattr(module, name)
     raise AttributeError(f"module 'gateway' has no attribute {name!r}")

@@ -12,7 +12,7 @@ import aiohttp
 import psutil
 from redis.asyncio import Redis
 
-from gateway.session.stores.redis import LEASE_SECONDS
+from gateway.store.redis import LEASE_SECONDS
 from tests.support.redis_servers import free_ports
 
 ADMIN = {"authorization": "Bearer admin-0123456789"}

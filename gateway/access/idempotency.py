@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.access.grants import Grant
 from gateway.errors import BadRequestError, ConflictError
-from gateway.session import Store
+from gateway.store import Store
 
 KEPT_SECONDS = 86400
 _LONGEST_KEY = 256

@@ -17,7 +17,7 @@ from gateway.access.keys import KEY_PREFIX, Credential, Keyring, digest_of
 from gateway.config import KeySettings
 from gateway.core.decoding import convert
 from gateway.errors import BadRequestError, ConflictError, GatewayError, NotFoundError, UnavailableError
-from gateway.session import Store
+from gateway.store import Store
 from gateway.session.records import FOR_EVER
 
 log = logging.getLogger("toolway")

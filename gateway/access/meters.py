@@ -16,7 +16,7 @@ from gateway.common.redis_link import EVEN_WHEN_FULL, RedisLink
 from gateway.common.tasks import uninterrupted
 from gateway.config import KeySettings
 from gateway.errors import RateLimitError, UnavailableError
-from gateway.session import Store
+from gateway.store import Store
 
 log = logging.getLogger("toolway")
 

@@ -23,7 +23,8 @@ from gateway.access.meters import LocalMeter, Meter
 from gateway.config import KeySettings
 from gateway.core.options import GatewayOptions
 from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError, UnavailableError
-from gateway.session import Session, SessionManager, Store
+from gateway.session import Session, SessionManager
+from gateway.store import Store
 from gateway.telemetry.activities import current_request
 
 

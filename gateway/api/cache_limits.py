@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from gateway.cache import ToolCallCache
 from gateway.config import CacheSettings
-from gateway.session import Store
+from gateway.store import Store
 from gateway.session.records import FOR_EVER
 
 

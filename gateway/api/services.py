@@ -14,7 +14,8 @@ from gateway.ledger import Ledger
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.gate import Gate
-from gateway.session import SessionManager, Store
+from gateway.session import SessionManager
+from gateway.store import Store
 from gateway.telemetry import Observer
 from gateway.telemetry.metrics import Metrics
 from gateway.tools.mcp import McpServers

@@ -28,7 +28,8 @@ from gateway.ledger import Ledger
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.gate import Gate
-from gateway.session import MemoryStore, RedisStore, SessionManager, SqliteStore, Store
+from gateway.session import SessionManager
+from gateway.store import MemoryStore, RedisStore, SqliteStore, Store
 from gateway.session.reader import Reach
 from gateway.telemetry import Observer, tracing
 from gateway.telemetry.labels import ModelLabels

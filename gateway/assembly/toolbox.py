@@ -17,7 +17,7 @@ from gateway.executor.attachments import Attachments
 from gateway.executor.credentials import Credentials
 from gateway.executor.links import Links
 from gateway.executor.plugins import invoke
-from gateway.session import Store
+from gateway.store import Store
 from gateway.tools.calculator import calculator
 from gateway.tools.current_time import current_time
 from gateway.tools.data_analysis import DataAnalysis, DataAnalysisSettings

@@ -10,7 +10,7 @@ from gateway.assembly import Kit
 from gateway.cli.display import Display
 from gateway.errors import ConflictError, NotFoundError
 from gateway.executor import Approval
-from gateway.session import MemoryStore
+from gateway.store import MemoryStore
 
 _POLL_SECONDS = 0.25
 

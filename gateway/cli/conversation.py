@@ -20,7 +20,7 @@ from gateway.cli.text import safe
 from gateway.core.options import GatewayOptions
 from gateway.errors import GatewayError
 from gateway.runs import AgentResult
-from gateway.session import MemoryStore
+from gateway.store import MemoryStore
 from gateway.toolspec import in_thread
 
 _COMMANDS = {

@@ -22,7 +22,7 @@ from gateway.config import Config, UpstreamSettings
 from gateway.errors import ConfigError, GatewayError, UnavailableError
 from gateway.executor import ToolRegistry
 from gateway.ledger import Ledger
-from gateway.session import MemoryStore
+from gateway.store import MemoryStore
 from gateway.tools import headers
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams

@@ -10,7 +10,7 @@ from typing import Any
 from gateway.access import Caller, Keyring
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError, ForbiddenError
-from gateway.session import Store
+from gateway.store import Store
 
 COOKIE = "toolway_dashboard"
 LIFETIME_SECONDS = 12 * 3600

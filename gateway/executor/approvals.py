@@ -17,7 +17,7 @@ from gateway.core.messages import Message, text_of
 from gateway.errors import ConflictError, NotFoundError, UnavailableError
 from gateway.executor.calls import Approval, Parking, ToolCall
 from gateway.jobs import Webhooks
-from gateway.session import Store
+from gateway.store import Store
 from gateway.session.records import Untrusted
 from gateway.telemetry import DecisionActivity, Observer
 from gateway.toolspec import ToolError

@@ -9,7 +9,7 @@ import msgspec
 
 from gateway.common.secret_key import SecretKey
 from gateway.errors import BadRequestError, NotFoundError
-from gateway.session import Store
+from gateway.store import Store
 from gateway.session.records import FOR_EVER
 from gateway.tools.headers import CREDENTIAL_NAME
 from gateway.toolspec import ToolError

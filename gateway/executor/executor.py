@@ -34,7 +34,7 @@ from gateway.executor.search import ToolSearch
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.formatters.values import MAX_LAZY_ITEMS
 from gateway.jobs import Queue, Webhooks
-from gateway.session import MemoryStore, Store
+from gateway.store import MemoryStore, Store
 from gateway.session.records import Untrusted
 from gateway.telemetry import Observer, ToolActivity
 from gateway.toolspec import Attachment, ToolContext, ToolError, ToolResult

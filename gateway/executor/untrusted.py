@@ -7,7 +7,8 @@ import msgspec
 
 from gateway.executor.calls import CallSite
 from gateway.executor.registry import Listing, ToolRegistry
-from gateway.session import Entry, Session, Store
+from gateway.session import Entry, Session
+from gateway.store import Store
 from gateway.session.records import Untrusted
 from gateway.session.tape import UNREAD
 from gateway.toolspec import ToolError

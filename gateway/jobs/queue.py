@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gateway.common.tasks import Background
 from gateway.errors import ErrorScope, GatewayError, UnavailableError
 from gateway.jobs.shelf import Job, Shelf
-from gateway.session import Store
+from gateway.store import Store
 from gateway.session.records import new_uid
 
 log = logging.getLogger("toolway")

@@ -9,7 +9,7 @@ import time
 import msgspec
 from msgspec import Raw, Struct, field
 
-from gateway.session import Store
+from gateway.store import Store
 from gateway.session.records import FOR_EVER, new_uid
 
 _SOON = "jobs:1:soon"

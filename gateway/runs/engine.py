@@ -7,7 +7,8 @@ from gateway.access import Access
 from gateway.config import DEFAULT_AGENT, AgentSettings, Config
 from gateway.executor import ToolExecutor
 from gateway.runs.responses import StoredResponses
-from gateway.session import SessionManager, Store
+from gateway.session import SessionManager
+from gateway.store import Store
 from gateway.telemetry import Observer
 from gateway.upstream import Upstreams
 

@@ -1,7 +1,7 @@
 """Sessions: who may call what, and what was said.
 
-A `Session` is a `SessionRecord` of settings and a tape of `Entry`s, both kept by a `Store`. A `Tape` is those entries
-read into a tree. `history` finds where a request's messages belong in it, and a `Draft` adds to it from there.
+A `Session` is a `SessionRecord` of settings and a tape of `Entry`s, which a `Store` keeps in a `layout`. A `Tape` is
+those entries read into a tree. `history` finds where a request's messages belong in it, and a `Draft` adds to it from there.
 A turn's cost follows its window: `values` keeps what is large apart from the tape, `bookmarks` mark where the recent
 part of a long tape begins, and a `Reader` reads only what is asked for.
 """
@@ -9,16 +9,5 @@ part of a long tape begins, and a `Reader` reads only what is asked for.
 from gateway.session.manager import SessionManager
 from gateway.session.records import Entry, SessionRecord, SessionSpec
 from gateway.session.session import Session
-from gateway.session.stores import MemoryStore, RedisStore, SqliteStore, Store
 
-__all__ = [
-    "Entry",
-    "MemoryStore",
-    "RedisStore",
-    "Session",
-    "SessionManager",
-    "SessionRecord",
-    "SessionSpec",
-    "SqliteStore",
-    "Store",
-]
+__all__ = ["Entry", "Session", "SessionManager", "SessionRecord", "SessionSpec"]

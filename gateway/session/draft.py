@@ -5,18 +5,18 @@ from collections import Counter, defaultdict, deque
 from gateway.common.heavy import in_batches
 from gateway.core.messages import Message, call_ids
 from gateway.errors import BadRequestError
-from gateway.session.records import Entry, Summary
+from gateway.session.records import INTERRUPTED, Entry, Failure, Summary
 from gateway.session.tape import Tape
-
-INTERRUPTED = "The call was interrupted before it returned. It may or may not have taken effect."
 
 
 class Draft:
     """The messages up to some entry of a tape, and new ones after them. Each call stays paired with one result."""
 
-    def __init__(self, tape: Tape, parent: Entry | None) -> None:
+    def __init__(self, tape: Tape, parent: Entry | None, *, is_alone: bool = True) -> None:
+        """`is_alone`: its maker holds the session's lease. Without that, others may be adding branches of their own."""
         self.tape = tape
-        self.entries = tape.lend_path_to(parent)
+        self.is_alone = is_alone
+        self.entries = tape.lend_path_to(parent) if is_alone else tape.path_to(parent)
         self.system = tape.system
         self.unsaved: list[Entry] = []
         self.parent = parent
@@ -69,6 +69,9 @@ class Draft:
         if message != (self.system and self.system.message):
             self.system = Entry(kind="system", message=message)
             self.unsaved.append(self.system)
+
+    def add_end(self, failure: Failure) -> None:
+        self.unsaved.append(Entry(kind="end", failure=failure))
 
     def add_summary(self, summary: Summary) -> None:
         self.unsaved.append(Entry(kind="summary", summary=summary))

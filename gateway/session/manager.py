@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,15 +19,16 @@ from gateway.common.tasks import uninterrupted
 from gateway.config import DEFAULT_KEY, SessionSettings
 from gateway.core.decoding import convert
 from gateway.errors import ConflictError, GoneError, NotFoundError
+from gateway.session import layout
 from gateway.session.reader import LARGEST_KEPT_BYTES, Reach
 from gateway.session.records import SessionRecord, SessionSpec, as_json, check_context, check_session_id
 from gateway.session.session import Session
-from gateway.session.stores import MemoryStore, Store
 from gateway.session.tape import Tape
+from gateway.store import Change, MemoryStore, Store
 
 _TAPE_CACHE_BYTES = 64 * 1024 * 1024
 _TAPE_CACHE_SECONDS = 120  # since it last grew. Another replica may have deleted it, and would not tell us.
-_FIRST_PAGE, _PAGE = 10, 200
+_PAGE = 200
 
 
 class SessionManager:
@@ -66,8 +68,24 @@ class SessionManager:
             held = await self._load(record.key, record.session_id)
             if held and not held.gone:
                 raise ConflictError(f"The session {record.session_id!r} already exists.", param="session_id")
-            if await self.store.swap(held, record):
+            if await self.swap(held, record):
                 return self._session(record)
+
+    def begin(self, session_id: str, *, key: str, is_listed: bool = True) -> Session:
+        """A session that is stored only with its first write. Its id must be one that nobody else can have."""
+        session = self._session(SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl))
+        session.unstored = [layout.listing(session.record)] if is_listed else []
+        return session
+
+    async def at_home(self, home: str, *names: str) -> tuple[Session | None, list[bytes | None]]:
+        """The session that lives there, if one does, and other records of its home as they were at the same moment."""
+        settings, state, *found = await self.store.get(home, layout.SETTINGS, layout.STATE, *names)
+        record = layout.decode(settings, state)
+        if record and record.expired() and await self._expire(record):
+            return None, [None] * len(names)
+        if record is None or record.gone:
+            return None, found
+        return self._session(record), found
 
     async def get_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> Session | None:
         record = await self._load(key, session_id)
@@ -83,21 +101,25 @@ class SessionManager:
             return await self.create_session(key=key)
         while (record := await self._load(key, session_id)) is None:
             record = SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl)
-            if await self.store.swap(None, record):
+            if await self.swap(None, record):
                 break
         return self._living(record)
 
     async def delete_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> bool:
         """Remove the session and all that it stored. False where there was none."""
         while (record := await self._load(key, session_id)) and not record.gone:
-            if await self._remove(record):
+            if await self.remove(record):
                 return True
         return False
 
     async def cleanup_expired_sessions(self) -> int:
         """Delete the sessions that have been idle past their TTL, and return how many."""
         total = 0
-        while removed := sum([await self._expire(record) for record in await self.store.due(time.time(), _PAGE)]):
+        while due := await self.store.due(layout.STATE, time.time(), _PAGE):
+            records = [await layout.load(self.store, each.owner) for each in due]
+            removed = sum([await self._expire(record) for record in records if record])
+            if not removed:
+                break
             total += removed
         return total
 
@@ -114,40 +136,89 @@ class SessionManager:
         self, *, key: str | None = DEFAULT_KEY, after: tuple[str, str] | None = None, deleted: bool = False
     ) -> AsyncGenerator[Session]:
         """In order of key and id, from after that pair. A key of None lists every key's."""
-        read, size = self.store.sessions if deleted else self.store.living, _FIRST_PAGE
-        while page := await read(key, after, size):
-            for record in page:
-                if deleted or not (record.gone or record.expired()):
+        living = self._listed(layout.LIVING, key, after)
+        if not deleted:
+            async for record in living:
+                if not record.expired():
                     yield self._session(record)
-            after, size = (page[-1].key, page[-1].session_id), min(size * 4, _PAGE)
+            return
+        records = [record async for record in living] + [record async for record in self._listed(layout.GONE, key, after)]
+        for record in sorted(records, key=lambda record: (record.key, record.session_id)):
+            yield self._session(record)
+
+    async def has_any(self, key: str) -> bool:
+        """Whether the key has a session, or the marker of a deleted one."""
+        for owner in (layout.LIVING, layout.GONE):
+            async for _ in self._listed(owner, key, None):
+                return True
+        return False
+
+    async def remove(self, record: SessionRecord) -> bool:
+        """Delete the session and all that it stored, unless it has changed since this record was read."""
+        # Once the record has gone, nothing leads to the session's files. So a cancellation must not stop this.
+        return await uninterrupted(self._remove_with_belongings(record))
+
+    async def swap(self, old: SessionRecord | None, new: SessionRecord | None) -> bool:
+        """Put another session, or none, in the place of `old` as it was read. Its files are left as they are."""
+        either = old or new
+        assert either
+        change = Change(layout.home_of(either.key, either.session_id), even_when_full=new is None or new.gone)
+        change.expect(layout.STATE, old and layout.state_of(old))
+        if old:
+            change.drop_all()
+        before = []
+        if new:
+            layout.put_whole(change, new)
+            before.append(layout.listing(new))
+        after = [layout.unlisting(old)] if old else []
+        if await self.store.commit(*before, change, *after):
+            return True
+        if new:
+            await self.store.commit(layout.unlisting(new))
+        return False
+
+    async def _listed(self, owner: str, key: str | None, after: tuple[str, str] | None) -> AsyncGenerator[SessionRecord]:
+        last = layout.line_after(*after) if after else ""
+        while lines := await self.store.scan(owner, layout.lines_of_key(key), last, _PAGE):
+            for line in lines:
+                owning_key, session_id, uid = layout.read_line(line.name)
+                record = await layout.load(self.store, layout.home_of(owning_key, session_id))
+                if record and record.uid == uid:
+                    yield record
+                await asyncio.sleep(0)  # a session's settings can be large, and a store in memory never yields
+            last = lines[-1].name
 
     async def _load(self, key: str, session_id: str) -> SessionRecord | None:
         check_session_id(session_id)
-        record = await self.store.load(key, session_id)
+        home = layout.home_of(key, session_id)
+        record = await layout.load(self.store, home)
         if record and record.expired():
             await self._expire(record)
-            record = await self.store.load(key, session_id)
+            record = await layout.load(self.store, home)
         return record
 
     async def _expire(self, record: SessionRecord) -> bool:
-        address = self.store.address(record.key, record.session_id)
+        """False if it is not idle after all: a turn has its lease, or a run that has yet to end holds it."""
+        home = layout.home_of(record.key, record.session_id)
+        lease = partial(self.store.lease, even_when_full=True)
         try:
-            async with self.store.lease_to_expire(address):
-                fresh = await self.store.load(record.key, record.session_id)
-                return bool(fresh and fresh.expired() and await self._remove(fresh))
-        except TimeoutError:  # a turn is running, so it is not idle
+            # Those who expire it queue first, or each would take the other for a running turn.
+            async with lease(f"expiry:{home}"), lease(home, wait=0):
+                fresh = await layout.load(self.store, home)
+                if not (fresh and fresh.expired()):
+                    return False
+                if await self.store.scan(home, layout.HOLDS, limit=1):
+                    await self._session(fresh).touch()
+                    return False
+                return await self.remove(fresh)
+        except (TimeoutError, GoneError):
             return False
 
-    async def _remove(self, record: SessionRecord) -> bool:
-        """Once the record has gone, nothing leads to the session's files. So a cancellation must not stop this."""
-        return await uninterrupted(self._remove_with_belongings(record))
-
     async def _remove_with_belongings(self, record: SessionRecord) -> bool:
-        if not await self.store.swap(record, record.marker()):
+        if not await self.swap(record, record.marker()):
             return False
         self._tapes.pop(record.uid, None)
         await asyncio.to_thread(shutil.rmtree, self._session(record).workspace, ignore_errors=True)
-        await self.store.drop_notes(record.uid)
         if self._forget:
             await self._forget(record.uid)
         return True

@@ -10,11 +10,11 @@ import msgspec
 
 from gateway.common.heavy import HEAVY_BYTES, make_way
 from gateway.errors import GoneError, LostError, UnavailableError
-from gateway.session import bookmarks, values
+from gateway.session import bookmarks, layout, values
 from gateway.session.bookmarks import Bookmark
 from gateway.session.records import Entry, SessionRecord, Value
-from gateway.session.stores import Store
 from gateway.session.tape import Tape
+from gateway.store import Change, Store
 
 PAGE = 500
 PAGE_BYTES = 32 << 20
@@ -23,7 +23,6 @@ LARGEST_KEPT_BYTES = 32 << 20
 
 _REVIEW_BYTES = 1 << 20
 _SHORT_ENTRIES = 30
-_BOOKMARK_SECONDS = 365 * 86400
 _NEEDED, _BOOKMARKED = 1.2, 1.5
 """In windows. A model may count fewer tokens than we do, and a turn may go back a little."""
 
@@ -40,6 +39,7 @@ class Reach:
 @dataclass(slots=True)
 class Reader:
     record: SessionRecord
+    home: str
     store: Store
     tapes: MutableMapping[str, Tape]
     reach: Reach
@@ -59,14 +59,18 @@ class Reader:
     async def _as_stored(self, after: int, limit: int) -> list[Entry]:
         entries: list[Entry] = []
         size = 0
+        limit = min(limit, self.record.last_entry - after)
         while len(entries) < limit and size < PAGE_BYTES:
-            wanted = min(limit - len(entries), PAGE)
-            rows = await self.store.entries(self.record, after + len(entries), wanted)
+            rows = await self._rows(after + len(entries), min(limit - len(entries), PAGE))
             entries += map(values.unpack, rows)
             size += sum(map(len, rows))
-            if len(rows) < wanted:
-                break
         return entries
+
+    async def _rows(self, after: int, limit: int) -> list[bytes]:
+        """At least one, since the record says that there are more."""
+        record = self.record
+        found = await self.store.scan(self.home, layout.entries_of(record), layout.entry_name(record, after), limit)
+        return [each.value for each in found] or await self._missing()
 
     async def page_of(self, entries: list[Entry]) -> list[Entry]:
         """The first of these, made whole: as many as are not too large together."""
@@ -100,16 +104,16 @@ class Reader:
         return await values.restored(entry, wanted, self._value) if wanted else entry
 
     async def _value(self, digest: str) -> bytes:
-        value = await self.store.value(self.record, digest) or await self._missing()
+        value = await self.store.value(self.home, layout.value_name(digest)) or await self._missing()
         await (make_way() if len(value) > HEAVY_BYTES else asyncio.sleep(0))
         return value
 
     async def entry(self, entry_id: int) -> Entry:
-        rows = await self.store.entries(self.record, entry_id - 1, 1) or await self._missing()
-        return values.unpack(rows[0])
+        [row] = await self._rows(entry_id - 1, 1)
+        return values.unpack(row)
 
     async def _missing(self) -> NoReturn:
-        held = await self.store.load(self.record.key, self.record.session_id)
+        held = await layout.load(self.store, self.home)
         if held is None or held.uid != self.record.uid:
             raise GoneError(f"The session {self.record.session_id!r} has been deleted.")
         raise LostError.of(self.record.session_id)
@@ -130,7 +134,7 @@ class Reader:
         return await self.whole_tape() if tape.has_strayed else tape
 
     async def tape_for_a_turn(self) -> Tape:
-        """The same, with enough to fill the window. It is for the holder of the lease, who also moves the bookmark."""
+        """The same, with enough to fill the window. It also moves the bookmark."""
         tape, window = await self.recent_tape(), self.reach.window()
         review = tape.size // _REVIEW_BYTES, window
         if tape.reviewed == review:
@@ -145,7 +149,7 @@ class Reader:
     async def catch_up(self, tape: Tape) -> None:
         """For the holder of the tape's lock."""
         while tape.last_id < self.record.last_entry:
-            rows = await self.store.entries(self.record, tape.last_id, PAGE) or await self._missing()
+            rows = await self._rows(tape.last_id, PAGE)
             self.grow(tape, [values.unpack(row) for row in rows], rows)
             if len(rows) == PAGE:
                 await asyncio.sleep(0)  # a store in memory never yields
@@ -168,10 +172,12 @@ class Reader:
 
     @property
     def _bookmark_name(self) -> str:
-        return f"bookmark:2:{self.record.uid}"
+        return f"bookmark:{self.record.uid}"
 
     async def _at_bookmark(self) -> Tape:
-        note = await self.store.get_note(self._bookmark_name) if self.record.last_entry > _SHORT_ENTRIES else None
+        if self.record.last_entry <= _SHORT_ENTRIES:
+            return Tape()
+        note = await self.store.value(self.home, self._bookmark_name)
         mark = msgspec.json.decode(note, type=Bookmark) if note else None
         if mark is None or mark.entry_id > self.record.last_entry:
             return Tape()
@@ -189,7 +195,8 @@ class Reader:
             return
         note = msgspec.json.encode(bookmarks.bookmark_at(tape, depth))
         with suppress(UnavailableError):  # the old one will do
-            await self.store.put_note(self._bookmark_name, note, _BOOKMARK_SECONDS, group=self.record.uid)
+            change = Change(self.home).expect(layout.UID, self.record.uid.encode())
+            await self.store.commit(change.put(self._bookmark_name, note))
             if tape.size > LARGEST_KEPT_BYTES and depth - tape.unread > len(tape.branch) - depth:
                 tape.is_retired = True
                 self.tapes.pop(self.record.uid, None)

@@ -12,30 +12,20 @@ from msgspec import UNSET, Meta, Struct, UnsetType, field
 from gateway.core import messages, tokens
 from gateway.core.messages import Message
 from gateway.core.options import Mode, Patterns
-from gateway.errors import BadRequestError, ConfigError, TooLargeError
+from gateway.errors import BadRequestError, TooLargeError
 
-STORE_VERSION = 2
-"""Version 1 had no values apart from the tape. A store is upgraded when it is opened."""
 EXPORT_VERSION = 2
-"""Version 1 did not say what a session had spent of its `max_usd`."""
+"""Version 1 had no `end` or `removal` entries, and did not say what a session had spent of its `max_usd`."""
 
-FOR_EVER = 100 * 365 * 86400
-"""Seconds, as the life of a note that is to stay until it is deleted. Every note has to expire."""
 PER_DOLLAR = 10**9
 """Money is counted in whole numbers, which add up exactly."""
 CONTEXT_BYTES = 256 * 1024
 _LONGEST_ID = 200
 
+INTERRUPTED = "The call was interrupted before it returned. It may or may not have taken effect."
+
 Moment = Annotated[datetime, Meta(tz=True)]
 Place = tuple[str | int, ...]
-
-
-def check_format(version: int, where: str, newest: int = STORE_VERSION) -> None:
-    if version > newest:
-        raise ConfigError(
-            f"{where} has format version {version}, and this Toolway reads up to {newest}. "
-            "It was left untouched; upgrade Toolway to use it."
-        )
 
 
 def check_session_id(session_id: object) -> None:
@@ -115,7 +105,7 @@ class SessionRecord(SessionSpec, kw_only=True):
     response_id: str | UnsetType = UNSET
     """The background response that has the session until it ends. An export leaves it out."""
 
-    # The store advances these three in `append`.
+    # Every turn advances these three.
     last_entry: int = 0
     last_active: float = field(default_factory=time.time)
     tokens_spent: int = 0
@@ -125,11 +115,6 @@ class SessionRecord(SessionSpec, kw_only=True):
         """A user and a context count, since tools rely on them to know whose data they may touch."""
         limits = (self.allowed_tools, self.collections, self.model, self.max_tokens, self.max_usd, self.context)
         return bool(self.denied_tools or self.user) or any(limit is not None for limit in limits)
-
-    @property
-    def spend_note(self) -> str:
-        """The name of the note that has what was spent of `max_usd`, in billionths of a dollar."""
-        return f"usd:1:session:{self.uid}"
 
     def marker(self) -> "SessionRecord | None":
         """What is left in its place once it is deleted."""
@@ -184,6 +169,15 @@ class Summary(Struct, kw_only=True):
     """The position after the last one."""
 
 
+class Failure(Struct, kw_only=True, frozen=True):
+    """Why a turn ended with no reply."""
+
+    code: str
+    """The error's code, or `cancelled`."""
+    message: str
+    """The error in words."""
+
+
 class Value(Struct, frozen=True, array_like=True):
     """A large value of an entry's."""
 
@@ -209,8 +203,9 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     """Its number on the tape, from 1."""
     parent_id: int | None = None
     """The message before this one."""
-    kind: Literal["message", "system", "summary", "call"]
-    """A `call` is one that a client or code made directly. The model is never shown it."""
+    kind: Literal["message", "system", "summary", "call", "end", "removal"]
+    """A `call` is one that a client or code made directly, and an `end` follows the steps of a turn that failed. The
+    model is shown neither."""
     created_at: Moment = field(default_factory=now)
     """When it was added, in `sessions.timezone`."""
     message: Message | None = None
@@ -227,8 +222,10 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     """Of a tool's result, or a direct call: what was called, and how it went."""
     summary: Summary | None = None
     """Of a `summary`: its text, and the messages that it stands for."""
-    request: str | None = None
-    """The digest of the Idempotency-Key that this reply answered."""
+    failure: Failure | None = None
+    """Of an `end`: why the turn stopped."""
+    removed: list[int] | None = None
+    """Of a `removal`: the ids of the messages that are no longer part of the conversation."""
     turn: str | None = None
     """The id of the turn that wrote this reply, where that is a response of the Responses API."""
 

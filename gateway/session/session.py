@@ -3,40 +3,52 @@
 import asyncio
 import copy
 import shutil
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, MutableMapping
-from contextlib import asynccontextmanager, suppress
-from datetime import UTC, datetime
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-import msgspec
+from msgspec.structs import replace
 
 from gateway.common.heavy import in_batches
 from gateway.common.patterns import matches
 from gateway.core.decoding import convert
 from gateway.core.messages import SYSTEM_ROLES, Message, check_messages
-from gateway.errors import ConflictError, GoneError, LostError
-from gateway.session import values
+from gateway.errors import ConflictError, GoneError
+from gateway.session import layout, values
 from gateway.session.draft import Draft
 from gateway.session.reader import PAGE, Reach, Reader
-from gateway.session.records import CallRecord, Entry, SessionRecord, SessionSpec, as_json, new_uid
-from gateway.session.stores import Store
+from gateway.session.records import Entry, SessionRecord, SessionSpec, as_json, new_uid
 from gateway.session.tape import Tape
+from gateway.store import Change, Store
+
+_MICROSECOND = timedelta(microseconds=1)
+
+
+class Rider(Protocol):
+    """More that is to be written together with a session's entries."""
+
+    def pointers(self) -> list[Change]:
+        """Changes of other owners, which are made first."""
+
+    def add_to(self, change: Change, record: SessionRecord) -> None:
+        """The entries have their ids by now. `record` is the session as it is about to be."""
 
 
 class Session:
     """A handle on a stored session. `record` is as last read; the async methods read it afresh."""
 
     def __init__(
-        self,
-        record: SessionRecord,
-        store: Store,
-        tapes: MutableMapping[str, Tape],
-        workspaces: Path,
-        reach: Reach,
+        self, record: SessionRecord, store: Store, tapes: MutableMapping[str, Tape], workspaces: Path, reach: Reach
     ) -> None:
         self.record = record
+        self.home = layout.home_of(record.key, record.session_id)
+        """The owner of its records in the store."""
+        self.unstored: list[Change] | None = None
+        """Set for a session that its first write creates. These changes list it."""
         self._store = store
         self._tapes = tapes
         self._workspaces = workspaces
@@ -56,31 +68,34 @@ class Session:
     @property
     def reader(self) -> Reader:
         """Of the entries up to the record as last read."""
-        return Reader(self.record, self._store, self._tapes, self._reach)
+        return Reader(self.record, self.home, self._store, self._tapes, self._reach)
 
     async def refresh(self) -> None:
         """Raises `GoneError` if it has been deleted. Its folder then goes again, since a tool that was running at the
         time may have made it anew. Every call in a session ends in a write, and a write that fails comes here."""
-        record = await self._store.load(self.record.key, self.session_id)
+        if self.unstored is not None:
+            return
+        record = await layout.load(self._store, self.home)
         if record is None or record.uid != self.record.uid:
             if record is None or record.created_at != self.record.created_at:  # else an import has the folder now
                 await asyncio.to_thread(shutil.rmtree, self.workspace, ignore_errors=True)
             raise GoneError(f"The session {self.session_id!r} has been deleted.")
         self.record = record
 
-    async def check_intact(self) -> None:
-        """Raises `LostError` if the store has dropped the tape."""
-        if self.record.last_entry and not await self._store.is_intact(self.record):
-            raise LostError.of(self.session_id)
+    def change(self, *, even_when_full: bool = False) -> Change:
+        """For records that go with this session. The change fails if it has gone already."""
+        return Change(self.home, even_when_full=even_when_full).expect(layout.UID, self.record.uid.encode())
 
-    async def update(self, change: Callable[[SessionRecord], dict[str, Any]]) -> None:
+    async def update(self, changes_to: Callable[[SessionRecord], dict[str, Any]]) -> None:
         """Change settings, without losing a change that another request makes at the same moment."""
         while True:
             await self.refresh()
-            changes = change(self.record)
+            changes = changes_to(self.record)
             convert({name: changes[name] for name in changes.keys() & SessionSpec.__struct_fields__}, SessionSpec)
-            changed = msgspec.structs.replace(self.record, stamp=new_uid(), **changes)
-            if await self._store.swap(self.record, changed):
+            changed = replace(self.record, stamp=new_uid(), **changes)
+            # A full store must not keep a permission from being taken away.
+            change = Change(self.home, even_when_full=True).expect(layout.STATE, layout.state_of(self.record))
+            if await self._store.commit(layout.put_whole(change, changed)):
                 self.record = changed
                 return
 
@@ -174,30 +189,22 @@ class Session:
         """The whole tape, up to the record as last read."""
         return await self.reader.whole_tape()
 
-    async def reply_to(self, request_digest: str) -> Entry | None:
-        """The entry that answered an Idempotency-Key, if it is recent enough to be in a prompt."""
-        await self.refresh()
-        entry = (await self.reader.recent_tape()).replies.get(request_digest)
-        return await self.reader.whole(entry) if entry else None
-
     @asynccontextmanager
-    async def exclusive(self, wait: float | None = None, *, response_id: str | None = None) -> AsyncIterator[Tape]:
+    async def exclusive(self, wait: float | None = None) -> AsyncIterator[Tape]:
         """Take this session's turn, on any replica. Raises TimeoutError after `wait` seconds.
 
-        Of a long tape it reads only what a prompt can hold. While a background response has the session, only a caller
-        with that `response_id` gets it.
+        Of a long tape it reads only what a prompt can hold. It is refused while a background response has the session.
         """
-        if self.record.response_id not in (msgspec.UNSET, response_id):
+        if self.record.response_id:
             await self.refresh()
-            self._check_free(response_id)
-        async with self._store.lease(self._store.address(self.record.key, self.session_id), wait):
+            self._check_free()
+        async with self._store.lease(self.home, wait):
             await self.refresh()
-            self._check_free(response_id)
-            await self.check_intact()
+            self._check_free()
             yield await self.reader.tape_for_a_turn()
 
-    def _check_free(self, response_id: str | None) -> None:
-        if (running := self.record.response_id) not in (msgspec.UNSET, response_id):
+    def _check_free(self) -> None:
+        if running := self.record.response_id:
             raise ConflictError(
                 f"The background response {running} is still running in the session {self.session_id!r}. "
                 f"Wait for it, or cancel it with POST /v1/responses/{running}/cancel.",
@@ -205,53 +212,114 @@ class Session:
                 headers={"x-should-retry": "false"},
             )
 
-    async def save(self, draft: Draft, tokens: int = 0) -> None:
-        """Store the draft's new entries as one unit, with the tokens that they cost."""
-        entries, tape = draft.unsaved, draft.tape
+    async def save(self, draft: Draft, tokens: int = 0, rider: Rider | None = None) -> bool:
+        """Store the draft's new entries as one unit, with the tokens that they cost.
+
+        False, with nothing stored, if an expectation of the rider's is not met.
+        """
+        tape = draft.tape
         async with tape.lock:
             while True:
-                if tape.head is not draft.head or tape.has_strayed:
+                await self._agree_with(tape)
+                if draft.is_alone and (tape.head is not draft.head or tape.has_strayed):
                     raise ConflictError(f"Another turn wrote to the session {self.session_id!r} during this one.")
-                if await self._append(tape, entries, draft.parent, tokens):
+                before = self.record
+                if await self._append(tape, draft.unsaved, draft.parent, tokens, rider):
                     break
-        draft.unsaved, draft.head = [], tape.head
+                if not await self._has_changed_since(before):
+                    return False
+        draft.unsaved = []
+        draft.head = tape.head
         draft.parent = draft.entries[-1] if draft.entries else None
+        return True
 
-    async def record_call(self, call: CallRecord) -> None:
-        """Tape a direct call. It is no part of the conversation, so it does not wait for a running turn."""
-        tape, entries = await self.reader.recent_tape(), [Entry(kind="call", call=call)]
+    async def add_beside(self, entry: Entry) -> None:
+        """Tape an entry that is no message, such as a direct call. It does not wait for a running turn."""
+        tape = await self.reader.recent_tape()
         async with tape.lock:
-            while not await self._append(tape, entries, tape.head, 0):
-                pass
+            await self._agree_with(tape)
+            while not await self._append(tape, [entry], tape.head):
+                await self.refresh()
+                await self._agree_with(tape)
+
+    async def touch(self, tokens: int = 0, rider: Rider | None = None) -> bool:
+        """Count as activity, and add to the session's spend. It works in a full store too, and is otherwise `save`."""
+        while True:
+            before = self.record
+            if await self._write(Change(self.home, even_when_full=True), 0, tokens, rider):
+                return True
+            if not await self._has_changed_since(before):
+                return False
 
     def put_away(self) -> None:
         """Drop this process's copy of the tape, since no turn is coming soon."""
         self._tapes.pop(self.record.uid, None)
 
-    async def touch(self, tokens: int = 0) -> None:
-        """Count as activity, and add to the session's spend."""
-        if not await self._store.append(self.record, 0, [], tokens):
-            with suppress(GoneError):
-                await self.refresh()
+    async def _has_changed_since(self, before: SessionRecord) -> bool:
+        await self.refresh()
+        return layout.state_of(self.record) != layout.state_of(before)
 
-    async def _append(self, tape: Tape, entries: list[Entry], parent: Entry | None, tokens: int) -> bool:
-        """False means that somebody else appended first; the tape has then caught up, for another try."""
-        for number, entry in enumerate(entries, tape.last_id + 1):
-            entry.id, entry.parent_id = number, parent.id if parent else None
-            parent = entry if entry.kind == "message" else parent
-        packed = await values.pack(entries, apart=self._store.keeps_values)
-        if not await packed.append_to(self._store, self.record, tape.last_id, tokens):
+    async def _agree_with(self, tape: Tape) -> None:
+        """Bring the record and the tape to the same last entry. The process's other requests share the tape."""
+        if self.record.last_entry < tape.last_id:
             await self.refresh()
-            if self.record.last_entry < tape.last_id:  # the store has lost writes, so our copy is of another tape
-                self._tapes.pop(self.record.uid, None)
-                raise ConflictError(f"The stored tape of the session {self.session_id!r} changed during this turn.")
+        if self.record.last_entry < tape.last_id:  # the store has lost writes, so our copy is of another tape
+            self.put_away()
+            raise ConflictError(f"The stored tape of the session {self.session_id!r} changed during this turn.")
+        if self.record.last_entry > tape.last_id:
             await self.reader.catch_up(tape)
+            if self.record.last_entry != tape.last_id:
+                await self._agree_with(tape)
+
+    async def _append(
+        self, tape: Tape, entries: list[Entry], parent: Entry | None, tokens: int = 0, rider: Rider | None = None
+    ) -> bool:
+        _number(entries, tape.last_id, parent)
+        packed = await values.pack(entries)
+        if self.record.last_entry != tape.last_id:  # it was read again meanwhile
             return False
-        self.record.tokens_spent += tokens
+        change = Change(self.home)
+        packed.add_to(change, self.record)
+        if not await self._write(change, len(entries), tokens, rider):
+            return False
         packed.let_go()
         async for batch in in_batches(list(zip(entries, packed.rows, strict=True))):
             self.reader.grow(tape, [entry for entry, _ in batch], [row for _, row in batch])
         return True
+
+    async def _write(self, change: Change, entries: int, tokens: int, rider: Rider | None) -> bool:
+        """Commit the change with the session's new state, unless the stored state is no longer the one last read."""
+        record = replace(self.record, last_active=time.time())
+        record.last_entry += entries
+        record.tokens_spent += tokens
+        pointers = []
+        if rider:
+            rider.add_to(change, record)
+            pointers = rider.pointers()
+        if self.unstored is None:
+            layout.put_state(change.expect(layout.STATE, layout.state_of(self.record)), record)
+        else:
+            layout.put_whole(change.expect(layout.STATE, None), record)
+            change.even_when_full = False
+            pointers += self.unstored
+        if not await self._store.commit(*pointers, change):
+            return False
+        self.record = record
+        self.unstored = None
+        return True
+
+
+def _number(entries: list[Entry], last_id: int, parent: Entry | None) -> None:
+    """Each also gets a time of its own, since the ids of a conversation's items are made from that."""
+    previous = None
+    for entry_id, entry in enumerate(entries, last_id + 1):
+        entry.id = entry_id
+        entry.parent_id = parent.id if parent else None
+        if previous and entry.created_at <= previous.created_at:
+            entry.created_at = previous.created_at + _MICROSECOND
+        previous = entry
+        if entry.kind == "message":
+            parent = entry
 
 
 def _listed(names: Iterable[str]) -> list[str]:
@@ -262,4 +330,4 @@ def _listed(names: Iterable[str]) -> list[str]:
 @lru_cache(1024)
 def _folder(workspaces: Path, key: str, session_id: str, created_at: datetime) -> Path:
     """The time tells it from an earlier session's of this id and, unlike the uid, survives an import."""
-    return workspaces / "sessions" / Store.address(key, f"{session_id}/{created_at.astimezone(UTC).isoformat()}")
+    return workspaces / "sessions" / layout.address(key, f"{session_id}/{created_at.astimezone(UTC).isoformat()}")

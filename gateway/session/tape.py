@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Self
 
-from gateway.session.records import Entry, Summary
+from gateway.session.records import INTERRUPTED, Entry, Summary
 
 _ENTRY_OVERHEAD = 1000  # bytes of Python objects around an entry's text
 
@@ -28,8 +28,6 @@ class Tape:
         self.size = 0
         self.unread = 0
         """How many messages of the branch are before the bookmark."""
-        self.has_strayed = False
-        """The conversation has gone back to before the bookmark, so this copy is of no more use."""
         self.is_retired = False
         """The next turn is to start from the bookmark, and not from this copy."""
         self.reviewed: tuple[int, int] | None = None
@@ -40,8 +38,6 @@ class Tape:
         self.answered = 0
         """How many of those lead up to the latest reply. The rest belong to turns that ended without one."""
         self.system: Entry | None = None
-        self.replies: dict[str, Entry] = {}
-        """By the digest of the Idempotency-Key that each answered."""
         self._messages: dict[int, tuple[Entry, int]] = {}  # each with its depth in the tree
         self._tokens_before: dict[int, int] = {}  # for each message, in those that lead up to it
         self._last_seen: dict[int | None, int | None] = {None: None}  # for each message, at or before it
@@ -49,6 +45,9 @@ class Tape:
         self._summaries: list[Entry] = []
         self._followers: dict[tuple[int | None, str | None], Entry] = {}
         self._earlier_summary: Summary | None = None
+        self._removed: dict[int | None, int | None] = {}  # for each removed message, the one before it
+        self._has_left_the_branch = False
+        self._has_missed_a_removal = False
 
     @classmethod
     def starting_at(
@@ -71,29 +70,44 @@ class Tape:
         return not self.unread
 
     @property
+    def has_strayed(self) -> bool:
+        """The conversation has changed before the bookmark, so this copy is of no more use."""
+        return self._has_left_the_branch or self._has_missed_a_removal
+
+    @property
     def head(self) -> Entry | None:
         return self.branch[-1] if self.branch else None
 
     def add(self, entries: Iterable[Entry], size: int) -> None:
         self.size += size
         head = self.head
+        removed: set[int] = set()
         for entry in entries:
             self.last_id = entry.id
             self.size += _ENTRY_OVERHEAD
             if entry.kind == "message":
-                self.has_strayed = entry.parent_id not in self._last_seen
-                if not self.has_strayed:
+                if self._survivor(entry.parent_id) in self._last_seen:
                     self._index(entry)
                     head = entry
+                self._has_left_the_branch = head is not entry
             elif entry.kind == "system":
                 self.system = entry
             elif entry.kind == "summary":
                 self._summaries.append(entry)
+            elif entry.kind == "removal":
+                removed.update(entry.removed or ())
+                self._summaries.clear()  # they may tell of what was removed
+        if removed and self.is_whole:
+            self._remove(removed)
+            head = self.message(head.id) if head else None
+        elif removed:
+            self._has_missed_a_removal = True
         self._move_head(head)
 
     def message(self, entry_id: int) -> Entry | None:
-        """On any branch. None for one that is before the bookmark."""
-        return self._messages[entry_id][0] if entry_id in self._messages else None
+        """On any branch. For one that was removed, the one before it. None for one that is before the bookmark."""
+        found = self._messages.get(self._survivor(entry_id) or 0)
+        return found[0] if found else None
 
     def path_to(self, entry: Entry | None) -> list[Entry]:
         """The messages from the first up to this one, on whichever branch it is."""
@@ -126,15 +140,42 @@ class Tape:
         return self._earlier_summary if start == 0 else None
 
     def _index(self, entry: Entry) -> None:
-        self._messages[entry.id] = entry, self._messages[entry.parent_id][1] + 1 if entry.parent_id else 0
-        if parent := self._parent(entry):
+        parent = self._parent(entry)
+        depth = 0
+        if parent:
+            depth = self._messages[parent.id][1] + 1
             self._tokens_before[entry.id] = self.tokens_before(parent) + parent.tokens
-        seen_before = self._last_seen[entry.parent_id]
+        self._messages[entry.id] = entry, depth
+        seen_before = self._last_seen[parent.id if parent else None]
         self._last_seen[entry.id] = entry.id if entry.seen else seen_before
         if entry.seen:
             self._followers[seen_before, entry.gist] = entry
-        if entry.request:
-            self.replies[entry.request] = entry
+
+    def _remove(self, ids: set[int]) -> None:
+        """Index the tree again without these messages. A call that stays must still have a result."""
+        entries = [entry for entry, _ in self._messages.values()]
+        self._messages = {}
+        self._tokens_before = {}
+        self._last_seen = {None: None}
+        self._followers = {}
+        self._lent = []
+        self.branch = []
+        self.seen = []
+        self.answered = 0
+        self.reviewed = None
+        for entry in entries:
+            if entry.id not in ids:
+                self._index(entry)
+            elif entry.role == "tool" and entry.parent_id not in ids:
+                self._index(_emptied(entry))
+            else:
+                self._removed[entry.id] = self._survivor(entry.parent_id)
+
+    def _survivor(self, entry_id: int | None) -> int | None:
+        """This message, or else the latest before it that has not been removed."""
+        while entry_id in self._removed:
+            entry_id = self._removed[entry_id]
+        return entry_id
 
     def _move_head(self, head: Entry | None) -> None:
         shared, own = self._fork(head)
@@ -161,10 +202,15 @@ class Tape:
         return self._messages[entry.id][1] + 1 if entry else 0, own[::-1]
 
     def _parent(self, entry: Entry) -> Entry | None:
-        return self._messages[entry.parent_id][0] if entry.parent_id else None
+        return self.message(entry.parent_id) if entry.parent_id else None
 
     def _is_on(self, path: list[Entry], entry_id: int | None) -> bool:
         if entry_id is None or entry_id not in self._messages:
             return False
         entry, depth = self._messages[entry_id]
         return depth < len(path) and path[depth] is entry
+
+
+def _emptied(result: Entry) -> Entry:
+    message = {"role": "tool", "tool_call_id": (result.message or {})["tool_call_id"], "content": INTERRUPTED}
+    return Entry(id=result.id, parent_id=result.parent_id, kind="message", message=message, hidden=True)

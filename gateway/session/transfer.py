@@ -16,21 +16,20 @@ from gateway.config import Limits
 from gateway.core.decoding import check_body, convert, decode
 from gateway.core.messages import call_ids, check_messages
 from gateway.errors import BadRequestError, ConfigError, ConflictError, GatewayError, TooLargeError
-from gateway.session import values
+from gateway.session import layout, values
 from gateway.session.manager import SessionManager
 from gateway.session.records import (
     EXPORT_VERSION,
-    FOR_EVER,
     PER_DOLLAR,
     Entry,
     SessionRecord,
     check_context,
-    check_format,
     check_session_id,
     new_uid,
 )
 from gateway.session.session import Session
 from gateway.session.views import in_zone
+from gateway.store.base import Change, check_format
 
 _MAX_DEPTH = 300
 _PAGE = 500
@@ -46,7 +45,7 @@ class _Header(msgspec.Struct):
 
 async def export_session(session: Session, zone: ZoneInfo) -> AsyncIterator[bytes]:
     record = replace(session.record, response_id=msgspec.UNSET, created_at=session.record.created_at.astimezone(zone))
-    spent = int(await session.reader.store.get_note(record.spend_note) or 0)
+    spent = int(await session.reader.store.value(session.home, layout.SPEND) or 0)
     header = _Header("toolway-session", EXPORT_VERSION, record, spent / PER_DOLLAR)
     yield msgspec.json.encode(header) + b"\n"
     after = 0
@@ -83,18 +82,23 @@ async def _add(sessions: SessionManager, record: SessionRecord, entries: list[En
         record, response_id=msgspec.UNSET, uid=new_uid(), stamp=new_uid(), last_entry=0, last_active=time.time()
     )
     store = sessions.store
-    async with store.lease(store.address(record.key, record.session_id)):  # no turn may see half a tape
-        await sessions.add(record)
+    home = layout.home_of(record.key, record.session_id)
+    async with store.lease(home):  # no turn may see half a tape
+        session = await sessions.add(record)
         try:
             if usd_spent:
-                spent = str(round(usd_spent * PER_DOLLAR)).encode()
-                await store.put_note(record.spend_note, spent, FOR_EVER, group=record.uid)
+                await store.commit(session.change().put(layout.SPEND, b"%d" % round(usd_spent * PER_DOLLAR)))
             for done in range(0, len(entries), _PAGE):
-                packed = await values.pack(entries[done : done + _PAGE], apart=store.keeps_values)
-                if not await packed.append_to(store, record, done, 0):
+                packed = await values.pack(entries[done : done + _PAGE])
+                change = Change(home).expect(layout.STATE, layout.state_of(record))
+                packed.add_to(change, record)
+                longer = replace(record, last_entry=done + len(packed.rows))
+                if not await store.commit(layout.put_state(change, longer)):
                     raise ConflictError(f"The session {record.session_id!r} was used while it was being imported.")
+                record = longer
         except GatewayError:
-            await store.swap(record, record.marker())  # its files are not the import's to delete
+            await session.refresh()
+            await sessions.swap(session.record, record.marker())  # its files are not the import's to delete
             raise
 
 

@@ -13,8 +13,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gateway.common.heavy import HEAVY_BYTES, in_batches, make_way, off_loop
+from gateway.session import layout
 from gateway.session.records import Apart, Entry, Place, SessionRecord, Value
-from gateway.session.stores import Store
+from gateway.store import Change
 
 LARGE_BYTES = 32 * 1024
 LEFT_OUT = "[An earlier attachment was left out, to keep the request small enough.]"
@@ -31,10 +32,12 @@ class Packed:
     large: list[tuple[Entry, bytes]] = field(default_factory=list)
     """The entries that gave those values, each with its row."""
 
-    async def append_to(self, store: Store, record: SessionRecord, last_entry: int, tokens: int) -> bool:
-        if self.values:
-            return await store.append_with_values(record, last_entry, self.rows, tokens, self.values)
-        return await store.append(record, last_entry, self.rows, tokens)
+    def add_to(self, change: Change, record: SessionRecord) -> None:
+        """After the record's last entry."""
+        for digest, value in self.values.items():
+            change.put(layout.value_name(digest), value)
+        for entry_id, row in enumerate(self.rows, record.last_entry + 1):
+            change.put(layout.entry_name(record, entry_id), row)
 
     def let_go(self) -> None:
         """Once they are stored, the entries keep only stand-ins. A system message is in every prompt, so it stays."""
@@ -45,12 +48,12 @@ class Packed:
                 vars(entry).update(vars(small))
 
 
-async def pack(entries: list[Entry], *, apart: bool) -> Packed:
+async def pack(entries: list[Entry]) -> Packed:
     packed = Packed()
     async for batch in in_batches(entries):
         for entry in batch:
             row = msgspec.json.encode(entry)
-            if apart and len(row) > LARGE_BYTES:
+            if len(row) > LARGE_BYTES:
                 if len(row) > HEAVY_BYTES:
                     await make_way()
                 row = await off_loop(partial(_take_values, entry, packed.values))

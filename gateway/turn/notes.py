@@ -1,7 +1,8 @@
 """What a turn keeps for a while outside the tape. A note is private to its caller, and goes with its tape."""
 
 from gateway.access import Grant
-from gateway.session import Session, Store
+from gateway.session import Session
+from gateway.store import Store
 
 DAY = 86400
 

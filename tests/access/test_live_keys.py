@@ -6,7 +6,7 @@ import pytest
 
 from gateway import tool
 from gateway.dashboard.access import COOKIE, new_ticket
-from gateway.session import MemoryStore
+from gateway.store import MemoryStore
 from tests.support.background import eventually
 from tests.support.gateways import toolway
 from tests.support.model import call, say

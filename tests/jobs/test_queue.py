@@ -10,7 +10,7 @@ import redis
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.jobs import Job, Queue, queue, shelf
-from gateway.session import MemoryStore, RedisStore, SqliteStore
+from gateway.store import MemoryStore, RedisStore, SqliteStore
 from tests.support.background import until
 
 pytestmark = pytest.mark.anyio

@@ -81,7 +81,7 @@ def test_a_crashed_process_does_not_keep_its_session(spawn, serve, model, reques
 
 
 def test_a_living_replica_keeps_its_lease_however_long_the_turn(serve, model, redis_url, shared_redis, monkeypatch):
-    monkeypatch.setattr("gateway.session.stores.redis.LEASE_SECONDS", 2)
+    monkeypatch.setattr("gateway.store.redis.LEASE_SECONDS", 2)
     model.will(say("At last.").but(until=(go := threading.Event())))
     gateway = serve(redis_url=redis_url)
     with gateway.open_stream(**IN_SESSION) as response:

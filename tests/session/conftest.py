@@ -3,7 +3,8 @@ from contextlib import AsyncExitStack
 import pytest
 
 from gateway.common.redis_link import RedisLink
-from gateway.session import MemoryStore, RedisStore, SessionManager, SqliteStore
+from gateway.session import SessionManager
+from gateway.store import MemoryStore, RedisStore, SqliteStore
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "cluster"])

@@ -6,7 +6,7 @@ import pytest
 
 from gateway import MemoryStore, tool
 from gateway.session import reader
-from gateway.session.stores.base import PIECE_BYTES
+from gateway.store.base import PIECE_BYTES
 from gateway.session.values import LEFT_OUT
 from tests.support.gateways import assistant, function, result, system, user
 from tests.support.model import Answer, call, say

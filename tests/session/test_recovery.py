@@ -9,7 +9,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.session import MemoryStore, SessionManager, SessionRecord
+from gateway.session import SessionManager, SessionRecord
+from gateway.store import MemoryStore
 from tests.support.background import eventually
 from tests.support.disks import small_disk
 from tests.support.gateways import TOOLWAY, OwnProcess, toolway, write_config

@@ -14,7 +14,7 @@ from gateway.runs.background.journal import Began, Closed, Ended, Reader
 from gateway.runs.background.plan import Plan, plan_name
 from gateway.runs.gate import Gate, stopping
 from gateway.runs.responses import not_found
-from gateway.session import Store
+from gateway.store import Store
 
 _EVENTS = get_args(Event)
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.03, 0.5  # seconds

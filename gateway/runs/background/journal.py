@@ -20,7 +20,7 @@ from gateway.dialects.base import Ending
 from gateway.errors import ConflictError, GatewayError, UnavailableError
 from gateway.events import Event, Finished, Report, ToolReturned
 from gateway.runs.background.plan import Plan
-from gateway.session import Store
+from gateway.store import Store
 from gateway.session.records import FOR_EVER
 from gateway.turn import files
 from gateway.turn.progress import Attached, Checkpoint, Progress, Started

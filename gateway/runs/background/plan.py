@@ -16,7 +16,8 @@ from gateway.errors import AuthenticationError
 from gateway.executor.links import own_url
 from gateway.runs.admission import admit
 from gateway.runs.engine import Engine
-from gateway.session import Session, Store
+from gateway.session import Session
+from gateway.store import Store
 from gateway.session.records import FOR_EVER
 from gateway.turn import Turn
 from gateway.turn.progress import Progress

@@ -11,7 +11,7 @@ import signal
 from pathlib import Path
 
 from gateway import ToolContext, tool
-from gateway.session import RedisStore, SqliteStore
+from gateway.store import RedisStore, SqliteStore
 
 FOLDER = Path(__file__).parent
 _points = itertools.count(1)

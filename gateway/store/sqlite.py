@@ -17,9 +17,9 @@ import msgspec
 from gateway.common.heavy import LIGHT
 from gateway.errors import ConfigError, UnavailableError
 from gateway.session.records import STORE_VERSION, SessionRecord, check_format
-from gateway.session.stores.base import PIECE_BYTES, Store, pieces
-from gateway.session.stores.database import Database, is_full
-from gateway.session.stores.reserve import Reserve
+from gateway.store.base import PIECE_BYTES, Store, pieces
+from gateway.store.database import Database, is_full
+from gateway.store.reserve import Reserve
 
 _LIVING = "NOT json_extract(CAST(record AS TEXT), '$.gone')"
 _SCHEMA = (

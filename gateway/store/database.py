@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from gateway.errors import UnavailableError
-from gateway.session.stores.reserve import Reserve
+from gateway.store.reserve import Reserve
 
 T = TypeVar("T")
 

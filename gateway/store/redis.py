@@ -13,8 +13,8 @@ from gateway.common.redis_link import EVEN_WHEN_FULL, Argument, RedisLink
 from gateway.common.tasks import uninterrupted
 from gateway.errors import ConfigError, LostError, UnavailableError
 from gateway.session.records import STORE_VERSION, SessionRecord, check_format, new_uid
-from gateway.session.stores import lua
-from gateway.session.stores.base import PIECE_BYTES, Store, pieces
+from gateway.store import lua
+from gateway.store.base import PIECE_BYTES, Store, pieces
 
 LEASE_SECONDS = 6
 """How long a crashed replica holds up a session. A living one renews its lease three times in that span."""

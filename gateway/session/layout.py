@@ -1,0 +1,116 @@
+"""How a session lies in the store. All that is its has one owner, its *home*, so it goes in one change.
+
+| record in the home | holds |
+|---|---|
+| `settings` | The `SessionRecord`, as of its last change of settings |
+| `session` | What changes with every turn. A write expects the value that it has read. It is due at expiry. |
+| `uid` | Tells it from another session of the same id. Writes that leave the tape alone expect this. |
+| `entry:UID:NUMBER`, `value:DIGEST` | The tape, and its large values |
+| `spend` | What it has spent of its `max_usd`, in billionths of a dollar |
+| `hold:RUN` | A run that has not ended, and so keeps the session from expiring |
+
+Two more owners list the sessions by key and id: the living, and the restricted ones that have been deleted.
+"""
+
+import hashlib
+
+import msgspec
+
+from gateway.session.records import SessionRecord
+from gateway.store import Change, Store
+
+SETTINGS = "settings"
+STATE = "session"
+UID = "uid"
+SPEND = "spend"
+HOLDS = "hold:"
+LIVING = "sessions"
+GONE = "deleted-sessions"
+
+_SEPARATOR = "\x01"  # it sorts before any character of a name
+_SETTINGS = msgspec.json.Decoder(SessionRecord)
+_STATE = msgspec.json.Decoder(tuple[str, int, float, int, str | None])
+
+
+def address(key: str, session_id: str) -> str:
+    """A name for a session that is safe in a path."""
+    return hashlib.sha256(f"{key}\0{session_id}".encode()).hexdigest()[:32]
+
+
+def home_of(key: str, session_id: str) -> str:
+    return f"session:{address(key, session_id)}"
+
+
+def entries_of(record: SessionRecord) -> str:
+    return f"entry:{record.uid}:"
+
+
+def entry_name(record: SessionRecord, entry_id: int) -> str:
+    return f"entry:{record.uid}:{entry_id:010}"
+
+
+def value_name(digest: str) -> str:
+    return f"value:{digest}"
+
+
+def state_of(record: SessionRecord) -> bytes:
+    state = record.stamp, record.last_entry, float(record.last_active), record.tokens_spent, record.response_id or None
+    return msgspec.json.encode(state)
+
+
+def decode(settings: bytes | None, state: bytes | None) -> SessionRecord | None:
+    if settings is None or state is None:
+        return None
+    record = _SETTINGS.decode(settings)
+    record.stamp, record.last_entry, record.last_active, record.tokens_spent, response_id = _STATE.decode(state)
+    record.response_id = response_id or msgspec.UNSET
+    return record
+
+
+async def load(store: Store, home: str) -> SessionRecord | None:
+    return decode(*await store.get(home, SETTINGS, STATE))
+
+
+def put_state(change: Change, record: SessionRecord) -> Change:
+    return change.put(STATE, state_of(record), due=record.expires_at)
+
+
+def put_whole(change: Change, record: SessionRecord) -> Change:
+    change.put(SETTINGS, msgspec.json.encode(record))
+    change.put(UID, record.uid.encode())
+    return put_state(change, record)
+
+
+# The lists. A session is listed before it exists and taken off after, so readers skip what is stale.
+
+
+def listing(record: SessionRecord) -> Change:
+    return Change(_list_of(record), even_when_full=record.gone).put(_line_of(record), b"")
+
+
+def unlisting(record: SessionRecord) -> Change:
+    return Change(_list_of(record)).delete(_line_of(record))
+
+
+def lines_of_key(key: str | None) -> str:
+    """What the lines of a key's sessions begin with."""
+    return "" if key is None else key + _SEPARATOR
+
+
+def line_after(key: str, session_id: str) -> str:
+    """It sorts after that session's line, and before the next session's."""
+    return f"{key}{_SEPARATOR}{session_id}\x02"
+
+
+def read_line(line: str) -> tuple[str, str, str]:
+    """A key, an id and a uid."""
+    key, session_id, uid = line.rsplit(_SEPARATOR, 2)
+    return key, session_id, uid
+
+
+def _list_of(record: SessionRecord) -> str:
+    return GONE if record.gone else LIVING
+
+
+def _line_of(record: SessionRecord) -> str:
+    return _SEPARATOR.join((record.key, record.session_id, record.uid))

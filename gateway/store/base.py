@@ -1,0 +1,153 @@
+"""What a store must do."""
+
+import asyncio
+import random
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+from typing import NamedTuple, Self
+from weakref import WeakValueDictionary
+
+from gateway.errors import ConfigError
+
+STORE_VERSION = 3
+
+
+class Record(NamedTuple):
+    owner: str
+    """What it belongs to, such as a session. An owner's records change together, and can be dropped together."""
+    name: str
+    """Unique within its owner. The part before the first colon is its kind, as in `job:…`."""
+    value: bytes
+    due: float | None = None
+    """From this time on, in seconds since 1970, `Store.due` lists it."""
+    expires: float | None = None
+    """From this time on, it is as if it had been deleted."""
+
+    @property
+    def kind(self) -> str:
+        return self.name.partition(":")[0]
+
+
+class Change:
+    """What is to happen to one owner's records, all or not at all. First it drops, then it deletes, then it puts."""
+
+    __slots__ = ("deleted", "drops_all", "even_when_full", "expected", "owner", "records")
+
+    def __init__(self, owner: str, *, even_when_full: bool = False) -> None:
+        """`even_when_full` is for a small write that ends or frees something. A change that only deletes is one."""
+        self.owner = owner
+        self.even_when_full = even_when_full
+        self.expected: dict[str, bytes | None] = {}
+        self.drops_all = False
+        self.deleted: list[str] = []
+        self.records: list[Record] = []
+
+    def expect(self, name: str, value: bytes | None) -> Self:
+        """Change nothing unless the record has this value, which should be small. None: unless there is no record."""
+        self.expected[name] = value
+        return self
+
+    def put(self, name: str, value: bytes, *, due: float | None = None, expires: float | None = None) -> Self:
+        self.records.append(Record(self.owner, name, value, due, expires))
+        return self
+
+    def delete(self, *names: str) -> Self:
+        self.deleted += names
+        return self
+
+    def drop_all(self) -> Self:
+        self.drops_all = True
+        return self
+
+
+class Store(ABC):
+    """Keeps records of any size. A store that cannot be reached, or is full, raises `UnavailableError`."""
+
+    def __init__(self) -> None:
+        self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    @abstractmethod
+    async def get(self, owner: str, *names: str) -> list[bytes | None]:
+        """The values of these records, as they all were at one moment. None for one that is not there."""
+
+    @abstractmethod
+    async def scan(self, owner: str, prefix: str, after: str = "", limit: int = 1000) -> list[Record]:
+        """The records whose names begin with `prefix` and sort after `after`, in the order of their UTF-8 bytes.
+
+        It may stop short of `limit` where they are large, so only an empty list says that there are no more.
+        """
+
+    @abstractmethod
+    async def commit(self, *changes: Change) -> bool:
+        """Make the changes in order, and return once they are durable.
+
+        At the first whose expectation is not met it stops, and returns False. That, or a crash, may leave the earlier
+        ones made. So what only points to a record goes before it.
+        """
+
+    @abstractmethod
+    async def due(self, kind: str, until: float, limit: int = 1000) -> list[Record]:
+        """The records of this kind, of any owner, that are due by that time. The earliest come first."""
+
+    async def open(self) -> None:  # noqa: B027
+        """Raise `ConfigError` if the store cannot be used, as when its format is newer than ours."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections and files."""
+
+    async def sweep(self) -> None:  # noqa: B027
+        """Free the space of the records that have expired. It is called about once a minute."""
+
+    async def _claim(self, name: str, even_when_full: bool) -> bool:
+        """Try to take a lease from other processes. The claim must end by itself if this process dies."""
+        return True
+
+    async def _release(self, name: str) -> None:  # noqa: B027
+        """Give up a claim. This must not fail, and must finish even if it is cancelled."""
+
+    # Made of those
+
+    async def value(self, owner: str, name: str) -> bytes | None:
+        [found] = await self.get(owner, name)
+        return found
+
+    async def records(self, owner: str, prefix: str) -> AsyncIterator[Record]:
+        """All that `scan` would give, page after page."""
+        after = ""
+        while page := await self.scan(owner, prefix, after):
+            for record in page:
+                yield record
+            after = page[-1].name
+
+    @asynccontextmanager
+    async def lease(self, name: str, wait: float | None = None, *, even_when_full: bool = False) -> AsyncIterator[None]:
+        """Hold a name against every process that shares the store. Raises TimeoutError after `wait` seconds.
+
+        This process's own waiters queue in order, so only the first of them polls the store.
+        """
+        is_free = name not in self._queues
+        queue = self._queues.setdefault(name, asyncio.Lock())
+        loop = asyncio.get_running_loop()
+        deadline = None if wait is None else loop.time() + wait
+        async with nullcontext() if is_free else asyncio.timeout_at(deadline):
+            await queue.acquire()
+        try:
+            while not await self._claim(name, even_when_full):
+                if deadline is not None and loop.time() >= deadline:
+                    raise TimeoutError
+                await asyncio.sleep(random.uniform(0.01, 0.04))
+            try:
+                yield
+            finally:
+                await self._release(name)
+        finally:
+            queue.release()
+
+
+def check_format(version: int, where: str, newest: int = STORE_VERSION) -> None:
+    if version > newest:
+        raise ConfigError(
+            f"{where} has format version {version}, and this Toolway reads up to {newest}. "
+            "It was left untouched; upgrade Toolway to use it."
+        )
