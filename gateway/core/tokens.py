@@ -15,6 +15,13 @@ _PER_ATTACHMENT = 800
 _NOT_COUNTED_AS_JSON = ("role", "content", PROVIDER_STATE)
 _INLINE_DATA = (re.compile(rb";base64,[A-Za-z0-9+/=]+"), re.compile(rb'"data": ?"[A-Za-z0-9+/=]+'))
 """Two patterns, since one that begins with plain text is searched for many times faster."""
+_CACHE_COUNTS = {
+    "cached_tokens": ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens", "num_cached_tokens"),
+    "cache_write_tokens": ("cache_write_tokens", "cache_creation_input_tokens"),
+}
+"""The names that providers have for each, in `usage` or in its details."""
+_CACHE_NAMES = frozenset(name for names in _CACHE_COUNTS.values() for name in names)
+_CACHE_NAMES_IN_DETAILS = _CACHE_NAMES - _CACHE_COUNTS.keys()
 
 
 def estimate(text: str) -> int:
@@ -85,7 +92,25 @@ def reported_usage(usage: Any) -> Usage | None:
         return None
     prompt, completion = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
     total = _count(usage.get("total_tokens")) or prompt + completion
-    return usage | {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total} if total else None
+    if not total:
+        return None
+    counted: Usage = usage | {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
+    details = usage.get("prompt_tokens_details")
+    if not isinstance(details, dict):
+        details = {}
+    if not (_CACHE_NAMES.isdisjoint(usage) and _CACHE_NAMES_IN_DETAILS.isdisjoint(details)):
+        counted["prompt_tokens_details"] = details | cache_counts(usage, details)
+    return counted
+
+
+def cache_counts(usage: dict[str, Any], details: dict[str, Any]) -> dict[str, int]:
+    """The tokens that were read from the provider's cache and written to it, under OpenAI's names."""
+    counts = {}
+    for ours, names in _CACHE_COUNTS.items():
+        given = [place[name] for place in (details, usage) for name in names if isinstance(place.get(name), int)]
+        if given:
+            counts[ours] = next(filter(None, given), 0)
+    return counts
 
 
 def _count(given: Any) -> int:

@@ -17,10 +17,25 @@ def _words(*patterns: str) -> re.Pattern[str]:
 
 _STATUS = re.compile("[45][0-9][0-9]")
 _STATUS_OF_KIND = {
-    **dict.fromkeys(("invalid_request_error", "invalid_prompt", "context_length_exceeded"), 400),
+    **dict.fromkeys(("invalid_request_error", "context_length_exceeded"), 400),
     **dict.fromkeys(("rate_limit_error", "rate_limit_exceeded", "insufficient_quota"), 429),
     **dict.fromkeys(("overloaded_error", "server_is_overloaded"), 503),
 }
+_SAFETY_STOP = _words(
+    r"policy_?violation$",
+    r"^(bio|cyber)_policy$",
+    r"^content_filter$",
+    r"^moderation_blocked$",
+    r"^data_inspection_failed$",
+    r"^invalid_prompt$",
+)
+"""In an error's code or type."""
+_FAULTS_OF_THE_REQUEST = (
+    *("data_residency_mismatch", "invalid_image", "invalid_image_format", "invalid_base64_image", "invalid_image_url"),
+    *("image_too_large", "image_too_small", "image_parse_error", "invalid_image_mode", "image_file_too_large"),
+    *("unsupported_image_media_type", "empty_image_file", "failed_to_download_image", "image_file_not_found"),
+)
+"""Codes that can come inside a stream, and that no other try would mend."""
 _OVERFLOW = _words(
     r"context[ _-]?(length|window|size|limit)",
     r"maximum (context|model length|prompt length)",
@@ -67,7 +82,7 @@ def error_in(payload: Any) -> UpstreamError | None:
 
 def with_status_of_its_kind(error: UpstreamError | None) -> UpstreamError | None:
     """For an error inside a stream, whose status was 200."""
-    if error:
+    if error and not is_safety_stop(error):
         error.status = _STATUS_OF_KIND.get(error.code or "") or _STATUS_OF_KIND.get(error.type) or error.status
     return error
 
@@ -84,6 +99,7 @@ def error_of(status: int, body: bytes, headers: Mapping[str, str]) -> UpstreamEr
     error.status = status if 400 <= status < 600 else 502
     if error.type == "overloaded_error":  # Anthropic's 529 is no status that clients know
         error.status = 503
+    _settle_status_of_safety_stop(error)
     error.body = body if status >= 400 else None
     error.headers = dict(headers)
     if delay := _RETRY_DELAY.search(body):  # Gemini's way to say Retry-After
@@ -92,6 +108,11 @@ def error_of(status: int, body: bytes, headers: Mapping[str, str]) -> UpstreamEr
         error.param = "tool_choice"
         error.message += " A model that thinks cannot be forced to call a tool; set tool_choice to auto."
     return error
+
+
+def is_safety_stop(error: UpstreamError) -> bool:
+    """The provider has blocked the request. To send it again, or to another, would be to work round that."""
+    return any(_SAFETY_STOP.search(name) for name in (error.code or "", error.type))
 
 
 def is_overflow(error: GatewayError) -> bool:
@@ -165,7 +186,28 @@ def _error(detail: Any) -> UpstreamError:
     )
     if isinstance(kind, str) and kind:
         error.type = kind
+    if stop := _safety_stop_in(fields.get("metadata")):
+        error.type = stop
+    if error.code in _FAULTS_OF_THE_REQUEST:
+        error.status = 400
+    _settle_status_of_safety_stop(error)
     return error
+
+
+def _safety_stop_in(metadata: Any) -> str | None:
+    """OpenRouter's code is only a status."""
+    if not isinstance(metadata, dict):
+        return None
+    if "flagged_input" in metadata:
+        return "content_policy_violation"
+    kind = str(metadata.get("error_type"))
+    return kind if _SAFETY_STOP.search(kind) else None
+
+
+def _settle_status_of_safety_stop(error: UpstreamError) -> None:
+    """It must be one that clients do not retry."""
+    if is_safety_stop(error) and (error.status in (408, 409, 429) or error.status >= 500):
+        error.status = 400
 
 
 def _cause_in(metadata: Any) -> str:

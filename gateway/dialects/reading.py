@@ -11,6 +11,7 @@ from gateway.core.calls import Call
 from gateway.core.reply import Delta, Reply
 from gateway.core.state import Part, ProviderState
 from gateway.core.tokens import detail_of, estimate, estimate_message
+from gateway.dialects.costs import Receipt
 from gateway.dialects.sse import EventReader
 from gateway.errors import UpstreamError
 
@@ -29,6 +30,7 @@ class IncomingReply(Reply, ABC):
         self.ended = False
         """The API's last event has come. Chat has none of its own, and ends with `[DONE]`."""
         self.follows_dropped_reasoning = False
+        self.receipt = Receipt()
         self._parts: list[Part] = []
         self._unstored_tokens = 0
         """Of what has arrived and is not in the message: reasoning, and arguments that are still growing."""
@@ -92,6 +94,7 @@ class IncomingReply(Reply, ABC):
             self.model = fields["model"]
         if isinstance(fields.get("id"), str):
             self.id = fields["id"]
+        self.receipt.service_tier = fields.get("service_tier") or self.receipt.service_tier
 
     def _count_unstored(self, text: str) -> None:
         self._unstored_tokens += estimate(text)

@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.core.tokens import Usage, estimate
 from gateway.dialects.base import Dialect
+from gateway.dialects.costs import Receipt
 from gateway.dialects.faults import error_in
 from gateway.dialects.reading import IncomingReply
 from gateway.dialects.sse import EventReader
@@ -19,6 +20,7 @@ _DONE = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
 _DATA = re.compile(rb"data: ?([\[{][^\r\n]*)(?:\r\n|\n|\r){0,2}")
 _FINISH = re.compile(rb'"(?:finish|stop)_reason": ?"(?!null)\w')
 _MODEL = re.compile(rb'"model": ?"([^"\\]{1,200})"')
+_TIER = re.compile(rb'"service_tier": ?"(\w{1,50})"')
 _TEXT = rb'"(?:content|arguments|reasoning_content|reasoning|delta|text|thinking|partial_json)": ?"'
 _WRITTEN = re.compile(_TEXT + rb'([^"\\]*(?:\\.[^"\\]*)*)"')
 _COUNTED_AT_ONCE = 32_768  # bytes; a shorter reply that reports its usage is never searched
@@ -29,6 +31,9 @@ class _Skimmed(msgspec.Struct):
     model: Any = None
     choices: list[msgspec.Raw] | None = None
     usage: Any = None
+    service_tier: Any = None
+    output: Any = None
+    """The items of a whole response."""
     response: Any = None
     """Where a stream of the Responses API has its usage."""
     message: Any = None
@@ -58,10 +63,10 @@ class Tap:
         """The first error that the provider put into its reply."""
         self.reply = reply
         """Is fed the whole reply, and dropped if that cannot be read."""
+        self.receipt = Receipt()
         self._dialect = dialect
         self._last_event = dialect.last_event
         self._events = EventReader() if reply else None
-        self._usage: dict[str, Any] = {}
         self._latest: deque[bytes] = deque(maxlen=8)
         self._uncounted = bytearray()
         self._tokens = 0
@@ -75,7 +80,7 @@ class Tap:
 
     @property
     def usage(self) -> Usage | None:
-        return self._dialect.read_usage(self._usage) if self._usage else None
+        return self._dialect.read_usage(self.receipt.usage) if self.receipt.usage else None
 
     @property
     def finished(self) -> bool:
@@ -96,7 +101,7 @@ class Tap:
     def feed_body(self, body: bytes) -> bytes:
         self.done = True
         self._skim(body)
-        if self._estimates and not self._usage:
+        if self._estimates and not self.receipt.usage:
             self._uncounted += body
         if self.reply:
             try:
@@ -110,6 +115,8 @@ class Tap:
         self._latest.append(block)
         if self.model is None and (named := _MODEL.search(block)):
             self.model = named[1].decode(errors="replace")
+            if self._dialect.name == "chat" and (tier := _TIER.search(block)):  # its chunk of usage may not say
+                self.receipt.service_tier = tier[1].decode()
         if self.reply and self._events:
             try:
                 for payload in self._events.feed(block) if block else self._events.flush():
@@ -145,11 +152,17 @@ class Tap:
         if isinstance(chunk.model, str) and isinstance(chunk.id, str):
             self.id, self.model = chunk.id, chunk.model
         inner = chunk.response or chunk.message
+        if isinstance(inner, dict):
+            chunk.service_tier = inner.get("service_tier")
+            chunk.output = inner.get("output")
+        self.receipt.service_tier = chunk.service_tier or self.receipt.service_tier
+        if chunk.output:
+            self.receipt.count_searches(chunk.output)
         usage = inner.get("usage") if isinstance(inner, dict) else chunk.usage
         if isinstance(usage, dict):  # a later count replaces an earlier one, unless it is null or 0
-            if self._usage:
-                usage = {**usage, **self._usage, **{name: count for name, count in usage.items() if count}}
-            self._usage = usage
+            if self.receipt.usage:
+                usage = {**usage, **self.receipt.usage, **{name: count for name, count in usage.items() if count}}
+            self.receipt.usage = usage
         return chunk
 
     def _check(self, data: bytes, payloads: list[bytes]) -> bytes:

@@ -7,6 +7,7 @@ from gateway.access import Bill
 from gateway.common.patterns import matches
 from gateway.core.tokens import estimate_body
 from gateway.dialects import CHAT, DIALECTS
+from gateway.dialects.costs import Receipt
 from gateway.dialects.sink import STREAM_HEADERS, Sink
 from gateway.dialects.tap import Tap
 from gateway.relay.relayed import Tapped
@@ -60,7 +61,7 @@ class _Passed(Tapped):
 
     def outcome(self) -> Outcome:
         """A stored response tells its usage each time that it is read, and was paid for once."""
-        return super().outcome()._replace(usage=None) if self.only_reads else super().outcome()
+        return super().outcome()._replace(usage=None, receipt=Receipt()) if self.only_reads else super().outcome()
 
     async def read(self, response: Response, activity: ModelActivity) -> None:
         streamed = response.is_stream(asked=False)

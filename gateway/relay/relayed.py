@@ -22,7 +22,8 @@ class Tapped(Attempt):
         self._estimate_prompt = estimate_prompt
 
     def outcome(self) -> Outcome:
-        return Outcome(self.tap.id, self.tap.model, self.tap.usage, self.tap.finished, failure=self.tap.failure)
+        tap = self.tap
+        return Outcome(tap.id, tap.model, tap.usage, tap.receipt, tap.finished, failure=tap.failure)
 
     def has_output(self) -> bool:
         return self.reached_client

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 from gateway.core.tokens import Usage
+from gateway.dialects.costs import Receipt
 from gateway.errors import UpstreamError
 from gateway.telemetry import ModelActivity
 from gateway.upstream.client import Request
@@ -17,6 +18,7 @@ class Outcome(NamedTuple):
     model: str | None
     usage: Usage | None
     """As the provider reported it."""
+    receipt: Receipt
     finished: bool
     finish_reason: str | None = None
     failure: UpstreamError | None = None

@@ -10,9 +10,9 @@ from gateway.access.bill import Holds
 from gateway.access.budgets import Cost
 from gateway.common.tasks import uninterrupted
 from gateway.core.prompt import Prompt, with_defaults
-from gateway.core.tokens import Usage, usage_of
-from gateway.dialects.costs import allowed_output
-from gateway.dialects.faults import is_transient
+from gateway.core.tokens import Usage, add_usage, usage_of
+from gateway.dialects.costs import Allowance, Receipt, allowance
+from gateway.dialects.faults import is_safety_stop, is_transient
 from gateway.dialects.fields import tools_of
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
@@ -23,6 +23,7 @@ from gateway.upstream.attempt import Attempt, Outcome
 from gateway.upstream.client import Upstream
 from gateway.upstream.content import content_of
 from gateway.upstream.question import Question, Show
+from gateway.upstream.rates import Tokens
 from gateway.upstream.response import Response
 from gateway.upstream.route import Route
 
@@ -114,6 +115,8 @@ class ModelCall:
         """Get ready for another try, or raise the error."""
         upstream = self.upstream
         upstream.complete_error(error)
+        if is_safety_stop(error):
+            raise error
         if attempt.reached_client:
             if is_transient(error):
                 self.route.rest(error)
@@ -137,10 +140,10 @@ class ModelCall:
     async def _most(self, attempt: Attempt) -> Cost:
         """What a try may cost."""
         prompt, _ = attempt.estimate() or (0, 0)
-        output = allowed_output(attempt.request.body or b"", unless_set=_ASSUMED_OUTPUT_TOKENS)
-        usage = usage_of(int(prompt * self.upstream.token_scale(self.model)), output)
-        price = await self.upstream.prices.of(self.model)
-        return Cost(usage["total_tokens"], price.of(usage) if price else None)
+        allowed = _allowance_of(attempt)
+        tokens = Tokens.of(usage_of(int(prompt * self.upstream.token_scale(self.model)), allowed.output_tokens))
+        price = await self.upstream.prices.of(self.model, allowed.terms)
+        return Cost(tokens.prompt + tokens.output, price.of(tokens, Receipt()) if price else None)
 
     async def _make(self, attempt: Attempt) -> None:
         upstream, bill = self.upstream, self._bill
@@ -168,12 +171,16 @@ class ModelCall:
         outcome = attempt.outcome()
         activity.response_id, activity.response_model = outcome.id, outcome.model
         activity.finish_reason = outcome.finish_reason
-        self.usage = activity.usage = self._usage_of(attempt, outcome)
-        if self.usage:
-            activity.is_estimate = self.usage != outcome.usage
-            activity.usd = await self.upstream.prices.cost(self.usage, self.model, outcome.model)
-            if "prompt_tokens_details" in self.usage:
-                activity.saved_usd = await self.upstream.prices.saving(self.usage, self.model, outcome.model)
+        self.usage = usage = self._usage_of(attempt, outcome)
+        if usage:
+            receipt = outcome.receipt
+            activity.usage = _with_side_calls(usage, receipt)
+            activity.is_estimate = outcome.usage != usage and usage["total_tokens"] > 0
+            if activity.is_estimate:  # a client that hangs up must not escape the price of the tier that it chose
+                receipt = receipt.or_else(_allowance_of(attempt).terms)
+            activity.usd, activity.saved_usd = await self.upstream.prices.charge(
+                usage, receipt, self.model, outcome.model
+            )
         if response.copy is not None:
             activity.prompt, activity.answer = content_of(attempt.request, bytes(response.copy))
         if outcome.failure:
@@ -186,6 +193,8 @@ class ModelCall:
     def _usage_of(self, attempt: Attempt, outcome: Outcome) -> Usage | None:
         """What the provider reported, with an estimate for what it did not."""
         upstream, reported = self.upstream, outcome.usage
+        if not reported and outcome.receipt.side_calls():  # the provider has compacted, and done nothing else
+            return usage_of(0, 0)
         if reported and reported["prompt_tokens"]:
             upstream.learn_token_scale(self.model, attempt.prompt_tokens, reported["prompt_tokens"])
         estimated = None if reported and outcome.finished else attempt.estimate()
@@ -194,3 +203,17 @@ class ModelCall:
         reported = reported or usage_of(0, 0)
         prompt = reported["prompt_tokens"] or int(estimated[0] * upstream.token_scale(self.model))
         return reported | usage_of(prompt, max(reported["completion_tokens"], estimated[1]))
+
+
+def _allowance_of(attempt: Attempt) -> Allowance:
+    return allowance(attempt.request.body or b"", unless_set=_ASSUMED_OUTPUT_TOKENS)
+
+
+def _with_side_calls(usage: Usage, receipt: Receipt) -> Usage:
+    calls = receipt.side_calls()
+    if not calls:
+        return usage
+    total: Usage = {}
+    for each in (usage, *(call.usage for call in calls)):
+        add_usage(total, each)
+    return total

@@ -3,45 +3,38 @@
 import asyncio
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, NamedTuple
 
+from yarl import URL
+
 from gateway.common.patterns import matches
 from gateway.config.upstreams import PriceSettings
-from gateway.core.tokens import Usage, detail_of
-from gateway.dialects.costs import reported_cost
+from gateway.core.tokens import Usage
+from gateway.dialects.costs import Receipt, Terms
+from gateway.upstream.providers import is_on_this_machine
+from gateway.upstream.rates import Price, Tokens
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, Provider
 
 _MOST_MODELS = 1000  # a client can name any model
 _LONGEST_NAME = 200
-_MOST_TOKENS = 10**9  # a provider can report any number
-_TABLE_FIELDS = {
-    "input": "input_mtok",
-    "cached_input": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "output": "output_mtok",
-}
+_STANDARD = Terms()
+_BEDROCK_PREFIX = re.compile(r"([a-z-]+\.)+(?=[a-z])")
+_ONLY_AS_A_SERVICE = re.compile(
+    r"claude|gemini|grok|gpt-(?!oss)|^o\d|^text-embedding-(3|ada)|^deepseek-(chat|reasoner|flash)$|-latest$"
+)
+"""Names that no downloaded model has. On this machine, only a proxy can serve them."""
+_OLLAMA_TAG = re.compile(r":(latest|[\d.x]+b)\b")
 
 
-class Price(NamedTuple):
-    tiers: list[tuple[int, PriceSettings]]
-    """Each applies to the whole of a call whose prompt is longer than so many tokens. The longest come first."""
-
-    def of(self, usage: Usage) -> float:
-        """In dollars. The arithmetic of genai-prices costs as much as the rest of a relayed request."""
-        prompt = min(usage["prompt_tokens"], _MOST_TOKENS)
-        # Some providers count the reasoning only in the total.
-        output = min(max(usage["completion_tokens"], usage["total_tokens"] - prompt), _MOST_TOKENS)
-        read = min(max(detail_of(usage, "prompt_tokens_details", "cached_tokens") or 0, 0), prompt)
-        written = min(max(detail_of(usage, "prompt_tokens_details", "cache_write_tokens") or 0, 0), prompt - read)
-        rates = next(rates for start, rates in self.tiers if prompt > start)
-        total = (prompt - read - written) * rates.input + output * rates.output
-        total += read * (rates.input if rates.cached_input is None else rates.cached_input)
-        total += written * (rates.input if rates.cache_write is None else rates.cache_write)
-        return total / 1e6
+class Charge(NamedTuple):
+    usd: float | None
+    """None where no price is known."""
+    saved_usd: float | None
+    """What the provider's prompt cache took off the price. It is negative for a call that paid to fill it."""
 
 
 class Prices:
@@ -50,80 +43,112 @@ class Prices:
     def __init__(self, own: Mapping[str, PriceSettings], url: str) -> None:
         self._own = own
         self._url = url
+        self._is_on_this_machine = is_on_this_machine(URL(url))
         self._providers: list[Provider] = []
-        self._known: dict[str, Price | None] = {}
+        self._known: dict[tuple[str, Terms], Price | None] = {}
         self._minute = 0
 
-    async def of(self, model: str) -> Price | None:
+    async def of(self, model: str, terms: Terms = _STANDARD) -> Price | None:
         minute = int(time.time() // 60)
         if minute != self._minute or len(self._known) > _MOST_MODELS:  # some prices change with the time of day
-            self._known, self._minute = {}, minute
-        model = model[:_LONGEST_NAME]
-        if model not in self._known:
-            price = self._configured(model) or await self._listed(model)
-            self._known[model] = price
-        return self._known[model]
+            self._known = {}
+            self._minute = minute
+        wanted = model[:_LONGEST_NAME], terms
+        if wanted not in self._known:
+            price = await self._look_up(*wanted)
+            self._known[wanted] = price
+        return self._known[wanted]
 
-    async def saving(self, usage: Usage, asked_for: str, answered_by: str | None) -> float | None:
-        """What the provider's prompt cache took off the price. It is negative for a call that paid to fill it."""
-        price = await self._of_call(asked_for, answered_by)
-        if price is None:
-            return None
-        return price.of(usage | {"prompt_tokens_details": {}}) - price.of(usage)
-
-    async def cost(self, usage: Usage, asked_for: str, answered_by: str | None) -> float | None:
-        """None where no price is known."""
-        if (reported := reported_cost(usage)) is not None:
-            return reported
-        price = await self._of_call(asked_for, answered_by)
-        return price.of(usage) if price else None
-
-    async def _of_call(self, asked_for: str, answered_by: str | None) -> Price | None:
+    async def charge(self, usage: Usage, receipt: Receipt, asked_for: str, answered_by: str | None) -> Charge:
         """The name that answered serves where the other is an alias, as on Azure."""
-        price = await self.of(asked_for)
-        if price is None and answered_by and answered_by != asked_for:
-            price = await self.of(answered_by)
-        return price
+        usd = saved = None
+        if price := await self._first_of(receipt.terms, receipt.fallback_model(), asked_for, answered_by):
+            tokens = Tokens.of(usage)
+            usd = price.of(tokens, receipt)
+            if tokens.read or tokens.written:
+                saved = price.of(Tokens(tokens.prompt, tokens.output), receipt) - usd
+            elif "prompt_tokens_details" in usage:
+                saved = 0.0
+            for call in receipt.side_calls():
+                its_price = await self._first_of(call.receipt.terms, call.model, asked_for, answered_by) or price
+                usd += its_price.of(Tokens.of(call.usage), call.receipt)
+        return Charge(_as_reported(receipt, usd), saved)
 
-    def _configured(self, model: str) -> Price | None:
-        by_glob = (rates for pattern, rates in self._own.items() if matches([pattern], model))
-        rates = self._own.get(model) or next(by_glob, None)
-        return Price([(-1, rates)]) if rates else None
-
-    async def _listed(self, model: str) -> Price | None:
-        """At an address that the table does not know, such as a proxy's, a model costs what its maker asks."""
-        self._providers = providers = self._providers or await asyncio.to_thread(_load_table)
-        name = model.lower()
-        sellers = [each for each in providers if re.match(each.api_pattern, self._url)]
-        if not sellers:
-            sellers = [each for each in providers if each.model_match and each.model_match.is_match(name)]
-            sellers += [each for each in providers if each.id == "openai"]  # it has names that match no pattern
-        for seller in sellers:
-            if found := seller.find_model(name, all_providers=providers):
-                return _from_table(found.get_prices(datetime.now(UTC)))
+    async def _first_of(self, terms: Terms, *models: str | None) -> Price | None:
+        for model in models:
+            if model is not None and (price := await self.of(model, terms)):
+                return price
         return None
+
+    async def _look_up(self, model: str, terms: Terms) -> Price | None:
+        own = self._configured(model)
+        if own and self._is_local(model.lower()):
+            return Price(None, own)
+        self._providers = self._providers or await asyncio.to_thread(_load_table)
+        listed = self._listed(model.lower(), terms)
+        if own:
+            return Price(listed, own)
+        if listed is None or (listed.input_mtok is None and any(vars(listed).values())):  # it is not sold by the token
+            return None
+        return Price(listed)
+
+    def _configured(self, model: str) -> PriceSettings | None:
+        for name in _names_of(model):
+            by_glob = (rates for pattern, rates in self._own.items() if matches([pattern], name))
+            if rates := self._own.get(name) or next(by_glob, None):
+                return rates
+        return None
+
+    def _listed(self, model: str, terms: Terms) -> "ModelPrice | None":
+        context = {name: value for name, value in terms._asdict().items() if value}
+        for seller, name in self._offers(model):
+            if found := seller.find_model(name, all_providers=self._providers):
+                return found.get_prices(datetime.now(UTC), context)
+        return None
+
+    def _offers(self, model: str) -> "Iterator[tuple[Provider, str]]":
+        """Who may sell the model, and under which name, best first.
+
+        At an address that the table does not know, such as a proxy's, a model costs what its maker asks. So does one
+        whose name has its maker's before it, where the reseller's own list lacks it.
+        """
+        names = _names_of(model)
+        sellers = [each for each in self._providers if re.match(each.api_pattern, self._url)]
+        for name in names:
+            yield from ((seller, name) for seller in sellers)
+        if not sellers and self._is_local(model):
+            return
+        for name in names[1:] if sellers else names:
+            if _BEDROCK_PREFIX.match(name):
+                yield from ((each, name) for each in self._providers if each.id == "aws")
+            yield from (
+                (each, name) for each in self._providers if each.model_match and each.model_match.is_match(name)
+            )
+            yield from ((each, name) for each in self._providers if each.id == "openai")  # some match no pattern
+
+    def _is_local(self, model: str) -> bool:
+        if _OLLAMA_TAG.search(model):
+            return True
+        return self._is_on_this_machine and not _ONLY_AS_A_SERVICE.search(model.rpartition("/")[2])
+
+
+def _as_reported(receipt: Receipt, by_rates: float | None) -> float | None:
+    reported = receipt.reported_cost()
+    if not receipt.is_own_key:
+        return by_rates if reported is None else reported
+    at_the_provider = receipt.cost_on_own_key() or by_rates
+    return None if at_the_provider is None else at_the_provider + (reported or 0)
+
+
+def _names_of(model: str) -> list[str]:
+    """The name, and what is left of it without `models/`, `google/`, `us.anthropic.` and the like."""
+    last = model.rpartition("/")[2]
+    prefix = _BEDROCK_PREFIX.match(last)
+    bare = last[prefix.end() :] if prefix else last
+    return list(dict.fromkeys([model, model.split("/", 1)[-1], last, bare]))
 
 
 def _load_table() -> "list[Provider]":
     from genai_prices.data import providers
 
     return providers
-
-
-def _from_table(listed: "ModelPrice") -> Price | None:
-    """None for a model that is not sold by the token."""
-    from genai_prices.types import TieredPrices
-
-    given = {ours: rate for ours, theirs in _TABLE_FIELDS.items() if (rate := getattr(listed, theirs)) is not None}
-    if "input" not in given and any(vars(listed).values()):
-        return None
-    starts = {tier.start for rate in given.values() if isinstance(rate, TieredPrices) for tier in rate.tiers}
-    tiers = []
-    for start in sorted({-1, *starts}, reverse=True):
-        rates = {"input": 0.0}
-        for name, rate in given.items():
-            if isinstance(rate, TieredPrices):
-                rate = next((tier.price for tier in reversed(rate.tiers) if tier.start <= start), rate.base)
-            rates[name] = float(rate)
-        tiers.append((start, PriceSettings(**rates)))
-    return Price(tiers)

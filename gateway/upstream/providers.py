@@ -1,5 +1,7 @@
 """What a provider's address tells of it."""
 
+import re
+
 from yarl import URL
 
 _NAMES = {
@@ -18,6 +20,11 @@ _NAMES = {
     "api.x.ai": "x_ai",
 }
 """By the end of the host's name, as OpenTelemetry's conventions call them."""
+_THIS_MACHINE = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1?|host\.(docker|containers)\.internal")
+
+
+def is_on_this_machine(url: URL) -> bool:
+    return bool(_THIS_MACHINE.fullmatch(url.host or ""))
 
 
 def name_of(url: URL) -> str | None:

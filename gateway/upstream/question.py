@@ -46,7 +46,9 @@ class Question(Attempt):
 
     def outcome(self) -> Outcome:
         reply = self.reply
-        return Outcome(reply.id, reply.model, reply.usage, bool(reply.finish_reason), reply.finish_reason)
+        return Outcome(
+            reply.id, reply.model, reply.usage, reply.receipt, bool(reply.finish_reason), reply.finish_reason
+        )
 
     def has_output(self) -> bool:
         return self.reply.has_output

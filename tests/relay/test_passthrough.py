@@ -41,6 +41,7 @@ def test_with_no_keys_any_path_goes_up_with_its_method_query_and_bytes(gateway, 
     )
 
 
+@pytest.mark.parametrize("api", ["responses"])
 def test_a_stream_is_relayed_and_its_tokens_are_charged(serve, model):
     gateway = serve(**keyed(relay_paths=["responses*"], tokens_per_day=5))
     data = b"event: response.completed\n" + event({"response": {"usage": {"total_tokens": 7}}})

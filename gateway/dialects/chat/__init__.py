@@ -16,6 +16,7 @@ from gateway.dialects.chat.completion import Completion
 from gateway.dialects.chat.remedies import REMEDIES
 from gateway.dialects.chat.reply import ChatReply
 from gateway.dialects.chat.request import read_request, write_request
+from gateway.dialects.costs import read_responses_usage
 from gateway.dialects.cures import Body
 from gateway.errors import GatewayError
 
@@ -32,6 +33,8 @@ class ChatDialect(Dialect):
         return ChatReply(first_of_several=choices > 1)
 
     def read_usage(self, usage: dict[str, Any]) -> Usage | None:
+        if "input_tokens" in usage and "prompt_tokens" not in usage:  # the paths for images and audio count so
+            return read_responses_usage(usage)
         return reported_usage(usage)
 
     def read_request(self, body: bytes, headers: Mapping[str, str]) -> Ask:

@@ -52,15 +52,20 @@ class ChatReply(IncomingReply):
             if not (self._first_of_several and choice.get("index")):
                 self._choice(choice, visible)
         if usage := payload.get("usage") or ("x_groq" in payload and (payload["x_groq"] or {}).get("usage")):
-            self.usage = reported_usage(usage) or self.usage
+            self._count(usage)
+            self.receipt.service_tier = payload.get("service_tier") or self.receipt.service_tier
         return visible
+
+    def _count(self, given: Any) -> None:
+        if usage := reported_usage(given):
+            self.usage = self.receipt.usage = usage
 
     def _choice(self, choice: dict[str, Any], visible: Delta) -> None:
         if "error" in choice and (error := error_in({"error": choice["error"]})):
             raise error
         if reason := choice.get("finish_reason"):
             self._finish(reason.lower())
-            self.usage = reported_usage(choice.get("usage")) or self.usage  # Kimi's place for it
+            self._count(choice.get("usage"))  # Kimi's place for it
         fields, whole = choice.get("delta"), False
         if "message" in choice and (self._is_whole or not fields):
             fields, whole = self._news_in(choice["message"] or {}), True

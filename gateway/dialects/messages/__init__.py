@@ -12,10 +12,11 @@ from gateway.core.ask import Ask
 from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage
 from gateway.dialects.base import Destination, Dialect, TurnFacts, status_that_is_not_retried
+from gateway.dialects.costs import read_messages_usage
 from gateway.dialects.cures import Body
 from gateway.dialects.messages import asking, errors
 from gateway.dialects.messages.remedies import REMEDIES
-from gateway.dialects.messages.reply import MessagesReply, read_usage
+from gateway.dialects.messages.reply import MessagesReply
 from gateway.dialects.messages.request import write_request
 from gateway.dialects.messages.writer import MessageWriter
 from gateway.errors import GatewayError
@@ -39,7 +40,7 @@ class MessagesDialect(Dialect):
         return MessagesReply()
 
     def read_usage(self, usage: dict[str, Any]) -> Usage | None:
-        return read_usage(usage)
+        return read_messages_usage(usage)
 
     def read_request(self, body: bytes, headers: Mapping[str, str]) -> Ask:
         return asking.read_request(body, headers)

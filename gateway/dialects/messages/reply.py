@@ -9,8 +9,7 @@ import msgspec
 from gateway.core.calls import Call
 from gateway.core.reply import Delta
 from gateway.core.state import Part
-from gateway.core.tokens import Usage, detail_of, usage_in_detail
-from gateway.dialects.costs import with_reported_cost
+from gateway.dialects.costs import read_messages_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
 from gateway.dialects.reading import IncomingReply, as_text, joined
 from gateway.errors import UpstreamError
@@ -29,19 +28,6 @@ _GROWING_FIELDS = {
 }
 
 
-def read_usage(usage: dict[str, Any]) -> Usage | None:
-    """This API's `input_tokens` leaves out what was read from the cache or written to it."""
-    counts = [usage.get(name) for name in ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")]
-    in_detail = usage_in_detail(
-        sum(count for count in counts if isinstance(count, int)),
-        usage.get("output_tokens"),
-        cached=counts[1],
-        cache_writes=counts[2],
-        reasoning=detail_of(usage, "output_tokens_details", "thinking_tokens"),
-    )
-    return with_reported_cost(in_detail, usage)
-
-
 @dataclass
 class _Block:
     opening: dict[str, Any]
@@ -58,7 +44,6 @@ class MessagesReply(IncomingReply):
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, _Block] = {}
-        self._counts: dict[str, Any] = {}
 
     def _error_in(self, payload: Any) -> UpstreamError | None:
         return with_status_of_its_kind(error_in(payload))
@@ -92,8 +77,9 @@ class MessagesReply(IncomingReply):
     def _count(self, usage: dict[str, Any] | None) -> None:
         """The counts are totals so far, and a later event may leave some out."""
         given = (usage or {}).items()
-        self._counts |= {name: count for name, count in given if count or name not in self._counts}
-        self.usage = read_usage(self._counts)
+        counts = self.receipt.usage
+        counts |= {name: count for name, count in given if count or name not in counts}
+        self.usage = read_messages_usage(counts)
 
     def _open(self, index: int, opening: dict[str, Any]) -> Delta:
         block = self._blocks[index] = _Block(opening)

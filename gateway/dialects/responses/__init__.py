@@ -14,10 +14,11 @@ from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage
 from gateway.dialects import sse
 from gateway.dialects.base import Destination, Dialect, TurnFacts, status_that_is_not_retried
+from gateway.dialects.costs import read_responses_usage
 from gateway.dialects.cures import Body
 from gateway.dialects.responses import asking
 from gateway.dialects.responses.remedies import REMEDIES
-from gateway.dialects.responses.reply import ResponsesReply, read_usage
+from gateway.dialects.responses.reply import ResponsesReply
 from gateway.dialects.responses.request import write_request
 from gateway.dialects.responses.writer import ResponseWriter
 from gateway.errors import GatewayError
@@ -56,7 +57,7 @@ class ResponsesDialect(Dialect):
         return ResponsesReply()
 
     def read_usage(self, usage: dict[str, Any]) -> Usage | None:
-        return read_usage(usage)
+        return read_responses_usage(usage)
 
     def read_request(self, body: bytes, headers: Mapping[str, str]) -> Ask:
         return asking.read_request(body, headers)

@@ -8,8 +8,7 @@ import msgspec
 from gateway.core.calls import Call
 from gateway.core.reply import Delta
 from gateway.core.state import Part
-from gateway.core.tokens import Usage, detail_of, reported_usage, usage_in_detail
-from gateway.dialects.costs import with_reported_cost
+from gateway.dialects.costs import read_responses_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
 from gateway.dialects.reading import IncomingReply, as_text, joined
 from gateway.errors import UpstreamError
@@ -23,17 +22,6 @@ _FIELD_OF_DELTA = {
 _ARGUMENT_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
 _ENDINGS = ("response.completed", "response.incomplete")
 _PARAGRAPH = "\n\n"
-
-
-def read_usage(usage: dict[str, Any]) -> Usage | None:
-    in_detail = usage_in_detail(
-        usage.get("input_tokens"),
-        usage.get("output_tokens"),
-        cached=detail_of(usage, "input_tokens_details", "cached_tokens"),
-        cache_writes=detail_of(usage, "input_tokens_details", "cache_write_tokens"),
-        reasoning=detail_of(usage, "output_tokens_details", "reasoning_tokens"),
-    )
-    return with_reported_cost(in_detail, usage) or reported_usage(usage)
 
 
 @dataclass
@@ -108,7 +96,8 @@ class ResponsesReply(IncomingReply):
 
     def _finish(self, response: dict[str, Any]) -> Delta:
         self._note_origin(response)
-        self.usage = read_usage(response.get("usage") or {})
+        self.usage = read_responses_usage(response.get("usage") or {})
+        self.receipt.usage = response.get("usage") or {}
         visible: Delta = {}
         if not any(output.item for output in self._outputs.values()):  # whole, or a stream that closed no item
             for index, item in enumerate(response.get("output") or ()):
@@ -116,6 +105,7 @@ class ResponsesReply(IncomingReply):
                 visible = joined(visible, self._close(output, item))
         for output in self._outputs.values():
             self._keep(output)
+        self.receipt.count_searches([output.item for output in self._outputs.values()])
         reason = (response.get("incomplete_details") or {}).get("reason")
         if reason or response.get("status") == "incomplete":
             self.finish_reason = "content_filter" if reason == "content_filter" else "length"
