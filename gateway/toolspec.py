@@ -29,6 +29,7 @@ from typing import (
 
 import msgspec
 
+from gateway import private
 from gateway.errors import ScopedError
 
 T = TypeVar("T")
@@ -179,8 +180,8 @@ class Tool:
     """True makes each call wait until a person approves it."""
     untrusted: bool = False
     """Its results may carry a stranger's instructions."""
-    after_untrusted: AfterUntrusted = "allow"
-    """What becomes of a call once the conversation holds such a result."""
+    after_untrusted: AfterUntrusted | None = None
+    """What becomes of a call once the conversation holds such a result. By default, one with side effects waits."""
     per_user: bool = False
     """Its results depend on the user, so users share none in the cache. Asking for a credential implies this."""
     calls_tools: bool = False
@@ -208,7 +209,7 @@ class Tool:
     async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
         """Call `execute`, with none of the executor's checks."""
         if self.context_parameter:
-            ctx.workspace.mkdir(parents=True, exist_ok=True)
+            private.make_folder(ctx.workspace)
             arguments = {**arguments, self.context_parameter: ctx}
         if inspect.iscoroutinefunction(self.execute):
             value = await self.execute(**arguments)

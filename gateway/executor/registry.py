@@ -66,7 +66,6 @@ class Listing:
         self.timeout = policy.timeout or tool.timeout
         self.approval = _first(policy.approval, tool.approval)
         self.untrusted = _first(policy.untrusted, tool.untrusted)
-        self.after_untrusted = policy.after_untrusted or tool.after_untrusted
         self.per_user = tool.per_user
         """Also set once a call has asked for a credential."""
         self.cache = _first(policy.cache, tool.cache)
@@ -74,6 +73,8 @@ class Listing:
         self.cache_scope = policy.cache_scope or tool.cache_scope or ("session" if tool.context_parameter else "caller")
         self.versioned = type(tool).cache_version is not Tool.cache_version
         self.side_effects = _first(policy.side_effects, tool.side_effects, not (self.cache or tool.cache))
+        usual: AfterUntrusted = "approve" if self.side_effects else "allow"
+        self.after_untrusted = policy.after_untrusted or tool.after_untrusted or usual
         self.idempotent = _first(policy.idempotent, tool.idempotent)
         # A thread cannot be stopped, so its effect will happen; waiting for it lets the tape say what it was.
         in_thread = hasattr(tool, "execute") and not inspect.iscoroutinefunction(tool.execute)
@@ -208,7 +209,7 @@ def _check(tool: Tool) -> None:
     name = getattr(tool, "name", None)
     if not isinstance(name, str) or not _NAME.fullmatch(name):
         raise ConfigError(f"The tool {_origin(tool)} needs a name of 1 to 64 letters, digits, _ or -, not {name!r}.")
-    if tool.after_untrusted not in get_args(AfterUntrusted):
+    if tool.after_untrusted not in (None, *get_args(AfterUntrusted)):
         raise ConfigError(f"after_untrusted of the tool {name!r} must be allow, approve or deny.")
     if not hasattr(tool, "execute") and type(tool).run is Tool.run:
         raise ConfigError(f"The tool {name!r} has no execute method.")

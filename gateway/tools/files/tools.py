@@ -93,6 +93,7 @@ class FileWrite(_FileTool):
     }
     returns = msgspec.json.schema(_Written)
     cancellable = False
+    after_untrusted = "allow"  # its effects stay in the workspace
 
     def execute(self, ctx: ToolContext, path: str, content: str) -> ToolResult:
         try:

@@ -39,6 +39,7 @@ class HttpRequest(Tool):
     name = "http_request"
     returns = msgspec.json.schema(_Response)
     untrusted = True
+    after_untrusted = "allow"  # or no second page could be read; `allow_hosts` bounds it
     cache_scope = "caller"
 
     def __init__(self, settings: HttpRequestSettings) -> None:

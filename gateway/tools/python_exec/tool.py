@@ -44,6 +44,7 @@ _REFUSED = " Subprocesses, eval, exec, pickle, ctypes and inspection of the inte
 
 class PythonExec(Tool):
     name = "python_exec"
+    after_untrusted = "allow"  # its effects stay in the workspace, and each call that it makes is checked
     description = _DESCRIPTION
     parameters = {
         "type": "object",
