@@ -11,7 +11,7 @@ import re
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 from uuid import NAMESPACE_URL, uuid4, uuid5
@@ -45,7 +45,9 @@ class Store:
         self._existing: set[str] = set()
         # The embedded Qdrant is not safe for threads.
         self._lock: AbstractContextManager[Any] = nullcontext() if settings.qdrant_url else threading.Lock()
+        self._folder = None if settings.qdrant_url else path
         self._client = _connect(settings, path)
+        self._keep_private()
 
     def close(self) -> None:
         with self._lock:
@@ -78,6 +80,15 @@ class Store:
             except (UnexpectedResponse, ValueError):
                 if not qdrant.collection_exists(name):  # or else another replica or thread was first
                     raise
+            self._keep_private()
+
+    def _keep_private(self) -> None:
+        """The embedded Qdrant makes its files as the umask has it. The folder above them is private from the start."""
+        if self._folder:
+            names = ("meta.json", ".lock", "collection", "collection/**/*")
+            for path in [path for name in names for path in self._folder.glob(name)]:
+                with suppress(OSError):  # a journal may be gone again
+                    path.chmod(path.stat().st_mode & 0o700)
 
     def scroll(
         self, name: str, fields: list[str], where: models.Filter | None = None, page: int = 1000
@@ -196,6 +207,9 @@ def _connect(settings: Settings, path: Path | None) -> QdrantClient:
         return QdrantClient(url, port=port, api_key=settings.qdrant_api_key, timeout=30, check_compatibility=False)
     if path is None:
         return QdrantClient(":memory:")
+    for folder in (*reversed(path.parents), path):
+        if not folder.exists():
+            folder.mkdir(mode=0o700, exist_ok=True)
     try:
         return QdrantClient(path=str(path), force_disable_check_same_thread=True)
     except RuntimeError as error:

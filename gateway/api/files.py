@@ -18,6 +18,7 @@ from litestar.params import FromPath, FromQuery
 from litestar.response import Stream
 from msgspec import Struct
 
+from gateway import private
 from gateway.api.request import ApiRequest
 from gateway.api.sessions import Id, Key
 from gateway.common.tasks import uninterrupted
@@ -67,7 +68,7 @@ async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], 
         session = await services.access.session(request.caller, session_id, key)
     with _as_http_errors(), explained(name):
         # Gathered first, so that a slow client does not hold the workspace's lock; not in /tmp, which may be memory.
-        await to_thread(session.workspace.parent.mkdir, parents=True, exist_ok=True)
+        await to_thread(private.make_folder, session.workspace.parent)
         with await to_thread(lambda: tempfile.TemporaryFile(dir=session.workspace.parent)) as body:
             async for chunk in request.chunks(upload=True):
                 await to_thread(body.write, chunk)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gateway import knowledge
+from gateway import knowledge, private
 from gateway.access import Keyring
 from gateway.access.live_keys import LiveKeys
 from gateway.assembly import build, open_store
@@ -170,7 +170,7 @@ async def _ledger(config: Config) -> Finding:
 
 def _workspaces(folder: Path) -> Finding:
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        private.make_folder(folder)
         with tempfile.TemporaryFile(dir=folder) as file:
             file.write(b"A full disk still takes an empty file.")
     except OSError as error:

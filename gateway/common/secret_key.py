@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from gateway import private
 from gateway.errors import UnavailableError
 
 
@@ -32,7 +33,7 @@ class SecretKey:
 
     def _generated(self) -> str:
         if not self._file.exists():
-            self._file.parent.mkdir(parents=True, exist_ok=True)
+            private.make_folder(self._file.parent)
             with tempfile.NamedTemporaryFile("w", dir=self._file.parent) as draft:  # which only its owner may read
                 draft.write(secrets.token_hex(32))
                 draft.flush()

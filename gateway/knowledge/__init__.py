@@ -9,7 +9,7 @@ import socket
 from contextlib import AbstractContextManager, nullcontext
 
 from gateway.common.redaction import Secrets
-from gateway.config import Config
+from gateway.config import Config, folders
 from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
 from gateway.knowledge import address
@@ -55,6 +55,7 @@ def find_server(config: Config) -> Server | None:
 
 
 def open_base(config: Config, rewriter: Rewriter | None = None) -> KnowledgeBase:
+    folders.close_off(config)
     try:
         return KnowledgeBase(config.rag, config.data_dir / "knowledge", rewriter)
     except KnowledgeError as error:

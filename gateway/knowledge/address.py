@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 import msgspec
 
+from gateway import private
 from gateway.config import Config
 from gateway.errors import ConfigError
 
@@ -30,8 +31,8 @@ def announced(config: Config, listener: socket.socket) -> Iterator[None]:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
     try:
-        config.data_dir.mkdir(parents=True, exist_ok=True)
-        file = (config.data_dir / _FILE).open("ab", buffering=0)
+        private.make_folder(config.data_dir)
+        file = open(config.data_dir / _FILE, "ab", buffering=0, opener=private.opener)  # noqa: SIM115
     except OSError as error:
         raise ConfigError(f"data_dir {config.data_dir} cannot be written: {error.strerror}") from None
     with file:

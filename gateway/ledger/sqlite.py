@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
+from gateway import private
 from gateway.ledger import schema
 from gateway.ledger.database import Database, Statement, check_version, unavailable
 
@@ -65,7 +66,7 @@ class _Connection:
             self._open.close()
 
     def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        private.make_folder(self._path.parent)
         if not self._path.exists():  # closing any descriptor of a database would drop this process's locks on it
             self._path.touch(0o600)
         connection = sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)

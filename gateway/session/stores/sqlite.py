@@ -14,6 +14,7 @@ from typing import Any
 
 import msgspec
 
+from gateway import private
 from gateway.common.heavy import LIGHT
 from gateway.errors import ConfigError, UnavailableError
 from gateway.session.records import STORE_VERSION, SessionRecord, check_format
@@ -108,7 +109,7 @@ class SqliteStore(Store):
     def _check_file(self) -> int:
         """Its format version: 0 for one that has no tables yet."""
         if not self.path.exists():
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            private.make_folder(self.path.parent)
             self.path.touch(mode=0o600)
             return 0
         with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as untouched:

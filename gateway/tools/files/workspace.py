@@ -19,6 +19,7 @@ from typing import BinaryIO, Literal, NamedTuple
 
 import msgspec
 
+from gateway import private
 from gateway.toolspec import ToolError
 
 MAX_ENTRIES = 10_000
@@ -162,7 +163,7 @@ class Workspace:
     @contextmanager
     def _locked(self) -> Iterator[int]:
         """Writers take turns, across processes, so that two cannot both claim the same free space."""
-        self.root.mkdir(parents=True, exist_ok=True)
+        private.make_folder(self.root)
         with self._locate(".") as (root, _):
             fcntl.flock(root, fcntl.LOCK_EX)
             for name in os.listdir(root):  # noqa: PTH208
@@ -225,18 +226,24 @@ def explained(path: str) -> Iterator[None]:
 @contextmanager
 def _partial(root: int) -> Iterator[tuple[str, BinaryIO]]:
     name = _PARTIAL + secrets.token_hex(8)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
     try:
-        with os.fdopen(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=root), "wb") as file:
+        with os.fdopen(os.open(name, flags, _mode_under(root) & 0o666, dir_fd=root), "wb") as file:
             yield name, file
     finally:
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=root)
 
 
+def _mode_under(folder: int) -> int:
+    """What is new is no more open than its folder, which is private unless it is a user's own."""
+    return 0o700 | os.fstat(folder).st_mode & 0o077
+
+
 def _enter(stack: ExitStack, name: str | Path, folder: int | None, *, create: bool = False) -> int:
-    if create:
+    if create and folder is not None:
         with suppress(FileExistsError):
-            os.mkdir(name, dir_fd=folder)
+            os.mkdir(name, _mode_under(folder), dir_fd=folder)
     descriptor = os.open(name, _FOLDER, dir_fd=folder)
     stack.callback(os.close, descriptor)
     return descriptor

@@ -23,6 +23,7 @@ def confine(user: int, memory_bytes: int, processes: int, file_bytes: int) -> No
         resource.setrlimit(limit, (value, value))
     os.nice(5)
     os.chdir("/workspace")
+    os.umask(os.umask(0) | ~os.stat(".").st_mode & 0o077)  # noqa: PTH116 - no file is more open than the workspace
 
 
 def run(code: str, line: int, client: str) -> None:

@@ -16,6 +16,7 @@ def run(code: str, workspace: str, memory_bytes: int, write_bytes: int, tools: A
     def show(stream: str, text: str) -> None:
         print(text, end="", file=getattr(sys, stream), flush=True)
 
+    os.umask(os.umask(0) | ~os.stat(workspace).st_mode & 0o077)  # noqa: PTH116 - no file is more open than it
     mount = monty.MountDir(
         host_path=workspace, virtual_path="/workspace", mode="read-write", write_bytes_limit=write_bytes
     )

@@ -70,6 +70,17 @@ def shop(serve, url):
     return gateway
 
 
+def test_conversations_share_no_cached_upload(serve, model, url):
+    gateway = serve(openapi={"shop": {"spec": f"{url}/openapi.json"}}, tools={"shop__upload": {"cache": True}})
+
+    def upload(content):
+        sent = call("shop__upload", body={"files": ["a.txt"], "note": "hi"})
+        model.will(call("file_write", path="a.txt", content=content), sent, say("Done."))
+        return gateway.chat("Go", mode="auto").results[-1]["data"][1][2]
+
+    assert [upload("ann's"), upload("bob's")] == ["ann's", "bob's"]
+
+
 def test_a_turn_uses_every_kind_of_operation(shop, model):
     model.strict = False
     shop.http.put("/api/sessions/s1/files/in/a.csv", content=b"n\n1\n")
