@@ -9,7 +9,7 @@ from gateway.access.grants import Grant
 from gateway.access.meters import Hold, Meter
 from gateway.common.tasks import uninterrupted
 from gateway.core.tokens import Usage, add_usage
-from gateway.errors import ForbiddenError, RateLimitError, UnavailableError
+from gateway.errors import ForbiddenError, GoneError, RateLimitError, UnavailableError
 from gateway.session import Session
 from gateway.telemetry import ModelActivity
 
@@ -31,13 +31,16 @@ class Arrears:
     async def pay(self, session: Session, tokens: int) -> None:
         try:
             await session.touch(tokens)
+        except GoneError:
+            pass
         except UnavailableError:
             self._owed[session.record.uid] = session, self.of(session) + tokens
 
     async def flush(self) -> None:
         with suppress(UnavailableError):
             for uid, (session, tokens) in list(self._owed.items()):
-                await session.touch(tokens)
+                with suppress(GoneError):
+                    await session.touch(tokens)
                 if left := self._owed.pop(uid)[1] - tokens:
                     self._owed[uid] = session, left
 

@@ -98,11 +98,6 @@ class Grant:
         return hashlib.sha256(msgspec.json.encode([self.caller.key.name, self.user])).hexdigest()[:32]
 
     @property
-    def note_group(self) -> str | None:
-        """Notes in this group are deleted with the session."""
-        return self.session.record.uid if self.session else None
-
-    @property
     def needs_place(self) -> bool:
         """It has only the key's place, which all who share the key can reach. A turn must not work there."""
         return not (self.session or self.user) and (self._place is None or self._place.kind == "key")

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from gateway.api.request import ApiRequest
 from gateway.executor import Approval
-from gateway.executor.approvals import Decision
+from gateway.executor.waits import Decision
 
 
 class ApprovalList(Struct):

@@ -16,7 +16,7 @@ from gateway.api.responses import Order, PageSize
 from gateway.dialects.responses import objects
 from gateway.dialects.responses.asking import Metadata
 from gateway.runs.conversations import ConversationView
-from gateway.runs.opening import conversation_of, find_conversation
+from gateway.runs.admission import conversation_of, find_conversation
 
 _OURS = "conv_tw"
 

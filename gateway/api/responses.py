@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from litestar import delete, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.types import ASGIApp
+from msgspec import Raw
 
 from gateway.api import turns
 from gateway.api.exchange import Exchange
@@ -13,9 +14,12 @@ from gateway.api.following import follow
 from gateway.api.request import ApiRequest
 from gateway.dialects import RESPONSES
 from gateway.dialects.responses import objects
-from gateway.errors import BadRequestError
-from gateway.runs.background.plan import Plan
-from gateway.runs.responses import StoredResponse, not_found
+from gateway.dialects.faults import lacks_api
+from gateway.dialects.sink import Collector
+from gateway.errors import BadRequestError, UpstreamError
+from gateway.runs.following import Feed
+from gateway.runs.records import Part, StoredRun
+from gateway.runs.responses import not_found
 
 Order = FromQuery[Literal["asc", "desc"]]
 PageSize = Annotated[int, QueryParameter(ge=1, le=100)]
@@ -48,15 +52,16 @@ async def retrieve_response(
     """A stored response, as it stands. A background one can be streamed, from its start or from any event on."""
     runs = request.services.runs
 
-    async def answer(stored: StoredResponse, exchange: Exchange) -> None:
+    async def answer(run: StoredRun, exchange: Exchange) -> None:
+        body = run.parts["response"]
         if stream:
-            await follow(exchange, runs, await _plan_of(request, stored, "streamed again"), starting_after)
-        elif not stored.has_ended and (plan := await runs.find(stored.id)):
-            await exchange.json(await runs.as_it_stands(plan, request.caller))
+            await follow(exchange, _feed_of(request, run, "streamed again"), runs.gate, starting_after)
+        elif body is None and run.record.is_background:
+            await exchange.json(Raw(await runs.as_it_stands(_feed_of(request, run, "polled"))))
         else:
-            await exchange.json(stored.body)
+            await exchange.json(Raw(body or b"null"))
 
-    return await _about(request, response_id, "", answer)
+    return await _about(request, response_id, "", answer, "response", "task")
 
 
 @delete("/responses/{response_id:str}", status_code=200)
@@ -64,16 +69,24 @@ async def delete_response(request: ApiRequest, response_id: FromPath[str]) -> AS
     """Delete a stored response. Later ones of its chain go on working."""
     request.caller.require_unpinned()
     services = request.services
+    path = f"responses/{response_id}"
+    run = await services.engine.responses.find(request.caller, response_id)
+    if run is None:
+        return await _ask_first_provider(request, response_id, path)
 
-    async def remove(stored: StoredResponse) -> None:
-        if plan := await services.runs.find(stored.id):
-            await services.runs.forget(plan)
-        await services.engine.responses.delete(stored)
+    async def work(exchange: Exchange) -> None:
+        """Our record goes last, so that a deletion which the provider fails can be tried again."""
+        upstream = run.record.upstream
+        if upstream and services.models.named(upstream):
+            try:
+                await turns.ask_provider(upstream, request, path, Collector())
+            except UpstreamError as error:
+                if error.status != 404 and not lacks_api(error):
+                    raise
+        await services.runs.delete(run)
+        await exchange.json({"id": response_id, "object": "response.deleted", "deleted": True})
 
-    async def answer(stored: StoredResponse, exchange: Exchange) -> None:
-        await exchange.json({"id": stored.id, "object": "response.deleted", "deleted": True})
-
-    return await _about(request, response_id, "", answer, first=remove)
+    return Exchange(request, work)
 
 
 @get("/responses/{response_id:str}/input_items")
@@ -86,8 +99,8 @@ async def list_input_items(
 ) -> ASGIApp:
     """The items of the request that made a response."""
 
-    async def answer(stored: StoredResponse, exchange: Exchange) -> None:
-        items = await request.services.engine.responses.input_items(stored)
+    async def answer(run: StoredRun, exchange: Exchange) -> None:
+        items = await request.services.engine.responses.input_items(run)
         await exchange.json(objects.page(items if order == "asc" else items[::-1], after, limit))
 
     return await _about(request, response_id, "/input_items", answer)
@@ -97,17 +110,21 @@ async def list_input_items(
 async def cancel_response(request: ApiRequest, response_id: FromPath[str]) -> ASGIApp:
     """Stop a background response. One that has ended is left as it is."""
 
-    async def answer(stored: StoredResponse, exchange: Exchange) -> None:
-        plan = await _plan_of(request, stored, "cancelled")
-        await request.services.runs.cancel(plan)
-        await exchange.json(await request.services.runs.as_it_stands(plan, request.caller))
+    runs = request.services.runs
 
-    return await _about(request, response_id, "/cancel", answer)
+    async def answer(run: StoredRun, exchange: Exchange) -> None:
+        feed = _feed_of(request, run, "cancelled")
+        cancelled = await runs.cancel(response_id)
+        if cancelled is None:
+            raise not_found(response_id)
+        await exchange.json(Raw(cancelled.parts["response"] or await runs.as_it_stands(feed)))
+
+    return await _about(request, response_id, "/cancel", answer, "task")
 
 
-async def _plan_of(request: ApiRequest, stored: StoredResponse, wanted: str) -> Plan:
-    if plan := await request.services.runs.find(stored.id):
-        return plan
+def _feed_of(request: ApiRequest, run: StoredRun, wanted: str) -> Feed:
+    if feed := request.services.runs.feed_of(run, request.caller):
+        return feed
     raise BadRequestError(f"Only a response that was made with `background: true` can be {wanted}.", param="id")
 
 
@@ -115,25 +132,29 @@ async def _about(
     request: ApiRequest,
     response_id: str,
     rest_of_path: str,
-    answer: Callable[[StoredResponse, Exchange], Awaitable[None]],
-    first: Callable[[StoredResponse], Awaitable[None]] | None = None,
+    answer: Callable[[StoredRun, Exchange], Awaitable[None]],
+    *parts: Part,
 ) -> ASGIApp:
     """Have the provider answer for a response that it stores, once it is clear that this is the caller's."""
     path = f"responses/{response_id}{rest_of_path}"
-    stored = await request.services.engine.responses.find(request.caller, response_id)
-    if stored is None:
-        if not turns.may_be_the_providers(request, path):
-            raise not_found(response_id)
-        return await turns.relay_path(request, path)
-    if first:
-        await first(stored)
+    run = await request.services.engine.responses.find(request.caller, response_id, *parts)
+    if run is None:
+        return await _ask_first_provider(request, response_id, path)
 
     async def work(exchange: Exchange) -> None:
-        await answer(stored, exchange)
+        await answer(run, exchange)
 
-    if stored.upstream and request.services.models.named(stored.upstream):
-        return turns.relay_to(stored.upstream, request, path, otherwise=work)
+    upstream = run.record.upstream
+    if upstream and request.services.models.named(upstream):
+        return turns.relay_to(upstream, request, path, otherwise=work)
     return Exchange(request, work)
+
+
+async def _ask_first_provider(request: ApiRequest, response_id: str, path: str) -> ASGIApp:
+    """About a response that the gateway has no record of."""
+    if not turns.may_be_the_providers(request, path):
+        raise not_found(response_id)
+    return await turns.relay_path(request, path)
 
 
 ROUTES = [

@@ -9,7 +9,7 @@ from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config
-from gateway.executor import Approvals, Plugins, ToolExecutor, ToolRegistry
+from gateway.executor import Plugins, ToolExecutor, ToolRegistry, Waits
 from gateway.ledger import Ledger
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
@@ -35,7 +35,7 @@ class Services:
     models: Upstreams
     """The model client."""
     executor: ToolExecutor
-    approvals: Approvals
+    approvals: Waits
     access: Access
     engine: Engine
     runs: BackgroundRuns

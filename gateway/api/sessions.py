@@ -111,7 +111,6 @@ async def list_entries(
 ) -> EntryList:
     """The tape, old branches included. The token of a session that pins a model gets only the visible conversation."""
     session = await request.services.access.session(request.caller, session_id, key)
-    await session.check_intact()
     if request.caller.pinned:
         entries, last = await _visible(session, after, limit)
     else:
@@ -156,7 +155,6 @@ async def disallow_tool(request: ApiRequest, session_id: Id, name: ToolName, key
 async def export(request: ApiRequest, session_id: Id, key: Key = None) -> Stream:
     """The session and its whole tape, as JSONL."""
     session = await _owned(request, session_id, key)
-    await session.check_intact()
     lines = export_session(session, request.services.sessions.zone)
     headers = {"content-disposition": 'attachment; filename="session.jsonl"'}
     return Stream(lines, media_type="application/x-ndjson", headers=headers)

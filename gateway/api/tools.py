@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.api.exchange import Exchange
 from gateway.api.request import ApiRequest
 from gateway.core.options import GatewayOptions
-from gateway.runs.direct import DirectRun
+from gateway.runs import direct
 
 
 class ToolDescription(Struct):
@@ -55,9 +55,9 @@ async def call_tool(
 
     async def work(exchange: Exchange) -> None:
         options = asked.gateway or GatewayOptions()
-        run = DirectRun(request.services.engine, await request.grant(options), name, asked.arguments, options)
-        exchange.explain = run.failure
-        await run.answer(exchange, request.plain_headers.get("idempotency-key"))
+        call = direct.DirectCall(request.services.engine, await request.grant(options), name, asked.arguments, options)
+        exchange.explain = call.explain
+        await call.answer(exchange, request.plain_headers.get("idempotency-key"))
 
     return Exchange(request, work)
 

@@ -16,9 +16,10 @@ from gateway.dialects.faults import lacks_api
 from gateway.errors import UpstreamError
 from gateway.relay.passthrough import Passthrough
 from gateway.runs.admission import admit_other_path, check_path
-from gateway.runs.answering import Answering
+from gateway.runs import admission
+from gateway.dialects.sink import Sink
 from gateway.runs.counting import count_tokens
-from gateway.runs.opening import Opening
+from gateway.runs.responder import Responder
 
 PREFIXES = ("/v1", "/openai/v1")
 ANTHROPIC_PREFIX = "/anthropic/v1"
@@ -30,13 +31,14 @@ async def take_turn(request: ApiRequest, dialect: Dialect) -> ASGIApp:
     body = await request.read_json()
 
     async def work(exchange: Exchange) -> None:
-        runs = request.services.runs
-        answering = Answering(request.services.engine, runs, dialect, request.activity, exchange)
-        exchange.explain, exchange.keep_alive = answering.explain, answering.keep_alive
-        exchange.last_event = answering.last_event
-        await answering.answer(request.caller, dialect.read_request(body, request.plain_headers), _query(request))
-        if answering.to_follow:
-            await follow(exchange, runs, answering.to_follow)
+        services = request.services
+        responder = Responder(services.engine, services.runs, dialect, request.activity, exchange)
+        exchange.explain = responder.explain
+        exchange.keep_alive = responder.keep_alive
+        exchange.last_event = responder.last_event
+        feed = await responder.answer(request.caller, dialect.read_request(body, request.plain_headers), _query(request))
+        if feed:
+            await follow(exchange, feed, services.gate)
 
     return Exchange(request, work)
 
@@ -47,11 +49,12 @@ async def count(request: ApiRequest, dialect: Dialect, path: str, **more: Any) -
     engine = request.services.engine
 
     async def estimate(exchange: Exchange) -> None:
-        await exchange.json(more | {"input_tokens": await count_tokens(engine, await opening.translated())})
+        turn = await admission.translated(engine, request.caller, ask, recalled)
+        await exchange.json(more | {"input_tokens": await count_tokens(engine, turn)})
 
-    opening = Opening(engine, request.caller, dialect, ask)
-    await opening.recall()
-    turn = await opening.relayed(request.plain_headers, "")
+    admission.check_size(engine, ask)
+    recalled = await engine.responses.recall(request.caller, ask)
+    turn = await admission.relayed(engine, request.caller, ask, recalled, request.plain_headers, "")
     if not (turn and turn.relaying):
         return Exchange(request, estimate)
     upstream = turn.relaying.stored_at or engine.upstreams.serving(turn.model).name
@@ -68,19 +71,23 @@ def relay_to(
     otherwise: Callable[[Exchange], Awaitable[None]] | None = None,
 ) -> ASGIApp:
     """For a caller who is known to be allowed. `otherwise` answers where the provider has no such route."""
-    engine = request.services.engine
-    passthrough = _passthrough(request, path, body, upstream)
 
     async def work(exchange: Exchange) -> None:
-        bill = engine.access.bill(await request.grant())
         try:
-            await passthrough.run(engine.upstreams, bill, monotonic() + engine.config.limits.turn_seconds, exchange)
+            await ask_provider(upstream, request, path, exchange, body)
         except UpstreamError as error:
             if not (otherwise and lacks_api(error)):
                 raise
             await otherwise(exchange)
 
     return Exchange(request, work)
+
+
+async def ask_provider(upstream: str, request: ApiRequest, path: str, sink: Sink, body: bytes = b"") -> None:
+    engine = request.services.engine
+    bill = engine.access.bill(await request.grant())
+    deadline = monotonic() + engine.config.limits.turn_seconds
+    await _passthrough(request, path, body, upstream).run(engine.upstreams, bill, deadline, sink)
 
 
 async def relay_path(request: ApiRequest, path: str) -> ASGIApp:

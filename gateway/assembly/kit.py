@@ -21,7 +21,7 @@ from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
 from gateway.errors import UnavailableError
-from gateway.executor import Approvals, Plugin, Plugins, ToolExecutor, ToolRegistry
+from gateway.executor import Plugin, Plugins, ToolExecutor, ToolRegistry, Waits
 from gateway.formatters import ToolResultFormatter
 from gateway.jobs import Queue, Webhooks
 from gateway.ledger import Ledger
@@ -86,12 +86,7 @@ async def build(
         store, redis = await open_store(config, stack, store)
         cache = ToolCallCache(config.cache.ttl, config.cache.max_size, config.cache.max_bytes, redis=redis)
         reach = Reach(lambda: max((upstream.window for upstream in models), default=0), limits.body_bytes)
-
-        async def forget(session_uid: str) -> None:
-            await approvals.forget(session_uid)
-            await cache.forget(session_uid)
-
-        sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), forget, reach)
+        sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), cache.forget, reach)
         ledger = Ledger(config, secrets, beside_own_store=has_own_store)
         stack.push_async_callback(ledger.close)
         meter = RedisMeter(redis) if redis else LocalMeter(store)
@@ -124,13 +119,13 @@ async def build(
 
         queue = Queue(store, background)
         webhooks = Webhooks(config.webhooks, queue)
-        approvals = Approvals(store, config.approvals, secrets, observers, webhooks)
+        waits = Waits(store, config.approvals, secrets, observers, queue, webhooks)
         executor = ToolExecutor(
             registry=registry,
             cache=cache,
             formatter=ToolResultFormatter(),
             plugins=started,
-            approvals=approvals,
+            waits=waits,
             store=store,
             credentials=credentials,
             attachments=attachments,
@@ -150,7 +145,8 @@ async def build(
 
         stack.push_async_callback(background.close)
         gate = Gate(limits.concurrent_turns)
-        approvals.parked = runs = BackgroundRuns(engine, gate, queue, webhooks)
+        runs = BackgroundRuns(engine, gate, queue, webhooks)
+        waits.can_go_on = runs.can_go_on
         queue.start()
         kit = Kit(
             config=config,
@@ -162,7 +158,7 @@ async def build(
             plugins=started,
             models=models,
             executor=executor,
-            approvals=approvals,
+            approvals=waits,
             access=access,
             engine=engine,
             runs=runs,

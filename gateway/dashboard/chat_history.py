@@ -10,7 +10,6 @@ from msgspec import Struct
 from gateway.core.messages import Message, attachments_of, text_of
 from gateway.dashboard.answers import answer_html
 from gateway.dialects.responses import ids
-from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
 from gateway.session import Entry, Session
 
@@ -68,10 +67,10 @@ class History(Struct):
     """The response that is running. Its steps are left out of `parts`, since its stream has them all."""
 
 
-async def history_of(session: Session, engine: Engine, runs: BackgroundRuns) -> History:
-    running = await runs.find(session.record.response_id) if session.record.response_id else None
+async def history_of(session: Session, engine: Engine) -> History:
+    running = await engine.responses.load(session.record.response_id) if session.record.response_id else None
     tape = await session.tape()
-    branch = tape.path_to(tape.message(running.place.entry_id or 0)) if running else tape.branch
+    branch = tape.path_to(tape.message(running.record.question or 0)) if running else tape.branch
     entries = (await session.reader.page_of(branch[-_MOST_ENTRIES:][::-1]))[::-1]
     endings = {entry.id: await _ending(entry.turn, engine) for entry in entries if entry.turn}
     parts = await asyncio.to_thread(lambda: list(_parts(entries, endings)))
@@ -79,13 +78,14 @@ async def history_of(session: Session, engine: Engine, runs: BackgroundRuns) -> 
         parts.append(Note("This turn has no answer. It may have been stopped, or have failed."))
     if len(entries) < len(branch):
         parts.insert(0, Note("Earlier messages are on the timeline."))
-    return History(parts, running.response_id if running else None)
+    return History(parts, running.record.id if running else None)
 
 
 async def _ending(turn_id: str, engine: Engine) -> Ending | None:
     """Only a turn that came by the Responses API has one."""
-    stored = await engine.responses.load(ids.of_response(turn_id))
-    return msgspec.json.decode(stored.body, type=Ending | None) if stored else None
+    stored = await engine.responses.load(ids.of_response(turn_id), "response")
+    body = stored.parts["response"] if stored else None
+    return msgspec.json.decode(body, type=Ending) if body else None
 
 
 def _parts(entries: list[Entry], endings: dict[int, Ending | None]) -> Iterator[Part]:

@@ -1,6 +1,6 @@
 """Running tools. The `registry` holds them, and every call, from wherever it comes, passes the one `executor`.
 
-On its way (`calls`) it meets the hooks of `plugins`, the check of its `arguments` and any `approvals`, and a long
+On its way (`calls`) it meets the hooks of `plugins`, the check of its `arguments` and any `waits`, and a long
 result is cut into `pages`. `loading` finds the user's tools and plugins. `validation` is the check itself, and
 `schema_cost` says where it may run. `additions` keeps what hooks add out of errors.
 
@@ -10,7 +10,7 @@ a tool is its `portable` schema and, for code, its entry in `signatures`. Among 
 order is the `ranking`.
 """
 
-from gateway.executor.approvals import Approvals
+from gateway.executor.waits import Waits
 from gateway.executor.calls import Approval, CallReport, CallSite, ToolCall
 from gateway.executor.executor import ToolExecutor
 from gateway.executor.plugins import Plugin, Plugins
@@ -18,7 +18,7 @@ from gateway.executor.registry import Listing, ToolRegistry
 
 __all__ = [
     "Approval",
-    "Approvals",
+    "Waits",
     "CallReport",
     "CallSite",
     "Listing",

@@ -1,6 +1,7 @@
 """A call on its way through the executor: where it comes from, what hooks see of it, and the report of its end."""
 
 import logging
+import math
 import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -10,13 +11,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gateway.access import Grant
-from gateway.errors import ScopedError, UnavailableError
+from gateway.errors import UnavailableError
 from gateway.executor.clock import Clock
 from gateway.executor.pages import PageSize
 from gateway.executor.registry import Listing
 from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMetadata
 from gateway.session import Session
-from gateway.session.records import FOR_EVER, CallRecord, Entry, Untrusted
+from gateway.session.records import CallRecord, Entry, Untrusted
 from gateway.toolspec import ToolContext, ToolResult
 
 log = logging.getLogger("toolway")
@@ -63,18 +64,15 @@ class Approval(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The background response that goes on once this is decided."""
 
 
-class Parking(NamedTuple):
-    """How a call of a background turn waits for a person: it is put down, and made again after the decision."""
+class Resumable(NamedTuple):
+    """A call of a background run. It does not wait in place: the run is put down, and the call is made again later."""
 
     response_id: str
-    session_uid: str
+    home: str
     approval_id: str
+    """Each try at the call asks under the same id, to find the answer."""
     announced: Approval | None
     """Set where an earlier try has asked already."""
-
-
-class ParkedError(ScopedError):
-    """A call of a background turn cannot go on until a person decides."""
 
 
 class CallReport(msgspec.Struct, omit_defaults=True):
@@ -152,9 +150,9 @@ class CallSite:
 
     def seconds_left(self) -> float:
         """The longest that a call can wait here."""
-        return FOR_EVER
+        return math.inf
 
-    def parking(self, call_id: str) -> Parking | None:
+    def resumable(self, call_id: str) -> Resumable | None:
         """None where a call waits in place."""
         return None
 
@@ -187,7 +185,7 @@ class DirectSite(CallSite):
     async def finished(self, report: CallReport) -> None:
         try:
             if self.grant.session:
-                await self.grant.session.record_call(report.record())
+                await self.grant.session.add_beside(Entry(kind="call", call=report.record()))
         except UnavailableError as error:
             if not self._has_side_effect:
                 raise

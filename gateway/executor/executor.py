@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -22,10 +21,10 @@ from gateway.core.calls import Call, mint_id
 from gateway.errors import ForbiddenError, NotFoundError
 from gateway.executor import pages, untrusted
 from gateway.executor.additions import Additions
-from gateway.executor.approvals import Approvals, Verdict
+from gateway.executor.waits import Answer, Waits
 from gateway.executor.attachments import Attachments
 from gateway.executor.caching import through_cache
-from gateway.executor.calls import Approval, CallReport, CallSite, DirectSite, ParkedError, ToolCall, trace_of
+from gateway.executor.calls import Approval, CallReport, CallSite, DirectSite, ToolCall, trace_of
 from gateway.executor.credentials import Credentials
 from gateway.executor.plugins import Plugins
 from gateway.executor.registry import Listing, ToolRegistry
@@ -50,9 +49,10 @@ _OUTCOME_UNKNOWN = (
 )
 
 
-def _own_approvals() -> Approvals:
+def _own_waits() -> Waits:
     store = MemoryStore()
-    return Approvals(store, ApprovalSettings(), Secrets(), (), Webhooks([], Queue(store, Background())))
+    queue = Queue(store, Background())
+    return Waits(store, ApprovalSettings(), Secrets(), (), queue, Webhooks([], queue))
 
 
 @dataclass
@@ -62,7 +62,7 @@ class ToolExecutor:
     formatter: ToolResultFormatter = field(default_factory=ToolResultFormatter)
     _: KW_ONLY
     plugins: Plugins = field(default_factory=Plugins)
-    approvals: Approvals = field(default_factory=_own_approvals)
+    waits: Waits = field(default_factory=_own_waits)
     store: Store = field(default_factory=MemoryStore)
     credentials: Credentials | None = None
     attachments: Attachments = field(default_factory=Attachments)
@@ -114,14 +114,18 @@ class ToolExecutor:
         return [*self.plugins.prompts, *dict.fromkeys(texts[name] for name in grant.allowed(list(texts)))]
 
     async def execute(self, site: CallSite, asked: Call) -> CallReport:
-        """Whatever is wrong with the call or the tool becomes an error result. Only a failing store raises,
-        and a call that is parked."""
+        """Whatever is wrong with the call or the tool becomes an error result. Only a failing store raises."""
+        report = await self.attempt(site, asked)
+        assert report, "only a background run's own calls are put down"
+        return report
+
+    async def attempt(self, site: CallSite, asked: Call) -> CallReport | None:
+        """`execute`, at a site whose calls can be made again later. None: this one waits for a person."""
         listing = site.own_tool(asked.name) or self.registry.get(asked.name)
         activity = self._activity(site.grant, asked, listing)
         try:
-            with activity, suppress(ParkedError):
+            with activity:
                 return await self._execute(site, asked, listing, activity)
-            raise ParkedError  # outside the activity, since it is no failure
         finally:
             if activity.has_side_effects and activity.admitted:
                 await uninterrupted(activity.save())
@@ -141,13 +145,16 @@ class ToolExecutor:
 
     async def _execute(
         self, site: CallSite, asked: Call, listing: Listing | None, activity: ToolActivity
-    ) -> CallReport:
+    ) -> CallReport | None:
         running = RunningCall(site, asked.id, self.credentials, self.execute)
         try:
             with untrusted.admitting(site, asked.id, listing) as earlier:
-                listing, call, additions = await self._admit(running, asked, listing, earlier, activity)
+                admitted = await self._admit(running, asked, listing, earlier, activity)
         except ToolError as error:
             return await self._turn_away(running, asked, str(error), activity)
+        if admitted is None:
+            return None
+        listing, call, additions = admitted
         activity.admitted, running.untrusted = True, site.untrusted.get(asked.id)
 
         async def finish() -> CallReport:
@@ -159,14 +166,15 @@ class ToolExecutor:
         return await (finish() if listing.cancellable else uninterrupted(finish()))
 
     async def refuse(self, site: CallSite, asked: Call, reason: str) -> CallReport:
-        activity = ToolActivity((), started=monotonic(), key="", tool=None, call_id=asked.id)
         running = RunningCall(site, asked.id, self.credentials, self.execute)
-        return await self._turn_away(running, asked, reason, activity)
+        with self._activity(site.grant, asked, self.registry.get(asked.name)) as activity:
+            return await self._turn_away(running, asked, reason, activity)
 
     async def _turn_away(self, running: RunningCall, asked: Call, reason: str, activity: ToolActivity) -> CallReport:
-        """The call does not run now. In a background turn, an earlier try may have got further."""
-        if (parking := running.site.parking(asked.id)) and parking.announced:
-            await self.approvals.withdraw(parking.approval_id)
+        """The call does not run now. In a background run, an earlier try may have got further."""
+        resumable = running.site.resumable(asked.id)
+        if resumable and resumable.announced:
+            await self.waits.withdraw(resumable.home, resumable.approval_id)
         if running.site.was_cut_short(asked.id):
             reason = f"{_OUTCOME_UNKNOWN} It was not run again. {reason}"
         return await self._report(running, asked, ToolResult(error=reason), activity)
@@ -181,7 +189,8 @@ class ToolExecutor:
         listing: Listing | None,
         earlier: Untrusted | None,
         activity: ToolActivity,
-    ) -> tuple[Listing, ToolCall, Additions | None]:
+    ) -> tuple[Listing, ToolCall, Additions | None] | None:
+        """None where the call is to be made again, once a person has answered."""
         site = running.site
         if listing is None:
             raise ToolError(f"Unknown tool {asked.name[:100]!r}. Use one of the tools that you were given.")
@@ -202,37 +211,39 @@ class ToolExecutor:
             call.arguments = await self._within_limit(
                 running, listing, lambda: listing.schema.check_apart(call.arguments, private)
             )
-        parking = site.parking(asked.id)
-        if needs_approval := listing.approval or cause or (parking and parking.announced):
+        resumable = site.resumable(asked.id)
+        needs_approval = listing.approval or cause or (resumable and resumable.announced)
+        if needs_approval:
             shown = ToolCall(call.name, running.secrets.redact_data(call.arguments), call.ctx)
-            verdict = await self._await_approval(site, asked, shown, cause, activity)
-            if verdict.arguments is not None:
+            answer = await self._ask_approver(site, asked, shown, cause, activity)
+            if answer is None:
+                return None
+            if answer.arguments is not None:
                 as_shown = self.secrets.redact_data(shown.arguments)
-                call.arguments = _as_approved(call.arguments, as_shown, verdict.arguments)
+                call.arguments = _as_approved(call.arguments, as_shown, answer.arguments)
                 additions = additions and Additions(given, call.arguments)
         if needs_approval or self.plugins or not quick:  # time has passed
             await self._check_permission(site, listing)
         return listing, call, additions
 
-    async def _await_approval(
+    async def _ask_approver(
         self, site: CallSite, asked: Call, call: ToolCall, cause: Untrusted | None, activity: ToolActivity
-    ) -> Verdict:
-        began, announce = monotonic(), partial(_announce, site, asked)
+    ) -> Answer | None:
+        began = monotonic()
         try:
-            if parking := site.parking(asked.id):
-                verdict = await self.approvals.consult(call, announce, cause, parking)
-            else:
-                with site.waiting_for_a_person():
-                    verdict = await self.approvals.require(call, announce, cause, site.seconds_left())
+            answer = await self.waits.ask(site, call, cause, partial(_announce, site, asked))
         finally:
             activity.waited = monotonic() - began
-        if verdict is None:
+        if answer is None:
             activity.is_parked = True
-            raise ParkedError
-        site.decided(asked.id, verdict.approve, verdict.reason)
-        activity.approved, activity.approver, activity.reason = verdict.approve, verdict.decided_by, verdict.reason
-        verdict.enforce()
-        return verdict
+            return None
+        site.decided(asked.id, answer.approve, answer.reason)
+        activity.waited = max(activity.waited, answer.waited)
+        activity.approved = answer.approve
+        activity.approver = answer.decided_by
+        activity.reason = answer.reason
+        answer.enforce()
+        return answer
 
     async def _check_permission(self, site: CallSite, listing: Listing) -> None:
         await site.grant.refresh()

@@ -13,7 +13,7 @@ from gateway.session.records import Untrusted
 from gateway.session.tape import UNREAD
 from gateway.toolspec import ToolError
 
-_NOTE_SECONDS = 7 * 86400
+_FINDING = "untrusted"
 
 
 class _Finding(msgspec.Struct):
@@ -79,8 +79,7 @@ async def _on_the_tape(
 
     The calls of the `open_step` count only from their start, so its message is left for a later reading.
     """
-    name = f"untrusted:1:{session.record.uid}"
-    note = await store.get_note(name)
+    note = await store.value(session.home, _FINDING)
     known = msgspec.json.decode(note, type=_Finding) if note else _Finding()
     names = sorted(each.name for each in registry if each.untrusted)
     finding = known if known.cause or known.tools == names else _Finding(tools=names)
@@ -90,7 +89,7 @@ async def _on_the_tape(
     if open_step and open_step.id:
         finding.read_to = min(finding.read_to, open_step.id - 1)
     if finding != known:
-        await store.put_note(name, msgspec.json.encode(finding), _NOTE_SECONDS, group=session.record.uid)
+        await store.commit(session.change().put(_FINDING, msgspec.json.encode(finding)))
     return finding.cause
 
 

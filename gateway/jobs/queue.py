@@ -1,72 +1,100 @@
-"""Doing the stored jobs. Each is done at least once: it stays in the store until its handler has returned."""
+"""Doing the stored jobs. Each is done at least once: it stays in the store until its handler has returned.
+
+A job is a record with a due time. So it is written in the same change as whatever calls for it, and goes with its owner.
+"""
 
 import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
 from typing import NamedTuple
 
-from msgspec.structs import replace
+import msgspec
+from msgspec import Raw, Struct, field
 
 from gateway.common.tasks import Background
 from gateway.errors import ErrorScope, GatewayError, UnavailableError
-from gateway.jobs.shelf import Job, Shelf
-from gateway.store import Store
 from gateway.session.records import new_uid
+from gateway.store import Change, Record, Store
 
 log = logging.getLogger("toolway")
 
+KIND = "job"
+RUN = "run"
+"""The kind of job that carries a background run on. Its subject is the run's id, and its party the run's key."""
+AT_ONCE = 0.0
+"""As a due time. It is not the present, which a replica whose clock is fast would put in the others' future."""
+
 _POLL_SECONDS = 1.0
-_BACKUP_SECONDS = 10
+_MOST_READ = 100_000
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    home: str
+    """The owner of its record."""
+    kind: str
+    subject: str
+    """Jobs with the same subject never run at once. A new job replaces one of the same kind and subject."""
+    party: str
+    """Whom it is for, such as a key. Parties get equal shares of the workers."""
+    body: Raw = Raw(b"null")
+    created_at: float = field(default_factory=time.time)
+    nonce: str = field(default_factory=new_uid)
+    """So that finishing a job does not remove the one that has replaced it meanwhile."""
+
+    @property
+    def name(self) -> str:
+        return job_name(self.kind, self.subject)
+
+    def record(self, due: float = AT_ONCE) -> Record:
+        return Record(self.home, self.name, msgspec.json.encode(self), due)
+
+
+Work = Callable[[Job], Awaitable[Record | None]]
+"""Returns the record that is to take the job's place, if there is more to do later."""
 
 
 class _Handler(NamedTuple):
-    work: Callable[[Job], Awaitable[None]]
+    work: Work
     workers: int
 
 
 class Queue:
     def __init__(self, store: Store, background: Background) -> None:
         self._store = store
-        self._shelf = Shelf(store)
         self._background = background
         self._handlers: dict[str, _Handler] = {}
-        self._known: dict[str, Job] = {}
-        """The jobs that are due soon, as last read, and as changed here since."""
+        self._due: dict[str, Job] = {}
+        """By name, as last read, and as changed here since."""
         self._running: dict[str, Job] = {}
+        """By subject."""
         self._put_off: set[str] = set()
-        """Those that were tried since the last reading, and were another replica's or failed."""
+        """The nonces of those that were tried since the last reading, and were another replica's or failed."""
         self._changed = asyncio.Event()
 
     def start(self) -> None:
         self._background.start(self._poll())
         self._background.start(self._dispatch())
 
-    def handle(self, kind: str, work: Callable[[Job], Awaitable[None]], workers: int) -> None:
+    def handle(self, kind: str, work: Work, workers: int) -> None:
         """From now on, this process does jobs of this kind. One whose `work` raises is tried again."""
         self._handlers[kind] = _Handler(work, workers)
 
-    async def put(self, job: Job) -> None:
-        if await self._shelf.put(job) and job.kind in self._handlers:
-            self._known[job.id] = job
+    def notice(self, records: Iterable[Record]) -> None:
+        """These have just been stored. The jobs among them need not wait for the next reading of the store."""
+        for job in self._jobs_among(record for record in records if record.kind == KIND and record.due == AT_ONCE):
+            self._due[job.name] = job
             self._changed.set()
 
-    @asynccontextmanager
-    async def then(self, job: Job) -> AsyncIterator[None]:
-        """The job follows the block. If the block fails, or the process dies in it, it still does, a little later."""
-        backup = replace(job, id=new_uid(), due=time.time() + _BACKUP_SECONDS)
-        await self._shelf.put(backup)
-        yield
-        with suppress(UnavailableError):
-            await self.put(job)
-            await self._shelf.remove(backup)
+    def backlog(self, kind: str, party: str) -> int:
+        """The jobs that are due or running. What other replicas did in the last second is not known."""
+        return sum(job.party == party and job.kind == kind for job in self._due.values())
 
-    def backlog(self, kind: str, owner: str) -> int:
-        """The subjects whose jobs are due or running. What other replicas did in the last second is not known."""
-        now = time.time()
-        return len({j.subject for j in self._known.values() if j.owner == owner and j.kind == kind and j.due <= now})
+    def _jobs_among(self, records: Iterable[Record]) -> list[Job]:
+        jobs = [msgspec.json.decode(record.value, type=Job) for record in records]
+        return [job for job in jobs if job.kind in self._handlers]
 
     async def _poll(self) -> None:
         while True:
@@ -81,9 +109,10 @@ class Queue:
             await asyncio.sleep(max(_POLL_SECONDS, min(10 * (time.monotonic() - began), 10)))
 
     async def _read(self) -> None:
-        before = set(self._known)
-        stored = {job.id: job for job in await self._shelf.due_soon() if job.kind in self._handlers}
-        self._known = stored | {name: job for name, job in self._known.items() if name not in before}
+        before = dict(self._due)
+        stored = self._jobs_among(await self._store.due(KIND, time.time(), _MOST_READ))
+        noticed = {name: job for name, job in self._due.items() if before.get(name) is not job}
+        self._due = {job.name: job for job in stored} | noticed
         self._put_off.clear()
         self._changed.set()
 
@@ -96,17 +125,16 @@ class Queue:
                 self._background.start(self._do(job))
 
     def _next(self) -> Job | None:
-        """The oldest job of the owner with the fewest running. An owner with none never waits for a worker."""
-        now = time.time()
+        """The oldest job of the party with the fewest running. A party with none never waits for a worker."""
         of_kind = Counter(job.kind for job in self._running.values())
-        of_owner = Counter((job.kind, job.owner) for job in self._running.values())
+        of_party = Counter((job.kind, job.party) for job in self._running.values())
         ready = (
             job
-            for job in self._known.values()
-            if job.due <= now and job.subject not in self._running and job.id not in self._put_off
-            if of_kind[job.kind] < self._handlers[job.kind].workers or not of_owner[job.kind, job.owner]
+            for job in self._due.values()
+            if job.subject not in self._running and job.nonce not in self._put_off
+            if of_kind[job.kind] < self._handlers[job.kind].workers or not of_party[job.kind, job.party]
         )
-        return min(ready, key=lambda job: (of_owner[job.kind, job.owner], job.due), default=None)
+        return min(ready, key=lambda job: (of_party[job.kind, job.party], job.created_at), default=None)
 
     async def _do(self, job: Job) -> None:
         is_done = False
@@ -119,19 +147,26 @@ class Queue:
             log.exception("A job (%s) failed, and will be tried again", job.kind)
         finally:
             del self._running[job.subject]
-            if is_done:
-                self._known.pop(job.id, None)
-            else:
-                self._put_off.add(job.id)
+            if not is_done:
+                self._put_off.add(job.nonce)
+            elif self._due.get(job.name) == job:
+                del self._due[job.name]
             self._changed.set()
 
     async def _do_if_free(self, job: Job) -> bool:
         async with AsyncExitStack() as stack:
             try:
-                await stack.enter_async_context(self._store.lease(f"job:{job.subject}", wait=0))
+                await stack.enter_async_context(self._store.lease(f"job:{job.subject}", wait=0, even_when_full=True))
             except TimeoutError:
                 return False
-            if await self._shelf.has(job):
-                await self._handlers[job.kind].work(job)
-                await self._shelf.remove(job)
+            stored = await self._store.value(job.home, job.name)
+            if stored and msgspec.json.decode(stored, type=Job).nonce == job.nonce:
+                later = await self._handlers[job.kind].work(job)
+                change = Change(job.home, even_when_full=True).expect(job.name, stored).delete(job.name)
+                change.records += [later] if later else []
+                await self._store.commit(change)
         return True
+
+
+def job_name(kind: str, subject: str) -> str:
+    return f"{KIND}:{kind}:{subject}"

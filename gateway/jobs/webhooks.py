@@ -14,17 +14,18 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.config import WebhookSettings
-from gateway.jobs.queue import Queue
-from gateway.jobs.shelf import Job
+from gateway.jobs.queue import Job, Queue
+from gateway.session.records import new_uid
+from gateway.store import Record
 
 log = logging.getLogger("toolway")
 
 RETRY_SECONDS = (1, 5, 30, 300, 1800, 7200, 21600, 86400)
-_KIND = "webhook:1"
+KIND = "webhook"
 _WORKERS = 8
 
 
-class _Delivery(Struct):
+class Delivery(Struct):
     event_id: str
     payload: str
     tries: int = 0
@@ -32,34 +33,41 @@ class _Delivery(Struct):
 
 class Webhooks:
     def __init__(self, settings: Sequence[WebhookSettings], queue: Queue) -> None:
-        self._queue = queue
         self._by_digest = {_digest(each.url): each for each in settings}  # a URL may hold a secret, so none is stored
         if settings:
-            queue.handle(_KIND, self._deliver, _WORKERS)
+            queue.handle(KIND, self._deliver, _WORKERS)
 
-    async def send(self, kind: str, subject: str, data: Any) -> None:
-        """Returns once the event is stored. The same `kind` and `subject` always give the same event id."""
+    def jobs(self, home: str, kind: str, subject: str, data: Any) -> list[Record]:
+        """Store these to send an event. The same `kind` and `subject` always give the same event id."""
+        if not self._by_digest:
+            return []
         event_id = f"evt_{_digest(f'{kind} {subject}')}"
         event = {"id": event_id, "object": "event", "type": kind, "created_at": int(time.time()), "data": data}
-        for receiver in self._by_digest:
-            await self._put(receiver, _Delivery(event_id, msgspec.json.encode(event).decode()), 0)
+        body = _body(Delivery(event_id, msgspec.json.encode(event).decode()))
+        return [
+            Job(home=home, kind=KIND, subject=f"{event_id}:{receiver}", party=receiver, body=body).record()
+            for receiver in self._by_digest
+        ]
 
-    async def _put(self, receiver: str, delivery: _Delivery, delay: float) -> None:
-        subject, body = f"{delivery.event_id}:{receiver}", Raw(msgspec.json.encode(delivery))
-        name, due = f"{subject}:{delivery.tries}", time.time() + delay
-        await self._queue.put(Job(id=name, kind=_KIND, subject=subject, owner=receiver, due=due, body=body))
-
-    async def _deliver(self, job: Job) -> None:
-        delivery, receiver = msgspec.json.decode(job.body, type=_Delivery), self._by_digest.get(job.owner)
+    async def _deliver(self, job: Job) -> Record | None:
+        delivery = msgspec.json.decode(job.body, type=Delivery)
+        receiver = self._by_digest.get(job.party)
         if receiver is None:  # it has been taken out of the configuration
-            return
+            return None
         problem = await _post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
-        if problem and delivery.tries < len(RETRY_SECONDS):
-            delay = RETRY_SECONDS[delivery.tries]
-            log.warning("A webhook %s. It gets %s again in %d s.", problem, delivery.event_id, delay)
-            await self._put(job.owner, msgspec.structs.replace(delivery, tries=delivery.tries + 1), delay)
-        elif problem:
+        if problem is None:
+            return None
+        if delivery.tries >= len(RETRY_SECONDS):
             log.error("A webhook %s. That was the last try for %s.", problem, delivery.event_id)
+            return None
+        delay = RETRY_SECONDS[delivery.tries]
+        log.warning("A webhook %s. It gets %s again in %d s.", problem, delivery.event_id, delay)
+        delivery.tries += 1
+        return msgspec.structs.replace(job, body=_body(delivery), nonce=new_uid()).record(time.time() + delay)
+
+
+def _body(delivery: Delivery) -> Raw:
+    return Raw(msgspec.json.encode(delivery))
 
 
 async def _post(url: str, payload: str, headers: dict[str, str]) -> str | None:
@@ -83,7 +91,7 @@ def _tls() -> ssl.SSLContext:
     return httpx.create_ssl_context()
 
 
-def _signed(delivery: _Delivery, key: bytes) -> dict[str, str]:
+def _signed(delivery: Delivery, key: bytes) -> dict[str, str]:
     now = str(int(time.time()))
     signature = hmac.digest(key, f"{delivery.event_id}.{now}.{delivery.payload}".encode(), "sha256")
     return {

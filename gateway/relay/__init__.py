@@ -1,5 +1,4 @@
 """Requests for which the gateway runs no tools.
 
-In `standard` mode, a request is `relayed` as the client's own bytes where the upstream speaks its API. Where not, it is
-translated. `passthrough` relays the other paths.
+A request is `relayed` as the client's own bytes where the upstream speaks its API. `passthrough` relays the other paths.
 """

@@ -1,19 +1,29 @@
-"""From a request to a turn: its session, its model, its mode and its permissions."""
+"""From a request to a turn: its session, its model, its mode and its permissions.
 
-from collections.abc import Iterable
+It is relayed where that can be done, and else translated.
+"""
+
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from time import monotonic
 
 import msgspec
+from msgspec import structs
 
 from gateway.access import Caller, Grant
 from gateway.common.heavy import HEAVY_BYTES, off_loop_if_heavy
 from gateway.common.patterns import matches
 from gateway.config import AgentSettings
-from gateway.core.ask import Ask
+from gateway.core.ask import Ask, Storage
 from gateway.core.decoding import check_body, decode
 from gateway.core.options import GatewayOptions, Mode, fields_in
-from gateway.errors import BadRequestError, ForbiddenError
+from gateway.dialects import DIALECTS, RESPONSES
+from gateway.dialects.responses import asking, ids
+from gateway.errors import BadRequestError, ForbiddenError, NotFoundError
+from gateway.runs.records import StoredRun
+from gateway.runs.responses import Recalled, not_found
+from gateway.session import Session
+from gateway.turn.turn import Position, Relaying
 from gateway.relay.passthrough import Passthrough
 from gateway.runs.engine import Engine
 from gateway.session.records import SessionRecord
@@ -29,6 +39,119 @@ class _Routing(msgspec.Struct):
 
 
 _ROUTING = msgspec.json.Decoder(_Routing)
+
+
+async def relayed(
+    engine: Engine, caller: Caller, ask: Ask, recalled: Recalled, headers: Mapping[str, str], query: str
+) -> Turn | None:
+    """None where the gateway has something to add to the request, or the upstream does not speak its API."""
+    dialect = DIALECTS[ask.api]
+    has_session = caller.token_of or ask.options.session_id is not None
+    if has_session or ask.needs_translation or ask.options.tools or ask.model in engine.agents:
+        return None
+    if not any(ask.api in each.apis for each in engine.upstreams):
+        return None
+    if ask.storage and not await _may_relay(engine, caller, ask.storage, recalled):
+        return None
+    turn = await admit(engine, caller, ask)
+    if turn.mode != "standard" or ask.api not in engine.upstreams.serving(turn.model).apis:
+        return None
+    forwarded = {name: headers[name] for name in dialect.client_headers if name in headers}
+    stored_at = next(iter(recalled.upstreams), None)
+    return structs.replace(turn, relaying=Relaying(forwarded, query, stored_at))
+
+
+async def _may_relay(engine: Engine, caller: Caller, storage: Storage, recalled: Recalled) -> bool:
+    """What a provider stores is open to whoever can name it, so we relay only for a caller's own."""
+    may_reach_all = matches(caller.key.relay_paths, RESPONSES.path)
+    if storage.quoted or None in recalled.upstreams or len(recalled.upstreams) > 1:
+        return False
+    if storage.conversation is not None:
+        return may_reach_all and not await find_conversation(engine, caller, storage.conversation)
+    # What a provider runs in the background reports its usage too late for any budget.
+    return may_reach_all or not (recalled.has_unknown or storage.background)
+
+
+async def translated(engine: Engine, caller: Caller, given: Ask, recalled: Recalled) -> Turn:
+    """The request in Chat's words, on the tape that it names or needs."""
+    storage = given.storage
+    if storage is None:
+        return await admit(engine, caller, DIALECTS[given.api].translate(given))
+    previous = recalled.previous
+    if storage.previous and not previous:
+        raise not_found(storage.previous, "previous_response_id")
+    items = recalled.items_of(given, engine.config.limits)
+    if previous and previous.record.is_relayed:
+        items = await engine.responses.history_of(previous, engine.config.limits.messages) + items
+    if missing := asking.missing_reference(items):
+        raise NotFoundError(f"There is no item {missing[:200]!r}.", param="input")
+    ask = asking.translate(given, items)
+    if storage.conversation is not None:
+        session = await conversation_of(engine, caller, storage.conversation, "conversation")
+        turn = structs.replace(await _admit_in(engine, caller, session, ask), position=Position())
+        return on_a_tape(engine, turn) if storage.keep else turn
+    if previous and not previous.record.is_relayed:
+        return await _admit_after(engine, caller, previous, ask, storage)
+    turn = await admit(engine, caller, ask)
+    quoted = recalled.quoted
+    if quoted and not turn.grant.session and quoted.record.is_on_chain and quoted.record.position:
+        # A client that sends its whole transcript each time stays on one chain, which has the hidden steps.
+        record = quoted.record
+        turn = structs.replace(turn, chain=quoted.session, quoted=record.position, folder=record.folder)
+        return structs.replace(turn, is_taped=storage.keep)
+    return on_a_tape(engine, turn) if storage.keep else turn
+
+
+def on_a_tape(engine: Engine, turn: Turn) -> Turn:
+    """A response that is to be stored needs one. Without a session it begins a chain, under its own id."""
+    if turn.session:
+        return turn
+    chain = engine.sessions.begin(ids.of_response(turn.id), key=turn.grant.caller.key.name)
+    return structs.replace(turn, chain=chain)
+
+
+async def _admit_after(engine: Engine, caller: Caller, previous: StoredRun, ask: Ask, storage: Storage) -> Turn:
+    record = previous.record
+    assert previous.session
+    if record.outcome != "answered":
+        problem = f"The response {record.id!r} has not finished with a reply, so nothing can follow it."
+        raise BadRequestError(problem, param="previous_response_id", code="invalid_value")
+    names_its_session = caller.token_of is not None or ask.options.session_id is not None
+    if not record.is_on_chain:
+        turn = await _admit_in(engine, caller, previous.session, ask)
+        turn = structs.replace(turn, position=record.position, is_taped=storage.keep or names_its_session)
+        return on_a_tape(engine, turn) if storage.keep else turn
+    if names_its_session:
+        raise _in_two_places()
+    turn = structs.replace(await admit(engine, caller, ask), chain=previous.session, position=record.position)
+    return structs.replace(turn, folder=record.folder, is_taped=storage.keep)
+
+
+async def _admit_in(engine: Engine, caller: Caller, session: Session, ask: Ask) -> Turn:
+    if ask.options.session_id not in (None, session.session_id):
+        raise _in_two_places()
+    ask.options.session_id = session.session_id
+    return await admit(engine, caller, ask)
+
+
+def _in_two_places() -> BadRequestError:
+    problem = "The request names a session, and also a conversation or a previous response that is not in it."
+    return BadRequestError(problem, param="gateway.session_id", code="invalid_value")
+
+
+async def find_conversation(engine: Engine, caller: Caller, conversation_id: str) -> Session | None:
+    if caller.token_of:
+        return caller.token_of if caller.token_of.session_id == conversation_id else None
+    try:
+        return await engine.sessions.get_session(conversation_id, key=caller.key.name)
+    except BadRequestError:
+        return None
+
+
+async def conversation_of(engine: Engine, caller: Caller, conversation_id: str, param: str = "id") -> Session:
+    if session := await find_conversation(engine, caller, conversation_id):
+        return session
+    raise NotFoundError(f"There is no conversation {conversation_id[:200]!r}.", param=param)
 
 
 async def admit(engine: Engine, caller: Caller, ask: Ask) -> Turn:

@@ -19,15 +19,15 @@ from gateway.dialects import CHAT
 from gateway.errors import BadRequestError, ErrorScope, GatewayError
 from gateway.events import Abandoned, Emit, Event, Finished, Output, Source, StopReason, ToolReturned
 from gateway.executor import CallReport
-from gateway.runs.admission import admit
+from gateway.runs.admission import admit, on_a_tape
 from gateway.runs.background import BackgroundRuns
-from gateway.runs.background.journal import Began, Ended
-from gateway.runs.background.plan import Plan
+from gateway.runs.events import Began, Ended
+from gateway.runs.following import Feed
+from gateway.session import layout
 from gateway.runs.engine import Engine
 from gateway.runs.gate import Gate
-from gateway.runs.opening import with_tape
 from gateway.runs.responses import not_found
-from gateway.runs.run import Run
+from gateway.runs.run import Run, answered
 from gateway.turn import Turn
 
 
@@ -117,27 +117,28 @@ class Agent:
         self._background.serve()
         echo = {"echo": {"background": True, "store": True}}
         ask = replace(_ask(task, options, stream=True), storage=Storage(background=True), for_writer=echo)
-        turn = await with_tape(self._engine, await self._admit(ask, options))
-        plan = await self._background.submit(Run(self._engine, turn), [], is_the_programs=True)
-        return plan.response_id
+        turn = on_a_tape(self._engine, await self._admit(ask, options))
+        feed = await self._background.submit(Run(self._engine, turn), is_the_programs=True)
+        return feed.run_id
 
     async def follow(self, run_id: str) -> AsyncGenerator[Event]:
         """A started turn's events from its first, ending with `Finished`. Closing this leaves the turn running."""
         self._background.serve()
-        async for record, _ in self._background.follower(await self._plan(run_id)).to_the_end(self._gate):
-            if isinstance(record, Ended):
-                yield record.finished()
-            elif not isinstance(record, Began):
-                yield record
+        async for news, _ in (await self._feed(run_id)).to_the_end(self._gate):
+            if isinstance(news, Ended):
+                yield news.finished()
+            elif not isinstance(news, Began):
+                yield news
 
     async def cancel(self, run_id: str) -> None:
         """Stop a started turn, and wait for its end. One that has ended is left as it is."""
         self._background.serve()
-        await self._background.cancel(await self._plan(run_id))
+        await self._feed(run_id)
+        await self._background.cancel(run_id)
 
     async def default_model(self, session_id: str | None) -> str:
         """The model that the session pins, or else the default agent."""
-        record = await self._engine.store.load(DEFAULT_KEY, session_id) if session_id else None
+        record = await layout.load(self._engine.store, layout.home_of(DEFAULT_KEY, session_id)) if session_id else None
         return (record and record.model) or DEFAULT_AGENT
 
     async def _events(self, ask: Ask, options: RunOptions) -> AsyncGenerator[Event]:
@@ -166,9 +167,9 @@ class Agent:
             if work.cancel():
                 await uninterrupted(asyncio.wait([work]))
 
-    async def _plan(self, run_id: str) -> Plan:
-        if plan := await self._background.find(run_id):
-            return plan
+    async def _feed(self, run_id: str) -> Feed:
+        if feed := await self._background.find(run_id):
+            return feed
         raise not_found(run_id)
 
     async def _admit(self, ask: Ask, options: RunOptions) -> Turn:
@@ -180,12 +181,24 @@ class Agent:
 
     async def _take_turn(self, ask: Ask, options: RunOptions, emit: Emit) -> None:
         run = Run(self._engine, await self._admit(ask, options))
-
-        async def work() -> None:
-            await emit(await run.auto(emit))
-
         with ErrorScope():
-            await run.perform(work)
+            try:
+                finished = await _finish(run, emit)
+            except GatewayError as error:
+                raise run.explain(error) from None
+            await emit(finished)
+
+
+async def _finish(run: Run, emit: Emit) -> Finished:
+    async with run.accounted(), run.placed():
+        try:
+            finished = await run.auto(emit)
+            assert finished, "only a background run is put down"
+            await run.end(answered(finished))
+        except BaseException as error:
+            await run.fail(error)
+            raise
+    return finished
 
 
 def _ask(task: str | Sequence[Message], options: RunOptions, stream: bool) -> Ask:

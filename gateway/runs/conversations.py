@@ -12,13 +12,12 @@ from gateway.dialects.responses import ids
 from gateway.dialects.responses.items import Item, items_of, listed, read_items
 from gateway.errors import NotFoundError
 from gateway.runs.engine import Engine
-from gateway.runs.responses import StoredResponse
+from gateway.runs.records import part_name
 from gateway.session import Entry, Session
 from gateway.session.draft import Draft
-from gateway.session.records import FOR_EVER
 from gateway.session.tape import Tape
 
-_NOTHING_LEFT = {"role": "user", "content": "(A message was deleted.)"}
+METADATA = "metadata"
 
 
 class _Made(msgspec.Struct):
@@ -27,6 +26,7 @@ class _Made(msgspec.Struct):
 
 
 class _Response(msgspec.Struct):
+    output: list[Item] = []
     gateway: _Made | None = None
 
 
@@ -39,7 +39,8 @@ class ConversationView:
     """False for a pinned token, which may read only the visible conversation."""
 
     async def describe(self) -> dict[str, Any]:
-        record, note = self.session.record, await self.engine.store.get_note(self._metadata)
+        record = self.session.record
+        note = await self.engine.store.value(self.session.home, METADATA)
         head = {"id": record.session_id, "object": "conversation", "created_at": int(record.created_at.timestamp())}
         if record.response_id:  # a token that may not read its session can still find the answer in progress
             head["gateway"] = {"response_id": record.response_id}
@@ -47,7 +48,7 @@ class ConversationView:
 
     async def set_metadata(self, metadata: dict[str, str]) -> None:
         note = msgspec.json.encode(metadata)
-        await self.engine.store.put_note(self._metadata, note, FOR_EVER, group=self.session.record.uid)
+        await self.engine.store.commit(self.session.change().put(METADATA, note))
 
     async def items(self, *, newest_first: bool, after: str | None, count: int) -> list[Item]:
         """In that order, from the first up to `count` past the one named."""
@@ -79,7 +80,7 @@ class ConversationView:
         return [item for entry in added for item in await self._items_of(entry)]
 
     async def delete(self, item_id: str) -> None:
-        """A tape only grows, so the conversation goes on from before the item, on a new branch.
+        """A tape only grows, so an entry is added that takes the item out of the conversation.
 
         An item of a reply takes the whole reply with it, and the results of that reply's calls.
         """
@@ -89,48 +90,35 @@ class ConversationView:
             if entry is tape.system:
                 draft = Draft(tape, tape.head)
                 draft.set_system(None)
+                await self.session.save(draft)
             else:
-                draft = await self._without(tape, entry)
-            await self.session.save(draft)
-
-    async def _without(self, tape: Tape, entry: Entry) -> Draft:
-        branch = tape.branch
-        start = end = next(index for index, each in enumerate(branch) if each is entry)
-        if (entry.seen or {})["role"] == "assistant":
-            while start and not branch[start - 1].seen:
-                start -= 1
-            while end + 1 < len(branch) and branch[end + 1].role == "tool":
-                end += 1
-        kept = branch[end + 1 :]
-        if not kept and start:  # a branch needs an entry of its own, so the last one that stays is copied
-            start -= 1
-            kept = [branch[start]]
-        draft = Draft(tape, branch[start - 1] if start else None)
-        for each in kept:
-            draft.add(msgspec.structs.replace(await self.session.reader.whole(each), request=None))
-        if not kept:
-            draft.add(Entry(kind="message", message=_NOTHING_LEFT, hidden=True))
-        return draft
+                await self.session.add_beside(Entry(kind="removal", removed=_ids_with(entry, tape.branch)))
 
     async def _find(self, tape: Tape, item_id: str) -> tuple[Entry, Item]:
+        """An item's id holds the name of its entry, so only that one is read."""
+        name = ids.turn_in(item_id)
         for entry in reversed(self._listed_entries(tape)):
-            for item in await self._items_of(entry):
-                if item["id"] == item_id:
-                    return entry, item
+            if name and name in (entry.turn, _name_of(entry)):
+                for item in await self._items_of(entry):
+                    if item["id"] == item_id:
+                        return entry, item
         raise NotFoundError(f"There is no item {item_id[:200]!r} in this conversation.", param="item_id")
 
     async def _items_of(self, entry: Entry) -> list[Item]:
-        """A reply has the items of its response, while that is stored. Other ids outlast a move to a new branch."""
-        if entry.turn and (stored := await self.engine.responses.load(ids.of_response(entry.turn))) and stored.output:
-            return self._with_links(stored)
+        """A reply has the items of its response, while that is stored."""
+        if entry.turn:
+            body = await self.engine.store.value(self.session.home, part_name(ids.of_response(entry.turn), "response"))
+            response = msgspec.json.decode(body or b"{}", type=_Response)
+            if response.output:
+                return self._with_links(response)
         whole = await self.session.reader.whole(entry)
-        name = hashlib.sha256(f"{entry.created_at.timestamp()}:{entry.gist}".encode()).hexdigest()[:24]
-        return listed(items_of(whole.seen or {}), name)
+        return listed(items_of(whole.seen or {}), _name_of(entry))
 
-    def _with_links(self, stored: StoredResponse) -> list[Item]:
+    def _with_links(self, response: _Response) -> list[Item]:
         """The last item gets the response's files and sources, so that a page can draw the conversation again."""
-        output, links = stored.output, self.engine.executor.attachments.links
-        made = msgspec.json.decode(stored.body, type=_Response).gateway
+        output = response.output
+        made = response.gateway
+        links = self.engine.executor.attachments.links
         if made and (made.files or made.sources):
             grant = Grant(self.caller, self.session, keyring=self.engine.access.keyring)
             for file in made.files:  # the stored link may have expired
@@ -138,9 +126,20 @@ class ConversationView:
             output[-1]["gateway"] = msgspec.to_builtins(made)
         return output
 
-    @property
-    def _metadata(self) -> str:
-        return f"metadata:1:{self.session.record.uid}"
-
     def _listed_entries(self, tape: Tape) -> list[Entry]:
         return [tape.system, *tape.seen] if self.shows_system and tape.system and tape.system.message else tape.seen
+
+
+def _name_of(entry: Entry) -> str:
+    return hashlib.sha256(f"{entry.created_at.timestamp()}:{entry.gist}".encode()).hexdigest()[:24]
+
+
+def _ids_with(entry: Entry, branch: list[Entry]) -> list[int]:
+    """The entry's own, and for a reply those of its hidden steps and of its calls' results."""
+    start = end = next(index for index, each in enumerate(branch) if each is entry)
+    if (entry.seen or {})["role"] == "assistant":
+        while start and not branch[start - 1].seen:
+            start -= 1
+        while end + 1 < len(branch) and branch[end + 1].role == "tool":
+            end += 1
+    return [each.id for each in branch[start : end + 1]]

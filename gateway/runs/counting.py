@@ -4,7 +4,7 @@ from gateway.core.messages import SYSTEM_ROLES, one_system_message
 from gateway.core.tokens import estimate_message
 from gateway.runs.engine import Engine
 from gateway.turn import Turn
-from gateway.turn.placing import place_of
+from gateway.runs.history import place_of
 from gateway.turn.toolset import Catalogue
 
 

@@ -1,5 +1,6 @@
 """A tool that a client calls itself, with no model. Like a turn, it starts a side effect only once."""
 
+import secrets
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -7,47 +8,59 @@ from typing import Any
 import msgspec
 
 from gateway.access import Grant
-from gateway.access.idempotency import Claim
 from gateway.core.options import GatewayOptions
 from gateway.dialects.sink import JSON_HEADERS, Sink
 from gateway.errors import GatewayError, SideEffectError
+from gateway.runs import repeats
 from gateway.runs.engine import Engine
-from gateway.runs.once import answer_once
+from gateway.runs.records import RunRecord, RunWriter
 
 
 @dataclass
-class DirectRun:
+class DirectCall:
     engine: Engine
     grant: Grant
     name: str
     arguments: dict[str, Any]
     options: GatewayOptions
-    _claim: Claim | None = field(default=None, init=False)
-    _has_side_effect: bool = field(default=False, init=False)
+    _writer: RunWriter = field(init=False)
+
+    def __post_init__(self) -> None:
+        run = RunRecord(id=secrets.token_hex(12), key=self.grant.caller.key.name, caller=self.grant.owner)
+        self._writer = RunWriter(self.engine.store, run, None)
 
     async def answer(self, sink: Sink, idempotency_key: str | None) -> None:
         if not idempotency_key:
-            await self._call(sink)
+            await _send(sink, await self._call())
             return
-        options, limits = self.options, self.engine.config.limits
+        store = self.engine.store
+        limits = self.engine.config.limits
+        options = self.options
         sameness = [self.name, self.arguments, options.session_id, options.format, options.context]
-        self._claim = Claim(self.engine.store, self.grant, idempotency_key, sameness)
-        await answer_once(self._claim, sink, limits, monotonic() + limits.turn_seconds, work=self._call)
+        deadline = monotonic() + limits.turn_seconds
+        async with repeats.claim_of_key(store, limits, self.grant, idempotency_key, sameness, deadline) as claim:
+            if earlier := await claim.take(self._writer.run):
+                await earlier.send_again(sink)
+                return
+            self._writer.claim = claim
+            body = await self._call()
+            claim.outcome = repeats.Outcome(reply=repeats.SentReply(200, JSON_HEADERS["content-type"], body))
+            await self._writer.write()
+            await _send(sink, body)
 
-    def failure(self, error: GatewayError) -> GatewayError:
+    def explain(self, error: GatewayError) -> GatewayError:
         """What to tell the client. Once the side effect has begun, it must not be an error that clients retry."""
-        if self._has_side_effect and not isinstance(error, SideEffectError):
+        if self._writer.run.side_effects and not isinstance(error, SideEffectError):
             return SideEffectError(error.message, [self.name])
         return error
 
-    async def _call(self, sink: Sink) -> None:
-        result = await self.engine.executor.call(
-            self.grant, self.name, self.arguments, self.options.format, before_side_effect=self._before_side_effect
-        )
-        sink.begin(200, JSON_HEADERS)
-        await sink.end(msgspec.json.encode(result))
+    async def _call(self) -> bytes:
+        guard = self._writer.start_side_effect
+        call = self.engine.executor.call
+        result = await call(self.grant, self.name, self.arguments, self.options.format, before_side_effect=guard)
+        return msgspec.json.encode(result)
 
-    async def _before_side_effect(self, tool_name: str) -> None:
-        if self._claim:
-            await self._claim.record_side_effect(tool_name)
-        self._has_side_effect = True
+
+async def _send(sink: Sink, body: bytes) -> None:
+    sink.begin(200, JSON_HEADERS)
+    await sink.end(body)

@@ -1,88 +1,168 @@
-"""Keeping a turn from being taken twice, where its client sends the request again."""
+"""Keeping a request that is sent again from repeating its work.
+
+A request's `Claim` is a record under its Idempotency-Key, which names the run that has it and the side effects that this
+has started. A repeat may take over a claim that has none. Every write expects the one before, so either the takeover
+fails or the first run's side effect does.
+"""
 
 import hashlib
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from datetime import timedelta
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from time import monotonic
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
-from gateway.access.idempotency import KEPT_SECONDS, Claim
+from gateway.access import Grant
+from gateway.config import Limits
 from gateway.core.ask import Ask
-from gateway.core.messages import text_of
-from gateway.core.state import without_state
-from gateway.core.tokens import usage_of
-from gateway.dialects import DIALECTS, Dialect
-from gateway.dialects.base import Ending
-from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS, Sink
-from gateway.errors import SideEffectError, UnavailableError
-from gateway.events import Output, Report
-from gateway.runs.once import REPLAYED, answer_once
-from gateway.runs.run import Run
-from gateway.session.records import now
+from gateway.dialects.sink import Sink
+from gateway.errors import BadRequestError, SideEffectError, TurnTimeoutError, UnavailableError
+from gateway.runs.records import DAY, RunRecord, taken_over
+from gateway.store import Change, Store
 
-Reply = Callable[[Sink], Awaitable[None]]
+REPLAYED = {"idempotent-replayed": "true"}
+FINGERPRINT = "fingerprint"
+"""Of the request, under the owner `request:DIGEST`. It is empty where the request is not known, and then any matches."""
+
+_LONGEST_KEY = 256
 
 
-async def guard(run: Run, given: Ask, sink: Sink, headers: Mapping[str, str], reply: Reply) -> None:
-    """`given` is the request as it came, before any translation."""
-    turn, dialect, retries = run.turn, DIALECTS[given.api], headers.get("x-stainless-retry-count")
-    if key := headers.get("idempotency-key"):
-        run.claim = claim = Claim(run.engine.store, turn.grant, key, _sameness(given))
-        limits = run.engine.config.limits
-        await answer_once(
-            claim, sink, limits, turn.deadline, work=reply, recover=lambda: _from_tape(run, dialect, sink)
-        )
-    elif retries and turn.mode == "auto" and not turn.grant.session:
-        await _unless_repeated(run, lambda: reply(sink), is_retry=retries != "0")
-    else:
-        await reply(sink)
+class SentReply(Struct, frozen=True):
+    status: int
+    content_type: str
+    body: bytes
+
+    async def send_again(self, sink: Sink) -> None:
+        sink.begin(self.status, {"content-type": self.content_type} | REPLAYED)
+        await sink.end(self.body)
 
 
-async def _unless_repeated(run: Run, reply: Callable[[], Awaitable[None]], is_retry: bool) -> None:
+class Outcome(Struct, kw_only=True):
+    reply: SentReply | None = None
+    report: Any = None
+    """The `gateway` object of a turn that failed after a side effect."""
+
+
+class Claimant(Struct):
+    run_id: str = ""
+    side_effects: list[str] = []
+
+
+class Claim:
+    def __init__(self, store: Store, grant: Grant, key: str, seconds: float, *, is_exclusive: bool) -> None:
+        """`is_exclusive` is false for a key that two requests may share by chance."""
+        self.name = f"request:{digest_of(grant.owner, key)}"
+        self.home = grant.session.home if grant.session else self.name
+        """In a session, the outcome is written together with the turn's messages, and goes with them."""
+        self.earlier = Claimant()
+        self.earlier_outcome = Outcome()
+        self.outcome: Outcome | None = None
+        """Set this before the run's last write."""
+        self._store = store
+        self._seconds = seconds
+        self._is_exclusive = is_exclusive
+        self._stored: bytes | None = None
+
+    @property
+    def has_outcome(self) -> bool:
+        return self.outcome is not None
+
+    async def load(self) -> None:
+        self._stored, outcome = await self._store.get(self.home, self.name, outcome_name(self.name))
+        self.earlier = msgspec.json.decode(self._stored or b"{}", type=Claimant)
+        self.earlier_outcome = msgspec.json.decode(outcome or b"{}", type=Outcome)
+
+    async def take(self, run: RunRecord) -> SentReply | None:
+        """Returns the reply to an earlier request, if it has one. Raises if that has side effects and no reply."""
+        while not (self.earlier_outcome.reply or self.earlier.side_effects):
+            if await self._try_write(run):
+                return None
+            await self.load()
+        if self.earlier_outcome.reply:
+            return self.earlier_outcome.reply
+        cause = "an earlier request with this Idempotency-Key ended without a reply."
+        raise SideEffectError(cause, self.earlier.side_effects, self.earlier_outcome.report)
+
+    async def write(self, run: RunRecord) -> None:
+        if not await self._try_write(run):
+            raise taken_over()
+
+    def add_to(self, change: Change, run: RunRecord) -> Change:
+        expires = time.time() + self._seconds
+        if self._is_exclusive:
+            change.expect(self.name, self._stored)
+        change.put(self.name, _claimant(run), expires=expires)
+        if self.outcome:
+            change.put(outcome_name(self.name), msgspec.json.encode(self.outcome), expires=expires)
+        return change
+
+    async def forget(self) -> None:
+        with suppress(UnavailableError):
+            await self._store.commit(Change(self.home).delete(self.name, outcome_name(self.name)))
+
+    async def _try_write(self, run: RunRecord) -> bool:
+        is_written = await self._store.commit(self.add_to(Change(self.home), run))
+        if is_written:
+            self._stored = _claimant(run)
+        return is_written
+
+
+@asynccontextmanager
+async def claim_of_key(
+    store: Store, limits: Limits, grant: Grant, key: str, request: Any, deadline: float
+) -> AsyncIterator[Claim]:
+    """`request` is plain data that holds everything that makes two requests the same."""
+    if len(key) > _LONGEST_KEY:
+        raise BadRequestError(f"Idempotency-Key is longer than {_LONGEST_KEY} characters.", param="Idempotency-Key")
+    claim = Claim(store, grant, key, DAY, is_exclusive=True)
+    fingerprint = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest().encode()
+    first = Change(claim.name).expect(FINGERPRINT, None).put(FINGERPRINT, fingerprint, expires=time.time() + DAY)
+    if not await store.commit(first):
+        known = await store.value(claim.name, FINGERPRINT)
+        if known and known != fingerprint:
+            problem = "This Idempotency-Key was used with a different request. Use a new key for each new request."
+            raise BadRequestError(problem, param="Idempotency-Key", code="idempotency_key_reused", status=422)
+    async with in_turn(store, limits, claim, deadline):
+        yield claim
+
+
+def claim_of_retry(store: Store, limits: Limits, grant: Grant, ask: Ask) -> Claim:
     """SDKs retry after their own time-out, where no error can reach them. They send no key, but mark the retry.
 
     So the request stands in for a key, from its first side effect until the client has heard how the turn ended.
-    Claude Code also sends a stream that has failed once more, unstreamed and unmarked.
     """
-    ask, engine = run.turn.ask, run.engine
     key = hashlib.sha256(msgspec.json.encode([ask.fields, ask.options, ask.instructions, ask.storage])).hexdigest()
-    run.claim = claim = Claim(engine.store, run.turn.grant, key, None, engine.config.limits.turn_seconds)
-    may_follow_stream = ask.api == "messages" and not ask.stream
-    if is_retry or may_follow_stream:
-        progress = await claim.load()
-        if progress.side_effects and (is_retry or progress.report):
-            raise SideEffectError("the first try at this request did not finish.", progress.side_effects)
-    try:
-        await reply()
-    except SideEffectError as error:
-        with suppress(UnavailableError):
-            await (claim.record_report(error.report) if ask.api == "messages" and ask.stream else claim.forget())
-        raise
-    if run.side_effects:
-        with suppress(UnavailableError):
-            await claim.forget()
+    return Claim(store, grant, key, limits.turn_seconds, is_exclusive=False)
 
 
-def _sameness(ask: Ask) -> list[object]:
+@asynccontextmanager
+async def in_turn(store: Store, limits: Limits, claim: Claim, deadline: float) -> AsyncIterator[None]:
+    """Wait for any request in flight under this claim, or for its replica to die, and read what it left."""
+    async with AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(store.lease(claim.name, deadline - monotonic()))
+        except TimeoutError:
+            raise TurnTimeoutError.after(limits.turn_seconds) from None
+        await claim.load()
+        yield
+
+
+def sameness_of(ask: Ask) -> list[object]:
     """All that makes two requests the same."""
     options = {name: value for name, value in msgspec.structs.asdict(ask.options).items() if value is not None}
     return [ask.api, {name: ask.get(name) for name in ask.fields}, options, ask.is_side_task]
 
 
-async def _from_tape(run: Run, dialect: Dialect, sink: Sink) -> bool:
-    """A replica may have died after it stored the turn, and before it stored the reply."""
-    turn = run.turn
-    if turn.session is None or run.claim is None:
-        return False
-    entry = await turn.session.reply_to(run.claim.digest)
-    if not (entry and entry.seen and now() - entry.created_at < timedelta(seconds=KEPT_SECONDS)):
-        return False
-    has_calls = "tool_calls" in entry.seen
-    report = Report(turn.session_id, 0, "client_tools" if has_calls else "answered", [])
-    ending = Ending(without_state(entry.seen), "tool_calls" if has_calls else "stop", usage_of(0, 0), {}, report)
-    writer = dialect.new_writer(turn.ask, turn.facts)
-    said = writer.render(Output([{"content": text_of(entry.seen)}]), turn.model)
-    sink.begin(200, (STREAM_HEADERS if turn.ask.stream else JSON_HEADERS) | REPLAYED)
-    await sink.end(said + writer.finish(ending, turn.model))
-    return True
+def digest_of(caller: str, key: str) -> str:
+    return hashlib.sha256(f"{caller}\0{key}".encode()).hexdigest()[:32]
+
+
+def outcome_name(claim_name: str) -> str:
+    return f"{claim_name}:outcome"
+
+
+def _claimant(run: RunRecord) -> bytes:
+    return msgspec.json.encode(Claimant(run.id, run.side_effects))

@@ -1,76 +1,73 @@
-"""Stored responses. The messages of a chain are on one tape, and each response only points to its place there.
+"""Stored responses. Each is a run. The messages of a chain are on one tape, and a run only points to its place there.
 
 Of a response that was relayed, the gateway keeps whose it is, and a copy, so that its chain can go on elsewhere.
 """
 
-import asyncio
 import hashlib
-from collections.abc import Mapping
+import time
 from dataclasses import dataclass, field
 
 import msgspec
 from msgspec import Raw, Struct
 
 from gateway.access import Caller
-from gateway.core.ask import Storage
-from gateway.dialects.responses import ids, objects
+from gateway.config import Limits
+from gateway.core.ask import Ask
+from gateway.dialects.responses import asking, ids, objects
 from gateway.dialects.responses.items import Item, listed
-from gateway.errors import NotFoundError
+from gateway.errors import NotFoundError, TooLargeError
+from gateway.jobs.queue import RUN, job_name
+from gateway.runs.records import (
+    HOME,
+    RUNS,
+    Part,
+    RunWriter,
+    StoredRun,
+    batch_name,
+    find_run,
+    own_home,
+    part_name,
+    run_name,
+)
 from gateway.session import Session, SessionManager
-from gateway.session.records import FOR_EVER
-from gateway.turn.turn import Place
+from gateway.session.layout import HOLDS
+from gateway.store import Change
+
+RESPONSE = "response"
+"""The record of the owner `item:ID` that names the response of a provider's item. Empty: several had that id."""
 
 
-class StoredResponse(Struct, kw_only=True, omit_defaults=True):
-    id: str
-    key: str
-    body: Raw = Raw(b"null")
-    """The response as its client got it. Null until it has ended."""
-    session_id: str | None = None
-    session_uid: str | None = None
-    has_own_tape: bool = False
-    """The session was made for this chain, and gives it no permissions."""
-    place: Place | None = None
-    upstream: str | None = None
-    """The provider that stores it too."""
-    previous: str | None = None
-    """Only for one that has no tape."""
+class Input(Struct, omit_defaults=True):
+    """A request's items. A client that resends its transcript has it stored once."""
 
-    @classmethod
-    def on_tape(cls, response_id: str, session: Session, has_own_tape: bool) -> "StoredResponse":
-        """As it is before it has ended."""
-        record = session.record
-        return cls(
-            id=response_id,
-            key=record.key,
-            session_id=record.session_id,
-            session_uid=record.uid,
-            has_own_tape=has_own_tape,
-        )
-
-    def is_for(self, caller: Caller) -> bool:
-        return self.key == caller.key.name and (not caller.token_of or caller.token_of.record.uid == self.session_uid)
-
-    @property
-    def has_ended(self) -> bool:
-        return self.body != Raw(b"null")
-
-    @property
-    def output(self) -> list[Item]:
-        gist = objects.gist_of(self.body)
-        return (gist and gist.output) or []
+    items: list[Item]
+    after: str | None = None
+    """An earlier response of the same home, whose whole input comes before these."""
 
 
 @dataclass
 class Recalled:
     """What the gateway has of the things that a request names."""
 
-    previous: StoredResponse | None = None
-    items: dict[str, Item] = field(default_factory=dict)
+    previous: StoredRun | None = None
+    quoted: StoredRun | None = None
+    """The latest response whose items the request holds, where it resends its transcript."""
+    referenced: dict[str, Item] = field(default_factory=dict)
     upstreams: set[str | None] = field(default_factory=set)
     """Where those are stored. None stands for the gateway."""
     has_unknown: bool = False
     """It names something that the gateway has never seen, though a provider may have."""
+    _items: list[Item] | None = None
+
+    def items_of(self, ask: Ask, limits: Limits) -> list[Item]:
+        """The request's input, with the stored items in place of the references to them."""
+        if self._items is None:
+            self._items = asking.input_of(ask, self.referenced)
+            sizes = {item_id: len(msgspec.json.encode(item)) for item_id, item in self.referenced.items()}
+            if sizes and sum(sizes.get(str(item.get("id")), 0) for item in self._items) > limits.body_bytes:
+                problem = f"The items that input refers to are larger than {limits.body_bytes} bytes (limits.body_bytes)."
+                raise TooLargeError(problem, param="input")
+        return self._items
 
 
 class StoredResponses:
@@ -78,88 +75,177 @@ class StoredResponses:
         self._sessions = sessions
         self._store = sessions.store
 
-    async def find(self, caller: Caller, response_id: str, param: str = "id") -> StoredResponse | None:
+    # Reading
+
+    async def load(self, response_id: str, *parts: Part) -> StoredRun | None:
+        run = await find_run(self._sessions, response_id, *parts)
+        return run if run and run.record.is_response else None
+
+    async def find(self, caller: Caller, response_id: str, *parts: Part, param: str = "id") -> StoredRun | None:
         """None only for an id that may be a provider's. Another caller's is as good as gone."""
-        stored = await self.load(response_id)
-        if stored and stored.is_for(caller):
-            return stored
-        if stored or ids.turn_in(response_id) or caller.token_of:
+        run = await self.load(response_id, *parts)
+        if run and run.is_for(caller):
+            return run
+        if run or ids.turn_in(response_id) or caller.token_of:
             raise not_found(response_id, param)
         return None
 
-    async def load(self, response_id: str) -> StoredResponse | None:
-        note = await self._store.get_note(_response(response_id))
-        return msgspec.json.decode(note, type=StoredResponse) if note else None
+    async def output(self, run: StoredRun) -> list[Item]:
+        body = run.parts.get("response") or await self._store.value(run.home, part_name(run.record.id, "response"))
+        return _output_in(body)
 
-    async def given_items(self, stored: StoredResponse) -> list[Item]:
-        """As the request had them."""
-        return msgspec.json.decode(await self._store.get_note(_input(stored.id)) or b"[]", type=list[Item])
+    async def input_items(self, run: StoredRun) -> list[Item]:
+        pieces = []
+        response_id: str | None = run.record.id
+        while response_id:
+            stored = await self._store.value(run.home, part_name(response_id, "input"))
+            piece = msgspec.json.decode(stored, type=Input) if stored else Input([])
+            pieces.append(piece.items)
+            response_id = piece.after
+        turn_id = ids.turn_in(run.record.id) or hashlib.sha256(run.record.id.encode()).hexdigest()[:24]
+        return listed([item for items in reversed(pieces) for item in items], turn_id)
 
-    async def input_items(self, stored: StoredResponse) -> list[Item]:
-        turn_id = ids.turn_in(stored.id) or hashlib.sha256(stored.id.encode()).hexdigest()[:24]
-        return listed(await self.given_items(stored), turn_id)
-
-    async def keep(self, stored: StoredResponse, given: list[Item] | None = None, seconds: float | None = None) -> None:
-        """`seconds` is its session's `ttl`. A provider's ids tell nothing of their response, so they get an index."""
-        notes = {_response(stored.id): msgspec.json.encode(stored)}
-        if given is not None:
-            notes[_input(stored.id)] = msgspec.json.encode(given)
-        if not stored.session_uid:
-            notes |= {_item(str(item["id"])): stored.id.encode() for item in stored.output if "id" in item}
-        ttl = (self._sessions.settings.ttl if seconds is None else seconds) or FOR_EVER
-        await asyncio.gather(*(self._store.put_note(*note, ttl, group=stored.session_uid) for note in notes.items()))
-
-    async def delete(self, stored: StoredResponse) -> None:
-        """A tape of its own goes with the last response on it."""
-        for name in (_response(stored.id), _input(stored.id)):
-            await self._store.delete_note(name)
-        if stored.has_own_tape and stored.session_id and stored.session_uid:
-            names = await self._store.notes(stored.session_uid)
-            if not any(name.startswith(_response("")) for name in names):
-                await self._sessions.delete_session(stored.session_id, key=stored.key)
-
-    async def session_of(self, stored: StoredResponse) -> Session | None:
-        session = await self._sessions.get_session(stored.session_id, key=stored.key) if stored.session_id else None
-        return session if session and session.record.uid == stored.session_uid else None
-
-    async def recall(self, caller: Caller, storage: Storage) -> Recalled:
+    async def recall(self, caller: Caller, ask: Ask) -> Recalled:
         recalled = Recalled()
+        storage = ask.storage
+        if storage is None:
+            return recalled
         if storage.previous:
-            recalled.previous = previous = await self.find(caller, storage.previous, "previous_response_id")
-            recalled.has_unknown = previous is None
-            recalled.upstreams = {previous.upstream} if previous else set()
-        owners = [await self._response_with(item_id) for item_id in storage.references]
-        for response_id in dict.fromkeys(owners):
-            stored = await self.load(response_id) if response_id else None
-            if stored is None:
-                recalled.has_unknown = True
-            elif stored.is_for(caller):
-                recalled.items |= await self._items_of(stored, storage.references)
-                recalled.upstreams.add(stored.upstream)
+            recalled.previous = await self.find(caller, storage.previous, param="previous_response_id")
+            if recalled.previous:
+                recalled.upstreams.add(recalled.previous.record.upstream)
             else:
-                recalled.upstreams.add(None)  # so it is not relayed, and the translation misses the item
+                recalled.has_unknown = True
+        elif storage.quoted and storage.conversation is None:
+            quoted = await self.load(storage.quoted)
+            recalled.quoted = quoted if quoted and quoted.is_for(caller) else None
+        owners = [await self._response_with(item_id) for item_id in dict.fromkeys(storage.references)]
+        for response_id in dict.fromkeys(owners):
+            await self._recall_items(recalled, caller, response_id, storage.references)
         return recalled
 
-    async def history_of(self, last: StoredResponse, most: int) -> list[Item]:
+    async def history_of(self, last: StoredRun, most: int) -> list[Item]:
         """The items of a chain that was relayed, and so has no tape."""
         links = [last]
-        while (previous := links[-1].previous) and len(links) < most:
-            if not (link := await self.load(previous)) or link.key != last.key:
-                raise not_found(previous, "previous_response_id")
+        while links[-1].record.parent and len(links) < most:
+            parent = links[-1].record.parent
+            link = await self.load(parent, "response")
+            if link is None or link.record.key != last.record.key:
+                raise not_found(parent, "previous_response_id")
             links.append(link)
-        return [item for link in reversed(links) for item in await self.input_items(link) + link.output]
+        return [item for link in reversed(links) for item in await self.input_items(link) + await self.output(link)]
+
+    async def _recall_items(self, recalled: Recalled, caller: Caller, owner: str | None, wanted: list[str]) -> None:
+        run = await self.load(owner, "response") if owner else None
+        if run is None and owner != "":
+            recalled.has_unknown = True
+        elif run and run.is_for(caller):
+            items = await self.output(run)
+            if any(map(ids.is_of_input, wanted)):
+                items += await self.input_items(run)
+            recalled.referenced |= {item["id"]: item for item in items if "id" in item}
+            recalled.upstreams.add(run.record.upstream)
+        else:
+            recalled.upstreams.add(None)  # so it is not relayed, and the translation misses the item
 
     async def _response_with(self, item_id: str) -> str | None:
         if turn_id := ids.turn_in(item_id):
             return ids.of_response(turn_id)
-        note = await self._store.get_note(_item(item_id))
-        return note.decode() if note else None
+        stored = await self._store.value(item_home(item_id), RESPONSE)
+        return None if stored is None else stored.decode()
 
-    async def _items_of(self, stored: StoredResponse, wanted: list[str]) -> Mapping[str, Item]:
-        items = stored.output
-        if any(map(ids.is_of_input, wanted)):
-            items += await self.input_items(stored)
-        return {item["id"]: item for item in items if "id" in item}
+    # Storing
+
+    def keep_input(self, writer: RunWriter, items: list[Item], quoted: StoredRun | None, *, is_whole: bool) -> None:
+        """A whole transcript stays as long as its chain's messages do, since a later input may go on from it."""
+        run = writer.run
+        stored = Input(items)
+        if quoted and quoted.home == writer.home and quoted.record.input_digest:
+            shared = quoted.record.input_items
+            if _digest(items[:shared]) == quoted.record.input_digest:
+                stored = Input(items[shared:], after=quoted.record.id)
+        if is_whole:
+            run.input_items = len(items)
+            run.input_digest = _digest(items)
+        writer.keep("input", msgspec.json.encode(stored), expires=not is_whole)
+
+    def start_lifetime(self, writer: RunWriter) -> None:
+        """A response lasts for its session's `ttl`. Call this before keeping its parts."""
+        assert writer.session
+        ttl = writer.session.record.ttl
+        writer.run.expires_at = time.time() + ttl if ttl else None
+
+    async def adopt(self, writer: RunWriter, provider_id: str, items: list[Item]) -> None:
+        """Make the run that of a relayed response, under the provider's id if that is free.
+
+        If the provider has used it before, it can no longer tell the two apart, so only our copies of both count.
+        """
+        run = writer.run
+        latest = next((str(item["id"]) for item in reversed(items) if item.get("id")), None)
+        owner = await self._response_with(latest) if latest and not run.parent else None
+        quoted = await self.load(owner) if owner else None
+        if not (quoted and quoted.record.is_relayed and quoted.record.caller == run.caller):
+            quoted = None
+        writer.session = (quoted and quoted.session) or self._sessions.begin(run.id, key=run.key, is_listed=False)
+        run.is_relayed = run.is_on_chain = True
+        self.start_lifetime(writer)
+        taking = Change(own_home(provider_id)).expect(HOME, None)
+        if await self._store.commit(taking.put(HOME, writer.home.encode(), expires=run.expires_at)):
+            run.id = provider_id
+        else:
+            run.upstream = None
+            await self._disown(provider_id)
+        self.keep_input(writer, items, quoted, is_whole=not run.parent)
+
+    async def index_items(self, writer: RunWriter, body: bytes) -> None:
+        """A provider's ids tell nothing of their response."""
+        run = writer.run
+        homes = dict.fromkeys(item_home(str(item["id"])) for item in _output_in(body) if "id" in item)
+        changes = [Change(home).expect(RESPONSE, None) for home in homes]
+        for change in changes:
+            change.put(RESPONSE, run.id.encode(), expires=run.expires_at)
+        if not changes or await self._store.commit(*changes):
+            return
+        for change in changes:
+            if not await self._store.commit(change) and await self._store.value(change.owner, RESPONSE) != run.id.encode():
+                await self._store.commit(Change(change.owner).put(RESPONSE, b"", expires=run.expires_at))
+
+    async def _disown(self, response_id: str) -> None:
+        while (run := await self.load(response_id)) and run.record.upstream:
+            run.record.upstream = None
+            change = Change(run.home).expect(run_name(response_id), run.encoded)
+            change.put(run_name(response_id), msgspec.json.encode(run.record), expires=run.record.expires_at)
+            await self._store.commit(change)
+
+    # Deleting
+
+    async def delete(self, run: StoredRun) -> None:
+        """A chain goes with the last response on it."""
+        record = run.record
+        parts: list[Part] = ["task", "response", "steps"]
+        if record.input_digest is None:
+            parts.append("input")
+        change = Change(run.home).delete(run_name(record.id), job_name(RUN, record.id))
+        change.delete(*(part_name(record.id, part) for part in parts))
+        change.delete(*(batch_name(record.id, number) for number in range(record.batches)))
+        await self._store.commit(change, Change(own_home(record.id)).delete(HOME))
+        if record.is_on_chain:
+            await self._delete_if_unused(run.home)
+
+    async def let_go(self, session: Session, run_id: str, is_chain: bool) -> None:
+        """For a run that held a tape, and has stored no response on it."""
+        await self._store.commit(Change(session.home).delete(HOLDS + run_id))
+        if is_chain:
+            await self._delete_if_unused(session.home)
+
+    async def _delete_if_unused(self, home: str) -> None:
+        """A run that joins the chain meanwhile changes its session, and so makes this look again."""
+        while True:
+            session, _ = await self._sessions.at_home(home)
+            if session is None or await self._store.scan(home, RUNS, limit=1):
+                return
+            if await self._store.scan(home, HOLDS, limit=1) or await self._sessions.remove(session.record):
+                return
 
 
 def not_found(response_id: str, param: str = "id") -> NotFoundError:
@@ -168,13 +254,14 @@ def not_found(response_id: str, param: str = "id") -> NotFoundError:
     return NotFoundError(problem, param=param, code=code)
 
 
-def _response(response_id: str) -> str:
-    return f"response:1:{response_id[:200]}"
+def item_home(item_id: str) -> str:
+    return f"item:{item_id[:200]}"
 
 
-def _input(response_id: str) -> str:
-    return f"input:1:{response_id[:200]}"
+def _output_in(body: bytes | None) -> list[Item]:
+    gist = objects.gist_of(Raw(body)) if body else None
+    return (gist and gist.output) or []
 
 
-def _item(item_id: str) -> str:
-    return f"item:1:{item_id[:200]}"
+def _digest(items: list[Item]) -> str:
+    return hashlib.sha256(msgspec.json.encode(items)).hexdigest()[:32]

@@ -41,16 +41,16 @@ def place(tape: Tape, sent: list[Message], *, replace: bool = False) -> tuple[En
     return parent, sent[matched:]
 
 
-def place_after(tape: Tape, parent: Entry | None, sent: list[Message]) -> tuple[Entry | None, list[Message]]:
-    """The same, for a request that says where it goes on from, and so holds only new messages. With no `parent`, that
-    is the tape's end. One that repeats a turn which failed there goes on with that turn."""
-    repeated = _repeated(tape, [gist(message) for message in sent])
-    if parent is None:
-        return tape.head, sent[repeated:]
-    follows_latest_reply = tape.answered and tape.seen[tape.answered - 1] is parent
-    if follows_latest_reply and repeated == len(tape.seen) - tape.answered == len(sent):
-        return tape.head, []
-    return parent, sent
+def place_at_end(tape: Tape, sent: list[Message]) -> tuple[Entry | None, list[Message]]:
+    """The same, for a request that holds only new messages. One that repeats a turn which failed goes on with that."""
+    return tape.head, sent[_repeated(tape, [gist(message) for message in sent]) :]
+
+
+def place_on_path(tape: Tape, last: Entry | None, sent: list[Message]) -> tuple[Entry | None, list[Message]]:
+    """The same, for a whole transcript whose ids name its branch. It goes on from as much of that as it still holds."""
+    seen = [entry for entry in tape.path_to(last) if entry.seen]
+    matched = _run(seen, 0, [gist(message) for message in sent[: len(seen)]])
+    return seen[matched - 1] if matched else None, sent[matched:]
 
 
 def _run(seen: list[Entry], start: int, gists: list[str]) -> int:

@@ -4,12 +4,12 @@ import asyncio
 import copy
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, MutableMapping
+from collections.abc import AsyncIterator, Callable, Iterable, MutableMapping, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -27,15 +27,8 @@ from gateway.store import Change, Store
 
 _MICROSECOND = timedelta(microseconds=1)
 
-
-class Rider(Protocol):
-    """More that is to be written together with a session's entries."""
-
-    def pointers(self) -> list[Change]:
-        """Changes of other owners, which are made first."""
-
-    def add_to(self, change: Change, record: SessionRecord) -> None:
-        """The entries have their ids by now. `record` is the session as it is about to be."""
+Fill = Callable[[Change, SessionRecord], None]
+"""Adds to a session's write, once its entries have their ids. It is given the session as that is about to be."""
 
 
 class Session:
@@ -212,10 +205,10 @@ class Session:
                 headers={"x-should-retry": "false"},
             )
 
-    async def save(self, draft: Draft, tokens: int = 0, rider: Rider | None = None) -> bool:
+    async def save(self, draft: Draft, tokens: int = 0, fill: Fill | None = None, first: Sequence[Change] = ()) -> bool:
         """Store the draft's new entries as one unit, with the tokens that they cost.
 
-        False, with nothing stored, if an expectation of the rider's is not met.
+        The changes in `first` are made before. False, with nothing stored, if an expectation that `fill` adds is not met.
         """
         tape = draft.tape
         async with tape.lock:
@@ -224,7 +217,7 @@ class Session:
                 if draft.is_alone and (tape.head is not draft.head or tape.has_strayed):
                     raise ConflictError(f"Another turn wrote to the session {self.session_id!r} during this one.")
                 before = self.record
-                if await self._append(tape, draft.unsaved, draft.parent, tokens, rider):
+                if await self._append(tape, draft.unsaved, draft.parent, tokens, fill, first):
                     break
                 if not await self._has_changed_since(before):
                     return False
@@ -242,11 +235,11 @@ class Session:
                 await self.refresh()
                 await self._agree_with(tape)
 
-    async def touch(self, tokens: int = 0, rider: Rider | None = None) -> bool:
+    async def touch(self, tokens: int = 0, fill: Fill | None = None, first: Sequence[Change] = ()) -> bool:
         """Count as activity, and add to the session's spend. It works in a full store too, and is otherwise `save`."""
         while True:
             before = self.record
-            if await self._write(Change(self.home, even_when_full=True), 0, tokens, rider):
+            if await self._write(Change(self.home, even_when_full=True), 0, tokens, fill, first):
                 return True
             if not await self._has_changed_since(before):
                 return False
@@ -272,7 +265,7 @@ class Session:
                 await self._agree_with(tape)
 
     async def _append(
-        self, tape: Tape, entries: list[Entry], parent: Entry | None, tokens: int = 0, rider: Rider | None = None
+        self, tape: Tape, entries: list[Entry], parent: Entry | None, tokens: int = 0, fill: Fill | None = None, first: Sequence[Change] = ()
     ) -> bool:
         _number(entries, tape.last_id, parent)
         packed = await values.pack(entries)
@@ -280,29 +273,26 @@ class Session:
             return False
         change = Change(self.home)
         packed.add_to(change, self.record)
-        if not await self._write(change, len(entries), tokens, rider):
+        if not await self._write(change, len(entries), tokens, fill, first):
             return False
         packed.let_go()
         async for batch in in_batches(list(zip(entries, packed.rows, strict=True))):
             self.reader.grow(tape, [entry for entry, _ in batch], [row for _, row in batch])
         return True
 
-    async def _write(self, change: Change, entries: int, tokens: int, rider: Rider | None) -> bool:
+    async def _write(self, change: Change, entries: int, tokens: int, fill: Fill | None, first: Sequence[Change]) -> bool:
         """Commit the change with the session's new state, unless the stored state is no longer the one last read."""
         record = replace(self.record, last_active=time.time())
         record.last_entry += entries
         record.tokens_spent += tokens
-        pointers = []
-        if rider:
-            rider.add_to(change, record)
-            pointers = rider.pointers()
+        if fill:
+            fill(change, record)
         if self.unstored is None:
             layout.put_state(change.expect(layout.STATE, layout.state_of(self.record)), record)
         else:
             layout.put_whole(change.expect(layout.STATE, None), record)
             change.even_when_full = False
-            pointers += self.unstored
-        if not await self._store.commit(*pointers, change):
+        if not await self._store.commit(*first, *(self.unstored or ()), change):
             return False
         self.record = record
         self.unstored = None

@@ -7,7 +7,7 @@ from gateway.executor import pages
 from gateway.toolspec import Tool, ToolError
 from gateway.turn.notes import Notes
 
-_NOTE = "result:1"
+_NOTE = "result"
 _KEPT_SECONDS = 3600
 _KEPT_CHARS = 8_000_000
 
@@ -39,7 +39,7 @@ class ReadResult(Tool):
         self._page_size = page_size
 
     async def execute(self, result_id: str, offset: int) -> str:
-        note = await self._notes.get(_NOTE, result_id)
+        [note] = await self._notes.get(_NOTE, result_id)
         if note is None:
             raise ToolError(f"There is no result {result_id!r}. It may have expired; call its tool again.")
         text = note.decode()

@@ -1,25 +1,30 @@
 """What a turn keeps for a while outside the tape. A note is private to its caller, and goes with its tape."""
 
-from gateway.access import Grant
-from gateway.session import Session
-from gateway.store import Store
+import time
 
-DAY = 86400
+from gateway.store import Change, Store
+from gateway.turn.turn import Turn
+
+_DAY = 86400
 
 
 class Notes:
-    """A `kind` carries the version of its format, as in `steps:1`."""
-
-    def __init__(self, store: Store, grant: Grant, own_tape: Session | None = None) -> None:
+    def __init__(self, store: Store, turn: Turn) -> None:
         self._store = store
-        self._grant = grant
-        self._group = own_tape.record.uid if own_tape else grant.note_group
+        self._turn = turn
 
-    async def put(self, kind: str, name: str, value: bytes, seconds: float = DAY) -> None:
-        await self._store.put_note(self._address(kind, name), value, seconds, group=self._group)
+    async def put(self, kind: str, name: str, value: bytes, seconds: float = _DAY) -> None:
+        change = Change(self._home).put(self._name(kind, name), value, expires=time.time() + seconds)
+        await self._store.commit(change)
 
-    async def get(self, kind: str, name: str) -> bytes | None:
-        return await self._store.get_note(self._address(kind, name))
+    async def get(self, kind: str, *names: str) -> list[bytes | None]:
+        return await self._store.get(self._home, *(self._name(kind, name) for name in names))
 
-    def _address(self, kind: str, name: str) -> str:
-        return f"{kind}:{self._grant.owner}:{name}"
+    @property
+    def _home(self) -> str:
+        turn = self._turn
+        session = turn.chain if turn.chain and turn.is_taped else turn.grant.session
+        return session.home if session else f"caller:{turn.grant.owner}"
+
+    def _name(self, kind: str, name: str) -> str:
+        return f"{kind}:{self._turn.grant.owner}:{name}"

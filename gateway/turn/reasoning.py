@@ -3,7 +3,6 @@
 It is kept for a day, and found again by the reply that it belongs to and the message before that.
 """
 
-import asyncio
 import hashlib
 from contextlib import suppress
 
@@ -14,9 +13,8 @@ from gateway.errors import UnavailableError
 from gateway.session import Entry
 from gateway.turn.notes import Notes
 
-_NOTE = "reasoning:1"
+_NOTE = "reasoning"
 _MOST_LOOKED_UP = 200
-_AT_ONCE = 8
 
 
 async def keep(notes: Notes, before: Message, reply: Entry) -> None:
@@ -28,17 +26,18 @@ async def keep(notes: Notes, before: Message, reply: Entry) -> None:
 
 async def restore(notes: Notes, messages: list[Message]) -> dict[int, Entry]:
     """By index, the replies among the messages that have more to them than the client sent back."""
-    restored = {}
-
-    async def look_up(index: int) -> None:
-        with suppress(UnavailableError):
-            if note := await notes.get(_NOTE, _name(messages[index - 1], messages[index])):
-                upstream, kept = msgspec.json.decode(note)
-                restored[index] = Entry(kind="message", message=_merged(kept, messages[index]), upstream=upstream)
-
     replies = [index for index in range(1, len(messages)) if messages[index]["role"] == "assistant"][-_MOST_LOOKED_UP:]
-    for start in range(0, len(replies), _AT_ONCE):
-        await asyncio.gather(*map(look_up, replies[start : start + _AT_ONCE]))
+    if not replies:
+        return {}
+    try:
+        found = await notes.get(_NOTE, *(_name(messages[index - 1], messages[index]) for index in replies))
+    except UnavailableError:
+        return {}
+    restored = {}
+    for index, note in zip(replies, found, strict=True):
+        if note:
+            upstream, kept = msgspec.json.decode(note)
+            restored[index] = Entry(kind="message", message=_merged(kept, messages[index]), upstream=upstream)
     return restored
 
 

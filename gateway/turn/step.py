@@ -1,12 +1,13 @@
 """One step of the auto loop: the conversation so far goes to the model, and a reply comes back."""
 
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 from gateway.access import Bill
 from gateway.core.messages import Message
 from gateway.core.prompt import Prompt
 from gateway.core.reply import Delta, Reply
+from gateway.core.tokens import Usage
 from gateway.dialects.faults import is_unwanted_call
 from gateway.errors import UpstreamError
 from gateway.events import Emit, Output
@@ -18,31 +19,24 @@ from gateway.upstream import Affinity, Question, Upstreams
 
 
 @dataclass
-class Step:
+class Answered:
     reply: Reply
     upstream: str
     messages: list[Message]
     """What the model was sent."""
-    held: list[Delta] = field(default_factory=list)
+    held: list[Delta]
     """Output that has not been emitted."""
-
-
-class Model(Protocol):
-    """All that the loop needs of a model."""
-
-    @property
-    def name(self) -> str: ...
-
-    async def take_step(self, offer: Offer, choice: Any, emit: Emit, *, live: bool) -> Step | None:
-        """`live` emits the output as it arrives. None: the provider refused a call that was made against `none`."""
+    usage: Usage
 
 
 class UpstreamModel:
-    def __init__(self, turn: Turn, conversation: Conversation, upstreams: Upstreams, bill: Bill) -> None:
+    def __init__(self, turn: Turn, conversation: Conversation, upstreams: Upstreams, bill: Bill, written_before: int) -> None:
+        """`written_before` is the tokens that the model wrote in this turn before the bill was opened."""
         self._turn = turn
         self._conversation = conversation
         self._upstreams = upstreams
         self._bill = bill
+        self._written_before = written_before
         self._window = Window(turn, conversation)
         self._reply = Reply()
         self._asked_for = turn.model
@@ -52,7 +46,8 @@ class UpstreamModel:
         """Of the model that is answering, as its provider names it."""
         return self._reply.model or self._asked_for
 
-    async def take_step(self, offer: Offer, choice: Any, emit: Emit, *, live: bool) -> Step | None:
+    async def take_step(self, offer: Offer, choice: Any, emit: Emit, *, live: bool) -> Answered | None:
+        """`live` emits the output as it arrives. None: the provider refused a call that was made against `none`."""
         turn = self._turn
         affinity = Affinity(turn.conversation_key, self._conversation.last_upstream)
         call = self._upstreams.call(turn.model, turn.deadline, self._bill, affinity)
@@ -76,11 +71,11 @@ class UpstreamModel:
             if offer.tools and choice == "none" and is_unwanted_call(error):
                 return None
             raise
-        return Step(answered.reply, call.upstream.name, answered.prompt.messages, answered.held)
+        return Answered(answered.reply, call.upstream.name, answered.prompt.messages, answered.held, call.usage or {})
 
     def _fields(self) -> dict[str, Any]:
         """Under a limit for the whole turn, a step may write what the earlier ones have left."""
         fields, limit = self._turn.fields(), self._turn.ask.max_turn_tokens
         if limit:
-            fields["max_tokens"] = max(limit - self._bill.usage.get("completion_tokens", 0), 1)
+            fields["max_tokens"] = max(limit - self._written_before - self._bill.usage.get("completion_tokens", 0), 1)
         return fields

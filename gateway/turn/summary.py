@@ -16,7 +16,7 @@ from gateway.turn.notes import Notes
 from gateway.turn.turn import Turn
 from gateway.upstream import ModelCall
 
-_NOTE = "summary:1"
+_NOTE = "summary"
 _MOST_CALLS = 4
 """For one summary. What is older still, as on a long imported tape, is left out."""
 
@@ -64,7 +64,8 @@ async def keep_summary(notes: Notes, entries: list[Entry], summary: Summary) -> 
 async def kept_summary(notes: Notes, entries: list[Entry]) -> Summary | None:
     """The one that was kept, if the messages that it stands for are still the same."""
     with suppress(UnavailableError):
-        if note := await notes.get(_NOTE, _digest(entries[:3])):
+        [note] = await notes.get(_NOTE, _digest(entries[:3]))
+        if note:
             digest, summary = msgspec.json.decode(note, type=tuple[str, Summary])
             if summary.end < len(entries) and digest == _digest(entries[: summary.end]):
                 return summary

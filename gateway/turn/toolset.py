@@ -121,6 +121,10 @@ class Toolset:
             self.choice = self._checked(self.choice)
         self.grant = catalogue.grant
 
+    @property
+    def client_has_tools(self) -> bool:
+        return bool(self._catalogue.declared)
+
     def is_the_clients(self, name: str) -> bool:
         return name in self._catalogue.their_names
 

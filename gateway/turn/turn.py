@@ -16,6 +16,7 @@ from gateway.core.prompt import with_defaults
 from gateway.dialects import DIALECTS
 from gateway.dialects.base import TurnFacts
 from gateway.session import Session
+from gateway.session.draft import Draft
 
 
 class _Opening(Struct):
@@ -27,12 +28,17 @@ _OPENING = msgspec.json.Decoder(_Opening)
 _TRANSCRIPT = msgspec.json.Decoder(str | list[Raw] | None)
 
 
-class Place(Struct, frozen=True, array_like=True):
+class Position(Struct, frozen=True, array_like=True):
     """Where on its tape a turn goes on from, if the request says so itself. The default is the tape's end."""
 
     entry_id: int | None = None
     system_id: int = 0
     """The system message that held there, if any did."""
+
+    @classmethod
+    def of(cls, draft: Draft) -> "Position":
+        """Where it ends, once its entries have their ids."""
+        return cls(draft.entries[-1].id if draft.entries else None, draft.system.id if draft.system else 0)
 
 
 class Relaying(Struct, frozen=True):
@@ -60,20 +66,26 @@ class Turn(Struct, frozen=True, kw_only=True):
     wants_reasoning_back: bool = False
     """The model wants more of its replies back than the client is going to send."""
     ignored: tuple[str, ...] = ()
-    own_tape: Session | None = None
-    """Of a stored response that has no session. It gives the turn no permissions, workspace or budget."""
-    place: Place | None = None
+    chain: Session | None = None
+    """The tape of stored responses that have no session. It gives the turn no permissions or budget."""
+    position: Position | None = None
+    quoted: Position | None = None
+    """Of the latest response whose items the request holds, where it resends its transcript on a chain."""
+    folder: str | None = None
+    """The private place of the run that it follows, where that was not its chain's."""
+    is_taped: bool = True
+    """False where it reads a tape, and is not to be stored on it."""
     relaying: Relaying | None = None
 
     @property
     def session(self) -> Session | None:
         """The session whose tape this turn goes on. A side task has none, though the session's limits hold."""
-        return self.own_tape or (None if self.ask.is_side_task else self.grant.session)
+        return self.chain or (None if self.ask.is_side_task else self.grant.session)
 
     @property
     def session_id(self) -> str | None:
         """As the client knows it."""
-        return self.session.session_id if self.session and not self.own_tape else None
+        return self.session.session_id if self.session and not self.chain else None
 
     @property
     def may_be_trimmed(self) -> bool:

@@ -11,6 +11,11 @@ class VisibleReply:
         self._texts: dict[str, list[str]] = {}
         self._between_steps = False
 
+    @property
+    def length(self) -> int:
+        """Of its text so far."""
+        return sum(map(len, self._texts.get("content", ())))
+
     def next_step(self) -> None:
         self._between_steps = "content" in self._texts
 

@@ -52,7 +52,7 @@ async def playground_page(
 @get("/history")
 async def read_history(request: ApiRequest, session: FromQuery[str], key: FromQuery[str]) -> History:
     found = await request.services.sessions.get_session(session, key=key)
-    return await history_of(found, request.services.engine, request.services.runs) if found else History()
+    return await history_of(found, request.services.engine) if found else History()
 
 
 @post("/answer", status_code=200)

@@ -97,10 +97,18 @@ class ResponseWriter(ReplyWriter):
 
     def fail(self, error: GatewayError, model: str) -> bytes:
         self._begin(model)
-        self._output.close_all()
-        self._fields["error"] = {"code": _code_of(error), "message": error.message}
-        self._fields["gateway"] = error.envelope().get("gateway") or {}
+        self._fields |= self._failure(error)
         return self._end("failed")
+
+    def as_failed(self, error: GatewayError) -> dict[str, Any]:
+        """The response that `fail` would give."""
+        failure = self._failure(error)
+        return self.response() | failure | {"status": "failed"}
+
+    def _failure(self, error: GatewayError) -> dict[str, Any]:
+        self._output.close_all()
+        details = {"code": _code_of(error), "message": error.message}
+        return {"error": details, "gateway": error.envelope().get("gateway") or {}}
 
     def keep_alive(self, model: str) -> bytes:
         """Codex does not count a comment as a sign of life."""

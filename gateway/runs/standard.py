@@ -1,7 +1,7 @@
 """Standard mode: one model call, whose tool calls are the client's to run."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -31,6 +31,16 @@ from gateway.turn.window import Window
 from gateway.upstream import Affinity, ModelCall, Question, Upstreams
 
 
+class Answer(NamedTuple):
+    """A reply, of which the client has yet to get the end."""
+
+    ending: Ending
+    last_bytes: bytes
+    entry: Entry | None = None
+    """For the conversation, if that keeps it."""
+    is_complete: bool = True
+
+
 class CannotRelayError(Exception):
     """The request is still in its client's API, and has come to an upstream that cannot take it so."""
 
@@ -54,7 +64,8 @@ class StandardMode:
         """Of the model that is answering."""
         return self._translation.model if self._translation else self.turn.model
 
-    async def run(self, upstreams: Upstreams) -> None:
+    async def run(self, upstreams: Upstreams) -> Answer | None:
+        """None: it was to be relayed, and has come to an upstream that cannot take it."""
         turn, conversation = self.turn, self.conversation
         stored_at = turn.relaying.stored_at if turn.relaying else None
         last = conversation.last_upstream if conversation else stored_at
@@ -62,14 +73,15 @@ class StandardMode:
         self._window = window = Window(turn, conversation) if conversation else None
         try:
             answered = await call.run(lambda: self._prepare(call), window.shrink if window else None)
+        except CannotRelayError:
+            return None
         except UpstreamError as error:
             if self._translation:
                 error.body = None  # it is in an API that the client does not speak
             raise
         if isinstance(answered, Relayed):
-            await self._end_relayed(call, answered)
-        else:
-            await self._end_translated(call, answered)
+            return _end_relayed(call, answered)
+        return await self._end_translated(call, answered)
 
     async def _prepare(self, call: ModelCall) -> Relayed | Question:
         """A fallback may speak another API than the upstream before it, so each try is decided afresh."""
@@ -127,14 +139,6 @@ class StandardMode:
             body["messages"] = list(map(_as_system, ask.get("messages")))
         return body, 0
 
-    async def _end_relayed(self, call: ModelCall, relayed: Relayed) -> None:
-        tap = relayed.tap
-        if reply := tap.whole_reply:
-            calls = reply.calls(set())
-            as_sent = [each if each.replaced_id is None else replace(each, id=each.replaced_id) for each in calls]
-            await self._record(call, reply, calls, reply.message(as_sent))
-        await self.sink.end(relayed.ending, complete=tap.finished and not tap.failed)
-
     # It does not
 
     async def _translated(self, call: ModelCall) -> Question:
@@ -160,33 +164,42 @@ class StandardMode:
         self.sink.begin(200, STREAM_HEADERS if ask.stream else JSON_HEADERS)
         return question
 
-    async def _end_translated(self, call: ModelCall, answered: Question) -> None:
+    async def _end_translated(self, call: ModelCall, answered: Question) -> Answer:
         translation, reply = self._translation, answered.reply
         assert translation
         await translation.show(answered.held)
         calls = reply.calls(set())
         shown = translation.visible.message([each.for_client(each.id) for each in calls])
-        if self._is_recorded:
-            await self._record(call, reply, calls, shown)
-        else:
-            entry = Entry(kind="message", message=reply.message(calls), shown=shown, upstream=call.upstream.name)
+        entry = _entry_of(call, reply, calls, shown)
+        if not self._is_recorded:
             await reasoning.keep(self.notes, answered.prompt.messages[-1], entry)
         reason = reply.cut_short or ("tool_calls" if calls else "stop")
         ending = Ending(reply.public_extras() | shown, reason, call.usage or {}, call.usage or {})
-        await self.sink.end(translation.writer.finish(ending, translation.model))
+        return Answer(ending, translation.writer.finish(ending, translation.model), entry if self._is_recorded else None)
 
     @property
     def _is_recorded(self) -> bool:
         """The conversation keeps the reply, and gives its reasoning back in later turns."""
         return bool(self.turn.session or self.turn.wants_reasoning_back)
 
-    async def _record(self, call: ModelCall, reply: Reply, calls: list[Call], shown: Message) -> None:
-        assert self.conversation
-        message = reply.message(calls)
-        entry = Entry(kind="message", message=message, upstream=call.upstream.name)
-        if shown != message and gist(shown) != gist(message):
-            entry.shown = shown
-        await self.conversation.add_last([entry])
+
+def _end_relayed(call: ModelCall, relayed: Relayed) -> Answer:
+    tap = relayed.tap
+    entry = None
+    if reply := tap.whole_reply:
+        calls = reply.calls(set())
+        as_sent = [each if each.replaced_id is None else replace(each, id=each.replaced_id) for each in calls]
+        entry = _entry_of(call, reply, calls, reply.message(as_sent))
+    usage = call.usage or {}
+    return Answer(Ending({}, "stop", usage, usage), relayed.ending, entry, tap.finished and not tap.failed)
+
+
+def _entry_of(call: ModelCall, reply: Reply, calls: list[Call], shown: Message) -> Entry:
+    message = reply.message(calls)
+    entry = Entry(kind="message", message=message, upstream=call.upstream.name)
+    if shown != message and gist(shown) != gist(message):
+        entry.shown = shown
+    return entry
 
 
 class _Translation:

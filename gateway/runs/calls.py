@@ -1,0 +1,169 @@
+"""Running the calls of a step, and telling of each as it happens."""
+
+import asyncio
+import hashlib
+from time import monotonic
+
+from gateway.common.tasks import uninterrupted
+from gateway.core.calls import Call
+from gateway.core.messages import Message
+from gateway.errors import TurnTimeoutError
+from gateway.events import ApprovalDecided, ApprovalRequired, Emit, Event, ToolCalled, ToolProgress, ToolReturned
+from gateway.executor import Approval, CallReport, CallSite, Listing, ToolExecutor
+from gateway.executor.calls import Resumable
+from gateway.executor.pages import PageSize
+from gateway.formatters import OutputFormat
+from gateway.runs.events import Started
+from gateway.runs.log import Log
+from gateway.runs.loop import RunCalls, Step
+from gateway.turn.builtins import keep_result
+from gateway.turn.notes import Notes
+from gateway.turn.toolset import Toolset
+from gateway.turn.turn import Turn
+
+_CHECK_FIRST = "Check before you repeat it, or tell the user."
+_CHARS_PER_TOKEN = 3
+_PROGRESS_CHARS = 1000
+
+
+class CallRunner(CallSite):
+    """The run, as the executor sees it."""
+
+    def __init__(self, turn: Turn, log: Log, executor: ToolExecutor, notes: Notes, window: int) -> None:
+        """A result may take a quarter of the model's `window`."""
+        assert log.draft
+        tokens = window // 4
+        page_size = PageSize(min(executor.limits.result_chars, max(tokens * _CHARS_PER_TOKEN, 500)), tokens)
+        self.toolset = Toolset(turn, executor, notes, page_size)
+        super().__init__(self.toolset.grant, OutputFormat(turn.ask.options.format or "json"), page_size)
+        self.chain = turn.chain
+        self.history = log.draft.entries
+        self._turn = turn
+        self._log = log
+        self._executor = executor
+        self._notes = notes
+        self._news: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
+        """For the client. None: a worker has done all that it can."""
+        self._names: dict[str, str] = {}
+
+    @property
+    def _step(self) -> Step:
+        assert self._log.state.step
+        return self._log.state.step
+
+    async def run(self, action: RunCalls, messages: list[Message], emit: Emit) -> None:
+        """However it ends, no call is left running. One that has no result afterwards waits for a person."""
+        calls = [self.toolset.unwrapped(call) for call in action.calls]
+        self.messages = messages
+        self.open_step = self._log.step_entry
+        self.untrusted |= {name: report.untrusted for name, report in self._step.reports.items() if report.untrusted}
+        self._names = {call.id: call.name for call in calls}
+        if self._turn.ask.parallel_tool_calls is False:
+            workers = [asyncio.create_task(self._work(calls))]
+        else:
+            workers = [asyncio.create_task(self._work([call])) for call in calls]
+        try:
+            for call in action.too_many:
+                await self._executor.refuse(self, self.toolset.unwrapped(call), action.reason)
+            await self._pass_on_news(emit, len(workers))
+        finally:
+            await _stop(workers)
+            self._names = {}
+
+    async def _pass_on_news(self, emit: Emit, working: int) -> None:
+        while working or not self._news.empty():
+            news = await self._next()
+            if isinstance(news, Exception):
+                raise news
+            if news is None:
+                working -= 1
+            else:
+                await emit(news)
+
+    async def _next(self) -> Event | Exception | None:
+        if self._news.empty():
+            await asyncio.sleep(0)  # a cached result is there after this, and needs no timer
+        if not self._news.empty():
+            return self._news.get_nowait()
+        try:
+            async with asyncio.timeout(self.seconds_left()):
+                return await self._news.get()
+        except TimeoutError:
+            return TurnTimeoutError.after(self._executor.limits.turn_seconds)
+
+    async def _work(self, calls: list[Call]) -> None:
+        try:
+            for call in calls:
+                if await self._make(call) is None:
+                    break
+            self._news.put_nowait(None)
+        except Exception as error:
+            self._news.put_nowait(error)
+
+    async def _make(self, call: Call) -> CallReport | None:
+        if call.id not in self._step.announced:
+            self._tell(ToolCalled(call.id, call.name, call.text if call.arguments is None else call.arguments))
+        earlier_try = self._step.started.get(call.id)
+        if earlier_try and not earlier_try.is_repeatable:
+            return await self._executor.refuse(self, call, _CHECK_FIRST)
+        return await self._executor.attempt(self, call)
+
+    def _tell(self, event: Event) -> None:
+        self._log.add(event)
+        self._news.put_nowait(event)
+
+    # What the executor asks of a site
+
+    def own_tool(self, name: str) -> Listing | None:
+        return self.toolset.own_tool(name)
+
+    async def keep_whole(self, text: str) -> str | None:
+        return await keep_result(self._notes, text)
+
+    def awaiting_approval(self, approval: Approval) -> None:
+        self._tell(ApprovalRequired(approval))
+
+    def decided(self, call_id: str, approve: bool, reason: str | None) -> None:
+        """Only those who follow a background run are told."""
+        if call_id not in self._step.decided:
+            self._log.add(ApprovalDecided(call_id, approve, reason))
+
+    def seconds_left(self) -> float:
+        return self._turn.deadline - monotonic()
+
+    def resumable(self, call_id: str) -> Resumable | None:
+        log = self._log
+        if not log.run.is_background:
+            return None
+        announced = self._step.approvals.get(call_id)
+        digest = hashlib.sha256(f"{log.run.id} {log.state.steps} {call_id}".encode()).hexdigest()
+        approval_id = announced.id if announced else f"apr_{digest[:24]}"
+        return Resumable(log.run.id, log.writer.home, approval_id, announced)
+
+    def was_cut_short(self, call_id: str) -> bool:
+        return call_id in self._step.started
+
+    def progress(self, call_id: str, text: str) -> None:
+        if call_id in self._names and call_id not in self._step.reports:
+            text = self._executor.secrets.redact(text)[:_PROGRESS_CHARS]
+            self._tell(ToolProgress(call_id, self._names[call_id], text))
+
+    async def starting(self, call_id: str, *, is_repeatable: bool) -> None:
+        try:
+            await self._log.commit_open_step(Started(call_id, self._names[call_id], is_repeatable))
+        finally:
+            self.open_step = self._log.step_entry
+
+    async def before_side_effect(self, tool_name: str) -> None:
+        await self._log.writer.start_side_effect(tool_name)
+
+    async def finished(self, report: CallReport) -> None:
+        self._tell(ToolReturned(report))
+
+
+async def _stop(workers: "list[asyncio.Task[None]]") -> None:
+    running = [worker for worker in workers if not worker.done()]
+    if running:
+        for worker in running:
+            worker.cancel()
+        await uninterrupted(asyncio.wait(running))

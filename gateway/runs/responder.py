@@ -1,0 +1,341 @@
+"""Answering one request of an HTTP client, in the client's API."""
+
+import logging
+from collections.abc import Mapping
+
+import msgspec
+
+from gateway.access import Caller
+from gateway.core.ask import Ask
+from gateway.dialects import Dialect, ReplyWriter, sse
+from gateway.dialects.asking import invalid
+from gateway.dialects.base import Ending
+from gateway.dialects.responses import objects
+from gateway.dialects.responses.writer import ResponseWriter
+from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS, Sink
+from gateway.errors import GatewayError, SideEffectError
+from gateway.events import Event
+from gateway.runs import admission, repeats
+from gateway.runs.background import BackgroundRuns
+from gateway.runs.engine import Engine
+from gateway.runs.events import Ended, cancelled
+from gateway.runs.following import Feed
+from gateway.runs.repeats import REPLAYED, Claim, Outcome, SentReply
+from gateway.runs.responses import Recalled
+from gateway.runs.run import Run, reason_for
+from gateway.runs.standard import Answer
+from gateway.telemetry import RequestActivity
+from gateway.turn import Turn
+
+log = logging.getLogger("toolway")
+
+_RETRIES = "x-stainless-retry-count"
+
+
+class Responder:
+    """It is also the `Sink` that the run writes to, so that it can keep what goes out."""
+
+    _ask: Ask
+    """As it came, before any translation."""
+    _run: Run
+
+    def __init__(
+        self, engine: Engine, background: BackgroundRuns, dialect: Dialect, request: RequestActivity, sink: Sink
+    ) -> None:
+        self._engine = engine
+        self._background = background
+        self._dialect = dialect
+        self._request = request
+        self._sink = sink
+        self._recalled = Recalled()
+        self._has_run = False
+        self._claim: Claim | None = None
+        self._writer: ReplyWriter | None = None
+        """Set once the gateway is writing a reply of its own."""
+        self._status = 200
+        self._content_type = JSON_HEADERS["content-type"]
+        self._sent: bytearray | None = None
+        """What has gone out, where a repeat will want it."""
+        self._has_sent = False
+        self._provider_id: str | None = None
+
+    async def answer(self, caller: Caller, ask: Ask, query: str = "") -> Feed | None:
+        """Returns the feed of a background response, where the answer is its stream, which is yet to be sent."""
+        engine = self._engine
+        for name in self._dialect.required_fields:
+            if ask.get(name) is None:
+                raise invalid(name, "is missing")
+        self._ask = ask
+        if ask.is_raw:
+            admission.check_size(engine, ask)
+            self._recalled = await engine.responses.recall(caller, ask)
+            turn = await admission.relayed(engine, caller, ask, self._recalled, self._request.headers, query)
+            if turn and await self._take(turn):
+                return None
+        turn = await admission.translated(engine, caller, ask, self._recalled)
+        if ask.storage and ask.storage.background:
+            return await self._submit(turn)
+        await self._take(turn)
+        return None
+
+    # A turn that the client waits for
+
+    async def _take(self, turn: Turn) -> bool:
+        """False where the turn was to be relayed, and has come to an upstream that cannot take it."""
+        engine = self._engine
+        limits = engine.config.limits
+        run = self._begin(turn)
+        key = self._request.headers.get("idempotency-key")
+        if key:
+            sameness = repeats.sameness_of(self._ask)
+            async with repeats.claim_of_key(engine.store, limits, turn.grant, key, sameness, turn.deadline) as claim:
+                if earlier := await claim.take(run.log.run):
+                    await earlier.send_again(self._sink)
+                    return True
+                self._claim = run.log.writer.claim = claim
+                self._sent = bytearray()
+                return await self._reply()
+        # In a session, a retry goes on with the turn that failed, unless it names the response that it follows.
+        is_placed_by_text = turn.grant.session and not run.log.run.parent
+        if _RETRIES in self._request.headers and turn.mode == "auto" and not is_placed_by_text:
+            await self._reply_unless_repeated(repeats.claim_of_retry(engine.store, limits, turn.grant, turn.ask))
+            return True
+        return await self._reply()
+
+    async def _reply_unless_repeated(self, claim: Claim) -> None:
+        """Claude Code also sends a stream that has failed once more, unstreamed and unmarked."""
+        run = self._run
+        ask = run.turn.ask
+        is_retry = self._request.headers[_RETRIES] != "0"
+        if is_retry or (ask.api == "messages" and not ask.stream):
+            await claim.load()
+            if claim.earlier.side_effects and (is_retry or claim.earlier_outcome.report):
+                raise SideEffectError("the first try at this request did not finish.", claim.earlier.side_effects)
+        run.log.writer.claim = claim
+        if ask.api == "messages" and ask.stream:
+            self._claim = claim
+        try:
+            await self._reply()
+        except GatewayError:
+            if run.log.run.side_effects and not self._claim:
+                await claim.forget()
+            raise
+        if run.log.run.side_effects:
+            await claim.forget()
+
+    async def _reply(self) -> bool:
+        run = self._run
+        self._request.turn = run.activity
+        async with run.accounted(), run.placed():
+            try:
+                replied = await self._get_reply()
+                if replied is None:
+                    return False
+                data = await self._keep(replied)
+                await run.end(Ended(replied.ending))
+            except BaseException as error:
+                self._keep_failure(error)
+                await run.fail(error)
+                raise
+        await self._sink.end(data, complete=replied.is_complete)
+        return True
+
+    async def _get_reply(self) -> Answer | None:
+        """Send all of it but its last bytes, which wait until the run is stored."""
+        run = self._run
+        turn = run.turn
+        sink = self if self._sent is not None or run.log.run.is_response else self._sink
+        if turn.mode == "standard" and (turn.relaying or turn.ask.api == "chat"):
+            return await run.standard(sink)
+        self._writer = writer = self._dialect.new_writer(turn.ask, turn.facts)
+        sink.begin(200, STREAM_HEADERS if turn.ask.stream else JSON_HEADERS)
+        if turn.mode == "standard":
+            return await run.standard(sink, writer)
+
+        async def emit(event: Event) -> None:
+            if data := writer.render(event, run.model_name):
+                await sink.write(data)
+
+        finished = await run.auto(emit)
+        assert finished, "only a background run is put down"
+        ending = Ending.of(finished)
+        return Answer(ending, writer.finish(ending, run.model_name))
+
+    # What is kept of it
+
+    async def _keep(self, replied: Answer) -> bytes:
+        """Ready the reply to be stored with the run's end. Returns its last bytes, as the client is to get them."""
+        run = self._run
+        data = replied.last_bytes
+        if run.log.run.is_response and run.turn.relaying:
+            data = await self._keep_relayed(data)
+        elif run.log.run.is_response and (body := objects.response_in(data)):
+            self._keep_response(bytes(body))
+        sent = self._sent
+        if self._claim and sent is not None and replied.is_complete and len(sent) <= self._most_kept:
+            self._claim.outcome = Outcome(reply=SentReply(self._status, self._content_type, bytes(sent + data)))
+        return data
+
+    def _keep_failure(self, error: BaseException) -> None:
+        """A response that failed is stored if it did anything, or if its client has been told its id."""
+        run = self._run
+        if run.log.state.ended:
+            return
+        reason = run.explain(reason_for(error) if isinstance(error, Exception) else cancelled())
+        if self._claim and isinstance(reason, SideEffectError) and isinstance(error, Exception):
+            self._claim.outcome = Outcome(report=reason.report)
+        is_worth_keeping = self._has_sent or run.log.state.has_called_tools
+        if run.log.run.is_response and isinstance(self._writer, ResponseWriter) and is_worth_keeping:
+            self._keep_response(msgspec.json.encode(self._writer.as_failed(reason)))
+
+    def _keep_response(self, body: bytes) -> None:
+        responses = self._engine.responses
+        writer = self._run.log.writer
+        responses.start_lifetime(writer)
+        self._keep_input()
+        writer.keep("response", body)
+
+    def _keep_input(self) -> None:
+        turn = self._run.turn
+        items = self._recalled.items_of(self._ask, self._engine.config.limits)
+        is_whole = not (turn.position or self._run.log.run.parent)
+        self._engine.responses.keep_input(self._run.log.writer, items, self._recalled.quoted, is_whole=is_whole)
+
+    async def _keep_relayed(self, data: bytes) -> bytes:
+        body = objects.response_in(data)
+        gist = objects.gist_of(body) if body else None
+        if not (body and gist):
+            return self._under_our_id(data)
+        writer = self._run.log.writer
+        if self._provider_id is None:
+            await self._adopt(gist.id)
+        if gist.store is False:  # some providers store nothing
+            writer.run.upstream = None
+        if writer.run.is_relayed:
+            kept = self._under_our_id(bytes(body))
+            writer.keep("response", kept)
+            try:
+                await self._engine.responses.index_items(writer, kept)
+            except GatewayError as error:
+                log.warning("The items of a relayed response were not recorded: %s", error.message)
+        return self._under_our_id(data)
+
+    async def _adopt(self, provider_id: str, *, at_once: bool = False) -> None:
+        run = self._run
+        self._provider_id = provider_id
+        run.log.run.upstream = run.relayed_to
+        items = self._recalled.items_of(self._ask, self._engine.config.limits)
+        try:
+            await self._engine.responses.adopt(run.log.writer, provider_id, items)
+            if at_once:
+                await run.log.commit()
+        except GatewayError as error:
+            log.warning("A relayed response was not recorded, so its key cannot read it: %s", error.message)
+            run.log.run.id = provider_id
+            run.log.run.is_relayed = False
+
+    def _under_our_id(self, data: bytes) -> bytes:
+        """Where the provider has given this response an earlier one's id."""
+        ours = self._run.log.run.id
+        if self._provider_id in (None, ours):
+            return data
+        return data.replace(msgspec.json.encode(self._provider_id), msgspec.json.encode(ours))
+
+    @property
+    def _most_kept(self) -> int:
+        return self._engine.config.limits.reply_bytes
+
+    # A background turn
+
+    async def _submit(self, turn: Turn) -> Feed | None:
+        """A repeat gets the response that its first request made."""
+        engine = self._engine
+        limits = engine.config.limits
+        headers = self._request.headers
+        run = self._begin(turn)
+        if key := headers.get("idempotency-key"):
+            sameness = repeats.sameness_of(self._ask)
+            async with repeats.claim_of_key(engine.store, limits, turn.grant, key, sameness, turn.deadline) as claim:
+                feed = await self._feed_of_earlier(claim)
+                if feed is None:
+                    await claim.take(run.log.run)
+                    return await self._submit_under(claim)
+        elif _RETRIES in headers:
+            claim = repeats.claim_of_retry(engine.store, limits, turn.grant, turn.ask)
+            async with repeats.in_turn(engine.store, limits, claim, turn.deadline):
+                feed = await self._feed_of_earlier(claim) if headers[_RETRIES] != "0" else None
+                if feed is None:
+                    return await self._submit_under(claim)
+        else:
+            return await self._submit_under(None)
+        return await self._hand_over(feed, await self._background.as_it_stands(feed), REPLAYED)
+
+    async def _feed_of_earlier(self, claim: Claim) -> Feed | None:
+        run_id = claim.earlier.run_id
+        return await self._background.find(run_id, self._run.turn.grant.caller) if run_id else None
+
+    async def _submit_under(self, claim: Claim | None) -> Feed | None:
+        self._run.log.writer.claim = claim
+        self._keep_input()
+        feed = await self._background.submit(self._run)
+        return await self._hand_over(feed, msgspec.json.encode(feed.writer(stream=False).response()), {})
+
+    async def _hand_over(self, feed: Feed, body: bytes, headers: Mapping[str, str]) -> Feed | None:
+        if self._ask.stream:
+            return feed
+        self._sink.begin(200, {**JSON_HEADERS, **headers})
+        await self._sink.end(body)
+        return None
+
+    def _begin(self, turn: Turn) -> Run:
+        if turn.ask.storage and turn.ask.storage.references:
+            self._recalled.items_of(self._ask, self._engine.config.limits)  # too much is refused before any work
+        self._run = Run(self._engine, turn)
+        self._has_run = not self._run.log.run.is_background
+        return self._run
+
+    # For the exchange
+
+    def explain(self, error: GatewayError) -> GatewayError:
+        if not self._has_run:
+            return error
+        error = self._run.explain(error)
+        if self._run.log.run.is_response and self._run.log.writer.is_recorded:
+            error.headers["x-response-id"] = self._run.log.run.id
+        return error
+
+    def last_event(self, error: GatewayError) -> bytes:
+        if self._writer:
+            return self._writer.fail(error, self._run.model_name)
+        return b"\n" + self._dialect.error_event(error)  # the provider's last event may lack its blank line
+
+    async def keep_alive(self) -> None:
+        """A relayed stream is left as its provider sends it."""
+        if not (self._has_run and self._run.turn.ask.stream):
+            return
+        if self._writer:
+            await self.write(self._writer.keep_alive(self._run.model_name))
+        elif self._run.turn.mode == "auto":
+            await self._sink.write(sse.KEEP_ALIVE)  # it is waiting for its turn
+
+    # As a sink
+
+    def begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self._status = status
+        self._content_type = headers.get("content-type", self._content_type)
+        self._sink.begin(status, headers)
+
+    async def write(self, data: bytes) -> None:
+        run = self._run
+        if run.turn.relaying and run.log.run.is_response:
+            # A provider stores a response even if its stream is dropped, so its owner is noted as soon as it has an id.
+            if self._provider_id is None and (provider_id := objects.id_in(data)):
+                await self._adopt(provider_id, at_once=True)
+            data = self._under_our_id(data)
+        if self._sent is not None and len(self._sent) <= self._most_kept:
+            self._sent += data
+        self._has_sent = True
+        await self._sink.write(data)
+
+    async def end(self, data: bytes, *, complete: bool = True) -> None:
+        await self._sink.end(data, complete=complete)
