@@ -9,17 +9,21 @@ from typing import NamedTuple
 
 from gateway.config import KeySettings
 from gateway.errors import RateLimitError
-from gateway.session.records import FOR_EVER, PER_DOLLAR, SessionRecord
+from gateway.session import layout
+from gateway.session.records import PER_DOLLAR, SessionRecord
 
 _DAY = 86400
+SPEND_OF_KEYS = "spend"
+"""The owner of the counters of keys, where there is no Redis to count them."""
 
 
 class Counter(NamedTuple):
     """Where a budget's spend is kept."""
 
     name: str
-    ttl: int
-    group: str | None = None
+    ttl: int = 0
+    home: str | None = None
+    """Set for a session's, which lasts as long as the session does. Its name is the session's uid."""
 
 
 class Cost(NamedTuple):
@@ -91,7 +95,7 @@ def _budgets_on(
 def budget_of_session(record: SessionRecord) -> Budget | None:
     if record.max_usd is None:
         return None
-    counter = Counter(record.spend_note, FOR_EVER, group=record.uid)
+    counter = Counter(record.uid, home=layout.home_of(record.key, record.session_id))
     return Budget(counter, _billionths(record.max_usd), "max_usd", f"The session {record.session_id!r}")
 
 

@@ -17,15 +17,18 @@ from gateway.access.keys import KEY_PREFIX, Credential, Keyring, digest_of
 from gateway.config import KeySettings
 from gateway.core.decoding import convert
 from gateway.errors import BadRequestError, ConflictError, GatewayError, NotFoundError, UnavailableError
-from gateway.store import Store
-from gateway.session.records import FOR_EVER
+from gateway.session import SessionManager
+from gateway.store import Change, Store
 
 log = logging.getLogger("toolway")
 
 POLL_SECONDS = 0.25
 
-_KEYS, _STAMP = "keys:1", "keys-stamp:1"
-_REREAD_SECONDS = 10  # in case a process died between writing the keys and writing their stamp
+OWNER = "keys"
+KEYS = "all"
+STAMP = "stamp"
+"""It changes with the keys, and is small."""
+
 _LEASE_WAIT_SECONDS = 10
 _NAME = re.compile(r"\w([\w.@+ -]{0,126}\w)?")
 
@@ -69,17 +72,16 @@ class LiveKeys:
         self._store = store
         self._keyring = keyring
         self._stamp: bytes | None = None
-        self._reread_at = 0.0
         self._loading = asyncio.Lock()
 
     async def refresh(self) -> None:
         """Bring the keyring up to date. It costs one small read where nothing has changed."""
-        stamp = await self._store.get_note(_STAMP)
-        if self.has_loaded and stamp == self._stamp and time.monotonic() < self._reread_at:
+        stamp = await self._store.value(OWNER, STAMP)
+        if self.has_loaded and stamp == self._stamp:
             return
         async with self._loading:
             self._apply(await self.read())
-            self._stamp, self._reread_at = stamp, time.monotonic() + _REREAD_SECONDS
+            self._stamp = stamp
 
     async def poll(self) -> None:
         """While the store is away, the keys stay as they were."""
@@ -88,7 +90,7 @@ class LiveKeys:
 
     async def read(self) -> dict[str, StoredKey]:
         """Revoked keys too: they keep their names, and keep the gateway closed."""
-        return msgspec.json.decode(await self._store.get_note(_KEYS) or b"{}", type=dict[str, StoredKey])
+        return msgspec.json.decode(await self._store.value(OWNER, KEYS) or b"{}", type=dict[str, StoredKey])
 
     async def create(
         self,
@@ -141,13 +143,15 @@ class LiveKeys:
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator[dict[str, StoredKey]]:
         try:
-            async with self._store.lease(_KEYS, _LEASE_WAIT_SECONDS):
+            async with self._store.lease(OWNER, _LEASE_WAIT_SECONDS, even_when_full=True):
                 keys = await self.read()
                 yield keys
+                change = Change(OWNER, even_when_full=True)  # a full store must not keep a key from being revoked
+                change.put(KEYS, msgspec.json.encode(keys))
+                change.put(STAMP, secrets.token_hex(8).encode())
                 async with self._loading:
-                    await self._store.put_note(_KEYS, msgspec.json.encode(keys), FOR_EVER)
+                    await self._store.commit(change)
                     self._apply(keys)
-                await self._store.put_note(_STAMP, secrets.token_hex(8).encode(), FOR_EVER)
         except TimeoutError:
             raise UnavailableError("Another process is changing the keys. Try again.") from None
 
@@ -173,7 +177,7 @@ class LiveKeys:
     async def _check_name_is_free(self, name: str, earlier: StoredKey | None, reuse_name: bool) -> None:
         if name in self._keyring.configured or (earlier and not earlier.revoked_at):
             raise ConflictError(f"There is a key named {name!r} already.", param="name")
-        if not reuse_name and (earlier or await self._store.sessions(name, None, 1)):
+        if not reuse_name and (earlier or await SessionManager(self._store).has_any(name)):
             raise ConflictError(
                 f"An earlier key was named {name!r}, and a new one would get its sessions, files and spend. "
                 "Choose another name, or set reuse_name.",

@@ -11,12 +11,13 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 from weakref import WeakValueDictionary
 
-from gateway.access.budgets import Budget, Counter
+from gateway.access.budgets import SPEND_OF_KEYS, Budget, Counter
 from gateway.common.redis_link import EVEN_WHEN_FULL, RedisLink
 from gateway.common.tasks import uninterrupted
 from gateway.config import KeySettings
 from gateway.errors import RateLimitError, UnavailableError
-from gateway.store import Store
+from gateway.session import layout
+from gateway.store import Change, Store
 
 log = logging.getLogger("toolway")
 
@@ -136,9 +137,7 @@ class LocalMeter(Meter):
                 stored = await self._stored(counter)
                 missing = total - self._with_own(counter, stored)
                 if missing > 0:
-                    await self._store.put_note(
-                        counter.name, b"%d" % (stored + missing), counter.ttl, group=counter.group
-                    )
+                    await self._put(counter, stored + missing)
                 self._lately_read.pop(counter, None)
         except TimeoutError:
             raise UnavailableError("Another process is storing a budget's spend. Try again.") from None
@@ -160,15 +159,15 @@ class LocalMeter(Meter):
     async def _spend(self, counter: Counter, amount: int) -> None:
         self._add_unstored(counter, amount)
         # A write to disk for every request would double its cost. Far from the limit, `flush` is soon enough.
-        # A session's spend cannot wait, since a later write could come after the session's deletion.
-        if counter.group or self._unstored[counter] >= self._left.get(counter, 0) * _UNSTORED_SHARE:
+        # A session's spend cannot wait, since its next turn may be on another replica.
+        if counter.home or self._unstored[counter] >= self._left.get(counter, 0) * _UNSTORED_SHARE:
             await uninterrupted(self._store_spend(counter))
 
     async def _take(self, hold: Hold, limit: int) -> bool:
         counter, stored = hold.counter, await self._stored_lately(hold.counter)
         left = limit - self._with_own(counter, stored)
         held = sum(self._holds.get(counter, {}).values())
-        if held + hold.amount < left * _UNSTORED_SHARE and not counter.group:
+        if held + hold.amount < left * _UNSTORED_SHARE and not counter.home:
             self._lately_read[counter] = stored
         else:
             self._lately_read.pop(counter, None)
@@ -195,7 +194,18 @@ class LocalMeter(Meter):
         return self._lately_read[counter] if counter in self._lately_read else await self._stored(counter)
 
     async def _stored(self, counter: Counter) -> int:
-        return int(await self._store.get_note(counter.name) or 0)
+        if counter.home:
+            return int(await self._store.value(counter.home, layout.SPEND) or 0)
+        return int(await self._store.value(SPEND_OF_KEYS, counter.name) or 0)
+
+    async def _put(self, counter: Counter, total: int) -> None:
+        """The spend of a session that has been deleted is dropped."""
+        if counter.home:
+            change = Change(counter.home).expect(layout.UID, counter.name.encode())
+            change.put(layout.SPEND, b"%d" % total)
+        else:
+            change = Change(SPEND_OF_KEYS).put(counter.name, b"%d" % total, expires=time.time() + counter.ttl)
+        await self._store.commit(change)
 
     async def _store_spend(self, counter: Counter) -> None:
         """Whoever gets the lease stores the spend of all who wait for it. After a timeout, `flush` does."""
@@ -207,7 +217,7 @@ class LocalMeter(Meter):
                 amount = self._unstored.pop(counter)
                 self._storing[counter] = total = stored + amount
                 try:
-                    await self._store.put_note(counter.name, str(total).encode(), counter.ttl, group=counter.group)
+                    await self._put(counter, total)
                 except Exception:
                     self._add_unstored(counter, amount)
                     raise

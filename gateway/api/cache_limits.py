@@ -7,8 +7,9 @@ from msgspec import Meta, Struct
 
 from gateway.cache import ToolCallCache
 from gateway.config import CacheSettings
-from gateway.store import Store
-from gateway.session.records import FOR_EVER
+from gateway.store import Change, Store
+
+OWNER = "cache-limits"
 
 
 class CacheLimits(Struct, forbid_unknown_fields=True, omit_defaults=True):
@@ -31,21 +32,18 @@ async def apply(limits: CacheLimits, cache: ToolCallCache) -> None:
 
 async def save(limits: CacheLimits, store: Store, configured: CacheSettings) -> None:
     """Each is saved with the value that the configuration has, so that a later change there wins."""
+    change = Change(OWNER)
     for name, value in msgspec.to_builtins(limits).items():
-        await store.put_note(_note(name), msgspec.json.encode([value, getattr(configured, name)]), FOR_EVER)
+        change.put(name, msgspec.json.encode([value, getattr(configured, name)]))
+    await store.commit(change)
 
 
 async def saved(store: Store, configured: CacheSettings) -> CacheLimits:
     limits = CacheLimits()
-    for name in CacheLimits.__struct_fields__:
-        if note := await store.get_note(_note(name)):
-            value, replaced = msgspec.json.decode(note)
-            if replaced == getattr(configured, name):
-                setattr(limits, name, value)
-            else:
-                await store.delete_note(_note(name))
+    async for record in store.records(OWNER, ""):
+        value, replaced = msgspec.json.decode(record.value)
+        if replaced == getattr(configured, record.name):
+            setattr(limits, record.name, value)
+        else:
+            await store.commit(Change(OWNER).delete(record.name))
     return limits
-
-
-def _note(name: str) -> str:
-    return f"cache-limit:1:{name}"

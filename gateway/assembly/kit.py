@@ -199,22 +199,15 @@ async def open_store(
 
 def _start_housekeeping(kit: Kit) -> None:
     every, sessions = kit.background.every, kit.config.sessions
-    kit.background.start(_warn_of(kit.store))
     every(min(max(sessions.ttl or _SWEEP_SECONDS, 1), _SWEEP_SECONDS), kit.sessions.cleanup_expired_sessions)
     if ttl := sessions.caller_workspace_ttl:
         every(min(max(ttl, 1), _SWEEP_SECONDS), kit.sessions.cleanup_caller_workspaces)
-    every(_SWEEP_SECONDS, kit.store.sweep_notes)
+    every(_SWEEP_SECONDS, kit.store.sweep)
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)
     every(_FLUSH_SECONDS, kit.access.configured_budgets.poll)
     for flush in (kit.access.flush, kit.metrics.flush, kit.ledger.flush):
         every(_FLUSH_SECONDS, flush)
-
-
-async def _warn_of(store: Store) -> None:
-    with suppress(UnavailableError):
-        if warning := await store.warning():
-            logging.getLogger("toolway").warning(warning)
 
 
 def _settings_of(local: LocalModel) -> UpstreamSettings:

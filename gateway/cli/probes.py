@@ -22,7 +22,8 @@ from gateway.config import Config, UpstreamSettings
 from gateway.errors import ConfigError, GatewayError, UnavailableError
 from gateway.executor import ToolRegistry
 from gateway.ledger import Ledger
-from gateway.store import MemoryStore
+from gateway.store import Change, MemoryStore
+from gateway.store.redis import UNKNOWN_POLICY
 from gateway.tools import headers
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams
@@ -142,10 +143,10 @@ async def _store(config: Config) -> Finding:
     try:
         async with AsyncExitStack() as stack:
             store, redis = await open_store(config, stack)
-            await store.put_note("check", b"", 1)
+            await store.commit(Change("check").put("write", b""), Change("check").delete("write"))
             warning = ""
-            with suppress(UnavailableError):  # a hosted Redis may keep its settings to itself
-                warning = await store.warning() or ""
+            if redis and not await redis.eviction_policies():
+                warning = UNKNOWN_POLICY
     except (ConfigError, GatewayError, OSError) as error:
         where = "redis_url, and that Redis is running" if config.redis_url else "data_dir, and that you may write there"
         return problem("Sessions", error, f"Check {where}.")

@@ -11,7 +11,7 @@ import typer
 
 from gateway.cli.options import ConfigFile, Verbosity, load
 from gateway.cli.text import counted
-from gateway.errors import ConfigError, LostError
+from gateway.errors import ConfigError
 
 if TYPE_CHECKING:
     from gateway.session import SessionManager
@@ -32,25 +32,14 @@ def export(
     from gateway.config import DEFAULT_KEY
     from gateway.session.transfer import export_session
 
-    lost: list[LostError] = []
-
     async def run() -> None:
         async with _sessions(config, verbose) as sessions:
             chosen = [await sessions.require_session(each, key=key or DEFAULT_KEY) for each in session_ids or ()]
             for session in chosen or [each async for each in sessions.list_sessions(key=key, deleted=True)]:
-                try:
-                    await session.check_intact()
-                except LostError as error:  # no reason to go without a backup of the others
-                    lost.append(error)
-                    continue
                 async for lines in export_session(session, sessions.zone):
                     sys.stdout.buffer.write(lines)
 
     asyncio.run(run())
-    for error in lost:
-        print(f"Left out of the export: {error.message}", file=sys.stderr)
-    if lost:
-        raise typer.Exit(1)
 
 
 @app.command("import")

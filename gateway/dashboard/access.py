@@ -10,8 +10,9 @@ from typing import Any
 from gateway.access import Caller, Keyring
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError, ForbiddenError
-from gateway.store import Store
+from gateway.store import Change, Store
 
+OWNER = "dashboard"
 COOKIE = "toolway_dashboard"
 LIFETIME_SECONDS = 12 * 3600
 SCRIPT_HEADER = "x-toolway-dashboard"
@@ -26,24 +27,32 @@ async def new_ticket(key: KeySettings, keyring: Keyring, store: Store) -> str:
     claim = f"1.{key.name.encode().hex()}.{int(time.time()) + LIFETIME_SECONDS}.{secrets.token_hex(8)}"
     ticket = f"{claim}.{_signature(key, claim)}"
     if key.name not in keyring.configured:
-        await store.put_note(_note("signed-in", ticket), b"1", LIFETIME_SECONDS)
+        await store.commit(_noting("signed-in", ticket))
     return ticket
 
 
 async def holder_of(ticket: str, keyring: Keyring, store: Store) -> KeySettings | None:
     key = _signer_of(ticket, keyring)
-    if key is None or await store.get_note(_note("signed-out", ticket)):
+    if key is None:
         return None
-    return key if key.name in keyring.configured or await store.get_note(_note("signed-in", ticket)) else None
+    signed_in, signed_out = await store.get(OWNER, _name("signed-in", ticket), _name("signed-out", ticket))
+    if signed_out or not (signed_in or key.name in keyring.configured):
+        return None
+    return key
 
 
 async def revoke(ticket: str, keyring: Keyring, store: Store) -> None:
     """End every copy of a ticket, on every replica. Anybody may ask, so only a real ticket is noted."""
     if _signer_of(ticket, keyring):
-        await store.put_note(_note("signed-out", ticket), b"1", LIFETIME_SECONDS)
+        await store.commit(_noting("signed-out", ticket, even_when_full=True))
 
 
-def _note(kind: str, ticket: str) -> str:
+def _noting(kind: str, ticket: str, *, even_when_full: bool = False) -> Change:
+    change = Change(OWNER, even_when_full=even_when_full)
+    return change.put(_name(kind, ticket), b"1", expires=time.time() + LIFETIME_SECONDS)
+
+
+def _name(kind: str, ticket: str) -> str:
     return f"{kind}:1:{hashlib.sha256(ticket.encode()).hexdigest()}"
 
 

@@ -94,7 +94,7 @@ class Health:
         store, started = self._services.store, monotonic()
         name = type(store).__name__.removesuffix("Store").replace("Sqlite", "SQLite")
         try:
-            await store.ping()
+            await store.get("health", "ping")
         except UnavailableError as error:
             return Part(name, "Store", "down", error.message)
         return Part(name, "Store", "up", f"Answered in {figures.duration(monotonic() - started)}")

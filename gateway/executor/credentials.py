@@ -1,4 +1,4 @@
-"""Each user's own secrets for other systems. They are notes in the store, encrypted with AES-GCM."""
+"""Each user's own secrets for other systems. They are records in the store, encrypted with AES-GCM."""
 
 import hashlib
 import os
@@ -9,8 +9,7 @@ import msgspec
 
 from gateway.common.secret_key import SecretKey
 from gateway.errors import BadRequestError, NotFoundError
-from gateway.store import Store
-from gateway.session.records import FOR_EVER
+from gateway.store import Change, Record, Store
 from gateway.tools.headers import CREDENTIAL_NAME
 from gateway.toolspec import ToolError
 
@@ -37,10 +36,11 @@ class Credentials:
             raise BadRequestError(f"value must have 1 to {MAX_CHARS:,} characters.", param="value")
         if len({name, *await self.names(key, user)}) > MAX_PER_USER:
             raise BadRequestError(f"A user can have {MAX_PER_USER} credentials. Delete one first.", param="name")
-        # The address is authenticated too, so a value that is moved to another user's note does not decrypt.
-        address, nonce = _address(key, user, name), os.urandom(_NONCE_BYTES)
+        # The address is authenticated too, so a value that is moved to another user's record does not decrypt.
+        address = _address(key, user, name)
+        nonce = os.urandom(_NONCE_BYTES)
         sealed = AESGCM(self._secret_key.keys_for(_PURPOSE)[0]).encrypt(nonce, value.encode(), address.encode())
-        await self._store.put_note(address, nonce + sealed, FOR_EVER, group=_group(key, user))
+        await self._store.commit(Change(_owner(key, user)).put(name, nonce + sealed))
 
     async def get(self, key: str, user: str | None, name: str) -> str:
         """Raises `ToolError`, which says what is missing."""
@@ -50,33 +50,36 @@ class Credentials:
         if not user:
             raise ToolError(f"The credential {name!r} is missing: it is a user's own, and the request names no user.")
         address = _address(key, user, name)
-        if (note := await self._store.get_note(address)) is None:
+        sealed = await self._store.value(_owner(key, user), name)
+        if sealed is None:
             raise ToolError(
                 f"The credential {name!r} is missing for the user {user!r}. "
                 f"The application stores it with PUT /api/users/{{user}}/credentials/{name}."
             )
         for secret in self._secret_key.keys_for(_PURPOSE):
             with suppress(InvalidTag):
-                return AESGCM(secret).decrypt(note[:_NONCE_BYTES], note[_NONCE_BYTES:], address.encode()).decode()
+                return AESGCM(secret).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], address.encode()).decode()
         raise ToolError(f"The credential {name!r} was stored under another TOOLWAY_SECRET_KEY. Store it again.")
 
     async def delete(self, key: str, user: str, name: str) -> None:
         if name not in await self.names(key, user):
             raise NotFoundError(f"This user has no credential named {name[:64]!r}.", param="name")
-        await self._store.delete_note(_address(key, user, name))
+        await self._store.commit(Change(_owner(key, user)).delete(name))
 
     async def names(self, key: str, user: str) -> list[str]:
-        return sorted(address.rpartition(":")[2] for address in await self._store.notes(_group(key, user)))
+        return [record.name for record in await self._all(key, user)]
 
     async def version(self, key: str, user: str) -> str:
         """Changes whenever one of the user's credentials does."""
-        notes = await self._store.notes(_group(key, user))
-        return hashlib.sha256(b"".join(sorted(notes.values()))).hexdigest()
+        return hashlib.sha256(b"".join(record.value for record in await self._all(key, user))).hexdigest()
+
+    async def _all(self, key: str, user: str) -> list[Record]:
+        return [record async for record in self._store.records(_owner(key, user), "")]
 
 
-def _group(key: str, user: str) -> str:
+def _owner(key: str, user: str) -> str:
     return f"{_PURPOSE}:{hashlib.sha256(msgspec.json.encode([key, user])).hexdigest()[:32]}"
 
 
 def _address(key: str, user: str, name: str) -> str:
-    return f"{_group(key, user)}:{name}"
+    return f"{_owner(key, user)}:{name}"

@@ -2,15 +2,19 @@
 
 import asyncio
 import random
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 from typing import NamedTuple, Self
 from weakref import WeakValueDictionary
 
+from gateway.common.heavy import off_loop
 from gateway.errors import ConfigError
 
 STORE_VERSION = 3
+PIECE_BYTES = 1 << 20
+"""How much a store moves at a time, so that other requests get their turn."""
 
 
 class Record(NamedTuple):
@@ -60,12 +64,31 @@ class Change:
         self.drops_all = True
         return self
 
+    @property
+    def is_urgent(self) -> bool:
+        """A full store makes a commit whose changes are all urgent."""
+        return self.even_when_full or not self.records
+
+
+class SweepClock:
+    """The time up to which records may be erased. A clock that is fast for a moment must not destroy anything, so a
+    jump forward counts only once the next sweep has seen it too."""
+
+    def __init__(self) -> None:
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        earlier = self._offset
+        self._offset = time.time() - time.monotonic()
+        return time.monotonic() + min(earlier, self._offset)
+
 
 class Store(ABC):
     """Keeps records of any size. A store that cannot be reached, or is full, raises `UnavailableError`."""
 
     def __init__(self) -> None:
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._clock = SweepClock()
 
     @abstractmethod
     async def get(self, owner: str, *names: str) -> list[bytes | None]:
@@ -143,6 +166,17 @@ class Store(ABC):
                 await self._release(name)
         finally:
             queue.release()
+
+
+def pieces(value: bytes) -> list[memoryview]:
+    whole = memoryview(value)
+    return [whole[start : start + PIECE_BYTES] for start in range(0, len(value), PIECE_BYTES)]
+
+
+async def joined(parts: list[bytes]) -> bytes:
+    if len(parts) <= 2:
+        return b"".join(parts)
+    return await off_loop(lambda: b"".join(parts))  # for so many bytes, `join` lets other threads run
 
 
 def check_format(version: int, where: str, newest: int = STORE_VERSION) -> None:

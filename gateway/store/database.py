@@ -5,8 +5,8 @@ import queue
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,6 +25,8 @@ class _Job(NamedTuple):
     done: "asyncio.Future[Any]"
     size: int
     frees: bool
+    is_urgent: bool
+    """It may use the reserve."""
 
 
 class _DiskFullError(Exception):
@@ -40,8 +42,6 @@ class Database:
         self._reserve = reserve
         self._writer = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
         try:
-            if not path.stat().st_size:  # this can be chosen only before the first write
-                self._writer.execute("PRAGMA auto_vacuum=INCREMENTAL")
             for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON"):
                 self._writer.execute(f"PRAGMA {pragma}")
         except sqlite3.Error:
@@ -59,25 +59,36 @@ class Database:
         except sqlite3.Error as error:
             raise _unavailable(error) from None
 
-    async def write(self, job: Callable[[sqlite3.Connection], T], size: int = 0) -> T:
-        """Run the job in a transaction, and return once that is on disk. `size` is about how many bytes it adds."""
-        return await self._submit(job, size, frees=False)
+    @contextmanager
+    def rows(self, sql: str, parameters: Sequence[Any]) -> Iterator[Iterator[Any]]:
+        """For a reader that may stop early. It must not wait for anything meanwhile."""
+        try:
+            with closing(self._reader.execute(sql, parameters)) as cursor:
+                yield cursor
+        except sqlite3.Error as error:
+            raise _unavailable(error) from None
+
+    async def write(
+        self, job: Callable[[sqlite3.Connection], T], size: int = 0, *, is_urgent: bool = False, frees: bool = False
+    ) -> T:
+        """Run the job in a transaction, and return once that is on disk. `size` is about how many bytes it adds.
+
+        An urgent job works on a full disk too. After one that `frees`, no file has the text that was deleted.
+        """
+        if self._closed:
+            raise UnavailableError("The session database has been closed.")
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._jobs.put(_Job(job, done, size, frees, is_urgent))
+        return await done
 
     async def delete(self, job: Callable[[sqlite3.Connection], T]) -> T:
-        """The same for a job that deletes about a megabyte at most. It works on a full disk too."""
-        return await self._submit(job, 0, frees=True)
+        """For a job that deletes about a megabyte at most."""
+        return await self.write(job, is_urgent=True, frees=True)
 
     async def shrink(self) -> None:
         """Give the pages that are free back to the disk."""
         while self.read("PRAGMA auto_vacuum") != [(0,)] and self.read("PRAGMA freelist_count") != [(0,)]:
             await self.delete(lambda _: None)
-
-    async def _submit(self, job: Callable[[sqlite3.Connection], T], size: int, *, frees: bool) -> T:
-        if self._closed:
-            raise UnavailableError("The session database has been closed.")
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Job(job, done, size, frees))
-        return await done
 
     async def close(self) -> None:
         self._closed = True
@@ -110,7 +121,7 @@ class Database:
                 return [error] * len(jobs)
             if len(jobs) > 1:
                 return [outcome for job in jobs for outcome in self._outcomes([job])]
-            return [self._with_reserve(jobs[0]) if full and jobs[0].frees else error]
+            return [self._with_reserve(jobs[0]) if full and jobs[0].is_urgent else error]
 
     def _with_reserve(self, job: _Job) -> Any:
         self._reserve.release()
@@ -127,9 +138,11 @@ class Database:
             self._reserve.refill()
 
     def _commit(self, jobs: list[_Job]) -> list[Any]:
-        size, frees = sum(job.size for job in jobs), any(job.frees for job in jobs)
+        size = sum(job.size for job in jobs)
+        frees = any(job.frees for job in jobs)
         # A write that fits in the log, but not in the database as well, would stay in the log and block deleting.
-        if size > _LARGE_BYTES and shutil.disk_usage(self._folder).free < 2 * size:
+        needs_room = size > _LARGE_BYTES and not all(job.is_urgent for job in jobs)
+        if needs_room and shutil.disk_usage(self._folder).free < 2 * size:
             raise _DiskFullError
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")

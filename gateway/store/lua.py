@@ -1,105 +1,216 @@
-"""The scripts of the Redis store."""
+"""The scripts of the Redis store, and the bytes that they share with it.
 
-# KEYS are a session's: its record, its tape, its values, and the pieces of values that an unfinished append has added.
-SWAP = """
-local old_stamp, uid, stamp, record = unpack(ARGV)
-if (redis.call('HGET', KEYS[1], 'stamp') or '') ~= old_stamp then return 0 end
-if redis.call('HGET', KEYS[1], 'uid') ~= uid then
-    redis.call('UNLINK', unpack(KEYS))
-    if uid == '' then return 1 end
-    redis.call('HSET', KEYS[1], 'uid', uid, 'last_entry', 0, 'last_active', ARGV[5], 'tokens_spent', ARGV[6])
+An owner has three keys, in this order:
+
+| key | holds |
+|---|---|
+| `records`, a hash | `NAME`: the value. `\\xff NAME`: its `META`, if it has any. `\\xfe ID NUMBER`: a piece of a value. |
+| `names`, a sorted set | Each `NAME`, for scans, and each `\\xff NAME`, for dropping |
+| `backlog`, a list | The batches of a large change that has been decided, and is not yet all applied |
+
+No name begins with those bytes, since it is UTF-8. A script that finds a backlog applies one batch of it and answers
+`BUSY`, so nobody sees half a change, and any replica finishes one whose writer has died.
+
+A batch is a row of steps. A step is a letter, and then a name, a meta and a value, each after its length.
+"""
+
+import struct
+
+DONE, UNMET, BUSY, LAPSED = range(4)
+DROP, DELETE, EXPIRE, PUT, PIECE = b"D", b"d", b"x", b"p", b"+"
+EXPECT_VALUE, EXPECT_NONE = b"=", b"!"
+
+LENGTH = struct.Struct(">I")
+META = struct.Struct(">dd8sI")
+"""When it expires and when it is due, or NaN; the id of this write; how many pieces the value is in.
+
+Two lines of the index follow, each after its length. The script puts a deadline in front, by Redis's own clock."""
+DEADLINE_BYTES = 8
+
+# ARGV[1] is always the caller's time. Where its clock is behind Redis's, its records live that much longer.
+_COMMON = r"""
+local DONE, UNMET, BUSY, LAPSED = 0, 1, 2, 3
+local clock = redis.call('TIME')
+local now = clock[1] + clock[2] / 1e6
+local lag = math.max(0, now - ARGV[1])
+local stale = {}
+local index = nil
+
+local function is_over(meta)
+    return meta and struct.unpack('>d', meta) <= now
 end
-redis.call('HSET', KEYS[1], 'stamp', stamp, 'record', record)
-return 1
-"""
-TOUCH = """
-if redis.call('HGET', KEYS[1], 'uid') ~= ARGV[1] then return 0 end
-redis.call('HSET', KEYS[1], 'last_active', ARGV[2])
-redis.call('HINCRBY', KEYS[1], 'tokens_spent', ARGV[3])
-return 1
-"""
-_UNDO = """
-local function undo(last_entry)
-    if last_entry == '0' then redis.call('UNLINK', KEYS[2]) else redis.call('LTRIM', KEYS[2], 0, last_entry - 1) end
-    for _, piece in ipairs(redis.call('LRANGE', KEYS[4], 0, -1)) do redis.call('HDEL', KEYS[3], piece) end
-    redis.call('DEL', KEYS[4])
+
+local function unindex(meta)
+    local due, expiry = struct.unpack('>I4c0I4c0', meta, 37)
+    for _, line in ipairs({due, expiry}) do
+        if line ~= '' and index then redis.call('ZREM', index, line)
+        elseif line ~= '' then stale[#stale + 1] = line end
+    end
+end
+
+local function forget_meta(records, names, name)
+    local meta = redis.call('HGET', records, '\255' .. name)
+    if not meta then return end
+    unindex(meta)
+    local id, pieces = struct.unpack('>c8I4', meta, 25)
+    for number = 0, pieces - 1 do redis.call('HDEL', records, '\254' .. id .. number) end
+    redis.call('HDEL', records, '\255' .. name)
+    redis.call('ZREM', names, '\255' .. name)
+end
+
+local function put(records, names, name, meta, value)
+    forget_meta(records, names, name)
+    redis.call('HSET', records, name, value)
+    redis.call('ZADD', names, 0, name)
+    if meta == '' then return end
+    redis.call('HSET', records, '\255' .. name, struct.pack('>d', struct.unpack('>d', meta) + lag) .. meta)
+    redis.call('ZADD', names, 0, '\255' .. name)
+    local due, expiry = struct.unpack('>I4c0I4c0', meta, 29)
+    for _, line in ipairs({due, expiry}) do
+        if line ~= '' and index then redis.call('ZADD', index, 0, line) end
+    end
+end
+
+local function drop(records, names)
+    -- Whoever reads the index takes out the lines of any more than these.
+    for _, field in ipairs(redis.call('ZRANGEBYLEX', names, '[\255', '+', 'LIMIT', 0, 2000)) do
+        unindex(redis.call('HGET', records, field))
+    end
+    redis.call('UNLINK', records, names)
+end
+
+local function apply(records, names, batch)
+    local at, step, name, meta, value = 1
+    while at <= #batch do
+        step, name, meta, value, at = struct.unpack('>c1I4c0I4c0I4c0', batch, at)
+        if step == 'p' then put(records, names, name, meta, value)
+        elseif step == '+' then redis.call('HSET', records, name, value)
+        elseif step == 'D' then drop(records, names)
+        elseif step == 'd' or is_over(redis.call('HGET', records, '\255' .. name)) then
+            forget_meta(records, names, name)
+            redis.call('HDEL', records, name)
+            redis.call('ZREM', names, name)
+        end
+    end
+end
+
+-- Its first write needs no memory, so a full Redis lets it finish.
+local function had_backlog(records, names, backlog)
+    if redis.call('EXISTS', backlog) == 0 then return false end
+    apply(records, names, redis.call('LPOP', backlog))
+    return true
+end
+
+local function read(records, name)
+    local meta = redis.call('HGET', records, '\255' .. name)
+    if is_over(meta) then return false, false end
+    return redis.call('HGET', records, name), meta
 end
 """
-# A large append takes several commands. Nobody reads what they add until the last one moves `last_entry`, and a
-# writer that finds another's unfinished work undoes it.
-APPEND = (
-    _UNDO
+
+# Each of the scripts below answers with an outcome, the lines that the caller is to take out of the index, and a result.
+_READING = _COMMON + "if had_backlog(KEYS[1], KEYS[2], KEYS[3]) then return {BUSY, stale, 0} end"
+
+# ARGV: the time, and names. The result has a value and a meta for each.
+GET = (
+    _READING
     + """
-local uid, last_entry, writer, step, steps, now, tokens, piece = unpack(ARGV, 1, 8)
-local held = redis.call('HMGET', KEYS[1], 'uid', 'last_entry', 'writer')
-if held[1] ~= uid or held[2] ~= last_entry or (step ~= '1' and held[3] ~= writer) then return 0 end
-if redis.call('LLEN', KEYS[2]) < tonumber(last_entry) then return -1 end
-redis.call('HSET', KEYS[1], 'writer', writer)
-if step == '1' and held[3] then undo(last_entry) end
-if piece == '' then
-    redis.call('RPUSH', KEYS[2], unpack(ARGV, 9))
-elseif redis.call('HSETNX', KEYS[3], piece, ARGV[9]) == 1 then
-    redis.call('RPUSH', KEYS[4], piece)
+local found = {}
+for number = 2, #ARGV do
+    found[2 * number - 3], found[2 * number - 2] = read(KEYS[1], ARGV[number])
 end
-if step == steps then
-    redis.call('HSET', KEYS[1], 'last_entry', redis.call('LLEN', KEYS[2]), 'last_active', now)
-    redis.call('HINCRBY', KEYS[1], 'tokens_spent', tokens)
-    redis.call('HDEL', KEYS[1], 'writer')
-    if redis.call('DEL', KEYS[4]) == 1 then redis.call('HSET', KEYS[1], 'has_values', 1) end
-end
-return 1
+return {DONE, stale, found}
 """
 )
-ABANDON = (
-    _UNDO
+
+# ARGV: the time, a range of names, and the most names and bytes. The result has the last name that was looked at, and
+# then a name, a value and a meta for each record.
+SCAN = (
+    _READING
     + """
-if redis.call('HGET', KEYS[1], 'writer') ~= ARGV[1] then return end
-undo(redis.call('HGET', KEYS[1], 'last_entry'))
-redis.call('HDEL', KEYS[1], 'writer')
+local found, room = {false}, tonumber(ARGV[5])
+for _, name in ipairs(redis.call('ZRANGEBYLEX', KEYS[2], ARGV[2], ARGV[3], 'LIMIT', 0, ARGV[4])) do
+    found[1] = name
+    local value, meta = read(KEYS[1], name)
+    if value then
+        local size = #found
+        found[size + 1], found[size + 2], found[size + 3] = name, value, meta
+        room = room - #value
+        if room <= 0 or (meta and struct.unpack('>I4', meta, 33) > 0) then break end
+    end
+end
+return {DONE, stale, found}
 """
 )
-ENTRIES = """
-local held = redis.call('HMGET', KEYS[1], 'uid', 'last_entry')
-local rows, room = {}, tonumber(ARGV[4])
-if held[1] ~= ARGV[1] then return {0, rows} end
-for index = tonumber(ARGV[2]), math.min(ARGV[2] + ARGV[3], tonumber(held[2])) - 1 do
-    local row = redis.call('LINDEX', KEYS[2], index)
-    if not row then break end
-    room = room - #row
-    if room < 0 and #rows > 0 then return {1, rows} end
-    rows[#rows + 1] = row
+
+# KEYS: each change's three, and one more: the index, or a list of staged batches.
+# ARGV: the time; whether it is urgent; what that last key is; each change's expectations, and its batch or, if it is
+# staged, how many it has. The result is the number of changes made.
+COMMIT = (
+    _COMMON
+    + r"""
+-- Neither of these changes anything. A full Redis refuses the second, and lets a script finish after the first.
+if ARGV[2] == '1' then redis.call('ZREM', KEYS[2], '\253') else redis.call('ZADD', KEYS[2], 'XX', 0, '\253') end
+if ARGV[3] == 'index' then index = KEYS[#KEYS] end
+
+local function whole(records, value, meta)
+    if not meta then return value end
+    local id, pieces = struct.unpack('>c8I4', meta, 25)
+    for number = 0, pieces - 1 do value = value .. redis.call('HGET', records, '\254' .. id .. number) end
+    return value
 end
-return {0, rows}
+
+local function is_met(records, expected)
+    local at, step, name, _, wanted = 1
+    while at <= #expected do
+        step, name, _, wanted, at = struct.unpack('>c1I4c0I4c0I4c0', expected, at)
+        local value, meta = read(records, name)
+        if step == '!' and value then return false end
+        if step == '=' then
+            local pieces = meta and struct.unpack('>I4', meta, 33) or 0
+            if (pieces - 1) * 2 ^ 20 > #wanted or whole(records, value, meta) ~= wanted then return false end
+        end
+    end
+    return true
+end
+
+local changes = (#ARGV - 3) / 2
+for made = 0, changes - 1 do
+    local records, names, backlog = unpack(KEYS, 3 * made + 1, 3 * made + 3)
+    local expected, batch = ARGV[2 * made + 4], ARGV[2 * made + 5]
+    if had_backlog(records, names, backlog) then return {BUSY, stale, made} end
+    if not is_met(records, expected) then return {UNMET, stale, made} end
+    if ARGV[3] ~= 'staged' then
+        apply(records, names, batch)
+    elseif redis.call('LLEN', KEYS[#KEYS]) ~= tonumber(batch) then
+        return {LAPSED, stale, made}
+    else
+        redis.call('RENAME', KEYS[#KEYS], backlog)
+        redis.call('PERSIST', backlog)
+    end
+end
+return {DONE, stale, changes}
 """
-IS_INTACT = """
-local held = redis.call('HMGET', KEYS[1], 'uid', 'last_entry', 'has_values')
-if held[1] ~= ARGV[1] then return true end
-return redis.call('LLEN', KEYS[2]) >= tonumber(held[2]) and (not held[3] or redis.call('EXISTS', KEYS[3]) == 1)
-"""
+)
+
+STAGE = "redis.call('RPUSH', KEYS[1], ARGV[1]) redis.call('EXPIRE', KEYS[1], ARGV[2])"
+# ARGV: how many lines to add, those lines, and the lines to take out.
 INDEX = """
-redis.call('ZADD', KEYS[1], 0, ARGV[1])
-if ARGV[2] ~= '' then redis.call('ZADD', KEYS[2], ARGV[2], ARGV[1]) end
+for number = 2, #ARGV do
+    if number <= ARGV[1] + 1 then redis.call('ZADD', KEYS[1], 0, ARGV[number])
+    else redis.call('ZREM', KEYS[1], ARGV[number]) end
+end
 """
-INDEX_AS_GONE = "redis.call('ZADD', KEYS[3], 0, ARGV[1]) redis.call('ZREM', KEYS[1], ARGV[1])"
-UNINDEX = "for _, index in ipairs(KEYS) do redis.call('ZREM', index, ARGV[1]) end"
-UPGRADE = """
+
+# KEYS: the format, and the mark of an unfinished upgrade. It answers with the format that it found, and that mark.
+FORMAT = """
 local version = tonumber(redis.call('GET', KEYS[1]) or 0)
-if version < tonumber(ARGV[1]) then redis.call('SET', KEYS[1], ARGV[1]) end
-return version
+if version < tonumber(ARGV[1]) then
+    redis.call('SET', KEYS[1], ARGV[1])
+    if version > 0 then redis.call('SET', KEYS[2], version) end
+end
+return {version, redis.call('EXISTS', KEYS[2])}
 """
-JOIN_GROUP = """
-redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', ARGV[3])
-redis.call('ZADD', KEYS[1], ARGV[2], ARGV[1])
-redis.call('PEXPIREAT', KEYS[1], redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2])
-"""
-SET_NOTE = """
-if ARGV[3] == '1' and redis.call('EXISTS', KEYS[1]) == 1 then return {0, ''} end
-local replaced = redis.call('GETRANGE', KEYS[1], 0, 99)
-redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
-return {1, replaced}
-"""
-DELETE_NOTE = "local deleted = redis.call('GETRANGE', KEYS[1], 0, 99) redis.call('UNLINK', KEYS[1]) return deleted"
-ADD_PIECE = "redis.call('RPUSH', KEYS[1], ARGV[1]) redis.call('PEXPIRE', KEYS[1], ARGV[2])"
 CLAIM = """
 if (redis.call('GET', KEYS[1]) or ARGV[1]) ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])

@@ -49,8 +49,10 @@ class MemoryStore(Store):
         return [self._records[address] for _, address in heapq.nsmallest(limit, living)]
 
     async def sweep(self) -> None:
-        for record in [record for record in self._records.values() if not _is_alive(record)]:
-            self._delete(record.owner, record.name)
+        now = self._clock.now()
+        for record in list(self._records.values()):
+            if record.expires is not None and record.expires <= now:
+                self._delete(record.owner, record.name)
 
     def _value(self, owner: str, name: str) -> bytes | None:
         record = self._records.get((owner, name))

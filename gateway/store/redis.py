@@ -1,259 +1,290 @@
-"""The store that replicas share. A session's keys have one hash tag, so that its scripts work on a cluster."""
+"""The store that replicas share. An owner's keys have one hash tag, so that its scripts work on a cluster.
+
+One sorted set, the index, has a line for each record that is due or expires. On a single Redis the script that writes
+a record also writes its lines. On a cluster it cannot, so a line is added before its record and taken out after, and
+readers skip those that are stale. Our keys have no TTL: a record expires by Redis's clock, whatever a replica's says.
+"""
 
 import asyncio
-import math
+import logging
+import secrets
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import Any, cast
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from typing import Any
 
-import msgspec
+from cachetools import TTLCache
 
 from gateway.common.redis_link import EVEN_WHEN_FULL, Argument, RedisLink
 from gateway.common.tasks import uninterrupted
-from gateway.errors import ConfigError, LostError, UnavailableError
-from gateway.session.records import STORE_VERSION, SessionRecord, check_format, new_uid
-from gateway.store import lua
-from gateway.store.base import PIECE_BYTES, Store, pieces
+from gateway.errors import ConfigError, UnavailableError
+from gateway.store import batches, lua
+from gateway.store.base import PIECE_BYTES, STORE_VERSION, Change, Record, Store, check_format, joined
+from gateway.store.batches import EXPIRY, STEPS_AT_ONCE, Line, Meta
+
+log = logging.getLogger("toolway")
 
 LEASE_SECONDS = 6
 """How long a crashed replica holds up a session. A living one renews its lease three times in that span."""
+CHECK_SECONDS = 60
+"""How often the policy and the format are read again. An operator can change them, and so can a failover."""
+STALE_SECONDS = 50
+"""A line of the index may be ahead of its record. It is taken out once it has been seen without one for this long."""
+UNKNOWN_POLICY = (
+    "Redis does not tell its maxmemory-policy. Let its user run INFO, or make sure that the policy is noeviction: "
+    "any other can drop permissions, spend, and the records that keep side effects from repeating."
+)
 
-_FORMAT = "toolway:format"
-_INDEXES = _NAMES, _DUE, _GONE = "toolway:{index}:names", "toolway:{index}:due", "toolway:{index}:gone"
-_PIECES = b"toolway:pieces:"
-_ROWS_AT_ONCE = 1000
-_RECORD = msgspec.json.Decoder(SessionRecord)
+FORMAT = "toolway:format"
+UPGRADING = "toolway:upgrading:{toolway:format}"
+_INDEX = "toolway:index"
+_STAGED_SECONDS = 60
+_OWNERS_AT_ONCE = 16
+
+_Cell = tuple[bytes | None, bytes | None]
+"""A record's value and meta, as they are stored."""
 
 
 class RedisStore(Store):
-    """Sorted sets index the sessions by name and by expiry, and the markers of deleted ones by name. They cannot change
-    atomically with a session on a cluster, so a session is indexed before it exists and unindexed after, and readers
-    skip what is stale."""
-
-    keeps_values = True
-    shares_leases = True
-
     def __init__(self, redis: RedisLink) -> None:
         super().__init__()
         self._redis = redis
-        self._format_checked = False
-        self._holder = new_uid()
+        self._is_usable = False
+        self._checked_at: float | None = None
+        self._holder = secrets.token_hex(12)
         self._renewals: dict[str, asyncio.Task[None]] = {}
-        self._expiring: list[str] = []
+        self._stale: list[bytes] = []
+        """Lines that go out of the index with our next write to it."""
+        self._suspects: TTLCache[bytes, float] = TTLCache(200_000, 3600)
+        """When each line was first seen without its record."""
 
     async def open(self) -> None:
         with suppress(UnavailableError):  # a plain relay works without Redis, so the check waits for it
-            await self._check_format()
+            await self._check()
 
-    async def warning(self) -> str | None:
-        if policy := await self._redis.eviction_policy():
-            return (
-                f"Redis has maxmemory-policy {policy}, so when it is full it drops parts of sessions, and the records "
-                "that keep side effects from running twice. Set it to noeviction."
-            )
-        return None
+    async def close(self) -> None:
+        with suppress(UnavailableError):
+            await self._unindex()
 
-    async def load(self, key: str, session_id: str) -> SessionRecord | None:
-        fields = ("record", "last_entry", "last_active", "tokens_spent")
-        encoded, last_entry, last_active, spent = await self._command("HMGET", self._keys(key, session_id)[0], *fields)
-        if encoded is None:
-            return None
-        record = _RECORD.decode(encoded)
-        record.last_entry, record.last_active, record.tokens_spent = int(last_entry), float(last_active), int(spent)
-        return record
+    # Reading
 
-    async def swap(self, old: SessionRecord | None, new: SessionRecord | None) -> bool:
-        either = old or new
-        assert either
-        same = bool(old and new and old.uid == new.uid)
-        if new and not same:
-            await self._index(new, even_when_full=new.gone)
-        values = (new.uid, new.stamp, msgspec.json.encode(new), new.last_active, new.tokens_spent) if new else ("",)
-        keys = self._keys(either.key, either.session_id)
-        swapped = bool(await self._script(lua.SWAP, keys, [old.stamp if old else "", *values]))
-        if not same and (loser := old if swapped else new):
-            await self._script(lua.UNINDEX, _INDEXES, [_member(loser)])
-        return swapped
+    async def get(self, owner: str, *names: str) -> list[bytes | None]:
+        await self._ready()
+        values: list[bytes | None] = []
+        for name, (value, meta) in zip(names, await self._cells(owner, names), strict=True):
+            if value is None or meta is None:
+                values.append(value)
+            elif record := await self._record(owner, name, value, meta):
+                values.append(record.value)
+            else:
+                return await self.get(owner, *names)
+        return values
 
-    async def sessions(self, key: str | None, after: tuple[str, str] | None, limit: int) -> list[SessionRecord]:
-        found = [record for index in (_NAMES, _GONE) for record in await self._listed(index, key, after, limit)]
-        return sorted(found, key=lambda record: (record.key, record.session_id))[:limit]
-
-    async def living(self, key: str | None, after: tuple[str, str] | None, limit: int) -> list[SessionRecord]:
-        return await self._listed(_NAMES, key, after, limit)
-
-    async def _listed(
-        self, index: str, key: str | None, after: tuple[str, str] | None, limit: int
-    ) -> list[SessionRecord]:
-        start: str | bytes = "({}\0{}\x01".format(*max(after or ("", ""), (key or "", "")))
-        end = "+" if key is None else f"({key}\x01"
-        records: list[SessionRecord] = []
-        while len(records) < limit:
-            if not (members := await self._command("ZRANGEBYLEX", index, start, end, "LIMIT", 0, limit)):
+    async def scan(self, owner: str, prefix: str, after: str = "", limit: int = 1000) -> list[Record]:
+        await self._ready()
+        start = b"(" + after.encode() if after and after >= prefix else b"[" + prefix.encode()
+        end = b"(" + prefix.encode() + b"\xff"
+        while True:
+            last, *found = await self._read(lua.SCAN, owner, start, end, min(limit, 1000), PIECE_BYTES)
+            if found or last is None:
                 break
-            for member in members:
-                record = await self._indexed(member)
-                if record and record.gone and index == _NAMES:  # where format 1 kept it
-                    await self._index(record, even_when_full=True)
-                elif record:
+            start = b"(" + last  # all of those have expired
+        records = []
+        for name, value, meta in zip(found[::3], found[1::3], found[2::3], strict=True):
+            record = await self._record(owner, name.decode(), value, meta)
+            if record is None:
+                return await self.scan(owner, prefix, after, limit)
+            records.append(record)
+        return records
+
+    async def due(self, kind: str, until: float, limit: int = 1000) -> list[Record]:
+        await self._ready()
+        await self._unindex()
+        records: list[Record] = []
+        async for page in self._lines(batches.heading_of(kind), until, min(limit, STEPS_AT_ONCE)):
+            for line, value, meta in await self._confirmed(page):
+                if record := await self._record(line.owner, line.name, value, meta):
                     records.append(record)
-            start = b"(" + members[-1]
-        return records[:limit]
+                if len(records) == limit:
+                    return records
+        return records
 
-    async def due(self, now: float, limit: int) -> list[SessionRecord]:
-        """Activity does not update the index, so a session that has been used since is put back for later."""
-        due: list[SessionRecord] = []
-        while len(due) < limit:
-            members = await self._command("ZRANGEBYSCORE", _DUE, "-inf", now, "LIMIT", len(due), limit - len(due))
-            if not members:
-                break
-            for member in members:
-                if (record := await self._indexed(member)) is None:
-                    await self._script(lua.UNINDEX, _INDEXES, [member])
-                elif (record.expires_at or 0) <= now:
-                    due.append(record)
-                else:
-                    await self._index(record, even_when_full=True)
-        return due
+    async def _cells(self, owner: str, names: Sequence[str]) -> list[_Cell]:
+        found = await self._read(lua.GET, owner, *names)
+        return list(zip(found[::2], found[1::2], strict=True))
 
-    async def append(self, record: SessionRecord, last_entry: int, rows: list[bytes], tokens: int) -> bool:
-        return await self.append_with_values(record, last_entry, rows, tokens, {})
+    async def _read(self, script: str, owner: str, *args: Argument) -> Any:
+        while True:
+            outcome, stale, result = await self._redis.script(script, _keys(owner), [time.time(), *args])
+            self._stale += stale
+            if outcome == lua.DONE:
+                return result
 
-    async def append_with_values(
-        self, record: SessionRecord, last_entry: int, rows: list[bytes], tokens: int, values: Mapping[str, bytes]
-    ) -> bool:
-        keys, writer = self._keys(record.key, record.session_id), new_uid()
-        if not rows:
-            return bool(await self._script(EVEN_WHEN_FULL + lua.TOUCH, keys, [record.uid, time.time(), tokens]))
-        steps: list[Sequence[Argument]] = [
-            (f"{digest}:{number}", piece) for digest in values for number, piece in enumerate(pieces(values[digest]))
-        ]
-        steps += [("", *batch) for batch in _batches(rows)]
-        try:
-            for number, step in enumerate(steps, 1):
-                head = (record.uid, last_entry, writer, number, len(steps), time.time(), tokens)
-                outcome = await self._script(lua.APPEND, keys, [*head, *step])
-                if outcome < 0:
-                    raise LostError.of(record.session_id)
-                if not outcome:
-                    return False
-        except UnavailableError:
-            if number > 1:
-                with suppress(UnavailableError):  # the next writer will do it
-                    await self._script(lua.ABANDON, keys, [writer])
-            raise
+    async def _record(self, owner: str, name: str, value: bytes, stored_meta: bytes | None) -> Record | None:
+        """None if its value is large, and was deleted or replaced while it was being read."""
+        if stored_meta is None:
+            return Record(owner, name, value)
+        meta = Meta.read(stored_meta)
+        found = []
+        for number in range(meta.pieces):
+            piece = await self._redis.command("HGET", _keys(owner)[0], batches.piece_field(meta.id, number))
+            if piece is None:
+                return None
+            found.append(piece)
+        return Record(owner, name, value or await joined(found), meta.due, meta.expires)
+
+    # Writing
+
+    async def commit(self, *changes: Change) -> bool:
+        await self._ready()
+        if not changes:
+            return True
+        is_urgent = all(change.is_urgent for change in changes)
+        if not self._redis.is_cluster and _is_ordinary(changes):
+            return await self._commit_with_index(changes, is_urgent)
+        for change in changes:
+            if not _is_ordinary([change]):
+                is_met = await self._commit_in_stages(change, is_urgent)
+            elif self._redis.is_cluster:
+                is_met = await self._commit_after_index(change, is_urgent)
+            else:
+                is_met = await self._commit_with_index([change], is_urgent)
+            if not is_met:
+                return False
         return True
 
-    async def entries(self, record: SessionRecord, after: int, limit: int) -> list[bytes]:
-        keys, more = self._keys(record.key, record.session_id), True
-        rows: list[bytes] = []
-        while more:
-            wanted = (after + len(rows), limit - len(rows), PIECE_BYTES)
-            more, page = await self._script(lua.ENTRIES, keys, [record.uid, *wanted])
-            rows += page
-        return rows
+    async def _commit_with_index(self, changes: Sequence[Change], is_urgent: bool) -> bool:
+        parts = [(change, batches.whole_batch(change).steps) for change in changes]
+        return await self._decide(parts, is_urgent, "index", _INDEX)
 
-    async def is_intact(self, record: SessionRecord) -> bool:
-        return bool(await self._script(lua.IS_INTACT, self._keys(record.key, record.session_id), [record.uid]))
+    async def _commit_after_index(self, change: Change, is_urgent: bool) -> bool:
+        batch = batches.whole_batch(change)
+        await self._index(batch.lines, is_urgent)
+        is_met = await self._decide([(change, batch.steps)], is_urgent)
+        if not is_met:
+            self._stale += batch.lines
+        return is_met
 
-    async def value(self, record: SessionRecord, digest: str) -> bytes | None:
-        values = self._keys(record.key, record.session_id)[2]
-        found: list[bytes] = []
-        while not found or len(found[-1]) == PIECE_BYTES:
-            if (piece := await self._command("HGET", values, f"{digest}:{len(found)}")) is None:
-                break
-            found.append(piece)
-        return b"".join(found) or None
-
-    async def put_note(
-        self, name: str, value: bytes, ttl: float, *, group: str | None = None, only_new: bool = False
-    ) -> bool:
-        """A large note is written as a list of pieces under a name of its own, and then the note points to that."""
-        now, lifetime = int(time.time() * 1000), math.ceil(ttl * 1000)
-        if group:
-            await self._script(lua.JOIN_GROUP, [f"toolway:group:{group}"], [name, now + lifetime, now])
-        if len(value) <= PIECE_BYTES and not value.startswith(_PIECES):
-            return await self._set_note(name, value, lifetime, only_new)
-        pointer, stored = _PIECES + new_uid().encode(), False
+    async def _commit_in_stages(self, change: Change, is_urgent: bool) -> bool:
+        """Its batches go to a list of their own, which one quick script then makes the owner's backlog."""
+        staged = f"toolway:staged:{_tag(change.owner)}:{secrets.token_hex(8)}"
+        script = EVEN_WHEN_FULL + lua.STAGE if is_urgent else lua.STAGE
+        lines: list[bytes] = []
+        count = 0
+        is_met = False
         try:
-            for piece in pieces(value):
-                await self._script(lua.ADD_PIECE, [pointer.decode()], [piece, lifetime])
-            stored = await self._set_note(name, b"%s %d" % (pointer, len(pieces(value))), lifetime, only_new)
+            for batch in batches.batches_of(change):
+                await self._redis.script(script, [staged], [batch.steps, _STAGED_SECONDS])
+                lines += batch.lines
+                count += 1
+            await self._index(lines, is_urgent)
+            is_met = await self._decide([(change, b"%d" % count)], is_urgent, "staged", staged)
         finally:
-            if not stored:
+            if not is_met:
                 with suppress(UnavailableError):  # it expires by itself
-                    await self._command("UNLINK", pointer)
-        return stored
+                    await self._redis.command("UNLINK", staged)
+        if not is_met:
+            self._stale += lines
+        with suppress(UnavailableError):  # it is decided, and the owner's next reader will do the rest
+            await self._cells(change.owner, [])
+            await self._unindex()
+        return is_met
 
-    async def _set_note(self, name: str, value: bytes, lifetime: int, only_new: bool) -> bool:
-        stored, replaced = await self._script(lua.SET_NOTE, [f"toolway:note:{name}"], [value, lifetime, int(only_new)])
-        await self._drop_pieces(replaced)
-        return bool(stored)
+    async def _decide(
+        self, parts: Sequence[tuple[Change, bytes]], is_urgent: bool, role: str = "", *last_key: str
+    ) -> bool:
+        """Run `lua.COMMIT`, which says what the arguments are, until no backlog is in its way."""
+        while True:
+            keys: list[str] = []
+            args: list[Argument] = [time.time(), int(is_urgent), role]
+            for change, batch in parts:
+                keys += _keys(change.owner)
+                args += [batches.expectations_of(change), batch]
+            outcome, stale, made = await self._redis.script(lua.COMMIT, [*keys, *last_key], args)
+            self._stale += stale
+            if outcome == lua.LAPSED:
+                raise UnavailableError("Redis lost part of a large write, so none of it was made. Try again.")
+            if outcome != lua.BUSY:
+                return bool(outcome == lua.DONE)
+            parts = parts[made:]
 
-    async def get_note(self, name: str) -> bytes | None:
-        tried = None
-        while (value := await self._command("GET", f"toolway:note:{name}")) != tried:
-            if value is None or not value.startswith(_PIECES):
-                return cast(bytes | None, value)
-            pointer, count = value.split()
-            found = [await self._command("LINDEX", pointer, number) for number in range(int(count))]
-            if all(found):
-                return b"".join(found)
-            tried = value  # it has expired, or been replaced while we read it
-        return None
+    # The index
 
-    async def delete_note(self, name: str) -> None:
-        await self._drop_pieces(await self._script(lua.DELETE_NOTE, [f"toolway:note:{name}"], []))
+    async def sweep(self) -> None:
+        await self._ready()
+        async for page in self._lines(EXPIRY, time.time(), STEPS_AT_ONCE):
+            for owner, lines in _by_owner(page).items():
+                steps = b"".join(batches.step(lua.EXPIRE, page[line].name.encode()) for line in lines)
+                await self._decide([(Change(owner), steps)], is_urgent=True)
+            await self._unindex()
+        async for page in self._lines(EXPIRY, time.time(), STEPS_AT_ONCE):
+            await self._confirmed(page)
+        await self._unindex()
 
-    async def delete_from_group(self, name: str, group: str) -> None:
-        await self.delete_note(name)
-        await self._command("ZREM", f"toolway:group:{group}", name)
+    async def _lines(self, heading: bytes, until: float, at_once: int) -> AsyncIterator[dict[bytes, Line]]:
+        start = b"[" + heading
+        end = b"(" + heading + batches.sortable(until) + b"\xff" * 9
+        while found := await self._redis.command("ZRANGEBYLEX", _INDEX, start, end, "LIMIT", 0, at_once):
+            yield {line: Line.read(line, heading) for line in found}
+            if len(found) < at_once:
+                return
+            start = b"(" + found[-1]
 
-    async def _drop_pieces(self, start_of_note: bytes) -> None:
-        if start_of_note.startswith(_PIECES):
-            await self._command("UNLINK", start_of_note.split()[0])
+    async def _confirmed(self, page: dict[bytes, Line]) -> list[tuple[Line, bytes, bytes]]:
+        """The lines that stand for a record, in order, each with its value and meta."""
+        cells: dict[bytes, _Cell] = {}
 
-    async def notes(self, group: str) -> dict[str, bytes]:
-        return {name: value async for name in self._members(group) if (value := await self.get_note(name)) is not None}
+        async def read(owner: str, lines: list[bytes]) -> None:
+            cells.update(zip(lines, await self._cells(owner, [page[line].name for line in lines]), strict=True))
 
-    async def drop_notes(self, group: str) -> None:
-        async for name in self._members(group):
-            await self.delete_note(name)
-        await self._command("UNLINK", f"toolway:group:{group}")
+        owners = list(_by_owner(page).items())
+        for start in range(0, len(owners), _OWNERS_AT_ONCE):
+            await asyncio.gather(*(read(*each) for each in owners[start : start + _OWNERS_AT_ONCE]))
+        confirmed = []
+        now = time.monotonic()
+        for stored, line in page.items():
+            value, meta = cells[stored]
+            if value is not None and meta and Meta.read(meta).id == line.id:
+                confirmed.append((line, value, meta))
+            elif self._suspects.setdefault(stored, now) <= now - STALE_SECONDS:
+                self._stale.append(stored)
+        return confirmed
 
-    async def _members(self, group: str) -> AsyncIterator[str]:
-        cursor = None
-        while cursor != b"0":
-            cursor, found = await self._command("ZSCAN", f"toolway:group:{group}", cursor or 0, "COUNT", _ROWS_AT_ONCE)
-            for name in found[::2]:
-                yield name.decode()
+    async def _index(self, lines: list[bytes], is_urgent: bool) -> None:
+        script = EVEN_WHEN_FULL + lua.INDEX if is_urgent else lua.INDEX
+        for start in range(0, len(lines), STEPS_AT_ONCE):
+            added = lines[start : start + STEPS_AT_ONCE]
+            await self._redis.script(script, [_INDEX], [len(added), *added, *self._take_stale()])
 
-    @asynccontextmanager
-    async def lease_to_expire(self, address: str) -> AsyncIterator[None]:
-        self._expiring.append(address)
-        try:
-            async with super().lease_to_expire(address):
-                yield
-        finally:
-            self._expiring.remove(address)
+    async def _unindex(self) -> None:
+        while self._stale:
+            await self._redis.command("ZREM", _INDEX, *self._take_stale())
 
-    async def _claim(self, name: str) -> bool:
-        if claimed := await self._hold(name):
+    def _take_stale(self) -> list[bytes]:
+        taken = self._stale[-STEPS_AT_ONCE:]
+        del self._stale[-STEPS_AT_ONCE:]
+        return taken
+
+    # Leases
+
+    async def _claim(self, name: str, even_when_full: bool) -> bool:
+        await self._ready()
+        is_claimed = await self._hold(name, even_when_full)
+        if is_claimed:
             self._renewals[name] = asyncio.create_task(self._renew(name))
-        return claimed
+        return is_claimed
 
-    async def _hold(self, name: str) -> bool:
-        """A full Redis refuses a new turn before it has cost anything, but lets a running one keep its lease."""
-        urgent = name in self._renewals or name.removeprefix("expiry:") in self._expiring
-        script = EVEN_WHEN_FULL + lua.CLAIM if urgent else lua.CLAIM
-        return bool(await self._script(script, [f"toolway:lease:{name}"], [self._holder, LEASE_SECONDS]))
+    async def _hold(self, name: str, even_when_full: bool) -> bool:
+        script = EVEN_WHEN_FULL + lua.CLAIM if even_when_full else lua.CLAIM
+        return bool(await self._redis.script(script, [f"toolway:lease:{name}"], [self._holder, LEASE_SECONDS]))
 
     async def _renew(self, name: str) -> None:
+        """A full Redis refuses a new turn before it has cost anything, but lets a running one keep its lease."""
         while True:
             await asyncio.sleep(LEASE_SECONDS / 3)
-            with suppress(UnavailableError):  # if the lease is lost, the tape refuses the later of the two writers
-                await self._hold(name)
+            with suppress(UnavailableError):  # if the lease is lost, an expectation stops the later of two writers
+                await self._hold(name, even_when_full=True)
 
     async def _release(self, name: str) -> None:
         self._renewals.pop(name).cancel()
@@ -262,55 +293,60 @@ class RedisStore(Store):
     async def _let_go(self, name: str) -> None:
         with suppress(UnavailableError, TimeoutError):  # it expires by itself, and the client is waiting
             async with asyncio.timeout(0.5):
-                await self._script(lua.RELEASE, [f"toolway:lease:{name}"], [self._holder])
+                await self._redis.script(lua.RELEASE, [f"toolway:lease:{name}"], [self._holder])
 
-    def _keys(self, key: str, session_id: str) -> list[str]:
-        address = self.address(key, session_id)
-        return [f"toolway:{kind}:{{{address}}}" for kind in ("session", "tape", "values", "unfinished")]
-
-    async def _index(self, record: SessionRecord, *, even_when_full: bool) -> None:
-        script = lua.INDEX_AS_GONE if record.gone else lua.INDEX
-        await self._script(
-            EVEN_WHEN_FULL + script if even_when_full else script, _INDEXES, [_member(record), record.expires_at or ""]
-        )
-
-    async def _indexed(self, member: bytes) -> SessionRecord | None:
-        key, session_id, uid = member.decode().rsplit("\0", 2)
-        record = await self.load(key, session_id)
-        return record if record and record.uid == uid else None
-
-    async def _command(self, *args: bytes | str | float) -> Any:
-        await self._ready()
-        return await self._redis.command(*args)
-
-    async def _script(self, source: str, keys: Sequence[str], args: Sequence[Argument]) -> Any:
-        await self._ready()
-        return await self._redis.script(source, keys, args)
+    # Whether this Redis can be used
 
     async def _ready(self) -> None:
-        if not self._format_checked:
-            try:
-                await self._check_format()
-            except ConfigError as error:
-                raise UnavailableError(str(error)) from None
+        try:
+            if not self._is_usable or self._checked_at is None:
+                await self._check()
+            elif time.monotonic() >= self._checked_at + CHECK_SECONDS:
+                self._checked_at = time.monotonic()
+                with suppress(UnavailableError):  # one node of a cluster may be away, and must not stop the others
+                    await self._check()
+        except ConfigError as error:
+            self._is_usable = False
+            raise UnavailableError(str(error)) from None
 
-    async def _check_format(self) -> None:
-        found = await self._redis.script(EVEN_WHEN_FULL + lua.UPGRADE, [_FORMAT], [STORE_VERSION])
-        check_format(found, "The data in Redis")
-        self._format_checked = True
+    async def _check(self) -> None:
+        """The policy comes first, so that a Redis that is refused is left as it was."""
+        policies = await self._redis.eviction_policies()
+        evicting = policies - {"noeviction"}
+        if evicting:
+            # The volatile policies drop leases, and what keys have spent.
+            raise ConfigError(
+                f"Redis has maxmemory-policy {min(evicting)}, so when it is full it drops permissions, spend, and the "
+                "records that keep side effects from repeating. Set maxmemory-policy to noeviction, in redis.conf or "
+                "in your provider's settings."
+            )
+        version, _ = await self._redis.script(EVEN_WHEN_FULL + lua.FORMAT, [FORMAT, UPGRADING], [STORE_VERSION])
+        check_format(version, "The data in Redis")
+        if not policies and self._checked_at is None:
+            log.warning(UNKNOWN_POLICY)
+        self._is_usable = True
+        self._checked_at = time.monotonic()
 
 
-def _member(record: SessionRecord) -> str:
-    return f"{record.key}\0{record.session_id}\0{record.uid}"
+def _tag(owner: str) -> str:
+    """It is never empty, and has no brace of its own."""
+    return "{:" + owner.replace("%", "%25").replace("}", "%7D") + "}"
 
 
-def _batches(rows: list[bytes]) -> Iterator[list[bytes]]:
-    batch: list[bytes] = []
-    size = 0
-    for row in rows:
-        if batch and (size + len(row) > PIECE_BYTES or len(batch) == _ROWS_AT_ONCE):
-            yield batch
-            batch, size = [], 0
-        batch.append(row)
-        size += len(row)
-    yield batch
+def _keys(owner: str) -> list[str]:
+    tag = _tag(owner)
+    return [f"toolway:records:{tag}", f"toolway:names:{tag}", f"toolway:backlog:{tag}"]
+
+
+def _is_ordinary(changes: Sequence[Change]) -> bool:
+    """Whether Redis can make them all at once, and hold nobody up."""
+    if sum(map(batches.count_steps, changes)) > STEPS_AT_ONCE:
+        return False
+    return sum(map(batches.count_bytes, changes)) <= PIECE_BYTES
+
+
+def _by_owner(page: dict[bytes, Line]) -> dict[str, list[bytes]]:
+    lines = defaultdict(list)
+    for stored, line in page.items():
+        lines[line.owner].append(stored)
+    return lines

@@ -1,8 +1,10 @@
-"""Disk space that is kept for deleting, since SQLite has to write before it can free anything."""
+"""Disk space that is kept for urgent writes, and for deleting: SQLite has to write before it can free anything."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
+
+from gateway import private
 
 RESERVE_BYTES = 8 << 20
 """Room for a whole write-ahead log to reach the database, and for one step of a deletion."""
@@ -19,7 +21,7 @@ class Reserve:
 
     def refill(self) -> None:
         """With as much as the disk has room for."""
-        with suppress(OSError), self._path.open("ab", buffering=0) as file:
+        with suppress(OSError), open(self._path, "ab", buffering=0, opener=private.opener) as file:
             while (size := os.fstat(file.fileno()).st_size) < RESERVE_BYTES:
                 if hasattr(os, "posix_fallocate"):
                     os.posix_fallocate(file.fileno(), size, _STEP_BYTES)

@@ -1,4 +1,8 @@
-"""The default store: one SQLite file, which the server and the commands can use at once."""
+"""The default store: one SQLite file, which the server and the commands can use at once.
+
+A deletion needs as much room on the disk as it frees. So what is large is first only cut loose, and then erased in
+steps: a dropped owner loses its name, and the pieces of a large value are listed as `discarded`.
+"""
 
 import asyncio
 import fcntl
@@ -6,102 +10,184 @@ import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from gateway.common.heavy import LIGHT
 from gateway.errors import ConfigError, UnavailableError
-from gateway.session.records import STORE_VERSION, SessionRecord, check_format
-from gateway.store.base import PIECE_BYTES, Store, pieces
+from gateway.store.base import PIECE_BYTES, STORE_VERSION, Change, Record, Store, check_format, joined, pieces
 from gateway.store.database import Database, is_full
 from gateway.store.reserve import Reserve
 
-_LIVING = "NOT json_extract(CAST(record AS TEXT), '$.gone')"
+_DISCARD = "WHEN old.first_piece IS NOT NULL BEGIN INSERT INTO discarded VALUES (old.first_piece, old.last_piece); END"
 _SCHEMA = (
-    """CREATE TABLE IF NOT EXISTS sessions (
-        key TEXT NOT NULL, session_id TEXT NOT NULL, uid TEXT NOT NULL, stamp TEXT NOT NULL, ttl REAL NOT NULL,
-        record BLOB NOT NULL, last_entry INTEGER NOT NULL, last_active REAL NOT NULL, tokens_spent INTEGER NOT NULL,
-        PRIMARY KEY (key, session_id)) WITHOUT ROWID""",
-    """CREATE TABLE IF NOT EXISTS entries (
-        uid TEXT NOT NULL, id INTEGER NOT NULL, entry BLOB NOT NULL, PRIMARY KEY (uid, id)) WITHOUT ROWID""",
-    """CREATE TABLE IF NOT EXISTS notes (
-        name TEXT PRIMARY KEY, note_group TEXT, expires_at REAL NOT NULL, value BLOB NOT NULL)""",
-    "CREATE INDEX IF NOT EXISTS notes_by_group ON notes (note_group)",
-    "CREATE INDEX IF NOT EXISTS notes_by_expiry ON notes (expires_at)",
-    """CREATE TABLE IF NOT EXISTS pieces (
-        uid TEXT NOT NULL, digest TEXT NOT NULL, number INTEGER NOT NULL, piece BLOB NOT NULL,
-        PRIMARY KEY (uid, digest, number))""",
-    "CREATE TABLE IF NOT EXISTS discarded (uid TEXT PRIMARY KEY) WITHOUT ROWID",  # tapes that are yet to be erased
-    f"CREATE INDEX IF NOT EXISTS living ON sessions (key, session_id) WHERE {_LIVING}",
+    "CREATE TABLE owners (id INTEGER PRIMARY KEY, owner TEXT UNIQUE)",
+    """CREATE TABLE records (
+        id INTEGER NOT NULL, name TEXT NOT NULL, due REAL, expires REAL, first_piece INTEGER, last_piece INTEGER,
+        kind TEXT, value BLOB NOT NULL, PRIMARY KEY (id, name)) WITHOUT ROWID""",
+    "CREATE INDEX by_due ON records (kind, due) WHERE due IS NOT NULL",
+    "CREATE INDEX by_expiry ON records (expires) WHERE expires IS NOT NULL",
+    "CREATE TABLE pieces (number INTEGER PRIMARY KEY AUTOINCREMENT, piece BLOB NOT NULL)",
+    "CREATE TABLE discarded (first_piece INTEGER PRIMARY KEY, last_piece INTEGER NOT NULL)",
+    f"CREATE TRIGGER on_delete AFTER DELETE ON records {_DISCARD}",
+    f"CREATE TRIGGER on_update AFTER UPDATE OF first_piece ON records {_DISCARD}",
     f"PRAGMA user_version = {STORE_VERSION}",
 )
-_SELECT = "SELECT record, last_entry, last_active, tokens_spent FROM sessions"
-_SELECT_LIVING = f"{_SELECT} INDEXED BY living WHERE {_LIVING}"
-_ONE = "WHERE key = ? AND session_id = ?"
-_COLUMNS = {"entries": ("id", "entry"), "notes": ("rowid", "value"), "pieces": ("rowid", "piece")}
-_ROW_BYTES = {"entries": 200, "notes": 16_000, "pieces": 8000}
-"""What deleting a row writes, besides its content. A tape's entries lie together, and other rows each on their page."""
+_OLD_TABLES = ("sessions", "entries", "notes", "pieces", "discarded")
+
 _LONGEST_ROW = 64 * 1024
-"""A search of `entries` reads the whole of each row that it passes, so one huge row would slow every session's writes.
-Such a row is left empty there, and kept in `pieces` with no digest and with its entry's id as the number."""
-_ROW = """CASE WHEN length(entry) THEN entry
-    ELSE (SELECT piece FROM pieces WHERE pieces.uid = entries.uid AND digest = '' AND number = entries.id) END"""
-_RECORD = msgspec.json.Decoder(SessionRecord)
+"""A search of `records` reads the whole of each row that it passes, so one huge row would slow everybody's writes."""
+_ROW_BYTES = 200
+_SCATTERED_BYTES = 8000
+"""What deleting a row writes, besides its value. An owner's rows lie together, but not their lines in an index."""
+_LONG_PAGE = 100
+
+_COLUMNS = "owner, name, value, due, expires, first_piece, last_piece"
+_ALIVE = "(expires IS NULL OR expires > ?)"
+_OF_OWNER = f"SELECT {_COLUMNS} FROM owners CROSS JOIN records USING (id) WHERE owner = ? AND {_ALIVE}"
+_SCAN = f"{_OF_OWNER} AND name >= ? AND name < (? || x'ff') ORDER BY name LIMIT ?"
+_DUE = f"""SELECT {_COLUMNS} FROM records INDEXED BY by_due CROSS JOIN owners USING (id)
+    WHERE kind = ? AND due <= ? AND owner IS NOT NULL AND {_ALIVE} ORDER BY due LIMIT ?"""
+_PUT = """INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+    due = excluded.due, expires = excluded.expires, first_piece = excluded.first_piece,
+    last_piece = excluded.last_piece, kind = excluded.kind, value = excluded.value"""
+_DELETE = "DELETE FROM records WHERE id = ? AND name = ?"
+_DELETE_IF_EMPTY = "DELETE FROM owners WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE id = ?1)"
+_ANY_LOOSE = "SELECT 1 FROM discarded UNION ALL SELECT 1 FROM owners WHERE owner IS NULL LIMIT 1"
 
 
 class SqliteStore(Store):
-    keeps_values = True
-    shares_leases = True
-
     def __init__(self, path: str | Path) -> None:
         super().__init__()
         self.path = Path(path).absolute()
         self._reserve = Reserve(self.path.with_suffix(".reserve"))
+        self._database: Database | None = None
+        self._opening = asyncio.Lock()
+        self._leases = -1
 
     async def open(self) -> None:
-        await asyncio.to_thread(lambda: self._database)
+        await self._opened()
 
     async def close(self) -> None:
-        if database := vars(self).get("_database"):
-            await database.close()
+        if self._database:
+            await self._database.close()
+        if self._leases >= 0:
             os.close(self._leases)
+            self._leases = -1
 
-    @cached_property
-    def _database(self) -> Database:
-        """Connected by `open`, or else at its first use."""
+    async def get(self, owner: str, *names: str) -> list[bytes | None]:
+        database = self._database or await self._opened()
+        sql = f"{_OF_OWNER} AND name IN ({', '.join('?' * len(names))})"
+        records = await _whole(database, database.read(sql, (owner, time.time(), *names)))
+        if records is None:
+            return await self.get(owner, *names)
+        values = {record.name: record.value for record in records}
+        return [values.get(name) for name in names]
+
+    async def scan(self, owner: str, prefix: str, after: str = "", limit: int = 1000) -> list[Record]:
+        database = self._database or await self._opened()
+        first = prefix
+        if after:
+            first = max(prefix, after + "\0")
+        rows = []
+        room = PIECE_BYTES
+        with database.rows(_SCAN, (owner, time.time(), first, prefix, limit)) as found:
+            for row in found:
+                rows.append(row)
+                room -= len(row[2])
+                if room <= 0 or row[-1] is not None:
+                    break
+        if room <= 0 or len(rows) >= _LONG_PAGE:
+            await asyncio.sleep(0)  # a long tape is read in many pages, and must not hold up the loop
+        records = await _whole(database, rows)
+        if records is None:
+            return await self.scan(owner, prefix, after, limit)
+        return records
+
+    async def due(self, kind: str, until: float, limit: int = 1000) -> list[Record]:
+        database = self._database or await self._opened()
+        records = await _whole(database, database.read(_DUE, (kind, until, time.time(), limit)))
+        if records is None:
+            return await self.due(kind, until, limit)
+        return records
+
+    async def commit(self, *changes: Change) -> bool:
+        database = self._database or await self._opened()
+        size = sum(len(record.value) + _ROW_BYTES for change in changes for record in change.records)
+        is_urgent = all(change.is_urgent for change in changes)
+        drops = any(change.drops_all for change in changes)
+        may_cut_loose = drops or size > _LONGEST_ROW or any(change.deleted for change in changes)
+
+        def commit(db: sqlite3.Connection) -> bool:
+            is_met = all(_apply(db, change) for change in changes)
+            if drops:
+                _erase_some(db)  # for most owners this is the only step
+            return is_met
+
+        is_met = await database.write(commit, size, is_urgent=is_urgent, frees=drops)
+        with suppress(UnavailableError):  # the change is made, and `sweep` will finish this
+            if drops or (may_cut_loose and database.read(_ANY_LOOSE)):
+                await _erase(database)
+        return is_met
+
+    async def sweep(self) -> None:
+        database = await self._opened()
+        now = self._clock.now()
+        while database.read("SELECT 1 FROM records WHERE expires <= ? LIMIT 1", (now,)):
+            await database.delete(lambda db: _delete_some(db, "expires <= ?", now))
+        await database.delete(lambda _: None)  # it empties the log, which has the text of deleted records
+        await _erase(database)
+        await asyncio.to_thread(self._reserve.refill)
+
+    # Leases
+
+    async def _claim(self, name: str, even_when_full: bool) -> bool:
+        """A lease is a lock on one byte of an empty file. The kernel drops it when the process dies."""
+        await self._opened()
+        try:
+            fcntl.lockf(self._leases, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _byte_for(name))
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    async def _release(self, name: str) -> None:
+        if self._leases >= 0:
+            fcntl.lockf(self._leases, fcntl.LOCK_UN, 1, _byte_for(name))
+
+    # Opening
+
+    async def _opened(self) -> Database:
+        """By `open`, or else at its first use."""
+        async with self._opening:
+            if self._database is None:
+                self._database = await asyncio.to_thread(self._connect)
+            return self._database
+
+    def _connect(self) -> Database:
         try:
             try:
-                database = self._connect()
+                database = self._connect_alone()
             except sqlite3.Error as error:
                 if not is_full(error):
                     raise
                 self._reserve.release()
-                database = self._connect()
+                database = self._connect_alone()
         except (OSError, sqlite3.Error) as error:
             raise ConfigError(f"{self.path} cannot be opened: {error}. Mend that, or set another data_dir.") from None
         self._reserve.refill()
         return database
 
-    def _connect(self) -> Database:
+    def _connect_alone(self) -> Database:
         """One process at a time: when two switch a new file to WAL mode, SQLite refuses one without waiting."""
         version = self._check_file()
-        if "_leases" not in vars(self):
+        if self._leases < 0:
             self._leases = os.open(self.path.with_suffix(".leases"), os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.lockf(self._leases, fcntl.LOCK_EX, 1, _byte_for("connecting"))
         try:
-            database = Database(self.path, self._reserve)
             if version < STORE_VERSION:
-                with closing(sqlite3.connect(self.path)) as db:
-                    db.executescript(f"BEGIN IMMEDIATE; {'; '.join(_SCHEMA)}; COMMIT")
-                    if db.execute("PRAGMA auto_vacuum").fetchone() == (0,):
-                        with suppress(sqlite3.Error):  # with no room for a copy, free pages are only used again
-                            db.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-            return database
+                _create_tables(self.path)
+            return Database(self.path, self._reserve)
         finally:
             fcntl.lockf(self._leases, fcntl.LOCK_UN, 1, _byte_for("connecting"))
 
@@ -116,182 +202,131 @@ class SqliteStore(Store):
         check_format(version, str(self.path))
         return int(version)
 
-    async def load(self, key: str, session_id: str) -> SessionRecord | None:
-        return next(map(_record, self._database.read(f"{_SELECT} {_ONE}", (key, session_id))), None)
 
-    async def swap(self, old: SessionRecord | None, new: SessionRecord | None) -> bool:
-        either = old or new
-        assert either
-        name = either.key, either.session_id
-
-        def swap(db: sqlite3.Connection) -> bool:
-            held = db.execute(f"SELECT stamp FROM sessions {_ONE}", name).fetchone()
-            if (held and held[0]) != (old and old.stamp):
-                return False
-            settings = (new.stamp, new.ttl, msgspec.json.encode(new)) if new else ()
-            if old and new and old.uid == new.uid:
-                db.execute(f"UPDATE sessions SET stamp = ?, ttl = ?, record = ? {_ONE}", (*settings, *name))
-                return True
-            if old:
-                db.execute(f"DELETE FROM sessions {_ONE}", name)
-                db.execute("INSERT OR IGNORE INTO discarded VALUES (?)", (old.uid,))
-                _erase_some(db, old.uid)
-            if new:
-                row = (*name, new.uid, *settings, new.last_entry, new.last_active, new.tokens_spent)
-                db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-            return True
-
-        if old is None or (new and new.uid == old.uid):
-            return await self._database.write(swap)
-        swapped = await self._database.delete(swap)
-        with suppress(UnavailableError):  # the session is gone, and `sweep_notes` will finish this
-            await self._erase(old.uid)
-        return swapped
-
-    async def _erase(self, uid: str) -> None:
-        """In steps, since each needs as much room on the disk as it frees."""
-        while self._database.read("SELECT 1 FROM discarded WHERE uid = ?", (uid,)):
-            await self._database.delete(lambda db: _erase_some(db, uid))
-        await self._database.shrink()
-
-    async def sessions(self, key: str | None, after: tuple[str, str] | None, limit: int) -> list[SessionRecord]:
-        return await self._listed(f"{_SELECT} WHERE", key, after, limit)
-
-    async def living(self, key: str | None, after: tuple[str, str] | None, limit: int) -> list[SessionRecord]:
-        return await self._listed(f"{_SELECT_LIVING} AND", key, after, limit)
-
-    async def _listed(
-        self, select: str, key: str | None, after: tuple[str, str] | None, limit: int
-    ) -> list[SessionRecord]:
-        start = max(after or ("", ""), (key or "", ""))
-        sql = f"{select} (key, session_id) > (?, ?) ORDER BY key, session_id LIMIT ?"
-        await asyncio.sleep(0)  # many pages may hold only sessions that have just expired
-        records = []
-        for row in self._database.read(sql, (*start, limit)):
-            records.append(_record(row))
-            if len(row[0]) > LIGHT:
-                await asyncio.sleep(0)
-        return [record for record in records if key in (None, record.key)]
-
-    async def due(self, now: float, limit: int) -> list[SessionRecord]:
-        sql = f"{_SELECT_LIVING} AND ttl > 0 AND last_active + ttl <= ? LIMIT ?"  # a scan, so not on the event loop
-        return list(map(_record, await self._database.write(lambda db: db.execute(sql, (now, limit)).fetchall())))
-
-    async def append(self, record: SessionRecord, last_entry: int, rows: list[bytes], tokens: int) -> bool:
-        return await self.append_with_values(record, last_entry, rows, tokens, {})
-
-    async def append_with_values(
-        self, record: SessionRecord, last_entry: int, rows: list[bytes], tokens: int, values: Mapping[str, bytes]
-    ) -> bool:
-        def append(db: sqlite3.Connection) -> bool:
-            changed = db.execute(
-                "UPDATE sessions SET last_entry = last_entry + ?, last_active = ?, tokens_spent = tokens_spent + ? "
-                f"{_ONE} AND uid = ? AND (? OR last_entry = ?)",
-                (len(rows), time.time(), tokens, record.key, record.session_id, record.uid, not rows, last_entry),
-            ).rowcount
-            if changed:
-                _insert_rows(db, record.uid, last_entry + 1, rows)
-                for digest, value in values.items():
-                    cut = [(record.uid, digest, number, piece) for number, piece in enumerate(pieces(value))]
-                    db.executemany("INSERT OR IGNORE INTO pieces VALUES (?, ?, ?, ?)", cut)
-            return bool(changed)
-
-        return await self._database.write(append, sum(map(len, [*rows, *values.values()])))
-
-    async def entries(self, record: SessionRecord, after: int, limit: int) -> list[bytes]:
-        await asyncio.sleep(0)  # a long tape is read in many pages, and must not hold up the loop
-        sql = f"SELECT {_ROW} FROM entries WHERE uid = ? AND id > ? ORDER BY id LIMIT ?"
-        return [row for (row,) in self._database.read(sql, (record.uid, after, limit))]
-
-    async def value(self, record: SessionRecord, digest: str) -> bytes | None:
-        sql = "SELECT piece FROM pieces WHERE uid = ? AND digest = ? AND number = ?"
-        found: list[bytes] = []
-        while rows := self._database.read(sql, (record.uid, digest, len(found))):
-            found += rows[0]
-            await asyncio.sleep(0)
-        return b"".join(found) or None
-
-    async def put_note(
-        self, name: str, value: bytes, ttl: float, *, group: str | None = None, only_new: bool = False
-    ) -> bool:
-        now = time.time()
-        sql = (
-            "INSERT INTO notes VALUES (:name, :group, :expiry, :value) ON CONFLICT (name) DO UPDATE "
-            "SET note_group = :group, expires_at = :expiry, value = :value WHERE NOT :only_new OR expires_at <= :now"
-        )
-        values = {"name": name, "group": group, "expiry": now + ttl, "value": value, "only_new": only_new, "now": now}
-        return await self._database.write(lambda db: db.execute(sql, values).rowcount > 0, len(value))
-
-    async def get_note(self, name: str) -> bytes | None:
-        rows = self._database.read("SELECT value FROM notes WHERE name = ? AND expires_at > ?", (name, time.time()))
-        return bytes(rows[0][0]) if rows else None
-
-    async def delete_note(self, name: str) -> None:
-        await self._database.delete(lambda db: db.execute("DELETE FROM notes WHERE name = ?", (name,)).rowcount)
-
-    async def notes(self, group: str) -> dict[str, bytes]:
-        sql = "SELECT name, value FROM notes WHERE note_group = ? AND expires_at > ?"
-        return dict(self._database.read(sql, (group, time.time())))
-
-    async def sweep_notes(self) -> None:
-        now = time.time()
-        while self._database.read("SELECT 1 FROM notes WHERE expires_at <= ? LIMIT 1", (now,)):
-            await self._database.delete(lambda db: _delete_some(db, "notes", "expires_at <= ?", now))
-        for (uid,) in self._database.read("SELECT uid FROM discarded"):  # left by a crash
-            await self._erase(uid)
-        await self._database.shrink()
-        await asyncio.to_thread(self._reserve.refill)
-
-    async def _claim(self, name: str) -> bool:
-        """A lease is a lock on one byte of an empty file. The kernel drops it when the process dies."""
-        try:
-            fcntl.lockf(self._leases, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _byte_for(name))
-        except (BlockingIOError, PermissionError):
-            return False
-        return True
-
-    async def _release(self, name: str) -> None:
-        fcntl.lockf(self._leases, fcntl.LOCK_UN, 1, _byte_for(name))
-
-
-def _insert_rows(db: sqlite3.Connection, uid: str, first_id: int, rows: list[bytes]) -> None:
-    numbered = []
-    for number, row in enumerate(rows, first_id):
-        if len(row) > _LONGEST_ROW:
-            db.execute("INSERT INTO pieces VALUES (?, '', ?, ?)", (uid, number, row))
-            numbered.append((uid, number, b""))
-        else:
-            numbered.append((uid, number, row))
-    db.executemany("INSERT INTO entries VALUES (?, ?, ?)", numbered)
-
-
-def _erase_some(db: sqlite3.Connection, uid: str) -> None:
-    """One step of erasing what a deleted session has left. For most sessions it is the only one."""
-    room = PIECE_BYTES
-    for table, condition in (("entries", "uid = ?"), ("notes", "note_group = ?"), ("pieces", "uid = ?")):
-        if (room := _delete_some(db, table, condition, uid, room)) <= 0:
+def _create_tables(path: Path) -> None:
+    """Those of an earlier format get new names, so that an earlier release that is still running cannot use them."""
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("PRAGMA auto_vacuum=INCREMENTAL")  # on a new file, this must come before the first write
+        db.execute("PRAGMA journal_mode=WAL")
+        db.execute("BEGIN IMMEDIATE")
+        if db.execute("PRAGMA user_version").fetchone()[0] >= STORE_VERSION:  # another process came first
             return
-    db.execute("DELETE FROM discarded WHERE uid = ?", (uid,))
-
-
-def _delete_some(db: sqlite3.Connection, table: str, condition: str, value: object, room: int = PIECE_BYTES) -> int:
-    """Delete rows until they have taken up `room` bytes, and return what is left of it."""
-    key, content = _COLUMNS[table]
-    chosen = []
-    with closing(db.execute(f"SELECT {key}, length({content}) FROM {table} WHERE {condition}", (value,))) as rows:
-        for name, size in rows:
-            chosen.append((value, name))
-            if (room := room - size - _ROW_BYTES[table]) <= 0:
-                break
-    db.executemany(f"DELETE FROM {table} WHERE {condition} AND {key} = ?", chosen)
-    return room
-
-
-def _record(row: Any) -> SessionRecord:
-    record = _RECORD.decode(row[0])
-    record.last_entry, record.last_active, record.tokens_spent = row[1:]
-    return record
+        for (table,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
+            if table in _OLD_TABLES:
+                db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
+        for statement in _SCHEMA:
+            db.execute(statement)
+        db.execute("COMMIT")
+        if db.execute("PRAGMA auto_vacuum").fetchone() == (0,):
+            with suppress(sqlite3.Error):  # with no room for a copy, free pages are only used again
+                db.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _byte_for(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
+
+
+async def _whole(database: Database, rows: Sequence[Any]) -> list[Record] | None:
+    """The rows as records. None if a large value was deleted or replaced while it was being read."""
+    records = []
+    for owner, name, value, due, expires, first_piece, last_piece in rows:
+        if first_piece is None:
+            records.append(Record(owner, name, value, due, expires))
+            continue
+        found = []
+        for number in range(first_piece, last_piece + 1):
+            piece = database.read("SELECT piece FROM pieces WHERE number = ?", (number,))
+            if not piece:
+                return None
+            found.append(piece[0][0])
+            await asyncio.sleep(0)
+        records.append(Record(owner, name, await joined(found), due, expires))
+    return records
+
+
+async def _erase(database: Database) -> None:
+    while database.read(_ANY_LOOSE):
+        await database.delete(_erase_some)
+    await database.shrink()
+
+
+# What follows runs on the database's own thread, in a transaction.
+
+
+def _apply(db: sqlite3.Connection, change: Change) -> bool:
+    [owner_id] = db.execute("SELECT id FROM owners WHERE owner = ?", (change.owner,)).fetchone() or [None]
+    for name, value in change.expected.items():
+        if _value(db, owner_id, name) != value:
+            return False
+    if owner_id and change.drops_all:
+        db.execute("UPDATE owners SET owner = NULL WHERE id = ?", (owner_id,))
+        owner_id = None
+    if owner_id and change.deleted:
+        db.executemany(_DELETE, [(owner_id, name) for name in change.deleted])
+        if not change.records:
+            db.execute(_DELETE_IF_EMPTY, (owner_id,))
+    if change.records and not owner_id:
+        owner_id = db.execute("INSERT INTO owners (owner) VALUES (?)", (change.owner,)).lastrowid
+    for record in change.records:
+        _put(db, owner_id, record)
+    return True
+
+
+def _value(db: sqlite3.Connection, owner_id: int | None, name: str) -> bytes | None:
+    sql = f"SELECT value, first_piece, last_piece FROM records WHERE id = ? AND name = ? AND {_ALIVE}"
+    row = db.execute(sql, (owner_id, name, time.time())).fetchone()
+    if row is None:
+        return None
+    if row[1] is None:
+        return bytes(row[0])
+    found = db.execute("SELECT piece FROM pieces WHERE number BETWEEN ? AND ? ORDER BY number", row[1:])
+    return b"".join(piece for (piece,) in found)
+
+
+def _put(db: sqlite3.Connection, owner_id: int | None, record: Record) -> None:
+    _, name, value, due, expires = record
+    kind = None if due is None else record.kind
+    if len(value) <= _LONGEST_ROW:
+        db.execute(_PUT, (owner_id, name, due, expires, None, None, kind, value))
+    elif _value(db, owner_id, name) == value:  # such as a photo that is sent again
+        sql = "UPDATE records SET due = ?, expires = ?, kind = ? WHERE id = ? AND name = ?"
+        db.execute(sql, (due, expires, kind, owner_id, name))
+    else:
+        numbers = [db.execute("INSERT INTO pieces (piece) VALUES (?)", (piece,)).lastrowid for piece in pieces(value)]
+        db.execute(_PUT, (owner_id, name, due, expires, numbers[0], numbers[-1], kind, b""))
+
+
+def _erase_some(db: sqlite3.Connection) -> None:
+    """One step of erasing what has been cut loose."""
+    room = PIECE_BYTES
+    dropped = db.execute("SELECT id FROM owners WHERE owner IS NULL LIMIT 1").fetchone()
+    if dropped:
+        room = _delete_some(db, "id = ?", dropped[0])
+        db.execute(_DELETE_IF_EMPTY, dropped)
+    while room > 0:
+        row = db.execute("SELECT first_piece, last_piece FROM discarded LIMIT 1").fetchone()
+        if row is None:
+            return
+        first, last = row
+        room -= db.execute("SELECT length(piece) FROM pieces WHERE number = ?", (last,)).fetchone()[0]
+        db.execute("DELETE FROM pieces WHERE number = ?", (last,))
+        if first == last:
+            db.execute("DELETE FROM discarded WHERE first_piece = ?", (first,))
+        else:
+            db.execute("UPDATE discarded SET last_piece = ? WHERE first_piece = ?", (last - 1, first))
+
+
+def _delete_some(db: sqlite3.Connection, condition: str, value: object) -> int:
+    """Delete records until that has written about `PIECE_BYTES`, and return what is left of those."""
+    sql = f"SELECT id, name, length(value), coalesce(due, expires) FROM records WHERE {condition}"
+    chosen = []
+    room = PIECE_BYTES
+    with closing(db.execute(sql, (value,))) as rows:
+        for owner_id, name, size, indexed_at in rows:
+            chosen.append((owner_id, name))
+            room -= size + (_ROW_BYTES if indexed_at is None else _SCATTERED_BYTES)
+            if room <= 0:
+                break
+    db.executemany(_DELETE, chosen)
+    db.executemany(_DELETE_IF_EMPTY, {(owner_id,) for owner_id, _ in chosen})
+    return room
