@@ -15,6 +15,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
+from gateway import private
 from gateway.errors import ConfigError, UnavailableError
 from gateway.store.base import PIECE_BYTES, STORE_VERSION, Change, Record, Store, check_format, joined, pieces
 from gateway.store.database import Database, is_full
@@ -194,7 +195,7 @@ class SqliteStore(Store):
     def _check_file(self) -> int:
         """Its format version: 0 for one that has no tables yet."""
         if not self.path.exists():
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            private.make_folder(self.path.parent)
             self.path.touch(mode=0o600)
             return 0
         with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as untouched:
