@@ -19,6 +19,7 @@ from gateway.core.decoding import convert
 from gateway.errors import BadRequestError, ConflictError, GatewayError, NotFoundError, UnavailableError
 from gateway.session import Store
 from gateway.session.records import FOR_EVER
+from gateway.session.stores import even_when_full
 
 log = logging.getLogger("toolway")
 
@@ -141,13 +142,14 @@ class LiveKeys:
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator[dict[str, StoredKey]]:
         try:
-            async with self._store.lease(_KEYS, _LEASE_WAIT_SECONDS):
-                keys = await self.read()
-                yield keys
-                async with self._loading:
-                    await self._store.put_note(_KEYS, msgspec.json.encode(keys), FOR_EVER)
-                    self._apply(keys)
-                await self._store.put_note(_STAMP, secrets.token_hex(8).encode(), FOR_EVER)
+            with even_when_full():
+                async with self._store.lease(_KEYS, _LEASE_WAIT_SECONDS):
+                    keys = await self.read()
+                    yield keys
+                    async with self._loading:
+                        await self._store.put_note(_KEYS, msgspec.json.encode(keys), FOR_EVER)
+                        self._apply(keys)
+                    await self._store.put_note(_STAMP, secrets.token_hex(8).encode(), FOR_EVER)
         except TimeoutError:
             raise UnavailableError("Another process is changing the keys. Try again.") from None
 

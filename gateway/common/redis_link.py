@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
 
@@ -27,7 +29,7 @@ this one, which changes nothing, Redis lets it finish. Any other script must mak
 class RedisLink:
     """Connects on first use, and again after a failure. Every failure is an `UnavailableError`, and a quick one.
 
-    A command is never sent twice, because one whose reply was lost may have run.
+    A command is sent again only if Redis has said that it did not run it. One whose reply was lost may have run.
     """
 
     def __init__(self, url: str) -> None:
@@ -74,41 +76,67 @@ class RedisLink:
             digest = self._digests[source] = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
         return await self._call(("EVALSHA", digest, len(keys), *keys, *args), source)
 
-    async def eviction_policy(self) -> str | None:
-        """The `maxmemory-policy` of a node that drops keys when it is full, if there is one."""
+    async def eviction_policies(self) -> set[str]:
+        """The `maxmemory-policy` of each node that tells it. Managed services forbid CONFIG, but seldom INFO."""
+        policies = set()
         for info in await self._call(("INFO", "memory"), everywhere=True):
-            settings = dict(line.split(":", 1) for line in info.decode().splitlines() if ":" in line)
-            policy = settings.get("maxmemory_policy", "noeviction")
-            if policy != "noeviction" and settings.get("maxmemory") != "0":
-                return str(policy)
-        return None
+            policies.update(re.findall(r"^maxmemory_policy:(\S+)", info.decode(), re.MULTILINE))
+        return policies
 
     async def close(self) -> None:
         client, self._client = self._client, None
         await (client or self._single).aclose()
 
     async def _call(self, args: Sequence[Any], source: str = "", *, everywhere: bool = False) -> Any:
-        from redis.exceptions import NoScriptError, OutOfMemoryError, RedisClusterException, RedisError
+        from redis.exceptions import OutOfMemoryError, RedisClusterException, RedisError, ResponseError
 
         try:
             async with asyncio.timeout(DEADLINE_SECONDS), self._connections:
                 await self._notice_closed_connections()
                 client: Any = self._client or await self._choose_client()
-                if everywhere and client is not self._single:
-                    await client.initialize()
-                    return [await client.execute_command(*args, target_nodes=node) for node in client.get_primaries()]
+                if everywhere:
+                    return await self._ask_every_node(client, args)
                 try:
-                    reply = await client.execute_command(*args)
-                    return [reply] if everywhere else reply
-                except NoScriptError:  # it did not run; EVAL also loads it, on the node that needs it
-                    return await client.execute_command("EVAL", source, *args[2:])
+                    return await _send(client, args, source)
+                except ResponseError as error:
+                    if not _is_from_a_replica(error):
+                        raise
+                await self._retire_connections()
+                return await _send(client, args, source)
         except TimeoutError:
+            await self._retire_connections()
             cause = f"no answer in {DEADLINE_SECONDS} s"
         except OutOfMemoryError:
             raise UnavailableError("Redis is full (maxmemory). Delete some sessions, or give it more memory.") from None
         except (RedisError, RedisClusterException, OSError) as error:
             cause = str(error).replace(self._password, "***") if self._password else str(error)
         raise UnavailableError(f"Redis is unavailable ({cause.rstrip('.')}). Try again shortly.")
+
+    async def _ask_every_node(self, client: Any, args: Sequence[Any]) -> list[bytes]:
+        """A node that refuses the command has no reply in the list."""
+        from redis.exceptions import ResponseError
+
+        targets: list[dict[str, Any]] = [{}]
+        if client is not self._single:
+            await client.initialize()
+            targets = [{"target_nodes": node} for node in client.get_primaries()]
+        replies = []
+        for target in targets:
+            with suppress(ResponseError):
+                replies.append(await client.execute_command(*args, **target))
+        return replies
+
+    async def _retire_connections(self) -> None:
+        """After a failover they still lead to the old primary, though its address now leads to the new one.
+
+        Those in use finish their command first. A cluster's client follows a failover by itself.
+        """
+        from redis.exceptions import RedisError
+
+        pool: Any = self._single.connection_pool
+        await pool.update_active_connections_for_reconnect()
+        with suppress(RedisError, OSError):
+            await pool.disconnect(inuse_connections=False)
 
     async def _notice_closed_connections(self) -> None:
         """The pool replaces a connection that the server has closed, but only once the event loop has seen that."""
@@ -137,3 +165,19 @@ class RedisLink:
                         del client.response_callbacks[name]
                 self._client = client
             return self._client
+
+
+async def _send(client: Any, args: Sequence[Any], source: str) -> Any:
+    from redis.exceptions import NoScriptError
+
+    try:
+        return await client.execute_command(*args)
+    except NoScriptError:  # it did not run; EVAL also loads it, on the node that needs it
+        return await client.execute_command("EVAL", source, *args[2:])
+
+
+def _is_from_a_replica(error: Exception) -> bool:
+    """A replica has changed nothing. Before Redis 7, a script's error has the code inside its text."""
+    from redis.exceptions import MasterDownError, ReadOnlyError
+
+    return isinstance(error, ReadOnlyError | MasterDownError) or "-READONLY " in str(error)

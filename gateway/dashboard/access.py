@@ -11,6 +11,7 @@ from gateway.access import Caller, Keyring
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError, ForbiddenError
 from gateway.session import Store
+from gateway.session.stores import even_when_full
 
 COOKIE = "toolway_dashboard"
 LIFETIME_SECONDS = 12 * 3600
@@ -40,7 +41,8 @@ async def holder_of(ticket: str, keyring: Keyring, store: Store) -> KeySettings 
 async def revoke(ticket: str, keyring: Keyring, store: Store) -> None:
     """End every copy of a ticket, on every replica. Anybody may ask, so only a real ticket is noted."""
     if _signer_of(ticket, keyring):
-        await store.put_note(_note("signed-out", ticket), b"1", LIFETIME_SECONDS)
+        with even_when_full():
+            await store.put_note(_note("signed-out", ticket), b"1", LIFETIME_SECONDS)
 
 
 def _note(kind: str, ticket: str) -> str:

@@ -15,6 +15,7 @@ from gateway.errors import ErrorScope, GatewayError, UnavailableError
 from gateway.jobs.shelf import Job, Shelf
 from gateway.session import Store
 from gateway.session.records import new_uid
+from gateway.session.stores import even_when_full
 
 log = logging.getLogger("toolway")
 
@@ -25,6 +26,7 @@ _BACKUP_SECONDS = 10
 class _Handler(NamedTuple):
     work: Callable[[Job], Awaitable[None]]
     workers: int
+    is_urgent: bool
 
 
 class Queue:
@@ -44,9 +46,14 @@ class Queue:
         self._background.start(self._poll())
         self._background.start(self._dispatch())
 
-    def handle(self, kind: str, work: Callable[[Job], Awaitable[None]], workers: int) -> None:
-        """From now on, this process does jobs of this kind. One whose `work` raises is tried again."""
-        self._handlers[kind] = _Handler(work, workers)
+    def handle(
+        self, kind: str, work: Callable[[Job], Awaitable[None]], workers: int, *, is_urgent: bool = False
+    ) -> None:
+        """From now on, this process does jobs of this kind. One whose `work` raises is tried again.
+
+        An urgent one is done even when the store is full.
+        """
+        self._handlers[kind] = _Handler(work, workers, is_urgent)
 
     async def put(self, job: Job) -> None:
         if await self._shelf.put(job) and job.kind in self._handlers:
@@ -82,7 +89,9 @@ class Queue:
 
     async def _read(self) -> None:
         before = set(self._known)
-        stored = {job.id: job for job in await self._shelf.due_soon() if job.kind in self._handlers}
+        with even_when_full():  # the shelf moves jobs as their time comes
+            due = await self._shelf.due_soon()
+        stored = {job.id: job for job in due if job.kind in self._handlers}
         self._known = stored | {name: job for name, job in self._known.items() if name not in before}
         self._put_off.clear()
         self._changed.set()
@@ -127,6 +136,8 @@ class Queue:
 
     async def _do_if_free(self, job: Job) -> bool:
         async with AsyncExitStack() as stack:
+            if self._handlers[job.kind].is_urgent:
+                stack.enter_context(even_when_full())
             try:
                 await stack.enter_async_context(self._store.lease(f"job:{job.subject}", wait=0))
             except TimeoutError:

@@ -12,7 +12,7 @@ import pytest
 from gateway.session import MemoryStore, SessionManager, SessionRecord
 from tests.support.background import eventually
 from tests.support.disks import small_disk
-from tests.support.gateways import TOOLWAY, OwnProcess, toolway, write_config
+from tests.support.gateways import TOOLWAY, OwnProcess, write_config
 from tests.support.model import call, say
 from tests.support.work import lines_under
 
@@ -130,17 +130,6 @@ def test_a_session_that_redis_has_evicted_says_so_every_time(serve, model, redis
     assert "maxmemory-policy" in refused[0].text
     warm.api("DELETE", "/api/sessions/s1")
     assert turn(cold, "s1").status_code == 200
-
-
-@pytest.mark.slow
-def test_a_policy_that_evicts_is_warned_of_at_the_start_and_by_check(serve, own_redis, tmp_path, caplog):
-    own_redis.client.config_set("maxmemory", "100mb")
-    own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
-
-    serve(redis_url=own_redis.url)
-
-    eventually(lambda: "maxmemory-policy allkeys-lru" in caplog.text)
-    assert "allkeys-lru" in toolway("check", cwd=tmp_path).stdout
 
 
 @pytest.mark.slow

@@ -38,15 +38,15 @@ class RedisServer:
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}"
         self.client = redis.Redis("127.0.0.1", self.port, password=password, retry=Retry(NoBackoff(), 0))
         self._process = None
-        self._settings = {"bind": "127.0.0.1", "port": self.port, "save": "", "appendonly": "yes", "logfile": "log"}
+        self.settings = {"bind": "127.0.0.1", "port": self.port, "save": "", "appendonly": "yes", "logfile": "log"}
         if password:
-            self._settings["requirepass"] = password
+            self.settings["requirepass"] = password
         if cluster:
-            self._settings |= {"cluster-enabled": "yes", "cluster-port": self.bus_port}
+            self.settings |= {"cluster-enabled": "yes", "cluster-port": self.bus_port}
 
     def start(self):
         if self._process is None:
-            options = [word for name, value in self._settings.items() for word in (f"--{name}", str(value))]
+            options = [word for name, value in self.settings.items() for word in (f"--{name}", str(value))]
             self._process = subprocess.Popen([needs.program("redis-server"), *options], cwd=self.folder)
             _once_connected(self.client.ping)
         return self

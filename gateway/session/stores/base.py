@@ -4,14 +4,30 @@ import asyncio
 import hashlib
 import random
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from contextvars import ContextVar
 from weakref import WeakValueDictionary
 
 from gateway.session.records import SessionRecord
 
 PIECE_BYTES = 1 << 20
 """How much a store moves at a time, so that other requests get their turn."""
+
+is_urgent: ContextVar[bool] = ContextVar("is_urgent", default=False)
+
+
+@contextmanager
+def even_when_full() -> Iterator[None]:
+    """A full store takes the writes of this block, and of the tasks that it starts.
+
+    It is for the small writes that stop something, such as a key or a run. SQLite has only its reserve to give.
+    """
+    token = is_urgent.set(True)
+    try:
+        yield
+    finally:
+        is_urgent.reset(token)
 
 
 class Store(ABC):
@@ -43,7 +59,7 @@ class Store(ABC):
         await self.get_note("ping")
 
     async def warning(self) -> str | None:
-        """What the operator should know, if the store is set up so that it may lose data."""
+        """What the operator should know, if the store may be set up to lose data."""
         return None
 
     @staticmethod
@@ -61,6 +77,7 @@ class Store(ABC):
         """Put `new` in the place of `old`, unless the stored stamp is no longer `old`'s. None is no record.
 
         If the uid stays, the tape and the three counters stay too. Otherwise the old tape is deleted.
+        A full store refuses only a new session, since a change may be taking a permission away.
         """
 
     @abstractmethod
@@ -159,8 +176,9 @@ class Store(ABC):
     async def lease_to_expire(self, address: str) -> AsyncIterator[None]:
         """A session's lease, even if the store is full. Raises TimeoutError at once if a turn holds it."""
         # Those who expire it queue first, or each would take the other for a running turn.
-        async with self.lease(f"expiry:{address}"), self.lease(address, wait=0):
-            yield
+        with even_when_full():
+            async with self.lease(f"expiry:{address}"), self.lease(address, wait=0):
+                yield
 
     async def _claim(self, name: str) -> bool:
         """Try to take the name from other processes. A claim must end by itself if this process dies."""

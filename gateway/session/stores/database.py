@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from gateway.errors import UnavailableError
+from gateway.session.stores.base import is_urgent
 from gateway.session.stores.reserve import Reserve
 
 T = TypeVar("T")
@@ -25,6 +26,8 @@ class _Job(NamedTuple):
     done: "asyncio.Future[Any]"
     size: int
     frees: bool
+    is_urgent: bool
+    """It may use the reserve."""
 
 
 class _DiskFullError(Exception):
@@ -76,7 +79,7 @@ class Database:
         if self._closed:
             raise UnavailableError("The session database has been closed.")
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Job(job, done, size, frees))
+        self._jobs.put(_Job(job, done, size, frees, is_urgent=frees or is_urgent.get()))
         return await done
 
     async def close(self) -> None:
@@ -110,7 +113,7 @@ class Database:
                 return [error] * len(jobs)
             if len(jobs) > 1:
                 return [outcome for job in jobs for outcome in self._outcomes([job])]
-            return [self._with_reserve(jobs[0]) if full and jobs[0].frees else error]
+            return [self._with_reserve(jobs[0]) if full and jobs[0].is_urgent else error]
 
     def _with_reserve(self, job: _Job) -> Any:
         self._reserve.release()

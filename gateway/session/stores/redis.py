@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from typing import Any, cast
 
 import msgspec
@@ -14,10 +14,12 @@ from gateway.common.tasks import uninterrupted
 from gateway.errors import ConfigError, LostError, UnavailableError
 from gateway.session.records import STORE_VERSION, SessionRecord, check_format, new_uid
 from gateway.session.stores import lua
-from gateway.session.stores.base import PIECE_BYTES, Store, pieces
+from gateway.session.stores.base import PIECE_BYTES, Store, is_urgent, pieces
 
 LEASE_SECONDS = 6
 """How long a crashed replica holds up a session. A living one renews its lease three times in that span."""
+CHECK_SECONDS = 60
+"""How often the policy and the format are read again. An operator can change them, and so can a failover."""
 
 _FORMAT = "toolway:format"
 _INDEXES = _NAMES, _DUE, _GONE = "toolway:{index}:names", "toolway:{index}:due", "toolway:{index}:gone"
@@ -37,22 +39,22 @@ class RedisStore(Store):
     def __init__(self, redis: RedisLink) -> None:
         super().__init__()
         self._redis = redis
-        self._format_checked = False
+        self._is_usable = False
+        self._checked_at = 0.0
         self._holder = new_uid()
         self._renewals: dict[str, asyncio.Task[None]] = {}
-        self._expiring: list[str] = []
 
     async def open(self) -> None:
         with suppress(UnavailableError):  # a plain relay works without Redis, so the check waits for it
-            await self._check_format()
+            await self._check()
 
     async def warning(self) -> str | None:
-        if policy := await self._redis.eviction_policy():
-            return (
-                f"Redis has maxmemory-policy {policy}, so when it is full it drops parts of sessions, and the records "
-                "that keep side effects from running twice. Set it to noeviction."
-            )
-        return None
+        if await self._redis.eviction_policies():
+            return None
+        return (
+            "Redis does not tell its maxmemory-policy. Let its user run INFO, or make sure that the policy is "
+            "noeviction: any other can drop permissions, spend, and the records that keep side effects from repeating."
+        )
 
     async def load(self, key: str, session_id: str) -> SessionRecord | None:
         fields = ("record", "last_entry", "last_active", "tokens_spent")
@@ -71,7 +73,8 @@ class RedisStore(Store):
             await self._index(new, even_when_full=new.gone)
         values = (new.uid, new.stamp, msgspec.json.encode(new), new.last_active, new.tokens_spent) if new else ("",)
         keys = self._keys(either.key, either.session_id)
-        swapped = bool(await self._script(lua.SWAP, keys, [old.stamp if old else "", *values]))
+        script = EVEN_WHEN_FULL + lua.SWAP if same else lua.SWAP
+        swapped = bool(await self._script(script, keys, [old.stamp if old else "", *values]))
         if not same and (loser := old if swapped else new):
             await self._script(lua.UNINDEX, _INDEXES, [_member(loser)])
         return swapped
@@ -229,15 +232,6 @@ class RedisStore(Store):
             for name in found[::2]:
                 yield name.decode()
 
-    @asynccontextmanager
-    async def lease_to_expire(self, address: str) -> AsyncIterator[None]:
-        self._expiring.append(address)
-        try:
-            async with super().lease_to_expire(address):
-                yield
-        finally:
-            self._expiring.remove(address)
-
     async def _claim(self, name: str) -> bool:
         if claimed := await self._hold(name):
             self._renewals[name] = asyncio.create_task(self._renew(name))
@@ -245,8 +239,7 @@ class RedisStore(Store):
 
     async def _hold(self, name: str) -> bool:
         """A full Redis refuses a new turn before it has cost anything, but lets a running one keep its lease."""
-        urgent = name in self._renewals or name.removeprefix("expiry:") in self._expiring
-        script = EVEN_WHEN_FULL + lua.CLAIM if urgent else lua.CLAIM
+        script = EVEN_WHEN_FULL + lua.CLAIM if name in self._renewals else lua.CLAIM
         return bool(await self._script(script, [f"toolway:lease:{name}"], [self._holder, LEASE_SECONDS]))
 
     async def _renew(self, name: str) -> None:
@@ -285,19 +278,36 @@ class RedisStore(Store):
 
     async def _script(self, source: str, keys: Sequence[str], args: Sequence[Argument]) -> Any:
         await self._ready()
+        if is_urgent.get():
+            source = EVEN_WHEN_FULL + source
         return await self._redis.script(source, keys, args)
 
     async def _ready(self) -> None:
-        if not self._format_checked:
-            try:
-                await self._check_format()
-            except ConfigError as error:
-                raise UnavailableError(str(error)) from None
+        try:
+            if not self._is_usable:
+                await self._check()
+            elif time.monotonic() >= self._checked_at + CHECK_SECONDS:
+                self._checked_at = time.monotonic()
+                with suppress(UnavailableError):  # one node of a cluster may be away, and must not stop the others
+                    await self._check()
+        except ConfigError as error:
+            self._is_usable = False
+            raise UnavailableError(str(error)) from None
 
-    async def _check_format(self) -> None:
+    async def _check(self) -> None:
+        """The policy comes first, so that a Redis that is refused is left as it was."""
+        evicting = await self._redis.eviction_policies() - {"noeviction"}
+        if evicting:
+            # Every note has an expiry, so the volatile policies drop keys and budgets too.
+            raise ConfigError(
+                f"Redis has maxmemory-policy {min(evicting)}, so when it is full it drops permissions, spend, and the "
+                "records that keep side effects from repeating. Set maxmemory-policy to noeviction, in redis.conf or "
+                "in your provider's settings."
+            )
         found = await self._redis.script(EVEN_WHEN_FULL + lua.UPGRADE, [_FORMAT], [STORE_VERSION])
         check_format(found, "The data in Redis")
-        self._format_checked = True
+        self._is_usable = True
+        self._checked_at = time.monotonic()
 
 
 def _member(record: SessionRecord) -> str:

@@ -1,4 +1,4 @@
-"""Disk space that is kept for deleting, since SQLite has to write before it can free anything."""
+"""Disk space that is kept for urgent writes, and for deleting: SQLite has to write before it can free anything."""
 
 import os
 from contextlib import suppress

@@ -18,7 +18,7 @@ from gateway import private
 from gateway.common.heavy import LIGHT
 from gateway.errors import ConfigError, UnavailableError
 from gateway.session.records import STORE_VERSION, SessionRecord, check_format
-from gateway.session.stores.base import PIECE_BYTES, Store, pieces
+from gateway.session.stores.base import PIECE_BYTES, Store, even_when_full, pieces
 from gateway.session.stores.database import Database, is_full
 from gateway.session.stores.reserve import Reserve
 
@@ -142,8 +142,11 @@ class SqliteStore(Store):
                 db.execute("INSERT INTO sessions VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
             return True
 
-        if old is None or (new and new.uid == old.uid):
+        if old is None:
             return await self._database.write(swap)
+        if new and new.uid == old.uid:
+            with even_when_full():
+                return await self._database.write(swap)
         swapped = await self._database.delete(swap)
         with suppress(UnavailableError):  # the session is gone, and `sweep_notes` will finish this
             await self._erase(old.uid)
