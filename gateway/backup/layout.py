@@ -1,5 +1,6 @@
-"""What a backup holds: its manifest first, and then the files of three folders."""
+"""What a backup holds: its manifest first, and then the files of the gateway's folders."""
 
+import os
 from datetime import datetime
 from pathlib import Path
 
@@ -7,7 +8,8 @@ from msgspec import Struct
 
 from gateway.config import Config
 
-VERSION = 1
+VERSION = 2
+"""Version 1 had no folders of collections."""
 MANIFEST = "toolway-backup.json"
 
 DATABASES = ("sessions.db", "ledger.db")
@@ -16,8 +18,13 @@ INDEX = "knowledge"
 DATA = (*DATABASES, SECRET_KEY, INDEX)
 """What is taken from `data_dir`. Its other files are locks, spare room and downloaded models."""
 
-OWN_PREFIX = ".toolway-"
-"""Begins the names of the folders that a backup or a restore makes. No backup includes them."""
+COLLECTION_PREFIX = "collection-"
+
+SCRATCH_PREFIX = ".toolway-scratch-"
+REPLACED_PREFIX = ".toolway-replaced-"
+
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+"""A path may be too long for the system, so each folder is opened from the one above it."""
 
 
 class Manifest(Struct):
@@ -27,11 +34,19 @@ class Manifest(Struct):
 
 def folders(config: Config) -> dict[str, Path]:
     """By their names in the backup."""
-    return {
-        "data": config.data_dir.resolve(),
-        "workspaces": config.workspaces.resolve(),
-        "documents": config.rag.knowledge_dir.resolve(),
-    }
+    named = {"data": config.data_dir, "workspaces": config.workspaces, "documents": config.rag.knowledge_dir}
+    for name, collection in config.rag.collections.items():
+        named[COLLECTION_PREFIX + name] = collection.dir
+    return {name: folder.resolve() for name, folder in named.items()}
+
+
+def holds_documents(name: str) -> bool:
+    return name == "documents" or name.startswith(COLLECTION_PREFIX)
+
+
+def is_own(path: Path) -> bool:
+    """Whether a backup or a restore made it, if it is at the top of one of the folders."""
+    return path.name.startswith((SCRATCH_PREFIX, REPLACED_PREFIX)) and path.is_dir()
 
 
 def held_elsewhere(config: Config) -> list[str]:

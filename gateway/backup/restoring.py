@@ -1,14 +1,16 @@
 """Putting a backup back. All of it is unpacked and checked before anything moves, and nothing is ever deleted."""
 
+import asyncio
 import gzip
 import os
 import shutil
+import signal
 import sqlite3
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -17,9 +19,13 @@ from typing import IO
 import msgspec
 
 from gateway import knowledge
+from gateway.assembly import open_store
 from gateway.backup import layout
+from gateway.backup.scratch import scratch_folder
 from gateway.config import Config
 from gateway.errors import BadRequestError, ConflictError
+from gateway.runs.background import fail_unfinished
+from gateway.session import SqliteStore, Store
 
 _MANIFEST_BYTES = 1 << 16
 
@@ -31,8 +37,10 @@ class Restored:
     files: int = 0
     set_aside: list[Path] = field(default_factory=list)
     """The folders that now hold what was there before."""
-    kept_documents: Path | None = None
-    """The folder of documents, where it had files and was therefore left as it is."""
+    kept_documents: set[Path] = field(default_factory=set)
+    """The folders of documents that had files, and were therefore left as they are."""
+    unplaced: set[str] = field(default_factory=set)
+    """The collections whose folders are in the backup, but not in the configuration."""
 
 
 def restore(config: Config, source: IO[bytes], *, replace: bool = False) -> Restored:
@@ -48,13 +56,36 @@ def restore(config: Config, source: IO[bytes], *, replace: bool = False) -> Rest
             problem = f"This is not a whole backup of Toolway, so nothing was restored: {error}"
             raise BadRequestError(problem) from None
         _check_unused(config)  # unpacking may have taken long
-        for name in ("data", "workspaces"):
-            if present := _present(folders, name):
-                restored.set_aside.append(_set_aside(present))
-        for name, unpacked in staging.unpacked.items():
-            for path in unpacked.iterdir():
-                path.rename(folders[name] / path.name)
+        if "data" in staging.unpacked:
+            _prepare_sessions(staging.unpacked["data"] / "sessions.db")
+        if config.redis_url:
+            fail_unfinished_runs(config)
+        with _signals_held():
+            for name in ("data", "workspaces"):
+                if present := _present(folders, name):
+                    restored.set_aside.append(_set_aside(present))
+            for name, unpacked in staging.unpacked.items():
+                for path in list(unpacked.iterdir()):
+                    if name != "data" or path.name in layout.DATA:
+                        _move(path, folders[name] / path.name)
     return restored
+
+
+def fail_unfinished_runs(config: Config, store: Store | None = None) -> None:
+    """In this store, or else in the configured one, which has been put back to an earlier time."""
+
+    async def work() -> None:
+        async with AsyncExitStack() as stack:
+            opened, _ = await open_store(config, stack, store)
+            await fail_unfinished(opened)
+
+    asyncio.run(work())
+
+
+def _prepare_sessions(database: Path) -> None:
+    """Before it is in its place, so that no server ever finds the runs free to go on."""
+    if database.exists():
+        fail_unfinished_runs(Config(), SqliteStore(database))
 
 
 class _Staging:
@@ -64,44 +95,62 @@ class _Staging:
         self.unpacked: dict[str, Path] = {}
         self._folders = folders
         self._stack = stack
-        self._has_documents = bool(_present(folders, "documents"))
+        self._kept = {name for name in folders if layout.holds_documents(name) and _present(folders, name)}
 
     def unpack(self, source: IO[bytes]) -> Restored:
         folder_times = {}
         with gzip.GzipFile(fileobj=source, mode="rb") as zipped, tarfile.open(fileobj=zipped, mode="r|") as tar:
             restored = Restored(_manifest(tar).created_at)
             while entry := tar.next():
-                name, *rest = self._parts_of(entry)
-                if name == "documents" and self._has_documents:
-                    restored.kept_documents = self._folders[name]
-                    continue
-                path = self._folder_for(name).joinpath(*rest)
-                if entry.isdir():
-                    path.mkdir(parents=True, exist_ok=True)
-                    folder_times[path] = entry.mtime
+                name, *rest = _parts_of(entry)
+                if name not in self._folders:
+                    restored.unplaced.add(name.removeprefix(layout.COLLECTION_PREFIX))
+                elif name in self._kept:
+                    restored.kept_documents.add(self._folders[name])
+                elif entry.isdir():
+                    folder_times[name, *rest] = entry.mtime
+                    with self._folder(name, rest):
+                        pass
                 else:
-                    _write(tar, entry, path)
+                    with self._folder(name, rest[:-1]) as folder:
+                        _write(tar, entry, rest[-1], folder)
                     restored.files += 1
             while zipped.read(1 << 20):  # the checksum is at the very end
                 pass
-        for path, modified in folder_times.items():  # a workspace's age decides when it is swept away
-            os.utime(path, (modified, modified))
+        for (name, *rest), modified in folder_times.items():  # a workspace's age decides when it is swept away
+            with self._folder(name, rest) as folder:
+                _set_time(folder, modified)
         return restored
 
-    def _parts_of(self, entry: tarfile.TarInfo) -> tuple[str, ...]:
-        parts = PurePosixPath(entry.name).parts
-        is_inside = bool(parts) and parts[0] in self._folders and ".." not in parts
-        is_expected = is_inside and (parts[0] != "data" or (len(parts) > 1 and parts[1] in layout.DATA))
-        if not (is_expected and (entry.isfile() or entry.isdir())):
-            raise tarfile.ReadError(f"it holds {entry.name!r}")
-        return parts
-
-    def _folder_for(self, name: str) -> Path:
+    @contextmanager
+    def _folder(self, name: str, parts: Sequence[str]) -> Iterator[int]:
+        """Its descriptor. It is made if need be."""
         if name not in self.unpacked:
             self._folders[name].mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder = tempfile.TemporaryDirectory(prefix=layout.OWN_PREFIX, dir=self._folders[name])
-            self.unpacked[name] = Path(self._stack.enter_context(folder))
-        return self.unpacked[name]
+            self.unpacked[name] = self._stack.enter_context(scratch_folder(self._folders[name]))
+        descriptor = os.open(self.unpacked[name], layout.OPEN_FOLDER)
+        try:
+            for part in parts:
+                parent = descriptor
+                with suppress(FileExistsError):
+                    os.mkdir(part, dir_fd=parent)
+                descriptor = os.open(part, layout.OPEN_FOLDER, dir_fd=parent)
+                os.close(parent)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+
+def _parts_of(entry: tarfile.TarInfo) -> tuple[str, ...]:
+    parts = PurePosixPath(entry.name).parts or ("",)
+    if parts[0] == "data":
+        is_known = len(parts) > 1 and parts[1] in layout.DATA
+    else:
+        is_known = parts[0] == "workspaces" or layout.holds_documents(parts[0])
+    is_plain = entry.isdir() or (entry.isfile() and len(parts) > 1)
+    if not (is_known and is_plain) or ".." in parts:
+        raise tarfile.ReadError(f"it holds {entry.name!r}")
+    return parts
 
 
 def _manifest(tar: tarfile.TarFile) -> layout.Manifest:
@@ -118,16 +167,40 @@ def _manifest(tar: tarfile.TarFile) -> layout.Manifest:
     return manifest
 
 
-def _write(tar: tarfile.TarFile, entry: tarfile.TarInfo, path: Path) -> None:
+def _write(tar: tarfile.TarFile, entry: tarfile.TarInfo, name: str, folder: int) -> None:
     content = tar.extractfile(entry)
     assert content
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("xb") as file:
+    descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    with os.fdopen(descriptor, "wb") as file:
         shutil.copyfileobj(content, file)
         file.flush()
-        os.fsync(file.fileno())
-    path.chmod(entry.mode & 0o755 | 0o600)
-    os.utime(path, (entry.mtime, entry.mtime))
+        os.fchmod(descriptor, entry.mode & 0o755 | 0o600)
+        _set_time(descriptor, entry.mtime)
+        os.fsync(descriptor)
+
+
+def _set_time(descriptor: int, modified: float) -> None:
+    with suppress(OverflowError):  # sandboxed code can give a file any time
+        os.utime(descriptor, (modified, modified))
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """A command that is told to stop finishes the block first."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _move(source: Path, target: Path) -> None:
+    """A folder is there already if it leads to that of a collection."""
+    if source.is_dir() and target.is_dir():
+        for path in list(source.iterdir()):
+            _move(path, target / path.name)
+    else:
+        source.rename(target)
 
 
 def _present(folders: Mapping[str, Path], name: str) -> list[Path]:
@@ -137,11 +210,11 @@ def _present(folders: Mapping[str, Path], name: str) -> list[Path]:
         logs = [f"{database}-{suffix}" for database in layout.DATABASES for suffix in ("wal", "shm")]
         return [folder / each for each in (*layout.DATA, *logs) if (folder / each).exists()]
     paths = sorted(folder.iterdir()) if folder.is_dir() else []
-    return [path for path in paths if not path.name.startswith(layout.OWN_PREFIX) and path not in folders.values()]
+    return [path for path in paths if not layout.is_own(path) and path not in folders.values()]
 
 
 def _set_aside(paths: list[Path]) -> Path:
-    prefix = f"{layout.OWN_PREFIX}replaced-{datetime.now(UTC):%Y%m%d}-"
+    prefix = f"{layout.REPLACED_PREFIX}{datetime.now(UTC):%Y%m%d}-"
     aside = Path(tempfile.mkdtemp(prefix=prefix, dir=paths[0].parent))
     for path in paths:
         path.rename(aside / path.name)

@@ -1,10 +1,8 @@
 """Writing a backup, while a server may be changing everything in it."""
 
-import errno
 import gzip
 import io
 import os
-import shutil
 import sqlite3
 import stat
 import tarfile
@@ -20,19 +18,22 @@ from typing import IO
 import msgspec
 
 from gateway.backup import layout
+from gateway.backup.scratch import scratch_folder
 from gateway.config import Config
 from gateway.errors import BadRequestError, UnavailableError
 
 _LOCK_WAIT_SECONDS = 30
 _IN_MEMORY_BYTES = 8 << 20
 _READINGS = 20
+_DEEPEST = 200
+"""Folders within folders. Only sandboxed code goes further, and it could go on for ever."""
 
 
 @dataclass
 class Saved:
     files: int = 0
     left_out: list[Path] = field(default_factory=list)
-    """Symbolic links, and whatever else is neither a file nor a folder."""
+    """Symbolic links, special files, what cannot be read, and folders that lie too deep."""
 
 
 def save(config: Config, output: IO[bytes], scratch: Path | None = None) -> Saved:
@@ -45,27 +46,30 @@ def save(config: Config, output: IO[bytes], scratch: Path | None = None) -> Save
     if not data.is_dir():
         raise BadRequestError(f"There is nothing to back up: {data} does not exist. Is this the server's --config?")
     with (
-        tempfile.TemporaryDirectory(prefix=layout.OWN_PREFIX, dir=scratch) as spare,
+        scratch_folder(scratch or Path(tempfile.gettempdir())) as spare,
         gzip.GzipFile("", "wb", compresslevel=1, fileobj=output) as zipped,
         tarfile.open(fileobj=zipped, mode="w|") as tar,
     ):
-        archive = _Archive(tar, Path(spare))
+        archive = _Archive(tar, spare, apart={*folders.values(), (scratch or spare).resolve()})
         archive.add_bytes(layout.MANIFEST, msgspec.json.encode(layout.Manifest(layout.VERSION, datetime.now(UTC))))
         for name in layout.DATABASES:
             archive.add_database(f"data/{name}", data / name)
         if (data / layout.SECRET_KEY).exists():
             archive.add_bytes(f"data/{layout.SECRET_KEY}", (data / layout.SECRET_KEY).read_bytes())
         archive.add_index(f"data/{layout.INDEX}", data / layout.INDEX)
-        for name in ("workspaces", "documents"):
-            archive.add_folder(name, folders[name], apart=folders.values())
+        for name, folder in folders.items():
+            if name != "data":
+                archive.add_folder(name, folder)
     return archive.saved
 
 
 class _Archive:
-    def __init__(self, tar: tarfile.TarFile, scratch: Path) -> None:
+    def __init__(self, tar: tarfile.TarFile, scratch: Path, apart: Collection[Path]) -> None:
+        """The folders in `apart` are not entered from another one."""
         self.saved = Saved()
         self._tar = tar
         self._scratch = scratch
+        self._apart = apart
 
     def add_bytes(self, name: str, content: bytes) -> None:
         self._add(name, io.BytesIO(content), time.time())
@@ -97,40 +101,57 @@ class _Archive:
         for path in sorted(folder.glob("collection/*/storage.sqlite")):
             self.add_database(f"{name}/{path.relative_to(folder)}", path)
 
-    def add_folder(self, name: str, root: Path, apart: Collection[Path]) -> None:
-        """Sandboxed code can make links in a workspace, so none is followed. Folders in `apart` are not entered."""
+    def add_folder(self, name: str, root: Path) -> None:
         if not root.is_dir():
             return
-        for place, subfolders, files, descriptor in os.fwalk(root, onerror=_unless_gone):
-            folder = Path(place)
-            entry = tarfile.TarInfo(str(name / folder.relative_to(root)))
-            entry.type, entry.mode, entry.mtime = tarfile.DIRTYPE, 0o700, os.fstat(descriptor).st_mtime
-            self._tar.addfile(entry)
-            self.saved.left_out += [folder / each for each in subfolders if (folder / each).is_symlink()]
-            subfolders[:] = [each for each in subfolders if not _is_own(each) and folder / each not in apart]
-            for file in files:
-                if not _is_own(file):
-                    self._add_file(f"{entry.name}/{file}", folder / file, descriptor)
-
-    def _add_file(self, name: str, path: Path, folder: int) -> None:
+        own = [path.name for path in root.iterdir() if layout.is_own(path)]
+        descriptor = os.open(root, layout.OPEN_FOLDER)
         try:
-            descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            self._add_tree(name, root, descriptor, without=own)
+        finally:
+            os.close(descriptor)
+
+    def _add_tree(self, name: str, folder: Path, descriptor: int, without: Collection[str] = ()) -> None:
+        entry = tarfile.TarInfo(name)
+        entry.type, entry.mode, entry.mtime = tarfile.DIRTYPE, 0o700, os.fstat(descriptor).st_mtime
+        self._tar.addfile(entry)
+        for child in sorted(os.listdir(descriptor)):
+            if child not in without and folder / child not in self._apart:
+                self._add_child(f"{name}/{child}", folder / child, descriptor)
+
+    def _add_child(self, name: str, path: Path, parent: int) -> None:
+        """Sandboxed code can make links in a workspace, so none is followed."""
+        try:
+            descriptor = os.open(path.name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
         except FileNotFoundError:
             return
-        except OSError as error:
-            if error.errno not in (errno.ELOOP, errno.ENXIO, errno.EOPNOTSUPP):  # a link, or a socket
-                raise OSError(error.errno, error.strerror, str(path)) from None
+        except OSError:
             self.saved.left_out.append(path)
             return
-        with os.fdopen(descriptor, "rb") as file:
+        try:
             status = os.fstat(descriptor)
-            if not stat.S_ISREG(status.st_mode):
+            if stat.S_ISREG(status.st_mode):
+                self._add_file(name, path, descriptor, status)
+            elif stat.S_ISDIR(status.st_mode) and name.count("/") <= _DEEPEST:
+                self._add_tree(name, path, descriptor)
+            else:
                 self.saved.left_out.append(path)
-                return
-            # A tar entry begins with its size, which must not change while the entry is written.
-            with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._scratch)) as copy:
-                shutil.copyfileobj(file, copy)
-                self._add(name, copy, status.st_mtime, stat.S_IMODE(status.st_mode))
+        finally:
+            os.close(descriptor)
+
+    def _add_file(self, name: str, path: Path, descriptor: int, status: os.stat_result) -> None:
+        """A tar entry begins with its size, which must not change while the entry is written. So it is of a copy."""
+        with tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES, dir=str(self._scratch)) as copy:
+            while True:
+                try:
+                    piece = os.read(descriptor, 1 << 20)
+                except OSError:
+                    self.saved.left_out.append(path)
+                    return
+                if not piece:
+                    break
+                copy.write(piece)
+            self._add(name, copy, status.st_mtime, stat.S_IMODE(status.st_mode))
 
     def _add(self, name: str, file: IO[bytes], modified: float, mode: int = 0o600) -> None:
         entry = tarfile.TarInfo(name)
@@ -138,15 +159,6 @@ class _Archive:
         file.seek(0)
         self._tar.addfile(entry, file)
         self.saved.files += name != layout.MANIFEST
-
-
-def _is_own(name: str) -> bool:
-    return name.startswith(layout.OWN_PREFIX)
-
-
-def _unless_gone(error: OSError) -> None:
-    if not isinstance(error, FileNotFoundError):
-        raise error
 
 
 def _whole_json(path: Path) -> bytes:

@@ -90,9 +90,7 @@ class Approvals:
     # For the approver
 
     async def pending(self) -> list[Approval]:
-        """Oldest first."""
-        waiting = [msgspec.json.decode(note, type=Approval) for note in (await self._store.notes(_GROUP)).values()]
-        return sorted(waiting, key=lambda approval: approval.expires_at)
+        return await pending_in(self._store)
 
     async def get(self, approval_id: str) -> Approval:
         if (note := await self._store.get_note(_request(approval_id))) is None:
@@ -271,6 +269,12 @@ class Approvals:
     async def _circumstances(self, approval_id: str) -> _Circumstances:
         note = await self._store.get_note(_circumstances(approval_id))
         return msgspec.json.decode(note or b"{}", type=_Circumstances)
+
+
+async def pending_in(store: Store) -> list[Approval]:
+    """Oldest first."""
+    waiting = [msgspec.json.decode(note, type=Approval) for note in (await store.notes(_GROUP)).values()]
+    return sorted(waiting, key=lambda approval: approval.expires_at)
 
 
 def _request(approval_id: str) -> str:

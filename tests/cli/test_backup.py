@@ -1,6 +1,8 @@
 import io
 import json
 import os
+import signal
+import subprocess
 import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +14,10 @@ from gateway.config import Config
 from gateway.core.decoding import convert
 from gateway.errors import BadRequestError, ConflictError
 from tests.support import needs
-from tests.support.gateways import toolway
-from tests.support.model import say
+from tests.support.background import eventually
+from tests.support.gateways import TOOLWAY, clean_environment, toolway
+from tests.support.model import call, say
+from tests.support.runs import ended, start, tool_results, waiting_for
 
 PRICED = {"prices": {"test-model": {"input": 1000, "output": 2000}}}
 
@@ -142,6 +146,149 @@ def test_what_a_restore_replaces_is_kept_and_is_in_no_later_backup(machine):
         assert later.getnames()[1:] == ["workspaces", "workspaces/a"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["sqlite", "redis", "redis alone"])
+def test_runs_that_were_unfinished_come_back_as_failed_and_do_nothing_again(shop, model, tmp_path, request, way):
+    redis = None if way == "sqlite" else request.getfixturevalue("own_redis")
+    settings = {"redis_url": redis and redis.url, "tools": {"pay": {"approval": True}}, "approvals": {"timeout": 9999}}
+    gateway = shop.open(**settings)
+    model.will(say("Early."), call("pay", amount=1), call("wait"))
+    early = ended(gateway, start(gateway))
+    waiting = start(gateway, session="s1")
+    [approval] = waiting_for(gateway, waiting)
+    working = start(gateway)
+    shop.waiting.wait()
+    gateway.api("PUT", "/api/sessions/s2/files/a", content=b"A file")
+    toolway("backup", "all.tar.gz", cwd=tmp_path, check=True)
+    if redis:
+        names = [name for name in redis.client.scan_iter() if not name.startswith(b"toolway:lease:")]
+        dump = {name: redis.client.dump(name) for name in names}
+    model.always(say("Done."))
+    shop.go_on.set()
+    gateway.approve(approval)
+    assert [ended(gateway, each).status for each in (waiting, working)] == ["completed"] * 2
+    gateway.stop()
+    asked = len(model.requests)
+
+    if redis:
+        redis.flush()
+        for name, value in dump.items():
+            redis.client.restore(name, 0, value)
+    arguments = ["--runs-only"] if way == "redis alone" else ["all.tar.gz", "--replace"]
+    toolway("restore", *arguments, cwd=tmp_path, check=True)
+    gateway = shop.open(**settings)
+
+    assert gateway.http.post(f"/api/approvals/{approval['id']}", json={"approve": True}).status_code == 404
+    for response in (ended(gateway, waiting), ended(gateway, working)):
+        assert (response.status, "backup that has been restored" in response.error.message) == ("failed", True)
+    assert (shop.paid, len(model.requests), gateway.approvals()) == ([1], asked, [])
+    assert ended(gateway, early).output_text == "Early."
+    assert ended(gateway, start(gateway, "Was it paid?", session="s1")).status == "completed"
+    assert "may or may not have taken effect" in tool_results(model.last)[0]
+
+
+@pytest.mark.parametrize("depth", [16, 32])
+def test_a_path_that_is_too_long_for_the_system_comes_back(serve, tmp_path, depth):
+    route = "/api/sessions/s1/files/" + "/".join(["n" * 255] * depth)
+    gateway = serve()
+    gateway.api("PUT", route, content=b"Deep")
+
+    backup.restore(Config(data_dir=tmp_path / "new"), io.BytesIO(saved(gateway.kit.config)))
+
+    assert serve(data_dir="new").http.get(route).content == b"Deep"
+
+
+def test_folders_without_end_are_named_and_spoil_nothing(machine):
+    old, new = machine("old", z=b"Kept"), machine("new")
+    folder = old.workspaces
+    for _ in range(300):
+        folder /= "d"
+        folder.mkdir()
+
+    [left_out] = backup.save(old, output := io.BytesIO()).left_out
+    backup.restore(new, io.BytesIO(output.getvalue()))
+
+    assert folder.is_relative_to(left_out)
+    assert files_in(new.workspaces) == {"z": b"Kept"}
+
+
+@pytest.mark.slow
+def test_a_file_that_cannot_be_read_is_named_and_spoils_nothing(machine, tmp_path):
+    old = machine(".toolway", locked=b"Locked", z=b"Kept")
+    (old.workspaces / "locked").chmod(0)
+    (old.workspaces / "shut").mkdir(mode=0)
+    unprivileged = (needs.program("unshare"), "-U") if os.geteuid() == 0 else ()
+
+    command = [*unprivileged, *TOOLWAY, "backup", "-"]
+    made = subprocess.run(command, cwd=tmp_path, env=clean_environment(), capture_output=True, check=True)
+    backup.restore(new := machine("new"), io.BytesIO(made.stdout))
+
+    assert b"Left out 2" in made.stderr
+    assert files_in(new.workspaces) == {"z": b"Kept"}
+
+
+def test_the_folders_of_collections_and_names_like_our_own_are_included(tmp_path):
+    def configured(root, **folders):
+        collections = {name: {"dir": root / folder} for name, folder in folders.items()}
+        return convert(
+            {"data_dir": root / "data", "rag": {"knowledge_dir": root / "all", "collections": collections}}, Config
+        )
+
+    folders = {"hr": "all/teams/hr", "law": "law"}
+    names = ["all/a.md", "all/teams/b.md", "all/teams/hr/c.md", "law/d.md", "all/.toolway-x", "law/.toolway-y/e.md"]
+    names += ["data/workspaces/s/.toolway-x", "data/workspaces/s/.toolway-replaced-1/f"]
+    for name in names:
+        (tmp_path / "old" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "old" / name).write_text(name)
+    content = saved(configured(tmp_path / "old", **folders))
+
+    backup.restore(configured(tmp_path / "new", **folders), io.BytesIO(content))
+    again = backup.restore(configured(tmp_path / "new", law="law"), io.BytesIO(content), replace=True)
+
+    assert {name: text for name, text in files_in(tmp_path / "new").items() if name in names} == files_in(
+        tmp_path / "old"
+    )
+    assert (again.unplaced, again.kept_documents) == ({"hr"}, {tmp_path / "new/all", tmp_path / "new/law"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", ["backup", "restore"])
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_command_leaves_no_scratch_folder(machine, tmp_path, command, stop):
+    """Each waits on its pipe, half way. What a killed one leaves goes with the next."""
+    content = saved(machine(".toolway", a=os.urandom(2_000_000)))
+    (tmp_path / "whole.tar.gz").write_bytes(content)
+    (tmp_path / "temporary").mkdir()
+    environment = {"TMPDIR": str(tmp_path / "temporary")}
+    options = ["--replace"] if command == "restore" else []
+
+    def scratch():
+        return list(tmp_path.rglob(".toolway-scratch-*"))
+
+    with subprocess.Popen(
+        ["env", "--default-signal", *TOOLWAY, command, "-", *options],
+        cwd=tmp_path,
+        env=clean_environment(**environment),
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    ) as process:
+        if command == "restore":
+            process.stdin.write(content[:1_000_000])
+            process.stdin.flush()
+        else:
+            process.stdout.read(1)
+        eventually(scratch)
+        process.send_signal(stop)
+        process.stdout.read()
+
+    assert process.returncode != 0
+    if stop == signal.SIGKILL:
+        with (tmp_path / "whole.tar.gz").open("rb") as whole:
+            toolway(command, "-", *options, cwd=tmp_path, env=environment, stdin=whole, errors="replace", check=True)
+    assert scratch() == []
+    assert (tmp_path / ".toolway/workspaces/a").stat().st_size == 2_000_000
+
+
 def archive(version, name, kind=tarfile.REGTYPE):
     manifest = json.dumps({"version": version, "created_at": "2026-01-01T00:00:00Z"}).encode()
     with tarfile.open(fileobj=(output := io.BytesIO()), mode="w:gz") as tar:
@@ -162,7 +309,7 @@ def archive(version, name, kind=tarfile.REGTYPE):
         (lambda whole: archive(1, "workspaces/../../outside"), "it holds"),
         (lambda whole: archive(1, "data/toolway.yaml"), "it holds"),
         (lambda whole: archive(1, "workspaces/link", tarfile.SYMTYPE), "it holds"),
-        (lambda whole: archive(2, "workspaces/a"), "Upgrade Toolway"),
+        (lambda whole: archive(3, "workspaces/a"), "Upgrade Toolway"),
     ],
 )
 def test_a_backup_that_is_not_whole_changes_nothing(machine, tmp_path, spoil, problem):

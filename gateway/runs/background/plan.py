@@ -15,6 +15,7 @@ from gateway.dialects.responses import ids
 from gateway.errors import AuthenticationError
 from gateway.executor.links import own_url
 from gateway.runs.admission import admit
+from gateway.runs.background import restores
 from gateway.runs.engine import Engine
 from gateway.session import Session, Store
 from gateway.session.records import FOR_EVER
@@ -39,6 +40,8 @@ class Plan(Struct, kw_only=True):
     workspace: str | None = None
     own_url: str = ""
     """Where the request reached the gateway, for the links in its answer."""
+    restore: str = ""
+    """The mark of the store's latest restore, when the turn was taken in."""
 
     @classmethod
     def of(cls, turn: Turn, place: Place, is_the_programs: bool) -> "Plan":
@@ -76,6 +79,9 @@ class Plan(Struct, kw_only=True):
     async def session(self, engine: Engine) -> Session | None:
         session = await engine.sessions.get_session(self.session_id, key=self.key)
         return session if session and session.record.uid == self.session_uid else None
+
+    async def predates_a_restore(self, store: Store) -> bool:
+        return self.restore != await restores.latest(store)
 
     def caller(self, keyring: Keyring, session: Session) -> Caller:
         key = keyring.holding(self.key, self.fingerprint) if self.fingerprint else LOCAL_KEY

@@ -1,6 +1,7 @@
 """A background turn's life: taken in, advanced by whichever replica gets its job, and closed."""
 
 import asyncio
+import dataclasses
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
@@ -15,8 +16,11 @@ from gateway.access import Caller, Grant
 from gateway.dialects.responses.background import BackgroundWriter
 from gateway.dialects.responses.items import Item
 from gateway.errors import AuthenticationError, ConflictError, GoneError, LostError, RateLimitError
+from gateway.executor.approvals import pending_in
 from gateway.jobs import Job, Queue, Webhooks
+from gateway.jobs.shelf import Shelf
 from gateway.runs.background import journal as journals
+from gateway.runs.background import restores
 from gateway.runs.background.following import Follower, render, writer_for
 from gateway.runs.background.journal import Closed, Journal
 from gateway.runs.background.plan import Plan, cancellation_name, plan_name
@@ -25,9 +29,10 @@ from gateway.runs.engine import Engine
 from gateway.runs.gate import Gate
 from gateway.runs.responses import StoredResponse
 from gateway.runs.run import Run
-from gateway.session import Session
+from gateway.session import Session, Store
 from gateway.session.draft import Draft
 from gateway.session.records import FOR_EVER
+from gateway.session.stores import even_when_full
 from gateway.turn.progress import Progress
 from gateway.turn.results import result_of
 
@@ -51,7 +56,7 @@ class BackgroundRuns:
     def serve(self) -> None:
         """From now on, this process works on stored turns. One that only runs a command must leave them alone."""
         self._queue.handle(_RUN, self._advance, self._engine.config.limits.background_runs)
-        self._queue.handle(_CANCEL, self._advance, _CANCELS_AT_ONCE)
+        self._queue.handle(_CANCEL, self._advance, _CANCELS_AT_ONCE, is_urgent=True)
 
     # For clients
 
@@ -83,6 +88,7 @@ class BackgroundRuns:
         async with run.conversation() as conversation:
             await conversation.save()
             plan = Plan.of(turn, conversation.place, is_the_programs)
+            plan.restore = await restores.latest(self._store)
             if before_storing:
                 await before_storing()
             async with self._queue.then(_job(_RUN, plan.response_id, plan.key, plan.session_id)):
@@ -110,8 +116,9 @@ class BackgroundRuns:
             pass
         if follower.has_ended:
             return
-        async with self._queue.then(_job(_CANCEL, plan.response_id, plan.key)):
-            await self._store.put_note(cancellation_name(plan.response_id), b"1", FOR_EVER, group=plan.session_uid)
+        with even_when_full():
+            async with self._queue.then(_job(_CANCEL, plan.response_id, plan.key)):
+                await self._store.put_note(cancellation_name(plan.response_id), b"1", FOR_EVER, group=plan.session_uid)
         with suppress(TimeoutError):
             async with asyncio.timeout(_CANCEL_WAIT_SECONDS):
                 async for _ in follower.to_the_end(self.gate):
@@ -175,7 +182,9 @@ class BackgroundRuns:
         return all([await self._approvals.is_open(approval) for approval in approvals])
 
     async def _must_end(self, plan: Plan, session: Session) -> bool:
-        """It has been cancelled, or its key or token has been revoked."""
+        """It has been cancelled or restored from a backup, or its key or token has been revoked."""
+        if await plan.predates_a_restore(self._store):
+            return True
         try:
             plan.caller(self._engine.access.keyring, session)
         except AuthenticationError:
@@ -199,7 +208,10 @@ class BackgroundRuns:
             for approval in journal.progress.step.approvals.values():
                 await self._approvals.withdraw(approval.id)
             with suppress(LostError):  # without its tape, it must still come to an end
-                await _give_calls_their_results(session, plan, journal.progress)
+                progress = journal.progress
+                if await plan.predates_a_restore(self._store):
+                    progress = _with_every_call_begun(progress)
+                await _give_calls_their_results(session, plan, progress)
         await _free(session, plan.response_id)
         writer = await _written(plan, self.follower(plan))
         stored = StoredResponse.on_tape(plan.response_id, session, plan.has_own_tape)
@@ -218,6 +230,21 @@ class BackgroundRuns:
                     await self._queue.put(_job(_RUN, job.subject, job.owner))
                 else:
                     await _free(session, job.subject)
+
+
+async def fail_unfinished(store: Store) -> None:
+    """For a store that has just been restored. Each turn fails when it is next looked at, so the parked are woken."""
+    await restores.mark(store)
+    shelf = Shelf(store)
+    for approval in await pending_in(store):
+        if approval.response_id:
+            await shelf.put(_job(_RUN, approval.response_id, approval.key))
+
+
+def _with_every_call_begun(progress: Progress) -> Progress:
+    """A call that had not run at the backup may have run afterwards."""
+    step = dataclasses.replace(progress.step, announced={call.id for call in progress.checkpoint.calls}, approvals={})
+    return dataclasses.replace(progress, step=step)
 
 
 async def _written(plan: Plan, follower: Follower) -> BackgroundWriter:

@@ -13,6 +13,7 @@ from gateway.errors import ConflictError, GatewayError, SideEffectError, Unavail
 from gateway.events import Abandoned, Event, Output
 from gateway.executor.calls import ParkedError
 from gateway.executor.links import own_url
+from gateway.runs.background import restores
 from gateway.runs.background.journal import Began, Ended, Failure, Journal, Paused
 from gateway.runs.background.plan import Plan, cancellation_name
 from gateway.runs.engine import Engine
@@ -43,6 +44,8 @@ class Worker:
         journal, most = self._journal, self._engine.config.limits.run_tries
         if await self._is_cancelled():
             await journal.write(Ended())
+        elif await self._plan.predates_a_restore(self._engine.store):
+            await journal.write(Ended(failure=Failure.of(restores.failure())))
         elif journal.tries >= most:
             problem = f"The response was tried {most} times, and its worker failed each time (limits.run_tries)."
             await journal.write(self._failed(GatewayError(problem, code="too_many_tries")))
