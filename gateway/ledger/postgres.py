@@ -1,4 +1,8 @@
-"""The ledger in PostgreSQL, in a schema of its own, for replicas to share."""
+"""The ledger in PostgreSQL, in a schema of its own, for replicas to share.
+
+A pooler such as PgBouncer may run each transaction on another of its connections, which other programs use too. So
+nothing outlasts a transaction: no setting, and no prepared statement.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -15,13 +19,11 @@ from gateway.ledger.database import Database, Statement, check_version, unavaila
 _CONNECT_SECONDS = 3
 _QUERY_SECONDS = 15
 _CREATION_LOCK = 0x746F6F6C776179  # "toolway"
-_SETTINGS = {
-    "application_name": "toolway",
-    "search_path": "toolway",
-    "jit": "off",  # compiling a sum of many columns takes longer than running it
-    "plan_cache_mode": "force_custom_plan",  # the best index depends on how rare the value is
-    "idle_in_transaction_session_timeout": "30s",  # a replica that hangs must not keep the totals locked
-}
+_BEGIN = """BEGIN;
+SET LOCAL search_path = toolway;
+SET LOCAL jit = off; -- compiling a sum of many columns takes longer than running it
+SET LOCAL idle_in_transaction_session_timeout = '30s' -- a replica that hangs must not keep the totals locked
+"""
 
 
 class PostgresDatabase(Database):
@@ -34,14 +36,12 @@ class PostgresDatabase(Database):
         self._reader, self._writer = _Slot(), _Slot()
 
     async def read(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Any]:
-        async with self._connection(self._reader) as connection:
+        async with self._transaction(self._reader) as connection:
             return [tuple(row) for row in await connection.fetch(_numbered(sql), *values)]
 
     async def write(self, statements: Sequence[Statement]) -> int:
-        async with self._connection(self._writer) as connection:
-            await connection.execute("BEGIN")
+        async with self._transaction(self._writer) as connection:
             reports = [await connection.execute(_numbered(sql), *values) for sql, values in statements]
-            await connection.execute("COMMIT")
         return sum(int(report.split()[-1]) for report in reports)
 
     async def close(self) -> None:
@@ -49,17 +49,22 @@ class PostgresDatabase(Database):
         self._writer.drop()
 
     @asynccontextmanager
-    async def _connection(self, slot: "_Slot") -> AsyncIterator["asyncpg.Connection[Any]"]:
+    async def _transaction(self, slot: "_Slot") -> AsyncIterator["asyncpg.Connection[Any]"]:
         """After any failure the connection is dropped, which also ends its transaction, and waits for nobody."""
         try:
             async with asyncio.timeout(_QUERY_SECONDS), slot.lock:
                 try:
                     if slot.connection is None or slot.connection.is_closed():
                         slot.connection = await asyncpg.connect(
-                            self._url, timeout=_CONNECT_SECONDS, server_settings=_SETTINGS
+                            self._url,
+                            timeout=_CONNECT_SECONDS,
+                            statement_cache_size=0,
+                            server_settings={"application_name": "toolway"},
                         )
                         await _prepare(slot.connection)
+                    await slot.connection.execute(_BEGIN)
                     yield slot.connection
+                    await slot.connection.execute("COMMIT")
                 except BaseException:
                     slot.drop()
                     raise
@@ -83,7 +88,7 @@ class _Slot:
 
 
 async def _prepare(connection: "asyncpg.Connection[Any]") -> None:
-    await connection.execute(f"BEGIN; SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
+    await connection.execute(f"{_BEGIN}; SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
     if await connection.fetchval(
         "SELECT count(*) FROM pg_tables WHERE (schemaname, tablename) = ('toolway', 'format')"
     ):
