@@ -19,11 +19,12 @@ if TYPE_CHECKING:
     from gateway.formatters import FormattedResult, OutputFormat, ResultMetadata, ToolResultFormatter
     from gateway.runs import AgentResult
     from gateway.session import Session, SessionManager
-    from gateway.store import MemoryStore, SqliteStore, Store
+    from gateway.store import Change, MemoryStore, Record, SqliteStore, Store
 
 __all__ = [
     "AgentResult",
     "Attachment",
+    "Change",
     "Config",
     "ConfigError",
     "FormattedResult",
@@ -33,6 +34,7 @@ __all__ = [
     "MemoryStore",
     "OutputFormat",
     "Plugin",
+    "Record",
     "ResultMetadata",
     "Session",
     "SessionManager",

@@ -1,9 +1,8 @@
 """`build`: the one assembly, which the server, the commands and the library share."""
 
 import asyncio
-import logging
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +19,6 @@ from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
-from gateway.errors import UnavailableError
 from gateway.executor import Approvals, Plugin, Plugins, ToolExecutor, ToolRegistry
 from gateway.formatters import ToolResultFormatter
 from gateway.jobs import Queue, Webhooks

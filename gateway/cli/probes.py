@@ -19,7 +19,7 @@ from gateway.cli.text import NO_MODEL, counted
 from gateway.common.patterns import is_glob, matches
 from gateway.common.redaction import Secrets
 from gateway.config import Config, UpstreamSettings
-from gateway.errors import ConfigError, GatewayError, UnavailableError
+from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
 from gateway.ledger import Ledger
 from gateway.store import Change, MemoryStore
