@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote, urlsplit
@@ -88,11 +88,20 @@ class RedisLink:
             policies.update(re.findall(r"^maxmemory_policy:(\S+)", info.decode(), re.MULTILINE))
         return policies
 
+    async def keys(self, pattern: str) -> AsyncIterator[list[bytes]]:
+        """Those that match, page by page and of every node. One may come twice."""
+        await self.command("EXISTS", "toolway")  # so that the client is chosen, and knows its nodes
+        for target in self._targets(self._client):
+            cursor = None
+            while cursor != b"0":
+                cursor, found = await self._call(("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1000), **target)
+                yield found
+
     async def close(self) -> None:
         client, self._client = self._client, None
         await (client or self._single).aclose()
 
-    async def _call(self, args: Sequence[Any], source: str = "", *, everywhere: bool = False) -> Any:
+    async def _call(self, args: Sequence[Any], source: str = "", *, everywhere: bool = False, **target: Any) -> Any:
         from redis.exceptions import OutOfMemoryError, RedisClusterException, RedisError, ResponseError
 
         try:
@@ -101,6 +110,8 @@ class RedisLink:
                 client: Any = self._client or await self._choose_client()
                 if everywhere:
                     return await self._ask_every_node(client, args)
+                if target:
+                    return await client.execute_command(*args, **target)
                 try:
                     return await _send(client, args, source)
                 except ResponseError as error:
@@ -121,15 +132,19 @@ class RedisLink:
         """A node that refuses the command has no reply in the list."""
         from redis.exceptions import ResponseError
 
-        targets: list[dict[str, Any]] = [{}]
         if client is not self._single:
             await client.initialize()
-            targets = [{"target_nodes": node} for node in client.get_primaries()]
         replies = []
-        for target in targets:
+        for target in self._targets(client):
             with suppress(ResponseError):
                 replies.append(await client.execute_command(*args, **target))
         return replies
+
+    def _targets(self, client: Any) -> list[dict[str, Any]]:
+        """For each primary, the options that send a command to it."""
+        if client is self._single:
+            return [{}]
+        return [{"target_nodes": node} for node in client.get_primaries()]
 
     async def _retire_connections(self) -> None:
         """After a failover they still lead to the old primary, though its address now leads to the new one.

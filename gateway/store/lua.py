@@ -4,7 +4,7 @@ An owner has three keys, in this order:
 
 | key | holds |
 |---|---|
-| `records`, a hash | `NAME`: the value. `\\xff NAME`: its `META`, if it has any. `\\xfe ID NUMBER`: a piece of a value. |
+| `records`, a hash | `NAME`: the value. `\\xff NAME`: its `META`, if any. `\\xfe ID NUMBER`: a piece of a value. |
 | `names`, a sorted set | Each `NAME`, for scans, and each `\\xff NAME`, for dropping |
 | `backlog`, a list | The batches of a large change that has been decided, and is not yet all applied |
 
@@ -108,7 +108,7 @@ local function read(records, name)
 end
 """
 
-# Each of the scripts below answers with an outcome, the lines that the caller is to take out of the index, and a result.
+# The next four scripts answer with an outcome, the lines that the caller is to take out of the index, and a result.
 _READING = _COMMON + "if had_backlog(KEYS[1], KEYS[2], KEYS[3]) then return {BUSY, stale, 0} end"
 
 # ARGV: the time, and names. The result has a value and a meta for each.
@@ -118,6 +118,20 @@ GET = (
 local found = {}
 for number = 2, #ARGV do
     found[2 * number - 3], found[2 * number - 2] = read(KEYS[1], ARGV[number])
+end
+return {DONE, stale, found}
+"""
+)
+
+# The same for records of several owners. KEYS has three for each name.
+GET_EACH = (
+    _COMMON
+    + """
+local found = {}
+for number = 1, #ARGV - 1 do
+    local records, names, backlog = unpack(KEYS, 3 * number - 2, 3 * number)
+    if had_backlog(records, names, backlog) then return {BUSY, stale, 0} end
+    found[2 * number - 1], found[2 * number] = read(records, ARGV[number + 1])
 end
 return {DONE, stale, found}
 """

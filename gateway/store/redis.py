@@ -7,6 +7,7 @@ readers skip those that are stale. Our keys have no TTL: a record expires by Red
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from collections import defaultdict
@@ -41,6 +42,7 @@ UPGRADING = "toolway:upgrading:{toolway:format}"
 _INDEX = "toolway:index"
 _STAGED_SECONDS = 60
 _OWNERS_AT_ONCE = 16
+_LINES_AT_ONCE = 200
 
 _Cell = tuple[bytes | None, bytes | None]
 """A record's value and meta, as they are stored."""
@@ -58,12 +60,16 @@ class RedisStore(Store):
         """Lines that go out of the index with our next write to it."""
         self._suspects: TTLCache[bytes, float] = TTLCache(200_000, 3600)
         """When each line was first seen without its record."""
+        self._upgrade: asyncio.Task[str | None] | None = None
 
     async def open(self) -> None:
         with suppress(UnavailableError):  # a plain relay works without Redis, so the check waits for it
-            await self._check()
+            await self._check(upgrade_seconds=None)
 
     async def close(self) -> None:
+        if self._upgrade:
+            self._upgrade.cancel()
+            await asyncio.wait([self._upgrade])
         with suppress(UnavailableError):
             await self._unindex()
 
@@ -86,7 +92,7 @@ class RedisStore(Store):
         start = b"(" + after.encode() if after and after >= prefix else b"[" + prefix.encode()
         end = b"(" + prefix.encode() + b"\xff"
         while True:
-            last, *found = await self._read(lua.SCAN, owner, start, end, min(limit, 1000), PIECE_BYTES)
+            last, *found = await self._read(lua.SCAN, _keys(owner), start, end, min(limit, 1000), PIECE_BYTES)
             if found or last is None:
                 break
             start = b"(" + last  # all of those have expired
@@ -102,7 +108,7 @@ class RedisStore(Store):
         await self._ready()
         await self._unindex()
         records: list[Record] = []
-        async for page in self._lines(batches.heading_of(kind), until, min(limit, STEPS_AT_ONCE)):
+        async for page in self._lines(batches.heading_of(kind), until, min(limit, _LINES_AT_ONCE)):
             for line, value, meta in await self._confirmed(page):
                 if record := await self._record(line.owner, line.name, value, meta):
                     records.append(record)
@@ -111,12 +117,12 @@ class RedisStore(Store):
         return records
 
     async def _cells(self, owner: str, names: Sequence[str]) -> list[_Cell]:
-        found = await self._read(lua.GET, owner, *names)
+        found = await self._read(lua.GET, _keys(owner), *names)
         return list(zip(found[::2], found[1::2], strict=True))
 
-    async def _read(self, script: str, owner: str, *args: Argument) -> Any:
+    async def _read(self, script: str, keys: list[str], *args: Argument) -> Any:
         while True:
-            outcome, stale, result = await self._redis.script(script, _keys(owner), [time.time(), *args])
+            outcome, stale, result = await self._redis.script(script, keys, [time.time(), *args])
             self._stale += stale
             if outcome == lua.DONE:
                 return result
@@ -213,12 +219,12 @@ class RedisStore(Store):
 
     async def sweep(self) -> None:
         await self._ready()
-        async for page in self._lines(EXPIRY, time.time(), STEPS_AT_ONCE):
+        async for page in self._lines(EXPIRY, time.time(), _LINES_AT_ONCE):
             for owner, lines in _by_owner(page).items():
                 steps = b"".join(batches.step(lua.EXPIRE, page[line].name.encode()) for line in lines)
                 await self._decide([(Change(owner), steps)], is_urgent=True)
             await self._unindex()
-        async for page in self._lines(EXPIRY, time.time(), STEPS_AT_ONCE):
+        async for page in self._lines(EXPIRY, time.time(), _LINES_AT_ONCE):
             await self._confirmed(page)
         await self._unindex()
 
@@ -235,12 +241,14 @@ class RedisStore(Store):
         """The lines that stand for a record, in order, each with its value and meta."""
         cells: dict[bytes, _Cell] = {}
 
-        async def read(owner: str, lines: list[bytes]) -> None:
-            cells.update(zip(lines, await self._cells(owner, [page[line].name for line in lines]), strict=True))
+        async def read(lines: list[bytes]) -> None:
+            keys = [key for line in lines for key in _keys(page[line].owner)]
+            found = await self._read(lua.GET_EACH, keys, *(page[line].name for line in lines))
+            cells.update(zip(lines, zip(found[::2], found[1::2], strict=True), strict=True))
 
-        owners = list(_by_owner(page).items())
-        for start in range(0, len(owners), _OWNERS_AT_ONCE):
-            await asyncio.gather(*(read(*each) for each in owners[start : start + _OWNERS_AT_ONCE]))
+        groups = list(_by_owner(page).values()) if self._redis.is_cluster else [list(page)]
+        for start in range(0, len(groups), _OWNERS_AT_ONCE):
+            await asyncio.gather(*map(read, groups[start : start + _OWNERS_AT_ONCE]))
         confirmed = []
         now = time.monotonic()
         for stored, line in page.items():
@@ -309,7 +317,7 @@ class RedisStore(Store):
             self._is_usable = False
             raise UnavailableError(str(error)) from None
 
-    async def _check(self) -> None:
+    async def _check(self, upgrade_seconds: float | None = 1) -> None:
         """The policy comes first, so that a Redis that is refused is left as it was."""
         policies = await self._redis.eviction_policies()
         evicting = policies - {"noeviction"}
@@ -320,12 +328,41 @@ class RedisStore(Store):
                 "records that keep side effects from repeating. Set maxmemory-policy to noeviction, in redis.conf or "
                 "in your provider's settings."
             )
-        version, _ = await self._redis.script(EVEN_WHEN_FULL + lua.FORMAT, [FORMAT, UPGRADING], [STORE_VERSION])
+        version, has_old_data = await self._redis.script(
+            EVEN_WHEN_FULL + lua.FORMAT, [FORMAT, UPGRADING], [STORE_VERSION]
+        )
         check_format(version, "The data in Redis")
+        if has_old_data:
+            self._is_usable = False
+            await self._wait_for_upgrade(upgrade_seconds)
         if not policies and self._checked_at is None:
             log.warning(UNKNOWN_POLICY)
         self._is_usable = True
         self._checked_at = time.monotonic()
+
+    async def _wait_for_upgrade(self, seconds: float | None) -> None:
+        """It has a task of its own, since the request that finds Redis back may not stay."""
+        if self._upgrade is None or self._upgrade.done():
+            self._upgrade = asyncio.create_task(self._try_to_upgrade())
+        task = self._upgrade
+        await asyncio.wait([task], timeout=seconds)
+        if not task.done() or task.cancelled():
+            raise UnavailableError("The data in Redis is being upgraded to a new format. Try again shortly.")
+        if problem := task.result():
+            raise UnavailableError(problem)
+
+    async def _try_to_upgrade(self) -> str | None:
+        """What went wrong, if anything did."""
+        from gateway.upgrade import OldKeys, upgrade
+
+        unguarded = RedisStore(self._redis)
+        unguarded._is_usable = True
+        unguarded._checked_at = math.inf
+        try:
+            await upgrade(OldKeys(self._redis), unguarded)
+        except UnavailableError as error:
+            return error.message
+        return None
 
 
 def _tag(owner: str) -> str:

@@ -5,6 +5,7 @@ steps: a dropped owner loses its name, and the pieces of a large value are liste
 """
 
 import asyncio
+import copy
 import fcntl
 import hashlib
 import os
@@ -36,6 +37,7 @@ _SCHEMA = (
     f"PRAGMA user_version = {STORE_VERSION}",
 )
 _OLD_TABLES = ("sessions", "entries", "notes", "pieces", "discarded")
+_ANY_OLD = "SELECT 1 FROM sqlite_master WHERE name = 'old_sessions'"
 
 _LONGEST_ROW = 64 * 1024
 """A search of `records` reads the whole of each row that it passes, so one huge row would slow everybody's writes."""
@@ -50,7 +52,7 @@ _OF_OWNER = f"SELECT {_COLUMNS} FROM owners CROSS JOIN records USING (id) WHERE 
 _SCAN = f"{_OF_OWNER} AND name >= ? AND name < (? || x'ff') ORDER BY name LIMIT ?"
 _DUE = f"""SELECT {_COLUMNS} FROM records INDEXED BY by_due CROSS JOIN owners USING (id)
     WHERE kind = ? AND due <= ? AND owner IS NOT NULL AND {_ALIVE} ORDER BY due LIMIT ?"""
-_PUT = """INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+_PUT = """INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name) DO UPDATE SET
     due = excluded.due, expires = excluded.expires, first_piece = excluded.first_piece,
     last_piece = excluded.last_piece, kind = excluded.kind, value = excluded.value"""
 _DELETE = "DELETE FROM records WHERE id = ? AND name = ?"
@@ -63,7 +65,9 @@ class SqliteStore(Store):
         super().__init__()
         self.path = Path(path).absolute()
         self._reserve = Reserve(self.path.with_suffix(".reserve"))
+        self._connected: Database | None = None
         self._database: Database | None = None
+        """The same, once it is in today's format."""
         self._opening = asyncio.Lock()
         self._leases = -1
 
@@ -71,8 +75,8 @@ class SqliteStore(Store):
         await self._opened()
 
     async def close(self) -> None:
-        if self._database:
-            await self._database.close()
+        if self._connected:
+            await self._connected.close()
         if self._leases >= 0:
             os.close(self._leases)
             self._leases = -1
@@ -133,7 +137,7 @@ class SqliteStore(Store):
         return is_met
 
     async def sweep(self) -> None:
-        database = await self._opened()
+        database = self._database or await self._opened()
         now = self._clock.now()
         while database.read("SELECT 1 FROM records WHERE expires <= ? LIMIT 1", (now,)):
             await database.delete(lambda db: _delete_some(db, "expires <= ?", now))
@@ -145,7 +149,8 @@ class SqliteStore(Store):
 
     async def _claim(self, name: str, even_when_full: bool) -> bool:
         """A lease is a lock on one byte of an empty file. The kernel drops it when the process dies."""
-        await self._opened()
+        if self._database is None:
+            await self._opened()
         try:
             fcntl.lockf(self._leases, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _byte_for(name))
         except (BlockingIOError, PermissionError):
@@ -161,9 +166,22 @@ class SqliteStore(Store):
     async def _opened(self) -> Database:
         """By `open`, or else at its first use."""
         async with self._opening:
-            if self._database is None:
-                self._database = await asyncio.to_thread(self._connect)
+            if self._connected is None:
+                self._connected = await asyncio.to_thread(self._connect)
+            if self._database is None and self._connected.read(_ANY_OLD):
+                await self._upgrade(self._connected)
+            self._database = self._connected
             return self._database
+
+    async def _upgrade(self, database: Database) -> None:
+        from gateway.upgrade import OldTables, upgrade
+
+        unguarded = copy.copy(self)  # everybody else waits
+        unguarded._database = database
+        try:
+            await upgrade(OldTables(database), unguarded)
+        except UnavailableError as error:
+            raise ConfigError(f"{self.path}: {error.message}") from None
 
     def _connect(self) -> Database:
         try:
@@ -212,7 +230,7 @@ def _create_tables(path: Path) -> None:
         db.execute("BEGIN IMMEDIATE")
         if db.execute("PRAGMA user_version").fetchone()[0] >= STORE_VERSION:  # another process came first
             return
-        for (table,) in db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'").fetchall():
+        for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
             if table in _OLD_TABLES:
                 db.execute(f"ALTER TABLE {table} RENAME TO old_{table}")
         for statement in _SCHEMA:

@@ -63,10 +63,10 @@ def test_a_stored_reply_and_hidden_steps_outlast_an_upgrade(serve, model, filled
 
 def test_a_newer_database_is_refused_and_left_untouched(serve, database):
     with closing(sqlite3.connect(database)) as db:
-        db.execute("PRAGMA user_version = 3")
+        db.execute("PRAGMA user_version = 4")
     before = database.read_bytes()
 
-    with pytest.raises(ConfigError, match="format version 3"):
+    with pytest.raises(ConfigError, match="format version 4"):
         serve()
 
     assert database.read_bytes() == before
@@ -82,21 +82,21 @@ def test_a_file_that_is_no_database_is_refused_and_left_untouched(serve, databas
 
 
 def test_newer_data_in_redis_is_refused_and_left_untouched(serve, redis_url, shared_redis):
-    shared_redis.client.set("toolway:format", 3)
+    shared_redis.client.set("toolway:format", 4)
 
-    with pytest.raises(ConfigError, match="format version 3"):
+    with pytest.raises(ConfigError, match="format version 4"):
         serve(redis_url=redis_url)
 
-    assert (shared_redis.client.keys(), shared_redis.client.get("toolway:format")) == ([b"toolway:format"], b"3")
+    assert (shared_redis.client.keys(), shared_redis.client.get("toolway:format")) == ([b"toolway:format"], b"4")
 
 
 def test_newer_data_is_refused_even_if_redis_was_down_at_the_start(serve, own_redis):
-    own_redis.client.set("toolway:format", 3)
+    own_redis.client.set("toolway:format", 4)
     own_redis.stop()
     gateway = serve(redis_url=own_redis.url)
     own_redis.start()
 
     refused = gateway.http.post("/api/sessions")
 
-    assert (refused.status_code, "format version 3" in refused.text) == (503, True)
+    assert (refused.status_code, "format version 4" in refused.text) == (503, True)
     assert own_redis.client.keys() == [b"toolway:format"]

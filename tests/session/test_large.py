@@ -6,8 +6,8 @@ import pytest
 
 from gateway import MemoryStore, tool
 from gateway.session import reader
-from gateway.store.base import PIECE_BYTES
 from gateway.session.values import LEFT_OUT
+from gateway.store.base import PIECE_BYTES
 from tests.support.gateways import assistant, function, result, system, user
 from tests.support.model import Answer, call, say
 
@@ -17,16 +17,16 @@ SMALL_WINDOW = {"context_tokens": 2000}
 class Counting(MemoryStore):
     rows_read = bytes_read = 0
 
-    async def entries(self, record, after, limit):
-        rows = await super().entries(record, after, limit)
-        self.rows_read += len(rows)
-        self.bytes_read += sum(map(len, rows))
-        return rows
+    async def scan(self, *arguments, **options):
+        records = await super().scan(*arguments, **options)
+        self.rows_read += len(records)
+        self.bytes_read += sum(len(record.value) for record in records)
+        return records
 
-    async def value(self, record, digest):
-        value = await super().value(record, digest)
-        self.bytes_read += len(value)
-        return value
+    async def get(self, owner, *names):
+        values = await super().get(owner, *names)
+        self.bytes_read += sum(len(value) for value in values if value)
+        return values
 
 
 def photo(number, size=100_000):
@@ -220,20 +220,6 @@ def test_large_hidden_steps_are_restored_without_the_session(gateway, model):
     gateway.chat(resent, mode="auto", tools=[function("locate")])
 
     assert model.last.texts[1] == thought
-
-
-def test_a_store_that_rewrites_entries_still_sees_all_that_they_hold(serve, model):
-    class Watching(MemoryStore):
-        seen = b""
-
-        async def append(self, record, last_entry, rows, tokens):
-            self.seen += b"".join(rows)
-            return await super().append(record, last_entry, rows, tokens)
-
-    model.always(say("Nice."))
-    serve(store=(store := Watching())).chat([showing("Look", photo(1))], session="s1")
-
-    assert photo(1)["image_url"]["url"].encode() in store.seen
 
 
 @pytest.mark.slow

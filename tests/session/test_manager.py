@@ -1,10 +1,9 @@
-"""One suite for every store: memory, SQLite, Redis and Redis Cluster."""
+"""Sessions, on every store."""
 
 import asyncio
 import time
 
 import pytest
-from msgspec.structs import replace
 
 from gateway.errors import BadRequestError, ConflictError, GoneError, NotFoundError
 from gateway.session import SessionManager, SessionRecord
@@ -93,14 +92,15 @@ async def test_a_result_needs_its_call_and_a_call_gets_a_result(sessions):
 async def test_deleting_removes_the_tape_the_notes_and_the_files(sessions, store):
     session = await sessions.create_session("s1")
     await session.add_message(user("Private"))
-    await store.put_note("n", b"private", 60, group=session.record.uid)
+    await store.commit(session.change().put("note", b"private"))
     session.workspace.mkdir(parents=True)
 
     assert [await sessions.delete_session("s1") for _ in range(2)] == [True, False]
 
-    assert (await store.entries(session.record, 0, 10), await store.get_note("n")) == ([], None)
+    assert not await store.commit(session.change().put("late", b""))
+    assert await store.scan(session.home, "") == []
     assert not session.workspace.exists()
-    assert await store.sessions(None, None, 10) == []
+    assert not await sessions.has_any("default")
 
 
 async def test_a_later_session_of_the_same_id_gets_nothing_of_the_earlier_one(sessions):
@@ -152,47 +152,15 @@ async def test_readers_at_once_all_find_an_expired_session_gone(sessions):
     assert await asyncio.gather(*(sessions.get_session("s1") for _ in range(5))) == [None] * 5
 
 
-async def test_sessions_are_listed_in_order_and_by_key(sessions, store):
+async def test_sessions_are_listed_in_order_and_by_key(sessions):
     names = [("a", "x"), ("a", "x y"), ("a", "é"), ("a b", "1"), ("ab", "1")]
     for key, session_id in reversed(names):
         await sessions.create_session(session_id, key=key)
 
-    async def listed(*arguments):
-        return [(record.key, record.session_id) for record in await store.sessions(*arguments)]
+    async def listed(key, after=None):
+        return [(each.record.key, each.session_id) async for each in sessions.list_sessions(key=key, after=after)]
 
-    assert await listed(None, None, 10) == names
-    assert await listed("a", None, 10) == names[:3]
-    assert await listed("a", names[0], 1) == names[1:2]
-    assert await listed("ab", None, 10) == names[4:]
-
-
-async def test_a_stale_writer_changes_nothing(sessions, store):
-    record = (await sessions.create_session("s1")).record
-    assert await store.append(record, 0, [b"1"], 5)
-    assert await store.swap(record, replace(record, stamp="second"))
-
-    assert not await store.append(record, 0, [b"2"], 5)
-    assert not await store.swap(record, None)
-
-    held = await store.load("default", "s1")
-    assert (held.last_entry, held.tokens_spent, await store.entries(held, 0, 10)) == (1, 5, [b"1"])
-
-
-async def test_notes_expire_and_can_be_claimed_once(store):
-    assert [await store.put_note("a", value, 60, group="g", only_new=True) for value in (b"1", b"2")] == [True, False]
-    await store.put_note("brief", b"3", 0.001, group="g")
-    await asyncio.sleep(0.02)
-
-    assert await store.notes("g") == {"a": b"1"}
-    assert await store.put_note("brief", b"4", 60, only_new=True)
-    await store.delete_note("a")
-    await store.sweep_notes()
-    assert [await store.get_note(name) for name in ("a", "brief")] == [None, b"4"]
-
-
-async def test_a_lease_has_one_holder(store):
-    async with store.lease("a"), store.lease("b", wait=0):
-        with pytest.raises(TimeoutError):
-            await store.lease("a", wait=0.01).__aenter__()
-    async with store.lease("a", wait=0):
-        pass
+    assert await listed(None) == names
+    assert await listed("a") == names[:3]
+    assert await listed("a", names[0]) == names[1:3]
+    assert await listed("ab") == names[4:]

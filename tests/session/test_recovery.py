@@ -1,4 +1,4 @@
-"""Stores that fill, evict or are shared, and what is left behind when a session ends."""
+"""Stores that fill or are shared, and what is left behind when a session ends."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.session import SessionManager, SessionRecord
+from gateway.session import SessionManager, SessionRecord, layout
 from gateway.store import MemoryStore
 from tests.support.background import eventually
 from tests.support.disks import small_disk
@@ -36,6 +36,10 @@ server.run()
 """
 
 
+def bytes_in(redis):
+    return sum(redis.client.memory_usage(key, samples=0) or 0 for key in redis.client.scan_iter())
+
+
 def turn(gateway, session, text="Hi"):
     return gateway.post_chat(text, gateway={"session_id": session})
 
@@ -48,19 +52,19 @@ def test_a_full_redis_is_freed_by_deleting_and_by_expiry(serve, model, own_redis
         gateway.create_session(name, **spec)
         turn(gateway, name, "Hi" if name == "kept" else "word " * 400_000).raise_for_status()
     own_redis.client.config_set("maxmemory", 1)
-    address = gateway.kit.store.address("web", "expired")
     refused = turn(gateway, "kept")
     assert (refused.status_code, "Redis is full" in refused.text) == (503, True)
 
     gateway.api("DELETE", "/api/sessions/deleted")
     own_redis.client.config_set("maxmemory", 0)
-    own_redis.client.hset(f"toolway:session:{{{address}}}", "last_active", time.time() - 61)
-    own_redis.client.zadd("toolway:{index}:due", dict.fromkeys(own_redis.client.zrange("toolway:{index}:due", 0, 9), 0))
+    idle = gateway.run(gateway.kit.sessions.get_session("expired", key="web"))
+    idle.record.last_active -= 61
+    gateway.run(gateway.kit.store.commit(layout.put_state(idle.change(), idle.record)))
     own_redis.client.config_set("maxmemory", 1)
     restarted = serve(redis_url=own_redis.url, keys=LIMITED)
     restarted.run(restarted.kit.sessions.cleanup_expired_sessions())
 
-    assert (len(own_redis.client.keys("toolway:tape:*")), own_redis.client.keys("toolway:values:*")) == (1, [])
+    assert bytes_in(own_redis) < 100_000
     own_redis.client.config_set("maxmemory", 0)
     assert [turn(gateway, name).status_code for name in ("deleted", "expired", "kept")] == [410, 410, 200]
 
@@ -74,7 +78,7 @@ def test_a_turn_that_fills_redis_half_way_leaves_nothing(serve, model, own_redis
 
     assert turn(gateway, "s1", "word " * 3_000_000).status_code == 503
 
-    assert own_redis.client.keys("toolway:values:*") == []
+    assert bytes_in(own_redis) < 100_000
     own_redis.client.config_set("maxmemory", 0)
     turn(gateway, "s1", "After")
     assert model.last.texts == ["Before", "Hello.", "After"]
@@ -118,21 +122,6 @@ def test_a_full_disk_names_itself_and_deleting_gives_the_space_back(model, tmp_p
         assert "Traceback" not in gateway.log
 
 
-@pytest.mark.parametrize("lost", ["tape", "values"])
-def test_a_session_that_redis_has_evicted_says_so_every_time(serve, model, redis_url, shared_redis, lost):
-    warm, cold = (serve(redis_url=redis_url) for _ in range(2))
-    model.always(say("Hello."))
-    turn(warm, "s1", "word " * 10_000)
-
-    shared_redis.client.delete(*shared_redis.client.keys(f"toolway:{lost}:*"))
-
-    refused = [turn(each, "s1") for each in (warm, cold, warm)] + [cold.http.get("/api/sessions/s1/export")]
-    assert {(each.status_code, each.json()["error"]["code"]) for each in refused} == {(410, "session_lost")}
-    assert "maxmemory-policy" in refused[0].text
-    warm.api("DELETE", "/api/sessions/s1")
-    assert turn(cold, "s1").status_code == 200
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["direct", "turn"])
 def test_a_file_that_comes_after_its_session_was_deleted_does_not_stay(serve, model, tmp_path, way):
@@ -154,12 +143,12 @@ def test_a_file_that_comes_after_its_session_was_deleted_does_not_stay(serve, mo
 @pytest.mark.anyio
 async def test_a_deletion_that_is_cancelled_half_way_leaves_no_files(tmp_path):
     class Cancelling(MemoryStore):
-        async def swap(self, old, new):
-            swapped = await super().swap(old, new)
-            if old:
+        async def commit(self, *changes):
+            is_met = await super().commit(*changes)
+            if any(change.drops_all for change in changes):
                 deleting.cancel()
                 await asyncio.sleep(0)
-            return swapped
+            return is_met
 
     sessions = SessionManager(Cancelling(), workspaces=tmp_path)
     workspace = (await sessions.create_session("s1")).workspace
@@ -229,9 +218,9 @@ def test_far_from_its_limit_a_budget_costs_no_write_for_each_request(serve, mode
     class Counting(MemoryStore):
         writes = 0
 
-        async def put_note(self, *arguments, **options):
+        async def commit(self, *changes):
             self.writes += 1
-            return await super().put_note(*arguments, **options)
+            return await super().commit(*changes)
 
     gateway = serve(store=(store := Counting()), keys=LIMITED)
     model.always(say("Hello."))

@@ -62,11 +62,8 @@ async def test_a_commit_stops_at_the_first_expectation_that_is_not_met(store):
         refused = Change("o").expect(name, value).drop_all().put("job:1", b"", due=1)
         assert not await store.commit(refused, Change("after").put("a", b""))
 
-    assert (await names(store, "o"), await names(store, "after"), await store.due("job", 2)) == (
-        ["empty", "held"],
-        [],
-        [],
-    )
+    assert await names(store, "o") == ["empty", "held"]
+    assert (await names(store, "after"), await store.due("job", 2)) == ([], [])
     assert await store.commit(Change("o").put("new", b"1"), Change("o").expect("new", b"1").expect("missing", None))
 
 

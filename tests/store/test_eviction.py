@@ -3,7 +3,7 @@
 import pytest
 
 from gateway import ConfigError
-from gateway.session.stores import redis as redis_store
+from gateway.store import redis as redis_store
 from tests.support.background import eventually
 from tests.support.gateways import toolway, write_config
 from tests.support.model import say
