@@ -1,9 +1,8 @@
 """`build`: the one assembly, which the server, the commands and the library share."""
 
 import asyncio
-import logging
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,7 +19,6 @@ from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
-from gateway.errors import UnavailableError
 from gateway.executor import Plugin, Plugins, ToolExecutor, ToolRegistry, Waits
 from gateway.formatters import ToolResultFormatter
 from gateway.jobs import Queue, Webhooks
@@ -195,22 +193,15 @@ async def open_store(
 
 def _start_housekeeping(kit: Kit) -> None:
     every, sessions = kit.background.every, kit.config.sessions
-    kit.background.start(_warn_of(kit.store))
     every(min(max(sessions.ttl or _SWEEP_SECONDS, 1), _SWEEP_SECONDS), kit.sessions.cleanup_expired_sessions)
     if ttl := sessions.caller_workspace_ttl:
         every(min(max(ttl, 1), _SWEEP_SECONDS), kit.sessions.cleanup_caller_workspaces)
-    every(_SWEEP_SECONDS, kit.store.sweep_notes)
+    every(_SWEEP_SECONDS, kit.store.sweep)
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)
     every(_FLUSH_SECONDS, kit.access.configured_budgets.poll)
     for flush in (kit.access.flush, kit.metrics.flush, kit.ledger.flush):
         every(_FLUSH_SECONDS, flush)
-
-
-async def _warn_of(store: Store) -> None:
-    with suppress(UnavailableError):
-        if warning := await store.warning():
-            logging.getLogger("toolway").warning(warning)
 
 
 def _settings_of(local: LocalModel) -> UpstreamSettings:

@@ -4,6 +4,8 @@ Its messages, its task and a job are stored in one change. Whichever replica get
 """
 
 import asyncio
+import math
+import sys
 import time
 from collections import Counter
 from contextlib import suppress
@@ -13,18 +15,19 @@ from cachetools import TTLCache
 
 from gateway.access import Caller, Grant
 from gateway.dialects.responses.background import BackgroundWriter
-from gateway.errors import AuthenticationError, ConflictError, GoneError, RateLimitError
+from gateway.errors import AuthenticationError, ConflictError, GatewayError, GoneError, RateLimitError
 from gateway.jobs import Job, Queue, Webhooks
-from gateway.jobs.queue import RUN
+from gateway.jobs.queue import KIND, RUN
 from gateway.runs.engine import Engine
+from gateway.runs.events import StoredError
 from gateway.runs.following import Feed, render
 from gateway.runs.gate import Gate
 from gateway.runs.log import Log
-from gateway.runs.records import StoredRun, load_run
+from gateway.runs.records import RunRecord, StoredRun, load_run, run_name
 from gateway.runs.run import Run
 from gateway.runs.task import Task
-from gateway.runs.worker import CANCEL, Worker
-from gateway.store import Change, Record
+from gateway.runs.worker import CANCEL, RESTORED, Worker, cancellation_of
+from gateway.store import Change, Record, Store
 
 _CANCELS_AT_ONCE = 16
 _CANCEL_WAIT_SECONDS = 30
@@ -141,7 +144,7 @@ class BackgroundRuns:
         except AuthenticationError:
             await self._wake(run, RUN)  # it ends, and so frees its session
             return False
-        return not await Worker.is_cancelled(self._store, run.home, run_id)
+        return not await cancellation_of(self._store, run.home, run_id)
 
     # For the queue
 
@@ -158,7 +161,7 @@ class BackgroundRuns:
             log = await Log.resume(self._store, run)
             worker = Worker(self._engine, self.gate, self._queue, self._webhooks, _task(run.parts["task"]), log)
             try:
-                due = await worker.work(is_cancelled=job.kind == CANCEL)
+                due = await worker.work()
             except GoneError:
                 return None
             finally:
@@ -166,6 +169,22 @@ class BackgroundRuns:
         if job.kind != RUN or due is None:
             return None
         return Job(home=job.home, kind=RUN, subject=job.subject, party=job.party).record(due)
+
+
+async def fail_unfinished(store: Store) -> None:
+    """For a store that has been put back from a backup, and so has forgotten what its runs did afterwards."""
+    problem = (
+        "The response was unfinished in a backup that has been restored. It may have gone on after the backup was "
+        "made, so check what it did before you ask again."
+    )
+    cause = msgspec.Raw(msgspec.json.encode(StoredError.of(GatewayError(problem, code=RESTORED))))
+    for record in await store.due(KIND, math.inf, sys.maxsize):  # every unfinished run has a job
+        job = msgspec.json.decode(record.value, type=Job)
+        run = await store.value(job.home, run_name(job.subject)) if job.kind == RUN else None
+        if run and not msgspec.json.decode(run, type=RunRecord).outcome:
+            change = Change(job.home)
+            change.records.append(Job(home=job.home, kind=CANCEL, subject=job.subject, party=job.party, body=cause).record())
+            await store.commit(change)
 
 
 def _task(stored: bytes | None) -> Task:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
+import msgspec
+
 from gateway.common.tasks import uninterrupted
 from gateway.dialects import ReplyWriter
 from gateway.dialects.base import Ending
@@ -35,7 +37,11 @@ from gateway.telemetry import RequestActivity
 from gateway.telemetry.activities import current_request, request_id
 
 CANCEL = "cancel"
-"""The kind of job that stops a run. It has workers of its own, and a worker that has the run watches for it."""
+"""The kind of job that stops a run. Its body is an error to fail the run with, if there is one.
+
+It has workers of its own, and a worker that has the run watches for it.
+"""
+RESTORED = "restored_from_backup"
 
 _WATCH_SECONDS = 0.1
 _CANCEL_CHECK_SECONDS = 0.3
@@ -56,18 +62,12 @@ class Worker:
         self._is_out_of_grace = False
         log.model = log.model or task.model
 
-    @staticmethod
-    async def is_cancelled(store: Store, home: str, run_id: str) -> bool:
-        """Deleting its session cancels it too."""
-        cancellation, run = await store.get(home, job_name(CANCEL, run_id), run_name(run_id))
-        return cancellation is not None or run is None
-
-    async def work(self, is_cancelled: bool) -> float | None:
+    async def work(self) -> float | None:
         """Returns when the run is to be looked at again, if it waits: when the first of its approvals runs out."""
         log = self._log
         most = self._engine.config.limits.run_tries
-        if is_cancelled or await self._is_cancelled():
-            await self._end(Ended())
+        if cancelled := await self._cancellation():
+            await self._end(cancelled)
         elif log.state.tries >= most:
             problem = f"The response was tried {most} times, and its worker failed each time (limits.run_tries)."
             await self._end(self._failed(GatewayError(problem, code="too_many_tries")))
@@ -97,13 +97,13 @@ class Worker:
     def _stop(self, _: GatewayError) -> None:
         self._is_out_of_grace = True
 
-    async def _is_cancelled(self) -> bool:
-        return await self.is_cancelled(self._engine.store, self._session.home, self._log.run.id)
+    async def _cancellation(self) -> Ended | None:
+        return await cancellation_of(self._engine.store, self._session.home, self._log.run.id)
 
     async def _supervise(self) -> None:
         work = asyncio.create_task(self._take_turn())
         try:
-            is_cancelled = await self._watch(work)
+            cancelled = await self._watch(work)
         finally:
             if work.cancel():
                 await uninterrupted(asyncio.wait([work]))
@@ -111,29 +111,29 @@ class Worker:
             work.result()
         elif self._log.state.ended:
             self._log.check()
-        elif is_cancelled:
-            await self._end(Ended())
+        elif cancelled:
+            await self._end(cancelled)
         else:
             await self._log.commit(Paused())
             raise stopping()
 
-    async def _watch(self, work: "asyncio.Task[None]") -> bool:
-        """Returns when the work is over or has to stop, and says whether somebody has cancelled the run."""
+    async def _watch(self, work: "asyncio.Task[None]") -> Ended | None:
+        """Returns when the work is over or has to stop: with the run's end, if somebody has cancelled it."""
         next_check = monotonic() + _CANCEL_CHECK_SECONDS
         while True:
             await asyncio.wait([work], timeout=_WATCH_SECONDS)
             if work.done():
-                return False
+                return None
             self._log.check()
             # A side effect that is under way gets the time to finish, so that its outcome is known.
             step = self._log.state.step
             if self._is_out_of_grace or (self._gate.closed and not (step and step.has_side_effect_under_way)):
-                return False
+                return None
             if monotonic() >= next_check:
                 next_check = monotonic() + _CANCEL_CHECK_SECONDS
                 with suppress(UnavailableError):
-                    if await self._is_cancelled():
-                        return True
+                    if cancelled := await self._cancellation():
+                        return cancelled
 
     async def _take_turn(self) -> None:
         """Each stretch of the run is logged and counted as a request of its own."""
@@ -186,8 +186,12 @@ class Worker:
         if log.draft is None:
             with suppress(LostError):  # without its tape, it must still come to an end
                 await log.take_up_tape()
-        for approval in log.state.step.approvals.values() if log.state.step else ():
-            log.writer.delete(wait_name(approval.id), messages_name(approval.id))
+        if step := log.state.step:
+            for approval in step.approvals.values():
+                log.writer.delete(wait_name(approval.id), messages_name(approval.id))
+            if ended.failure and ended.failure.code == RESTORED:  # any call may have run since the backup
+                step.announced = {call.id for call in step.our_calls}
+                step.approvals = {}
         webhooks = self._close(ended)
         await log.end(ended)
         self._queue.notice(webhooks)
@@ -205,6 +209,15 @@ class Worker:
         webhooks = self._webhooks.jobs(writer.home, f"response.{status}", run.id, {"id": run.id})
         writer.put(*webhooks)
         return webhooks
+
+
+async def cancellation_of(store: Store, home: str, run_id: str) -> Ended | None:
+    """How the run is to end, if it has been stopped. Deleting its session stops it too."""
+    job, run = await store.get(home, job_name(CANCEL, run_id), run_name(run_id))
+    if job:
+        cause = msgspec.json.decode(job, type=Job).body
+        return Ended(failure=msgspec.json.decode(cause, type=StoredError | None))
+    return None if run else Ended()
 
 
 async def _tell_nobody(event: Event) -> None:
