@@ -5,9 +5,9 @@ services:
   gateway:
     build: .
     ports:
-      - "${TOOLWAY_PORT:-8000}:8000"
+      - "${TOOLWAY_HOST:-127.0.0.1}:${TOOLWAY_PORT:-8000}:8000" # plain HTTP, so only for a proxy on this machine
     environment:
-      TOOLWAY_API_KEY: ${TOOLWAY_API_KEY:?choose a long random secret for the admin key}
+      TOOLWAY_API_KEY: ${TOOLWAY_API_KEY:?make the admin key with openssl rand -hex 32}
       LLM_BASE_URL: ${LLM_BASE_URL:-}
       LLM_API_KEY: ${LLM_API_KEY:-}
       LLM_MODEL: ${LLM_MODEL:-}

@@ -9,6 +9,7 @@ agents:
 
 tools:
   web_search:
+    enabled: true
     max_results: 5
   http_request:
     allow_hosts: ["*"]  # any public site; private addresses stay closed

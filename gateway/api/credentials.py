@@ -61,7 +61,7 @@ async def delete_credential(request: ApiRequest, user: FromPath[str], name: Name
 
 
 def _owner(request: ApiRequest, user: str) -> tuple[str, str]:
-    """The key's name and the user. Litestar decodes a path twice, so its reading could be another user."""
+    """The key's name and the user. The server's reading puts one mark for any bad byte, so it could be another user."""
     request.caller.require_key()
     raw = _RAW_USER.search(request.scope["raw_path"])
     try:

@@ -17,6 +17,7 @@ from gateway.api import turns
 from gateway.api.failures import answer_error, dialect_of
 from gateway.api.request import CONTEXT, ApiRequest
 from gateway.api.services import Services
+from gateway.api.urls import with_whole_ids
 from gateway.common.patterns import matches
 from gateway.errors import ErrorScope, ForbiddenError, GatewayError
 from gateway.telemetry import RequestActivity
@@ -25,6 +26,7 @@ from gateway.telemetry.activities import current_request, request_id
 Headers = list[tuple[bytes, bytes]]
 
 _GIVEN_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
+_PROXY_ENDINGS = ("-real-ip", "-client-ip", "-connecting-ip", "-external-address")
 _PREFLIGHT = [(b"access-control-allow-methods", b"GET, POST, PUT, PATCH, DELETE"), (b"access-control-max-age", b"600")]
 
 
@@ -65,7 +67,8 @@ class Front:
                 asked = headers.get("access-control-request-headers", "").encode()
                 await _answer(send_with_headers, 204, [(b"access-control-allow-headers", asked), *_PREFLIGHT], b"")
             else:
-                scope = {**scope, CONTEXT: (self._services, activity)}  # a copy, since Litestar rewrites its path
+                # A copy, since Litestar rewrites its path.
+                scope = {**with_whole_ids(scope), CONTEXT: (self._services, activity)}
                 direct = scope["method"] == "POST" and scope["path"] in turns.TURN_PATHS
                 await (self._turn if direct else self.litestar)(scope, receive, send_with_headers)
                 activity.route = scope["path"] if direct else scope.get("path_template", "")
@@ -92,6 +95,11 @@ class Front:
         host = headers.get("host", "localhost").lower()
         if scope.get("client") and _is_remote(scope["client"][0]):
             return ForbiddenError("With no keys, only this machine is served. Set TOOLWAY_API_KEY.")
+        if header := next(filter(_is_a_proxys, headers), None):
+            return ForbiddenError(
+                f"This request came through a proxy (it has {header[:100]}), and with no keys it would be an admin's. "
+                "Make a key with `toolway keys create NAME --admin`, or set TOOLWAY_API_KEY."
+            )
         if not (is_loopback(name := _host_name(host)) or matches(self._hosts, name) or host in self._hosts):
             return ForbiddenError(
                 f"The Host {name[:100]!r} is not this machine's. Add it to allowed_hosts, or set a key."
@@ -113,6 +121,11 @@ def is_loopback(host: str) -> bool:
         address = ipaddress.ip_address(host)
         return (getattr(address, "ipv4_mapped", None) or address).is_loopback
     return host == "localhost"
+
+
+def _is_a_proxys(header: str) -> bool:
+    """Such as Forwarded, X-Forwarded-Host, X-Real-IP or CF-Connecting-IP."""
+    return "forwarded" in header or header == "via" or header.endswith(_PROXY_ENDINGS)
 
 
 def _is_remote(peer: str) -> bool:

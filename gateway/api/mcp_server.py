@@ -87,7 +87,8 @@ class Tools:
             outcome = await self.executor.call(self.grant, name, arguments, self.output_format)
         except GatewayError as error:
             if error.code == "tool_not_found":
-                return MCPError(types.INVALID_PARAMS, f"Unknown tool: {name[:100]}")
+                how = self.executor.registry.how_to_enable(name)
+                return MCPError(types.INVALID_PARAMS, f"Unknown tool: {name[:100]}" + (f". {how}" if how else ""))
             return _text(error.message, is_error=True)
         result, text = outcome.result, outcome.formatted
         plain = result.data if result.success else result.error if result.data is None else None

@@ -22,6 +22,7 @@ from gateway.api import (
     turns,
 )
 from gateway.api.request import authenticate
+from gateway.api.urls import read_url
 
 _APIS = {"chat": chat, "responses": responses, "conversations": conversations, "messages": messages}
 
@@ -36,7 +37,7 @@ def routers() -> list[Router]:
         ledger.router,
     ]
     return [
-        Router("/", route_handlers=guarded, guards=[authenticate]),
+        Router("/", route_handlers=guarded, guards=[authenticate, read_url]),
         health.router,
         Router("/", route_handlers=[files.follow_link, knowledge.follow_passage_link]),
     ]

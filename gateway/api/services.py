@@ -1,7 +1,7 @@
 """The parts of a running gateway, as the routes and the dashboard are handed them."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gateway.access import Access
 from gateway.cache import ToolCallCache
@@ -49,6 +49,8 @@ class Services:
     ledger: Ledger
     local_start: "asyncio.Task[None] | None"
     """The start of the local model, where there is one. It raises `ConfigError` if that fails."""
+    reload_problems: list[str] = field(default_factory=list)
+    """What the last SIGHUP could not put into effect."""
 
     @property
     def starting(self) -> bool:

@@ -14,14 +14,14 @@ from gateway.access import Access, Keyring, LocalMeter, RedisMeter
 from gateway.access.live_keys import POLL_SECONDS
 from gateway.api import cache_limits
 from gateway.api.services import Services
-from gateway.assembly import toolbox
+from gateway.assembly.toolbox import Toolbox, credentials_and_attachments
 from gateway.cache import ToolCallCache
 from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
 from gateway.errors import UnavailableError
-from gateway.executor import Approvals, Plugin, Plugins, ToolExecutor, ToolRegistry
+from gateway.executor import Approvals, Plugin, Plugins, ToolExecutor
 from gateway.formatters import ToolResultFormatter
 from gateway.jobs import Queue, Webhooks
 from gateway.ledger import Ledger
@@ -49,6 +49,7 @@ _FLUSH_SECONDS = 1
 class Kit(Services):
     """A started gateway. Close it, or use it in `async with`, on the event loop that built it."""
 
+    toolbox: Toolbox
     _stack: AsyncExitStack
 
     @cached_property
@@ -112,14 +113,15 @@ async def build(
         if spans := tracing.start(secrets, stack):
             observers.append(spans)
 
-        registry, started = ToolRegistry(config.tools), Plugins(limits.tool_seconds)
-        toolbox.add_built_in(registry, config, secrets)
+        toolbox = Toolbox(config, secrets)
+        registry = toolbox.registry
+        started = Plugins(limits.tool_seconds)
         base = knowledge.assemble(config, registry, models, secrets)
         stack.push_async_callback(started.close)
-        await toolbox.add_own(registry, started, config, [*tools, *plugins])
-        await toolbox.start(registry, config, stack)
-        mcp = await toolbox.start_sources(registry, config, stack)
-        credentials, attachments = toolbox.credentials_and_attachments(config, store)
+        await toolbox.add_own(started, [*tools, *plugins])
+        stack.push_async_callback(toolbox.close)
+        mcp = await toolbox.start()
+        credentials, attachments = credentials_and_attachments(config, store)
 
         queue = Queue(store, background)
         webhooks = Webhooks(config.webhooks, queue)
@@ -175,6 +177,7 @@ async def build(
             metrics=metrics,
             ledger=ledger,
             local_start=_start(local, models, stack) if local else None,
+            toolbox=toolbox,
             _stack=stack.pop_all(),
         )
     _start_housekeeping(kit)

@@ -2,10 +2,10 @@
 
 import inspect
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
 from difflib import get_close_matches
-from functools import partial
+from typing import Any
 
 from gateway.common.patterns import is_glob
 from gateway.common.redaction import Secrets
@@ -31,7 +31,7 @@ from gateway.toolspec import Tool
 
 log = logging.getLogger("toolway")
 
-TOOL_SETTINGS = {
+TOOL_SETTINGS: dict[str, type[Any]] = {
     "python_exec": PythonExecSettings,
     "data_analysis": DataAnalysisSettings,
     "web_search": WebSearchSettings,
@@ -39,79 +39,133 @@ TOOL_SETTINGS = {
 }
 """The built-in tools that have options of their own."""
 
-
-def add_built_in(registry: ToolRegistry, config: Config, secrets: Secrets) -> None:
-    quota = config.limits.workspace_bytes
-    tools: list[Tool] = [
-        calculator,
-        current_time,
-        FileRead(quota),
-        FileWrite(quota),
-        FileList(quota),
-        PythonExec(registry.settings("python_exec", PythonExecSettings), quota),
-        DataAnalysis(registry.settings("data_analysis", DataAnalysisSettings), quota),
-        WebSearch(registry.settings("web_search", WebSearchSettings)),
-    ]
-    http = registry.settings("http_request", HttpRequestSettings)
-    secrets.add(http.secrets())
-    if http.allow_hosts:
-        tools.append(HttpRequest(http))
-    elif registry.policy(HttpRequest.name).enabled:
-        log.warning("http_request is enabled, but stays off until tools.http_request.allow_hosts is set")
-    for tool in tools:
-        registry.add(tool)
+Options = Mapping[str, Mapping[str, Any]]
+"""The configuration's `tools`."""
 
 
-async def add_own(
-    registry: ToolRegistry,
-    plugins: Plugins,
-    config: Config,
-    given: Iterable[Tool | Plugin | str | type[Tool] | type[Plugin]],
-) -> None:
-    """Load and start the configuration's plugins and then the program's, and register all their tools."""
-    found = [each for entry in config.plugin_list for each in loading.load(entry)]
-    for each in given:
-        if isinstance(each, str):
-            found += loading.load(PluginSettings(source=each))
-        elif inspect.isclass(each) or isinstance(each, Plugin):
-            found.append(loading.prepare(each, PluginSettings(source=getattr(each, "__name__", type(each).__name__))))
-        else:
-            found.append(each)
-    await plugins.start(list({id(each): each for each in found if isinstance(each, Plugin)}.values()))
-    for tool in loading.instances([each for each in found if not isinstance(each, Plugin)] + plugins.tools):
-        registry.add(tool)
+class Toolbox:
+    """Owns the registry's tools: it makes them, starts them, gives them new options and closes them."""
 
+    def __init__(self, config: Config, secrets: Secrets) -> None:
+        self.registry = ToolRegistry(config.tools)
+        self._config = config
+        self._options: Options = config.tools
+        self._secrets = secrets
+        self._started: list[Tool] = []
+        self._stack = AsyncExitStack()
+        quota = config.limits.workspace_bytes
+        for tool in (calculator, current_time, FileRead(quota), FileWrite(quota), FileList(quota)):
+            self.registry.add(tool)
+        for name in TOOL_SETTINGS:
+            if configured := self._configured(name, self.registry):
+                self.registry.add(configured)
 
-async def start(registry: ToolRegistry, config: Config, stack: AsyncExitStack) -> None:
-    sources = [*config.mcp_servers, *config.openapi]
-    may_be_absent = [*TOOL_SETTINGS, "knowledge_search", *(f"{source}__*" for source in sources)]
-    registry.check_options(may_be_absent, list(TOOL_SETTINGS))
-    for listing in registry:
+    async def add_own(self, plugins: Plugins, given: Iterable[Tool | Plugin | str | type[Tool] | type[Plugin]]) -> None:
+        """Load and start the configuration's plugins and then the program's, and register all their tools."""
+        found = [each for entry in self._config.plugin_list for each in loading.load(entry)]
+        for each in given:
+            if isinstance(each, str):
+                found += loading.load(PluginSettings(source=each))
+            elif inspect.isclass(each) or isinstance(each, Plugin):
+                source = getattr(each, "__name__", type(each).__name__)
+                found.append(loading.prepare(each, PluginSettings(source=source)))
+            else:
+                found.append(each)
+        await plugins.start(list({id(each): each for each in found if isinstance(each, Plugin)}.values()))
+        for tool in loading.instances([each for each in found if not isinstance(each, Plugin)] + plugins.tools):
+            self.registry.add(tool)
+
+    async def start(self) -> McpServers:
+        self._check_options(self.registry)
+        for listing in self.registry:
+            await self._start(listing.tool)
+        apis = OpenApiSource(self._config.openapi, self.registry, self._check_operations)
+        mcp = McpServers(self._config.mcp_servers, self.registry)
+        for source in (apis, mcp):
+            self.registry.sources.append(source)
+            self._stack.push_async_callback(source.close)
+            await source.start()
+        return mcp
+
+    async def reload(self, options: Options) -> list[str]:
+        """Put new options into effect, or raise `ConfigError` and change nothing.
+
+        A built-in tool whose own settings have changed is made anew, and its name is returned. Calls that have begun
+        finish with the old one.
+        """
+        wanted = ToolRegistry(options)
+        remade = {
+            name: self._configured(name, wanted)
+            for name, kind in TOOL_SETTINGS.items()
+            if wanted.settings(name, kind) != self.registry.settings(name, kind)
+        }
+        draft = self._draft(options, remade)
+        self._check_options(draft)
+        new_names = [name for name in options if name not in self._options]
+        for api in self._config.openapi:
+            if operations := [name for name in draft.tools if name.startswith(f"{api}__")]:
+                _check_spelling(new_names, api, operations)
+        for listing in draft:
+            if listing.name in remade or listing.name not in self.registry:
+                await self._start(listing.tool)
+        self.registry.become(self._draft(options, remade))  # afresh, since a server's tools may have changed meanwhile
+        self._options = options
+        return list(remade)
+
+    async def close(self) -> None:
+        await self._stack.aclose()
+
+    def _draft(self, options: Options, remade: Mapping[str, Tool | None]) -> ToolRegistry:
+        draft = ToolRegistry(options)
+        for tool in {**self.registry.tools, **remade}.values():
+            if tool:
+                draft.add(tool)
+        return draft
+
+    def _configured(self, name: str, registry: ToolRegistry) -> Tool | None:
+        """One of `TOOL_SETTINGS`, with the settings that this registry has for it."""
+        quota = self._config.limits.workspace_bytes
+        settings = registry.settings(name, TOOL_SETTINGS[name])
+        match settings:
+            case PythonExecSettings():
+                return PythonExec(settings, quota)
+            case DataAnalysisSettings():
+                return DataAnalysis(settings, quota)
+            case WebSearchSettings():
+                return WebSearch(settings)
+            case HttpRequestSettings():
+                self._secrets.add(settings.secrets())
+                if settings.allow_hosts:
+                    return HttpRequest(settings)
+                if registry.policy(name).enabled:
+                    log.warning("http_request is enabled, but stays off until tools.http_request.allow_hosts is set")
+        return None
+
+    async def _start(self, tool: Tool) -> None:
+        if any(each is tool for each in self._started):
+            return
         try:
-            await invoke(listing.tool.start)
+            await invoke(tool.start)
         except ConfigError:
             raise
         except Exception as error:
-            raise ConfigError(f"The tool {listing.name!r} failed to start: {error!r}") from error
-        stack.push_async_callback(invoke, listing.tool.close)
+            raise ConfigError(f"The tool {tool.name!r} failed to start: {error!r}") from error
+        self._started.append(tool)
+        self._stack.push_async_callback(invoke, tool.close)
+
+    def _check_options(self, registry: ToolRegistry) -> None:
+        sources = [*self._config.mcp_servers, *self._config.openapi]
+        may_be_absent = [*TOOL_SETTINGS, "knowledge_search", *(f"{source}__*" for source in sources)]
+        registry.check_options(may_be_absent, list(TOOL_SETTINGS))
+
+    def _check_operations(self, api: str, operations: list[str]) -> None:
+        _check_spelling([name for name in self._options if name not in self.registry.tools], api, operations)
 
 
-async def start_sources(registry: ToolRegistry, config: Config, stack: AsyncExitStack) -> McpServers:
-    apis = OpenApiSource(config.openapi, registry, partial(_check_operation_options, config, registry))
-    mcp = McpServers(config.mcp_servers, registry)
-    for source in (apis, mcp):
-        registry.sources.append(source)
-        stack.push_async_callback(source.close)
-        await source.start()
-    return mcp
-
-
-def _check_operation_options(config: Config, registry: ToolRegistry, api: str, operations: list[str]) -> None:
+def _check_spelling(names: list[str], api: str, operations: list[str]) -> None:
     """With its name misspelt under `tools`, a refund would run without its approval."""
-    if api in config.mcp_servers:  # whose tools have the same prefix, and may come later
-        return
-    for name in config.tools:
-        if name.startswith(f"{api}__") and not (is_glob(name) or name in operations or name in registry):
+    for name in names:
+        if name.startswith(f"{api}__") and not (is_glob(name) or name in operations):
             nearest = get_close_matches(name, operations, n=1)
             advice = f" Did you mean {nearest[0]}?" if nearest else ""
             raise ConfigError(f"tools.{name} names no operation of openapi.{api}.{advice}")

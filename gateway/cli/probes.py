@@ -15,6 +15,8 @@ from gateway import knowledge, private
 from gateway.access import Keyring
 from gateway.access.live_keys import LiveKeys
 from gateway.assembly import build, open_store
+from gateway.assembly.toolbox import credentials_and_attachments
+from gateway.cli.credentials import HOW_TO_OPEN
 from gateway.cli.text import NO_MODEL, counted
 from gateway.common.patterns import is_glob, matches
 from gateway.common.redaction import Secrets
@@ -25,6 +27,7 @@ from gateway.ledger import Ledger
 from gateway.session import MemoryStore
 from gateway.tools import headers
 from gateway.tools.knowledge import KnowledgeBaseTool
+from gateway.tools.web_search import WebSearch
 from gateway.upstream import Upstreams
 from gateway.upstream.local import LocalModel
 from retrieval import KnowledgeError
@@ -52,7 +55,11 @@ async def findings(config: Config, path: Path | None) -> AsyncIterator[Finding]:
     yield await _keys(config)
     async for finding in _models(config):
         yield finding
-    yield await _store(config)
+    store = await _store(config)
+    yield store
+    if store.ok:
+        async for finding in _credentials(config):
+            yield finding
     if config.ledger.enabled is not False:
         yield await _ledger(config)
     yield await asyncio.to_thread(_workspaces, config.workspaces)
@@ -154,6 +161,27 @@ async def _store(config: Config) -> Finding:
     return Finding("Sessions", "in Redis" if redis else f"in SQLite, under {config.data_dir}", advice=warning)
 
 
+async def _credentials(config: Config) -> AsyncIterator[Finding]:
+    try:
+        async with AsyncExitStack() as stack:
+            store, _ = await open_store(config, stack)
+            credentials, _ = credentials_and_attachments(config, store)
+            census = await credentials.census()
+    except (ConfigError, GatewayError, OSError) as error:
+        yield problem("Credentials", error)
+        return
+    if not census.total:
+        return
+    advice = "Run `toolway credentials reencrypt` before you drop that key." if census.under_earlier_key else ""
+    detail = f"{census.total} stored, {census.under_earlier_key} of them under an earlier secret key"
+    yield Finding("Credentials", detail, advice=advice)
+    if census.unreadable:
+        yield problem("Credentials", f"no secret key opens {census.unreadable} of them", HOW_TO_OPEN)
+    if census.too_short:
+        detail = f"{census.too_short} too short to mask without garbling results"
+        yield problem("Credentials", detail, "Have the application store longer ones, or delete them.")
+
+
 async def _ledger(config: Config) -> Finding:
     try:
         ledger = Ledger(config, Secrets(config.secrets()))
@@ -190,6 +218,8 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
         while any(status.error == "it is still starting" for status in kit.mcp.status()):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)  # its connect_timeout ends this, at the latest
         yield Finding("Tools", ", ".join(each.name for each in kit.registry if "__" not in each.name) or "none")
+        if how := kit.registry.how_to_enable(WebSearch.name):
+            yield Finding("Web search", "off, so no query leaves for a search engine", advice=how)
         for status in kit.mcp.status():
             subject = f"MCP server {status.name}"
             what = "url and headers" if config.mcp_servers[status.name].url else "command, args and env"
@@ -208,17 +238,20 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
             yield problem(each.source, f"{each.tool} is left out: {each.reason}")
         known = [each.name for each in kit.registry] + ([KnowledgeBaseTool.name] if knowledge.is_on(config) else [])
         unknowable = [f"{status.name}__*" for status in kit.mcp.status() if not status.connected]
-        for finding in [*_absent_tools(config, known, unknowable), *_unused_options(config, kit.registry, unknowable)]:
+        absent = _absent_tools(config, kit.registry, known, unknowable)
+        for finding in [*absent, *_unused_options(config, kit.registry, unknowable)]:
             yield finding
 
 
-def _absent_tools(config: Config, known: list[str], unknowable: list[str]) -> Iterator[Finding]:
+def _absent_tools(config: Config, registry: ToolRegistry, known: list[str], unknowable: list[str]) -> Iterator[Finding]:
     """A misspelt name allows nothing, in silence. A glob may be meant for tools that are yet to come."""
     lists = {f"Agent {name}": agent.tools for name, agent in config.agents.items()}
     lists |= {f"Key {key.name}": key.tools for key in config.keys}
     for subject, names in lists.items():
         for name in names or ():
-            if not (is_glob(name) or matches(known + unknowable, name)):
+            if how := registry.how_to_enable(name):
+                yield problem(subject, f"its tools name {name}, which is off", how)
+            elif not (is_glob(name) or matches(known + unknowable, name)):
                 nearest = get_close_matches(name, known, n=1, cutoff=0.8)
                 advice = f"Did you mean {nearest[0]}?" if nearest else "Switch it on, add its plugin, or remove it."
                 yield problem(subject, f"its tools name {name}, and there is no such tool", advice)

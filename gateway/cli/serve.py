@@ -17,7 +17,7 @@ def serve(
     local: Local = False,
     verbose: Verbosity = 0,
 ) -> None:
-    """Serve the gateway. SIGHUP reloads the keys and upstreams, and SIGTERM lets running turns finish."""
+    """Serve the gateway. SIGHUP reloads keys, upstreams, agents and tools, and SIGTERM lets running turns finish."""
     from gateway import server
 
     settings = load(config, verbose + 1, local=local)

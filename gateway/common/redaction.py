@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 _MASK = "[redacted]"
-_SHORTEST = 8  # below this it is a placeholder such as "none" or "ollama", and masking it would garble ordinary text
+SHORTEST = 8  # below this it is a placeholder such as "none" or "ollama", and masking it would garble ordinary text
 
 
 class Secrets:
@@ -14,7 +14,7 @@ class Secrets:
         self._values: list[str] = []
         self.add(values)
 
-    def add(self, values: Iterable[str | None], shortest: int = _SHORTEST) -> None:
+    def add(self, values: Iterable[str | None], shortest: int = SHORTEST) -> None:
         found = {form for value in values if value and len(value) >= shortest for form in _spellings(value)}
         self._values = sorted({*self._values, *found}, key=len, reverse=True)
 

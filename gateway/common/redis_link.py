@@ -83,11 +83,25 @@ class RedisLink:
             policies.update(re.findall(r"^maxmemory_policy:(\S+)", info.decode(), re.MULTILINE))
         return policies
 
+    async def keys_under(self, prefix: str) -> set[str]:
+        """The keys of every node that begin so. `prefix` must hold none of `*?[\\`."""
+        await self.command("PING")  # which chooses the client
+        keys: set[str] = set()
+        for target in await self._every_node(self._client):
+            cursor = None
+            while cursor != b"0":
+                scan = ("SCAN", cursor or 0, "MATCH", f"{prefix}*", "COUNT", 1000)
+                cursor, found = await self._call(scan, target=target)
+                keys.update(key.decode() for key in found)
+        return keys
+
     async def close(self) -> None:
         client, self._client = self._client, None
         await (client or self._single).aclose()
 
-    async def _call(self, args: Sequence[Any], source: str = "", *, everywhere: bool = False) -> Any:
+    async def _call(
+        self, args: Sequence[Any], source: str = "", *, everywhere: bool = False, target: dict[str, Any] | None = None
+    ) -> Any:
         from redis.exceptions import OutOfMemoryError, RedisClusterException, RedisError, ResponseError
 
         try:
@@ -96,6 +110,8 @@ class RedisLink:
                 client: Any = self._client or await self._choose_client()
                 if everywhere:
                     return await self._ask_every_node(client, args)
+                if target:
+                    return await client.execute_command(*args, **target)
                 try:
                     return await _send(client, args, source)
                 except ResponseError as error:
@@ -116,15 +132,18 @@ class RedisLink:
         """A node that refuses the command has no reply in the list."""
         from redis.exceptions import ResponseError
 
-        targets: list[dict[str, Any]] = [{}]
-        if client is not self._single:
-            await client.initialize()
-            targets = [{"target_nodes": node} for node in client.get_primaries()]
         replies = []
-        for target in targets:
+        for target in await self._every_node(client):
             with suppress(ResponseError):
                 replies.append(await client.execute_command(*args, **target))
         return replies
+
+    async def _every_node(self, client: Any) -> list[dict[str, Any]]:
+        """For each primary, the options that send a command to it."""
+        if client is self._single:
+            return [{}]
+        await client.initialize()
+        return [{"target_nodes": node} for node in client.get_primaries()]
 
     async def _retire_connections(self) -> None:
         """After a failover they still lead to the old primary, though its address now leads to the new one.
@@ -159,6 +178,7 @@ class RedisLink:
                 else:
                     await self._single.aclose()
                     client = RedisCluster.from_url(self._url, require_full_coverage=False, **self._options)
+                    del client.result_callbacks["SCAN"]  # we walk one node at a time
                 # Replies stay raw, but for those from which the client learns a cluster's layout.
                 for name in list(client.response_callbacks):
                     if not str(name).startswith(("CLUSTER", "COMMAND")):

@@ -8,6 +8,7 @@ from gateway.api.changes import record_change
 from gateway.api.failures import answer_error
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
+from gateway.api.urls import read_url
 from gateway.dashboard.access import admit
 from gateway.dashboard.assets import static_file
 from gateway.dashboard.health import Health
@@ -44,7 +45,7 @@ def create_app(services: Services) -> Litestar:
     api = Router(
         "/dashboard",
         route_handlers=[*_API, chat.create_chat_completion, playground_router],
-        guards=[admit],
+        guards=[admit, read_url],
         exception_handlers={Exception: answer_error},
     )
     pages = Router("/dashboard", route_handlers=_PAGES, guards=[admit])

@@ -93,7 +93,8 @@ class ToolExecutor:
         """
         await self.list_as(grant)
         if name not in self.registry:
-            raise NotFoundError(f"There is no tool named {name[:100]!r}.", param="name", code="tool_not_found")
+            problem = f"There is no tool named {name[:100]!r}. {self.registry.how_to_enable(name) or ''}"
+            raise NotFoundError(problem.strip(), param="name", code="tool_not_found")
         if not grant.allows(name):
             raise ForbiddenError(f"The tool {name!r} is not permitted.", param="name")
         site = self._direct_site(grant, output_format)
@@ -184,7 +185,8 @@ class ToolExecutor:
     ) -> tuple[Listing, ToolCall, Additions | None]:
         site = running.site
         if listing is None:
-            raise ToolError(f"Unknown tool {asked.name[:100]!r}. Use one of the tools that you were given.")
+            problem = f"Unknown tool {asked.name[:100]!r}. Use one of the tools that you were given."
+            raise ToolError(f"{problem} {self.registry.how_to_enable(asked.name) or ''}".strip())
         await self._check_permission(site, listing)
         if asked.arguments is None:
             raise ToolError(f"The arguments are not valid JSON, or not an object, so nothing ran: {asked.text[:500]}")

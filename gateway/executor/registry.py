@@ -23,13 +23,15 @@ T = TypeVar("T")
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_OFF_UNTIL_ENABLED = ("web_search",)
+"""It would send the model's words, and any private text among them, to strangers."""
 
 
 class ToolPolicy(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     """The options that any tool takes under `tools`. Null leaves the tool's own choice."""
 
     enabled: bool | None = None
-    """False leaves the tool out."""
+    """False leaves the tool out. `web_search` is left out unless this is true."""
     timeout: Seconds | None = None
     """Seconds for one call."""
     approval: bool | None = None
@@ -120,7 +122,8 @@ class ToolRegistry:
         self._options = options or {}
         self._listings: dict[str, Listing] = {}
         self._in_order: list[Listing] | None = None
-        self._disabled: set[str] = set()
+        self.tools: dict[str, Tool] = {}
+        """All that were added, with those that are off."""
         self.sources: list[ToolSource] = []
 
     def __iter__(self) -> Iterator[Listing]:
@@ -141,18 +144,34 @@ class ToolRegistry:
     def add(self, tool: Tool) -> None:
         """Offer a tool from the next model call on, unless the configuration disables it."""
         _check(tool)
-        if tool.name in self._listings:
-            held = self._listings[tool.name].tool
+        if held := self.tools.get(tool.name):
             raise ConfigError(f"Two tools are named {tool.name!r}: {_origin(held)} and {_origin(tool)}. Rename one.")
-        if (policy := self.policy(tool.name)).enabled is False:
-            self._disabled.add(tool.name)
-        else:
+        policy = self.policy(tool.name)
+        if _first(policy.enabled, tool.name not in _OFF_UNTIL_ENABLED):
             self._listings[tool.name] = Listing(tool, policy)
             self._in_order = None
+        self.tools[tool.name] = tool
 
     def remove(self, name: str) -> None:
+        self.tools.pop(name, None)
         self._listings.pop(name, None)
         self._in_order = None
+
+    def become(self, other: "ToolRegistry") -> None:
+        """Take the other's options and tools, all at once."""
+        for name, listing in other._listings.items():
+            if earlier := self._listings.get(name):
+                listing.per_user |= earlier.per_user
+        self._options = other._options
+        self.tools = other.tools
+        self._listings = other._listings
+        self._in_order = None
+
+    def how_to_enable(self, name: str) -> str | None:
+        """For a tool that is off only because nobody has enabled it."""
+        if name in _OFF_UNTIL_ENABLED and name in self.tools and self.policy(name).enabled is None:
+            return f"To turn {name} on, write `tools: {{{name}: {{enabled: true}}}}` in the gateway's toolway.yaml."
+        return None
 
     def left_out(self) -> list[LeftOut]:
         return [each for source in self.sources for each in source.left_out()]
@@ -170,7 +189,7 @@ class ToolRegistry:
         `expected` has names or globs of tools that may be absent now, and `with_settings` those with their own options.
         """
         for pattern, options in self._options.items():
-            known = pattern in self._listings or pattern in self._disabled or matches(expected, pattern)
+            known = pattern in self.tools or matches(expected, pattern)
             if not (known or is_glob(pattern)):
                 raise ConfigError(f"tools.{pattern} names no tool. There are: {', '.join(self._listings)}.")
             has_own = any(matches([pattern], name) for name in with_settings)

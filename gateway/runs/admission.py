@@ -82,7 +82,8 @@ def _hosted(engine: Engine, grant: Grant, ask: Ask, may_run_tools: bool) -> tupl
             served += names
         elif hosted.is_forced:
             problem = f"tool_choice forces {hosted.label}, and no tool that is permitted here can serve it."
-            raise BadRequestError(problem, param="tool_choice", code="invalid_value")
+            advice = filter(None, map(engine.executor.registry.how_to_enable, hosted.tools))
+            raise BadRequestError(" ".join([problem, *advice]), param="tool_choice", code="invalid_value")
         else:
             unserved.append(hosted.label)
     return served, unserved

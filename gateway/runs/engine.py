@@ -25,5 +25,8 @@ class Engine:
     responses: StoredResponses = field(init=False)
 
     def __post_init__(self) -> None:
-        self.agents = {DEFAULT_AGENT: AgentSettings()} | self.config.agents
+        self.set_agents(self.config.agents)
         self.responses = StoredResponses(self.sessions)
+
+    def set_agents(self, agents: dict[str, AgentSettings]) -> None:
+        self.agents = {DEFAULT_AGENT: AgentSettings()} | agents

@@ -5,6 +5,7 @@ import errno
 import os
 import socket
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 
 from gateway import knowledge
@@ -52,9 +53,9 @@ async def _may_have_live_keys(config: Config) -> bool:
 
 
 def run(config: Config, path: Path | None, listener: socket.socket, workers: int = 1) -> None:
-    """Return once a signal has stopped the gateway. `path` is where SIGHUP reads the keys and upstreams from."""
+    """Return once a signal has stopped the gateway. `path` is where SIGHUP reads the configuration from."""
     with knowledge.serving(config, listener):
         if workers == 1:
-            process.serve(config, path, listener, BACKLOG)
+            process.serve(config, [], path, listener, BACKLOG)
         else:
-            supervise(workers, config, path, lambda current: process.serve(current, path, listener, BACKLOG))
+            supervise(workers, config, path, partial(process.serve, path=path, listener=listener, backlog=BACKLOG))

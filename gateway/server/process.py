@@ -16,7 +16,7 @@ import uvloop
 from gateway.assembly import Kit, build
 from gateway.config import Config
 from gateway.server.connections import limited_protocol
-from gateway.server.reloading import reload
+from gateway.server.reloading import Reloader
 from gateway.telemetry import logs
 
 log = logging.getLogger("toolway")
@@ -31,18 +31,27 @@ class _Server(uvicorn.Server):
         yield
 
 
-def serve(config: Config, path: Path | None, listener: socket.socket, backlog: int) -> None:
+def serve(config: Config, reloads: list[Config], path: Path | None, listener: socket.socket, backlog: int) -> None:
+    """`reloads` are what SIGHUP has read since `config`, for a worker that starts late."""
     with suppress(ValueError, OSError):  # each open stream takes two descriptors
         hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 65536) if hard > 0 else 65536, hard))
-    uvloop.run(_serve(config, path, listener, backlog))
+    uvloop.run(_serve(config, reloads, path, listener, backlog))
 
 
-async def _serve(config: Config, path: Path | None, listener: socket.socket, backlog: int) -> None:
+async def _serve(
+    config: Config, reloads: list[Config], path: Path | None, listener: socket.socket, backlog: int
+) -> None:
     missed: list[int] = []
     signal.signal(signal.SIGHUP, lambda number, _: missed.append(number))  # until there is something to reload
     async with await build(config) as kit:
         logs.set_up(kit.secrets, log.level)  # these secrets grow, as OAuth2 tokens are fetched
+        reloader = Reloader(kit, path)
+        for earlier in reloads:
+            await reloader.apply(earlier)
+        while missed:
+            missed.clear()
+            await reloader.reload()
         server = _Server(
             uvicorn.Config(
                 kit.app,
@@ -59,9 +68,9 @@ async def _serve(config: Config, path: Path | None, listener: socket.socket, bac
                 timeout_graceful_shutdown=1,
             )
         )
-        _handle_signals(kit, server, path)
+        _handle_signals(kit, server, reloader)
         if missed:
-            reload(kit, path)
+            await reloader.reload()
         kit.background.start(_announce(kit, server, listener))
         gc.freeze()  # what start-up made lives for ever, so no collection need walk it again
         await server.serve([listener])
@@ -69,7 +78,7 @@ async def _serve(config: Config, path: Path | None, listener: socket.socket, bac
             kit.local_start.result()
 
 
-def _handle_signals(kit: Kit, server: _Server, path: Path | None) -> None:
+def _handle_signals(kit: Kit, server: _Server, reloader: Reloader) -> None:
     async def shut_down(grace: float) -> None:
         if kit.gate:
             log.info("Stopping. %d running turns have %g s to finish; a second Ctrl-C ends them.", len(kit.gate), grace)
@@ -82,7 +91,7 @@ def _handle_signals(kit: Kit, server: _Server, path: Path | None) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop, False)
     loop.add_signal_handler(signal.SIGINT, stop, True)
-    loop.add_signal_handler(signal.SIGHUP, reload, kit, path)
+    loop.add_signal_handler(signal.SIGHUP, lambda: kit.background.start(reloader.reload()))
 
 
 async def _announce(kit: Kit, server: _Server, listener: socket.socket) -> None:

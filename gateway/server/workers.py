@@ -3,7 +3,6 @@
 import logging
 import multiprocessing
 import os
-import secrets
 import signal
 import sys
 import threading
@@ -16,24 +15,27 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from gateway.config import Config, KeySettings
+from gateway.config import Config
 from gateway.errors import ConfigError
 
 log = logging.getLogger("toolway")
 
 _CANNOT_START = 78  # EX_CONFIG
 
+Serve = Callable[[Config, list[Config]], None]
 
-def supervise(count: int, config: Config, path: Path | None, serve: Callable[[Config], None]) -> None:
+
+def supervise(count: int, config: Config, path: Path | None, serve: Serve) -> None:
+    """A worker that starts late goes through the same reloads as the others did. So it brings back no revoked key, and
+    refuses what they refused, where starting with that would stop the server."""
     workers: list[BaseProcess] = []
+    reloads: list[Config] = []
     stopping = failed = False
 
     def pass_on(number: int, _: object = None) -> None:
-        nonlocal config, stopping
+        nonlocal stopping
         if number == signal.SIGHUP:
-            with suppress(ConfigError):  # each worker says why. A later worker must not bring back a revoked key.
-                fresh = Config.from_env(path)
-                config = replace(config, keys=fresh.keys or _locked(config), upstreams=fresh.upstreams)
+            _note_reload(path, reloads)
         else:
             stopping = True
         for worker in workers:
@@ -44,7 +46,8 @@ def supervise(count: int, config: Config, path: Path | None, serve: Callable[[Co
         signal.signal(number, pass_on)
     while workers or not stopping:
         while not stopping and len(workers) < count:
-            worker = multiprocessing.get_context("fork").Process(target=_work, args=(serve, config, os.getpid()))
+            arguments = (serve, config, reloads, os.getpid())
+            worker = multiprocessing.get_context("fork").Process(target=_work, args=arguments)
             worker.start()
             workers.append(worker)
         if stopping:
@@ -61,18 +64,22 @@ def supervise(count: int, config: Config, path: Path | None, serve: Callable[[Co
         raise ConfigError("A worker could not start.")
 
 
-def _locked(config: Config) -> list[KeySettings]:
-    """Removing every key locks a gateway that had some, so a new worker gets one that nobody knows."""
-    return [KeySettings(name="locked", key=secrets.token_hex(32))] if config.keys else []
+def _note_reload(path: Path | None, reloads: list[Config]) -> None:
+    with suppress(ConfigError):  # each worker says why
+        fresh = Config.from_env(path)
+        if fresh not in reloads[-1:]:
+            reloads.append(fresh)
 
 
-def _work(serve: Callable[[Config], None], config: Config, parent: int) -> None:
+def _work(serve: Serve, config: Config, reloads: list[Config], parent: int) -> None:
     os.setpgid(0, 0)  # Ctrl-C reaches a worker once, from its parent
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
     threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+    if reloads and reloads[-1].upstreams:  # the ca_file of an earlier one may be gone
+        config = replace(config, upstreams=reloads[-1].upstreams)
     try:
-        serve(config)
+        serve(config, reloads)
     except ConfigError as error:
         print(f"toolway: {error}", file=sys.stderr)
         sys.exit(_CANNOT_START)

@@ -1,6 +1,6 @@
 """Which models' names may be labels. A client can send any text as a name, and some providers answer to any."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -9,7 +9,7 @@ from gateway.common.patterns import is_glob
 from gateway.errors import GatewayError
 
 if TYPE_CHECKING:
-    from gateway.config import Config
+    from gateway.config import AgentSettings, Config
     from gateway.upstream import Upstreams
 
 OTHER = "other"
@@ -23,8 +23,9 @@ class ModelLabels:
 
     def __init__(self, config: "Config", upstreams: "Upstreams") -> None:
         self._upstreams = upstreams
-        self._known = {"", "agent", *config.agents, *(agent.model for agent in config.agents.values())}
+        self._known: set[str | None] = {"", "agent"}
         self._room = len(self._known) + MOST_LEARNT
+        self.add_agents(config.agents)
         self._add_configured()
         self._listed: set[str] = set()
         self._ask_at: dict[str, float] = {}
@@ -33,6 +34,9 @@ class ModelLabels:
         if model in self._listed and len(self._known) < self._room:
             self._known.add(model)
         return model if model in self._known else OTHER
+
+    def add_agents(self, agents: "Mapping[str, AgentSettings]") -> None:
+        self._add({*agents, *(agent.model for agent in agents.values())})
 
     async def learn(self, answered: Iterable[tuple[str, str]]) -> None:
         """Ask for the list of each upstream that has answered to a name that we do not know."""
@@ -47,6 +51,8 @@ class ModelLabels:
     def _add_configured(self) -> None:
         """Again and again, since the upstreams can be reloaded."""
         for upstream in self._upstreams:
-            named = {upstream.settings.default_model, *(m for m in upstream.settings.models if not is_glob(m))}
-            self._room += len(named - self._known)
-            self._known |= named
+            self._add({upstream.settings.default_model, *(m for m in upstream.settings.models if not is_glob(m))})
+
+    def _add(self, named: set[str | None]) -> None:
+        self._room += len(named - self._known)
+        self._known |= named

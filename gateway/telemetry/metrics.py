@@ -49,7 +49,7 @@ class Reading(NamedTuple):
 
 class Metrics(Observer):
     def __init__(self, labels: ModelLabels, redis: RedisLink | None = None) -> None:
-        self._labels = labels
+        self.labels = labels
         self._fresh: dict[tuple[Any, ...], Row] = {}
         """By kind and the values of its `_LABELS`, with models still as their clients named them."""
         self._own: Table = {}
@@ -80,7 +80,7 @@ class Metrics(Observer):
         async with self._flushing:
             fresh, self._fresh = self._fresh, {}
             try:
-                await self._labels.learn((each[4], each[3]) for each in fresh if each[:2] == ("model", "ok"))
+                await self.labels.learn((each[4], each[3]) for each in fresh if each[:2] == ("model", "ok"))
             finally:
                 self._enter(fresh)
             await self._send()
@@ -126,7 +126,7 @@ class Metrics(Observer):
 
     def _series(self, kind: Any, *values: Any) -> Series:
         series = Series(kind, **dict(zip(_LABELS[kind], map(str, values), strict=True)))
-        return series._replace(model=self._labels.of(series.model))
+        return series._replace(model=self.labels.of(series.model))
 
     async def _send(self) -> None:
         if self._shared is None:

@@ -171,7 +171,8 @@ class Toolset:
                 names += [each for each in sorted(offered) if matches([name], each)]
             else:
                 problem = f"tool_choice names {name[:100]!r}, which is unknown or not permitted."
-                raise BadRequestError(problem, param="tool_choice")
+                how = self._executor.registry.how_to_enable(name)
+                raise BadRequestError(f"{problem} {how or ''}".strip(), param="tool_choice")
         self._chosen = names
         return names
 

@@ -38,6 +38,24 @@ def test_with_no_keys_a_mounted_app_serves_no_other_machine(gateway):
     assert [gateway.run(ask(peer)) for peer in ("192.0.2.1", "2001:db8::1", "::ffff:127.0.0.1")] == [403, 403, 200]
 
 
+@pytest.mark.parametrize(
+    "header",
+    ["Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "X-Real-IP", "CF-Connecting-IP", "Via"],
+)
+def test_with_no_keys_a_forwarded_request_is_told_to_make_one(gateway, header):
+    ways_in = ["POST /v1/chat/completions", "POST /v1/messages", "POST /mcp", "POST /api/keys", "GET /dashboard"]
+
+    for way in [*ways_in, "POST /dashboard/api/tools/calculator", "GET /metrics"]:
+        refused = gateway.http.request(*way.split(), headers={header: "127.0.0.1"})
+        assert (refused.status_code, "toolway keys create" in refused.json()["error"]["message"]) == (403, True), way
+
+
+def test_the_first_key_lets_forwarded_requests_in(gateway):
+    admin = gateway.using(gateway.api("POST", "/api/keys", {"name": "ops", "admin": True})["key"])
+
+    assert [status(each, **{"x-forwarded-for": "192.0.2.1"}) for each in (admin, gateway)] == [200, 401]
+
+
 def test_with_keys_any_host_is_answered(serve):
     assert status(serve(keys=KEYS), host="gateway.example.com", origin="https://other.test") == 200
 

@@ -59,7 +59,7 @@ def test_a_backup_taken_beside_a_busy_server_brings_everything_back_elsewhere(se
     web_key = admin.api("POST", "/api/keys", {"name": "web", "usd_per_day": 0.02})["key"]
     web = gateway.using(web_key)
     token = web.create_session("s1", user="ann")["token"]
-    web.api("PUT", "/api/users/ann/credentials/shop", {"value": "seven77"})
+    web.api("PUT", "/api/users/ann/credentials/shop", {"value": "eight888"})
     web.http.put("/api/sessions/s1/files/notes/größe.txt", content=b"Kept").raise_for_status()
     request_id = web.post_chat("Remember this", headers={"x-session-id": "s1"}).headers["x-request-id"]
     admin.api("GET", f"/api/requests/{request_id}")
@@ -91,7 +91,7 @@ def test_a_backup_taken_beside_a_busy_server_brings_everything_back_elsewhere(se
     assert gateway.post_chat().status_code == 401
     assert "Remember this" in str(web.entries("s1"))
     assert web.http.get("/api/sessions/s1/files/notes/größe.txt").content == b"Kept"
-    assert gateway.using(token).call_tool("credential_length")["result"]["data"] == 7
+    assert gateway.using(token).call_tool("credential_length")["result"]["data"] == 8
     assert web.post_chat().json()["error"]["code"] == "insufficient_quota"
     assert admin.api("GET", f"/api/requests/{request_id}")["usd"] == 0.02
     assert admin.chat("And on", session="busy").text == "Hi"

@@ -109,3 +109,11 @@ def test_an_operation_that_is_left_out_is_named(project, tmp_path, closed_port):
 
     assert done.returncode == 1
     assert "delete_orders is left out: it refers to 'purge.yaml'" in " ".join(done.stdout.split())
+
+
+def test_it_says_how_to_enable_web_search(project):
+    done = toolway("check", cwd=project(agents={"scout": {"tools": ["web_search"]}}))
+
+    how = "\n  To turn web_search on, write `tools: {web_search: {enabled: true}}`"
+    assert f"✓ Web search: off, so no query leaves for a search engine{how}" in done.stdout
+    assert f"✗ Agent scout: its tools name web_search, which is off{how}" in done.stdout

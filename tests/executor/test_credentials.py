@@ -10,13 +10,14 @@ import pytest
 
 from gateway import Attachment, Plugin, ToolContext, ToolError, ToolResult, tool
 from tests.support.background import eventually
+from tests.support.gateways import toolway
 from tests.support.model import call, say
 from tests.tools.mcp.wild import serving_wild
 from tests.tools.sites import serving
 
 KEYS = [{"name": "web", "key": "web-secret-for-tests"}, {"name": "other", "key": "other-secret-for-tests"}]
 HEADERS = {"Authorization": "Bearer {{credential.shop}}", "X-User": "{{user}}"}
-TOKENS = {"ann": "ann's/token", "bob": "bob-tok"}
+TOKENS = {"ann": "ann's/token", "bob": "bobs-key"}
 
 
 @tool(cache=True, cache_scope="global")
@@ -49,7 +50,7 @@ def test_a_credential_is_stored_for_one_user_of_one_key_and_never_comes_out(serv
     assert as_user(gateway, "bob", "account", fail=True)["result"]["error"] == "Bad token [redacted]"
     for client, user in ((gateway.using("other-secret-for-tests"), "ann"), (gateway, "eve"), (gateway, None)):
         assert "credential 'shop' is missing" in as_user(client, user, "account")["result"]["error"]
-    assert not any(b"bob-tok" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
+    assert not any(b"bobs-key" in file.read_bytes() for file in tmp_path.rglob("*") if file.is_file())
 
 
 def test_users_share_no_cached_result_even_at_the_first_call(serve):
@@ -60,7 +61,7 @@ def test_users_share_no_cached_result_even_at_the_first_call(serve):
     again = as_user(gateway, "bob", "account")
     gateway.api("DELETE", "/api/users/bob/credentials/shop")
 
-    assert [each["result"]["data"]["length"] for each in (*first, again)] == [11, 7, 7]
+    assert [each["result"]["data"]["length"] for each in (*first, again)] == [11, 8, 8]
     assert again["metadata"]["cached"]
     assert "is missing" in as_user(gateway, "bob", "account")["result"]["error"]
 
@@ -76,21 +77,55 @@ def test_the_secret_key_outlasts_a_restart_and_can_be_rotated(serve):
     assert "another TOOLWAY_SECRET_KEY" in read(secret_key="the-new-secret")["error"]
 
 
+@pytest.mark.parametrize("value", ["", "42", " 1234567 ", "Bearer 42"])
+def test_a_value_too_short_to_mask_is_refused_and_the_old_one_stays(serve, value):
+    gateway = store(serve(account), **TOKENS)
+
+    refused = gateway.http.put("/api/users/ann/credentials/shop", json={"value": value})
+
+    assert (refused.status_code, "at least 8 characters" in refused.json()["error"]["message"]) == (400, True)
+    assert as_user(gateway, "ann", "account")["result"]["data"]["length"] == 11
+
+
+@pytest.mark.slow
+def test_a_short_value_that_was_stored_earlier_opens_and_check_counts_it(serve, tmp_path, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("gateway.executor.credentials.SHORTEST", 1)
+        store(serve(), ann="42")
+
+    assert as_user(serve(account), "ann", "account")["result"]["data"] == {"echo": "[redacted]", "length": 2}
+    assert "✗ Credentials: 1 too short to mask" in toolway("check", cwd=tmp_path).stdout
+
+
+def test_a_user_may_have_a_slash_or_a_percent_sign(serve):
+    users = ["acme/ann", "acme%2Fann", "/ann/", "https://id.test/u/1", "a/credentials/b", "会/%41"]
+    paths = [f"/api/users/{quote(user, safe='')}/credentials" for user in users]
+    gateway = serve(account)
+    for number, path in enumerate(paths):
+        gateway.api("PUT", f"{path}/shop", {"value": "x" * (8 + number)})
+
+    lengths = [as_user(gateway, user.encode(), "account")["result"]["data"]["length"] for user in users]
+    gateway.api("DELETE", f"{paths[0]}/shop")
+
+    assert lengths == [8, 9, 10, 11, 12, 13]
+    assert [gateway.api("GET", path)["credentials"] for path in paths[:2]] == [[], ["shop"]]
+
+
 def test_an_echo_reaches_neither_the_model_nor_the_tape_nor_the_log(serve, model, caplog):
     caplog.set_level("DEBUG", "toolway")
     with serving() as site:
-        url = site.page("/me", json.dumps({"you": "Bearer bob-tok"}), 403, content_type="application/json")
+        url = site.page("/me", json.dumps({"you": "Bearer bobs-key"}), 403, content_type="application/json")
         http = {"allow_hosts": [site.host], "credentials": {site.url: HEADERS}}
-        gateway = store(serve(tools={"http_request": http}), bob="bob-tok")
+        gateway = store(serve(tools={"http_request": http}), bob="bobs-key")
         model.will(call("http_request", url=url), say("Done."))
 
         reply = gateway.chat("Go", mode="auto", session="s1", user="bob")
         nobodys = as_user(gateway, "eve", "http_request", url=url)
 
     [sent] = site.requests
-    assert (sent.headers["authorization"], sent.headers["x-user"]) == ("Bearer bob-tok", "bob")
+    assert (sent.headers["authorization"], sent.headers["x-user"]) == ("Bearer bobs-key", "bob")
     assert "Bearer [redacted]" in reply.results[0]["error"]
-    assert "bob-tok" not in json.dumps([reply.body, model.last, gateway.entries("s1"), caplog.text])
+    assert "bobs-key" not in json.dumps([reply.body, model.last, gateway.entries("s1"), caplog.text])
     assert "credential 'shop' is missing" in nobodys["result"]["error"]
 
 
@@ -121,7 +156,7 @@ def test_an_approval_does_not_show_a_credential_that_a_hook_added(serve):
 
         @tool(approval=True)
         def pay(self, token: str = "") -> bool:
-            return token == "bob-tok"
+            return token == "bobs-key"
 
     gateway = store(serve(Signer()), **TOKENS)
     with ThreadPoolExecutor() as pool:
@@ -141,12 +176,12 @@ def test_each_user_has_an_mcp_connection_which_closes_when_idle(serve, lists_to_
         gateway = store(serve(mcp_servers={"w": {"url": wild.url, "headers": HEADERS, "idle_timeout": 0.3}}), **TOKENS)
 
         ann, bob, eve = (as_user(gateway, user, "w__whoami")["result"] for user in ("ann", "bob", "eve"))
-        eventually(lambda: {"Bearer ann's/token", "Bearer bob-tok"} <= set(wild.closed))
+        eventually(lambda: {"Bearer ann's/token", "Bearer bobs-key"} <= set(wild.closed))
         gateway.stop()
 
     assert [json.loads(each["data"]) for each in (ann, bob)] == [
         {"token": "Bearer [redacted]", "user": user} for user in TOKENS
     ]
     assert "credential 'shop' is missing" in eve["error"]
-    assert [token for token, _ in wild.calls] == ["Bearer ann's/token", "Bearer bob-tok"]
+    assert [token for token, _ in wild.calls] == ["Bearer ann's/token", "Bearer bobs-key"]
     assert len({session for _, session in wild.calls}) == 2

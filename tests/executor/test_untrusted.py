@@ -90,7 +90,9 @@ def test_a_call_that_never_ran_brings_no_untrusted_text(serve, model):
 
 
 def test_the_web_is_untrusted_by_default(serve):
-    registry = serve(tools={"http_request": {"allow_hosts": ["example.com"]}}).kit.registry
+    registry = serve(
+        tools={"http_request": {"allow_hosts": ["example.com"]}, "web_search": {"enabled": True}}
+    ).kit.registry
 
     assert {each.name for each in registry if each.untrusted} == {"web_search", "http_request"}
 

@@ -1,10 +1,14 @@
-"""SIGHUP reloads the keys and the upstreams."""
+"""What SIGHUP reloads, and what it says of the rest."""
 
+import json
 import signal
+
+import pytest
 
 from tests.support.background import eventually
 from tests.support.gateways import write_config
 from tests.support.model import call, say
+from tests.tools.sites import serving
 
 OPS = {"name": "ops", "key": "ops-secret-for-tests", "admin": True}
 WEB = {"name": "web", "key": "web-secret-for-tests"}
@@ -74,7 +78,7 @@ def test_a_providers_new_key_is_used_while_a_running_turn_finishes(spawn, model,
     def rotate(_):
         write_config(tmp_path, model, {"upstream": {"api_key": "rotated-secret"}})
         gateway.process.send_signal(signal.SIGHUP)
-        eventually(lambda: "Reloaded the upstreams" in gateway.log)
+        eventually(lambda: "Reloaded the keys, agents, upstreams" in gateway.log)
         return say("Before.")
 
     model.will(rotate, say("After."))
@@ -84,3 +88,109 @@ def test_a_providers_new_key_is_used_while_a_running_turn_finishes(spawn, model,
         "Bearer upstream-secret",
         "Bearer rotated-secret",
     ]
+
+
+def hang_up(gateway, model, **config):
+    """Write the configuration, send SIGHUP, and return what the log says of it."""
+    write_config(gateway.folder, model, config)
+    before = len(gateway.log)
+    gateway.process.send_signal(signal.SIGHUP)
+    eventually(lambda: "Reloaded the" in gateway.log[before:])
+    return gateway.log[before:]
+
+
+def test_an_approval_that_is_added_holds_for_the_next_call_of_a_running_turn(spawn, model, tmp_path):
+    gateway = spawn(approvals={"timeout": 0.01})
+
+    def guard_and_call(_):
+        hang_up(gateway, model, approvals={"timeout": 0.01}, tools={"file_*": {"approval": True}})
+        return call("file_write", path="unapproved", content="x")
+
+    model.will(guard_and_call, say("I may not."))
+
+    assert "was not approved" in gateway.chat("Write", model="agent").results[0]["error"]
+    assert not list(tmp_path.rglob("unapproved"))
+    assert "restart" not in gateway.log
+
+
+def test_agents_are_added_changed_and_removed(spawn, model):
+    gateway = spawn(agents={"clerk": {"system_prompt": "Old."}, "gone": {}})
+    model.always(say("Hello."))
+
+    hang_up(gateway, model, agents={"clerk": {"system_prompt": "New.", "tools": ["calculator"]}, "poet": {}})
+    gateway.chat("Hi", model="clerk")
+
+    assert (model.last.texts[0].startswith("New."), model.last.tool_names) == (True, ["calculator"])
+    assert {each.id for each in gateway.openai.models.list()} & {"agent", "poet", "gone"} == {"agent", "poet"}
+
+
+COUNT_STARTS = """
+from gateway import Tool
+
+class Starts(Tool):
+    name, description, parameters, count = "starts", "Counts.", {"type": "object", "properties": {}}, 0
+
+    async def start(self):
+        self.count += 1
+
+    async def execute(self):
+        return self.count
+"""
+
+
+def test_tools_are_switched_on_and_off_and_get_their_own_new_settings(spawn, model, tmp_path):
+    (tmp_path / "starts.py").write_text(COUNT_STARTS)
+    gateway = spawn(plugins=["starts.py"], tools={"starts": {"enabled": False}})
+
+    def reload(**tools):
+        hang_up(gateway, model, plugins=["starts.py"], tools=tools)
+        return {each["name"] for each in gateway.api("GET", "/api/tools")["tools"]}
+
+    with serving() as site:
+        page = {"url": site.page("/", "Hello.")}
+        names = reload(calculator={"enabled": False}, http_request={"allow_hosts": [site.host], "cache": True})
+        assert names & {"calculator", "starts", "http_request"} == {"starts", "http_request"}
+        assert gateway.call_tool("http_request", page)["result"]["success"]
+
+        reload(starts={"enabled": False}, http_request={"allow_hosts": ["other.test"], "cache": True})
+        assert not gateway.call_tool("http_request", page)["result"]["success"]
+
+    assert reload() & {"calculator", "starts", "http_request"} == {"calculator", "starts"}
+    assert gateway.call_tool("starts")["result"]["data"] == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "complaint"),
+    [
+        ({"calculater": {"approval": True}}, "tools.calculater names no tool"),
+        ({"shop__refnd": {"approval": True}}, "Did you mean shop__refund?"),
+    ],
+)
+def test_a_fault_in_the_tools_leaves_them_as_they_were_and_revokes_all_the_same(
+    spawn, model, tmp_path, fault, complaint
+):
+    document = {"openapi": "3.1.0", "paths": {"/refund": {"post": {"operationId": "refund"}}}}
+    (tmp_path / "shop.json").write_text(json.dumps(document))
+    shop = {"shop": {"spec": "shop.json", "base_url": model.url}}
+    gateway = spawn(keys=[OPS, WEB], openapi=shop, tools={"calculator": {"enabled": False}})
+
+    said = hang_up(gateway, model, keys=[OPS], openapi=shop, tools=fault)
+
+    assert complaint in said
+    assert complaint in gateway.http.get("/dashboard").text
+    assert gateway.http.post("/api/tools/calculator").status_code == 404
+    assert statuses(gateway, WEB["key"]) == [401]
+
+
+def test_any_other_change_is_named_as_needing_a_restart_until_it_is_undone(spawn, model):
+    gateway = spawn(keys=[OPS])
+    others = {"secret_key": "a-new-secret-key", "limits": {"tool_seconds": 5}, "mcp_servers": {"git": {"command": "x"}}}
+    named = "These changes need a restart: secret_key, mcp_servers.git, limits.tool_seconds"
+
+    assert named in hang_up(gateway, model, keys=[OPS], **others)
+    assert named in gateway.http.get("/dashboard/keys").text
+    assert "restart" not in gateway.using(None).http.get("/dashboard").text
+    assert "a-new-secret-key" not in gateway.log
+
+    assert "restart" not in hang_up(gateway, model, keys=[OPS])
+    assert "need a restart" not in gateway.http.get("/dashboard/keys").text

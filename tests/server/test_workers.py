@@ -88,6 +88,29 @@ def test_a_revocation_reaches_every_worker_and_those_that_replace_them(gateway, 
 
 
 @pytest.mark.slow
+def test_an_approval_reaches_every_worker_and_a_later_fault_stops_no_new_one(spawn, model, tmp_path, redis_url):
+    (tmp_path / "pid.py").write_text(PID)
+    settings = {"redis_url": redis_url, "keys": [OPS], "plugins": ["pid.py"], "approvals": {"timeout": 0.01}}
+    gateway = spawn("--workers", 2, **settings)
+    clients = one_client_for_each_worker(gateway)
+
+    def ran():
+        return [each.call_tool("current_time")["result"]["success"] for each in clients.values()]
+
+    assert ran() == [True, True]
+    for count, name in ((2, "current_time"), (4, "current_tim")):
+        write_config(tmp_path, model, settings | {"tools": {name: {"approval": True}}})
+        gateway.process.send_signal(signal.SIGHUP)
+        eventually(lambda count=count: gateway.log.count("Reloaded the") == count)
+        assert ran() == [False, False]
+    os.kill(killed := next(iter(clients)), signal.SIGKILL)
+    eventually(lambda: has_ended(killed))
+
+    clients = one_client_for_each_worker(gateway)
+    assert ran() == [False, False]
+
+
+@pytest.mark.slow
 def test_a_worker_that_cannot_start_stops_the_server(tmp_path, model, redis_url):
     write_config(tmp_path, model, {"redis_url": redis_url, "plugins": ["nonesuch.py"]})
 

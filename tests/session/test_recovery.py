@@ -93,7 +93,7 @@ def test_a_full_disk_names_itself_and_deleting_gives_the_space_back(model, tmp_p
 
         gateway = start()
         turn(gateway, "kept", "Before").raise_for_status()
-        gateway.api("PUT", "/api/users/ann/credentials/shop", {"value": "leaked"})
+        gateway.api("PUT", "/api/users/ann/credentials/shop", {"value": "leaked-token"})
         for number in range(5):
             turn(gateway, "large", f"{number} " * 2_000_000).raise_for_status()
         disk.fill()

@@ -9,6 +9,7 @@ from ddgs.engines.duckduckgo import Duckduckgo
 from gateway import ToolContext
 from gateway.tools.web_search import WebSearch, WebSearchSettings
 from gateway.toolspec import ToolError
+from tests.support.model import call, say
 from tests.tools.sites import serving
 
 pytestmark = pytest.mark.anyio
@@ -131,7 +132,7 @@ async def test_an_empty_query_is_not_sent(site):
 
 
 def test_the_gateway_caches_results_and_never_a_refusal(serve, site):
-    gateway = serve(tools={"web_search": {"searxng_url": site.url}})
+    gateway = serve(tools={"web_search": {"enabled": True, "searxng_url": site.url}})
     site.page("/search", status=429)
     refused = gateway.call_tool("web_search", {"query": "tapir"})
     searxng(site, [{"url": HIT["url"]}])
@@ -141,3 +142,22 @@ def test_the_gateway_caches_results_and_never_a_refusal(serve, site):
     assert "rate limited" in refused["result"]["error"]
     assert (first["result"]["data"][0]["url"], second["metadata"]["cached"]) == (HIT["url"], True)
     assert len(site.requests) == 2
+
+
+def test_it_is_off_until_it_is_enabled_and_every_refusal_says_how(serve, model, site):
+    gateway = serve(tools={"web_search": {"searxng_url": site.url}})
+    model.will(call("web_search", query="our plans"), say("I cannot search."))
+    chosen = {"type": "function", "function": {"name": "web_search"}}
+    hosted = {"model": "agent", "input": "Hi", "tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}
+    mcp_call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "web_search", "arguments": {}}}
+
+    refusals = [
+        gateway.chat("Search", model="agent").results[0]["error"],
+        gateway.http.post("/api/tools/web_search", json={"arguments": {"query": "our plans"}}).text,
+        gateway.post_chat(model="agent", tool_choice=chosen).text,
+        gateway.http.post("/v1/responses", json=hosted).text,
+        gateway.http.post("/mcp", json=mcp_call, headers={"accept": "application/json, text/event-stream"}).text,
+    ]
+
+    assert ["tools: {web_search: {enabled: true}}" in each for each in refusals] == [True] * 5
+    assert ("web_search" in model.last.tool_names, site.requests) == (False, [])

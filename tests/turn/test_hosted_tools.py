@@ -37,7 +37,7 @@ def test_web_search_is_served_in_both_apis_and_brings_no_other_tool(serve, model
         site.page(
             "/search", json.dumps({"results": [{"title": "Tapirs", "url": "https://zoo.test", "content": "Trunk."}]})
         )
-        gateway = serve(tools={"web_search": {"searxng_url": site.url}})
+        gateway = serve(tools={"web_search": {"enabled": True, "searxng_url": site.url}})
         model.will(*[call("web_search", query="tapir") + call("calculator", expression="1"), say("A trunk.")] * 2)
 
         response = respond(
@@ -64,7 +64,7 @@ def test_web_search_is_served_in_both_apis_and_brings_no_other_tool(serve, model
     ids=["not permitted", "standard mode is asked for"],
 )
 def test_one_that_cannot_be_served_is_named_and_cannot_be_forced(serve, model, key, fields):
-    gateway = serve(keys=[KEY | key])
+    gateway = serve(keys=[KEY | key], tools={"web_search": {"enabled": True}})
     model.will(say("I cannot look."))
     fields = fields | {"model": "test-model", "tools": [{"type": "web_search"}]}
 

@@ -135,6 +135,10 @@ class Store(ABC):
     @abstractmethod
     async def notes(self, group: str) -> dict[str, bytes]: ...
 
+    async def note_names(self, prefix: str) -> list[str]:
+        """Only the `toolway` command asks, so a program's own store can do without. Expired notes may be named."""
+        raise NotImplementedError
+
     async def delete_from_group(self, name: str, group: str) -> None:
         """`delete_note`, for a group that lives on. A store that lists a group's names apart forgets this one."""
         await self.delete_note(name)

@@ -109,6 +109,9 @@ class MemoryStore(Store):
         now = time.time()
         return {name: note.value for name, note in self._notes.items() if note.group == group and note.expires_at > now}
 
+    async def note_names(self, prefix: str) -> list[str]:
+        return [name for name in self._notes if name.startswith(prefix)]
+
     async def sweep_notes(self) -> None:
         now = time.time()
         self._notes = {name: note for name, note in self._notes.items() if note.expires_at > now}

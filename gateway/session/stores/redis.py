@@ -220,6 +220,11 @@ class RedisStore(Store):
     async def notes(self, group: str) -> dict[str, bytes]:
         return {name: value async for name in self._members(group) if (value := await self.get_note(name)) is not None}
 
+    async def note_names(self, prefix: str) -> list[str]:
+        await self._ready()
+        keys = await self._redis.keys_under(f"toolway:note:{prefix}")
+        return sorted(key.removeprefix("toolway:note:") for key in keys)
+
     async def drop_notes(self, group: str) -> None:
         async for name in self._members(group):
             await self.delete_note(name)

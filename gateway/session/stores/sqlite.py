@@ -237,6 +237,9 @@ class SqliteStore(Store):
         sql = "SELECT name, value FROM notes WHERE note_group = ? AND expires_at > ?"
         return dict(self._database.read(sql, (group, time.time())))
 
+    async def note_names(self, prefix: str) -> list[str]:
+        return [name for (name,) in self._database.read("SELECT name FROM notes WHERE name GLOB ?", (f"{prefix}*",))]
+
     async def sweep_notes(self) -> None:
         now = time.time()
         while self._database.read("SELECT 1 FROM notes WHERE expires_at <= ? LIMIT 1", (now,)):
