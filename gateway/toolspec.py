@@ -196,8 +196,11 @@ class Tool:
     async def close(self) -> None:
         """Called once, when the gateway stops."""
 
-    async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str:
-        """Joins the cache key. Return something that changes with the data behind the result, such as a file's time."""
+    async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str | None:
+        """Joins the cache key. Return something that changes with the data behind the result, such as a file's time.
+
+        None keeps this call out of the cache.
+        """
         return ""
 
     @cached_property

@@ -20,9 +20,11 @@ class _NotToShareError(ScopedError):
 
 
 async def through_cache(
-    cache: ToolCallCache, running: RunningCall, listing: Listing, call: ToolCall, version: str, run: Run
+    cache: ToolCallCache, running: RunningCall, listing: Listing, call: ToolCall, version: str | None, run: Run
 ) -> tuple[ToolResult, bool]:
-    """The result, and whether it was cached. `version` is the tool's own."""
+    """The result, and whether it was cached. `version` is the tool's own, and None keeps the call out of the cache."""
+    if version is None:
+        return await run(), False
     listing.per_user |= running.asked_for_credential  # as a hook may have
     was_per_user = listing.per_user
     own: list[ToolResult] = []

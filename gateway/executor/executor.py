@@ -260,7 +260,7 @@ class ToolExecutor:
 
         try:
             if listing.cache:
-                version = ""
+                version: str | None = ""
                 if listing.versioned:
                     version = await self._within_limit(
                         running, listing, lambda: listing.tool.cache_version(call.arguments, call.ctx)

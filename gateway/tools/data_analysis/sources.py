@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TextIO
 
-from gateway.tools.data_analysis import grid, layout, records
+from gateway.tools.data_analysis import formulas, grid, layout, records
 from gateway.tools.data_analysis.table import Table
 from gateway.tools.files.text import as_text, not_text
 from gateway.toolspec import ToolError
@@ -104,6 +104,8 @@ def _load_workbook(table: Table, file: BinaryIO) -> None:
         raise ToolError(f"{table.arguments.path!r} cannot be read as a workbook: {error}.") from None
     if not name and len(workbook.sheet_names) > 1:
         table.notes.append(f"This is the sheet {sheet.name!r}, of {workbook.sheet_names}. Pass sheet for another.")
+    if formulas.are_uncalculated(file):
+        table.notes.append(formulas.NOTE)
     grid.load(table, _sheet_rows(sheet))
 
 

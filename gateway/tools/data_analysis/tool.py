@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import re
-import secrets
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ import msgspec
 from gateway.tools import bubblewrap
 from gateway.tools.data_analysis.request import CHART_FILE, TABLE_FILE, Arguments, Request
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
+from gateway.tools.data_analysis.stability import is_stable
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import save_new
 from gateway.tools.files.text import ENCODING
@@ -78,9 +78,11 @@ class DataAnalysis(Tool):
         self._slots = asyncio.Semaphore(settings.max_concurrent)
         self._confines: bool | None = None
 
-    async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str:
+    async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str | None:
         if arguments.get("chart") is not None or arguments.get("save_as"):
-            return secrets.token_hex()  # the file that an earlier call made may be gone
+            return None  # the file that an earlier call made may be gone
+        if not is_stable(arguments.get("sql") or ""):
+            return None
         return await in_thread(lambda: f"{Workspace(ctx.workspace, 0).version(arguments['path'])}:{ctx.max_chars}")
 
     async def execute(self, ctx: ToolContext, **given: Any) -> ToolResult:

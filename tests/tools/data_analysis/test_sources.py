@@ -7,6 +7,7 @@ from datetime import date
 import duckdb
 import openpyxl
 import pytest
+import xlsxwriter
 
 from gateway.toolspec import ToolError
 
@@ -134,3 +135,15 @@ async def test_a_bom_never_joins_the_first_columns_name(analyse):
 async def test_damaged_file_is_refused_with_its_cause(analyse, path, content, cause):
     with pytest.raises(ToolError, match=cause):
         await analyse(content, path)
+
+
+@pytest.mark.parametrize(("total", "is_doubted"), [("=A2*B2", True), (6, False)])
+async def test_a_formula_that_was_never_calculated_does_not_pass_for_a_zero(analyse, tmp_path, total, is_doubted):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["price", "count", "total"])
+        sheet.write_row(1, 0, [2, 3, total])
+
+    result = await analyse(None, "a.xlsx")
+
+    assert any("left to be calculated" in note for note in result.get("notes", [])) == is_doubted
