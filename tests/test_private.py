@@ -73,6 +73,23 @@ def test_a_command_that_comes_first_makes_it_private(model, tmp_path, command):
 
 
 @pytest.mark.slow
+def test_a_restore_makes_private_what_was_saved_open(serve, model, tmp_path):
+    gateway = serve(where)
+    store_files(gateway, model)
+    gateway.stop()
+    for path in (tmp_path / ".toolway").rglob("*"):
+        path.chmod(0o755 if path.is_dir() else 0o644)
+    assert toolway("backup", "all.tar.gz", cwd=tmp_path).returncode == 0
+    write_config(tmp_path, model, {"data_dir": "new"})
+    (tmp_path / "new").mkdir()
+
+    assert toolway("restore", "all.tar.gz", cwd=tmp_path).returncode == 0
+
+    assert list((tmp_path / "new").rglob("a.txt"))
+    assert open_to_others(tmp_path / "new") == []
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "monty"])
 def test_code_reads_private_files_and_makes_private_ones(serve, tmp_path, sandbox):
     if sandbox == "bubblewrap":
@@ -85,6 +102,25 @@ def test_code_reads_private_files_and_makes_private_ones(serve, tmp_path, sandbo
     assert ran["result"]["success"], ran["formatted"]
     assert gateway.http.get("/api/sessions/s1/files/made/copy.txt").text == "Mine"
     assert open_to_others(tmp_path / ".toolway") == []
+
+
+def test_folders_that_were_open_are_closed_at_the_start(serve, tmp_path):
+    for folder in ("data/knowledge", "files/callers"):
+        (tmp_path / folder).mkdir(parents=True)
+
+    serve(data_dir="data", workspace_dir=tmp_path / "files")
+
+    assert open_to_others(tmp_path / "data") + open_to_others(tmp_path / "files") == []
+
+
+def test_a_folder_that_holds_other_things_stays_open_and_ours_in_it_do_not(serve, tmp_path):
+    project = tmp_path / "project"
+    (project / "workspaces").mkdir(parents=True)
+    (project / "index.html").touch()
+
+    serve(data_dir="project")
+
+    assert open_to_others(project) == [str(project), str(project / "index.html")]
 
 
 def test_files_in_a_folder_of_the_users_own_follow_the_umask(gateway, model, tmp_path):

@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -20,6 +20,7 @@ from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
+from gateway.config.folders import close_off
 from gateway.errors import UnavailableError
 from gateway.executor import Approvals, Plugin, Plugins, ToolExecutor
 from gateway.formatters import ToolResultFormatter
@@ -35,6 +36,7 @@ from gateway.telemetry.labels import ModelLabels
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.requests import RequestLog
 from gateway.toolspec import Tool
+from gateway.turn.notes import DAY
 from gateway.upstream import Upstreams
 from gateway.upstream.local import LocalModel
 
@@ -187,6 +189,7 @@ async def build(
 async def open_store(
     config: Config, stack: AsyncExitStack, store: Store | None = None
 ) -> tuple[Store, RedisLink | None]:
+    close_off(config)
     redis = RedisLink(config.redis_url) if config.redis_url else None
     if redis:
         stack.push_async_callback(redis.close)
@@ -205,6 +208,8 @@ def _start_housekeeping(kit: Kit) -> None:
     every(min(max(sessions.ttl or _SWEEP_SECONDS, 1), _SWEEP_SECONDS), kit.sessions.cleanup_expired_sessions)
     if ttl := sessions.caller_workspace_ttl:
         every(min(max(ttl, 1), _SWEEP_SECONDS), kit.sessions.cleanup_caller_workspaces)
+    kept = max(kit.config.limits.link_seconds, DAY)  # for its links, and for its follow-ups
+    every(_SWEEP_SECONDS, partial(kit.sessions.cleanup_conversation_workspaces, kept))
     every(_SWEEP_SECONDS, kit.store.sweep_notes)
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)

@@ -18,11 +18,12 @@ from typing import IO
 
 import msgspec
 
-from gateway import knowledge
+from gateway import knowledge, private
 from gateway.assembly import open_store
 from gateway.backup import layout
 from gateway.backup.scratch import scratch_folder
 from gateway.config import Config
+from gateway.config.folders import close_off
 from gateway.errors import BadRequestError, ConflictError
 from gateway.runs.background import fail_unfinished
 from gateway.session import SqliteStore, Store
@@ -60,6 +61,7 @@ def restore(config: Config, source: IO[bytes], *, replace: bool = False) -> Rest
             _prepare_sessions(staging.unpacked["data"] / "sessions.db")
         if config.redis_url:
             fail_unfinished_runs(config)
+        close_off(config)
         with _signals_held():
             for name in ("data", "workspaces"):
                 if present := _present(folders, name):
@@ -126,14 +128,14 @@ class _Staging:
     def _folder(self, name: str, parts: Sequence[str]) -> Iterator[int]:
         """Its descriptor. It is made if need be."""
         if name not in self.unpacked:
-            self._folders[name].mkdir(mode=0o700, parents=True, exist_ok=True)
+            private.make_folder(self._folders[name])
             self.unpacked[name] = self._stack.enter_context(scratch_folder(self._folders[name]))
         descriptor = os.open(self.unpacked[name], layout.OPEN_FOLDER)
         try:
             for part in parts:
                 parent = descriptor
                 with suppress(FileExistsError):
-                    os.mkdir(part, dir_fd=parent)
+                    os.mkdir(part, 0o700, dir_fd=parent)
                 descriptor = os.open(part, layout.OPEN_FOLDER, dir_fd=parent)
                 os.close(parent)
             yield descriptor
@@ -174,7 +176,7 @@ def _write(tar: tarfile.TarFile, entry: tarfile.TarInfo, name: str, folder: int)
     with os.fdopen(descriptor, "wb") as file:
         shutil.copyfileobj(content, file)
         file.flush()
-        os.fchmod(descriptor, entry.mode & 0o755 | 0o600)
+        os.fchmod(descriptor, entry.mode & 0o700 | 0o600)
         _set_time(descriptor, entry.mtime)
         os.fsync(descriptor)
 

@@ -158,7 +158,7 @@ class SessionSettings(Section, kw_only=True, frozen=True):
     ttl: SecondsOrZero = 604800
     """Idle seconds until a session is deleted; 0 keeps it for ever."""
     caller_workspace_ttl: SecondsOrZero = 0
-    """Idle seconds until the workspace of a caller with no session is deleted; 0 keeps it for ever."""
+    """Idle seconds until the workspace of a named user, or of a key, is deleted; 0 keeps it for ever."""
     timezone: str = "UTC"
     """The IANA zone that timestamps are shown in."""
 

@@ -1,6 +1,8 @@
 """Files live in a private place: the session's, else the user's, else the conversation's."""
 
 import base64
+import os
+import time
 
 import pytest
 
@@ -163,3 +165,18 @@ def test_conversations_share_no_cached_result_of_a_tool_that_can_reach_files(ser
 
     assert [reply.results[-1]["data"] for reply in replies] == [["report.csv"], []]
     assert len(list((gateway.kit.sessions.workspaces / "conversations").iterdir())) == 1
+
+
+def test_the_files_of_a_turn_go_once_its_links_and_follow_ups_are_over(serve, model, monkeypatch):
+    monkeypatch.setattr("gateway.assembly.kit._SWEEP_SECONDS", 0.05)
+    gateway = serve(limits={"link_seconds": 3 * 86400})
+    for content, days in (("old", 3.1), ("linked", 2.9)):
+        model.will(write(content), say("Done."))
+        link = gateway.chat("Go", mode="auto").gateway["files"][0]["url"]
+        [file] = gateway.kit.sessions.workspaces.glob(link.partition("?")[0].partition("/files/")[2])
+        for path in (file, file.parent):
+            os.utime(path, (0, time.time() - days * 86400))
+
+    eventually(lambda: len(list((gateway.kit.sessions.workspaces / "conversations").iterdir())) == 1)
+
+    assert gateway.http.get(link).text == "linked"
