@@ -164,6 +164,16 @@ def test_only_an_admin_manages_documents_and_searching_needs_the_tool(serve):
     assert web.http.get("/api/knowledge/status").status_code == 403
 
 
+def test_a_document_whose_id_is_a_url_is_read_and_removed_by_its_encoded_path(serve):
+    gateway = serve(rag=ON)
+    gateway.api("POST", DOCUMENTS, {"documents": [{"doc_id": "https://wiki.test/a%20b/", "content": "Oil the chain."}]})
+    path = f"{DOCUMENTS}/https%3A%2F%2Fwiki.test%2Fa%2520b%2F"
+
+    assert gateway.api("GET", path)["doc_id"] == "https://wiki.test/a%20b/"
+    assert gateway.api("DELETE", path)["deleted"]
+    assert gateway.api("GET", DOCUMENTS)["documents"] == []
+
+
 def test_the_search_route_is_no_way_round_an_approval(serve):
     gateway = serve(
         rag=ON, keys=[{"name": "web", "key": "web-secret-for-tests"}], tools={"knowledge_search": {"approval": True}}
