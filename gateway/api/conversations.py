@@ -15,8 +15,8 @@ from gateway.api.request import ApiRequest
 from gateway.api.responses import Order, PageSize
 from gateway.dialects.responses import objects
 from gateway.dialects.responses.asking import Metadata
-from gateway.runs.conversations import ConversationView
 from gateway.runs.admission import conversation_of, find_conversation
+from gateway.runs.conversations import ConversationView
 
 _OURS = "conv_tw"
 

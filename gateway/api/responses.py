@@ -13,8 +13,8 @@ from gateway.api.exchange import Exchange
 from gateway.api.following import follow
 from gateway.api.request import ApiRequest
 from gateway.dialects import RESPONSES
-from gateway.dialects.responses import objects
 from gateway.dialects.faults import lacks_api
+from gateway.dialects.responses import objects
 from gateway.dialects.sink import Collector
 from gateway.errors import BadRequestError, UpstreamError
 from gateway.runs.following import Feed

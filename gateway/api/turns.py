@@ -13,11 +13,11 @@ from gateway.api.request import ApiRequest
 from gateway.common.patterns import matches
 from gateway.dialects import DIALECTS, Dialect
 from gateway.dialects.faults import lacks_api
+from gateway.dialects.sink import Sink
 from gateway.errors import UpstreamError
 from gateway.relay.passthrough import Passthrough
-from gateway.runs.admission import admit_other_path, check_path
 from gateway.runs import admission
-from gateway.dialects.sink import Sink
+from gateway.runs.admission import admit_other_path, check_path
 from gateway.runs.counting import count_tokens
 from gateway.runs.responder import Responder
 
@@ -36,7 +36,9 @@ async def take_turn(request: ApiRequest, dialect: Dialect) -> ASGIApp:
         exchange.explain = responder.explain
         exchange.keep_alive = responder.keep_alive
         exchange.last_event = responder.last_event
-        feed = await responder.answer(request.caller, dialect.read_request(body, request.plain_headers), _query(request))
+        feed = await responder.answer(
+            request.caller, dialect.read_request(body, request.plain_headers), _query(request)
+        )
         if feed:
             await follow(exchange, feed, services.gate)
 

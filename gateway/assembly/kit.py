@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -13,22 +13,24 @@ from gateway.access import Access, Keyring, LocalMeter, RedisMeter
 from gateway.access.live_keys import POLL_SECONDS
 from gateway.api import cache_limits
 from gateway.api.services import Services
-from gateway.assembly import toolbox
+from gateway.assembly.toolbox import Toolbox, credentials_and_attachments
 from gateway.cache import ToolCallCache
 from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
-from gateway.executor import Plugin, Plugins, ToolExecutor, ToolRegistry, Waits
+from gateway.config.folders import close_off
+from gateway.executor import Plugin, Plugins, ToolExecutor, Waits
 from gateway.formatters import ToolResultFormatter
 from gateway.jobs import Queue, Webhooks
 from gateway.ledger import Ledger
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.gate import Gate
+from gateway.runs.records import DAY
 from gateway.session import SessionManager
-from gateway.store import MemoryStore, RedisStore, SqliteStore, Store
 from gateway.session.reader import Reach
+from gateway.store import MemoryStore, RedisStore, SqliteStore, Store
 from gateway.telemetry import Observer, tracing
 from gateway.telemetry.labels import ModelLabels
 from gateway.telemetry.metrics import Metrics
@@ -48,6 +50,7 @@ _FLUSH_SECONDS = 1
 class Kit(Services):
     """A started gateway. Close it, or use it in `async with`, on the event loop that built it."""
 
+    toolbox: Toolbox
     _stack: AsyncExitStack
 
     @cached_property
@@ -106,14 +109,15 @@ async def build(
         if spans := tracing.start(secrets, stack):
             observers.append(spans)
 
-        registry, started = ToolRegistry(config.tools), Plugins(limits.tool_seconds)
-        toolbox.add_built_in(registry, config, secrets)
+        toolbox = Toolbox(config, secrets)
+        registry = toolbox.registry
+        started = Plugins(limits.tool_seconds)
         base = knowledge.assemble(config, registry, models, secrets)
         stack.push_async_callback(started.close)
-        await toolbox.add_own(registry, started, config, [*tools, *plugins])
-        await toolbox.start(registry, config, stack)
-        mcp = await toolbox.start_sources(registry, config, stack)
-        credentials, attachments = toolbox.credentials_and_attachments(config, store)
+        await toolbox.add_own(started, [*tools, *plugins])
+        stack.push_async_callback(toolbox.close)
+        mcp = await toolbox.start()
+        credentials, attachments = credentials_and_attachments(config, store)
 
         queue = Queue(store, background)
         webhooks = Webhooks(config.webhooks, queue)
@@ -170,6 +174,7 @@ async def build(
             metrics=metrics,
             ledger=ledger,
             local_start=_start(local, models, stack) if local else None,
+            toolbox=toolbox,
             _stack=stack.pop_all(),
         )
     _start_housekeeping(kit)
@@ -179,6 +184,7 @@ async def build(
 async def open_store(
     config: Config, stack: AsyncExitStack, store: Store | None = None
 ) -> tuple[Store, RedisLink | None]:
+    close_off(config)
     redis = RedisLink(config.redis_url) if config.redis_url else None
     if redis:
         stack.push_async_callback(redis.close)
@@ -196,6 +202,8 @@ def _start_housekeeping(kit: Kit) -> None:
     every(min(max(sessions.ttl or _SWEEP_SECONDS, 1), _SWEEP_SECONDS), kit.sessions.cleanup_expired_sessions)
     if ttl := sessions.caller_workspace_ttl:
         every(min(max(ttl, 1), _SWEEP_SECONDS), kit.sessions.cleanup_caller_workspaces)
+    kept = max(kit.config.limits.link_seconds, DAY)  # for its links, and for its follow-ups
+    every(_SWEEP_SECONDS, partial(kit.sessions.cleanup_conversation_workspaces, kept))
     every(_SWEEP_SECONDS, kit.store.sweep)
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)

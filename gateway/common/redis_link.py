@@ -179,6 +179,7 @@ class RedisLink:
                 else:
                     await self._single.aclose()
                     client = RedisCluster.from_url(self._url, require_full_coverage=False, **self._options)
+                    del client.result_callbacks["SCAN"]  # we walk one node at a time
                 # Replies stay raw, but for those from which the client learns a cluster's layout.
                 for name in list(client.response_callbacks):
                     if not str(name).startswith(("CLUSTER", "COMMAND")):

@@ -10,15 +10,14 @@ a tool is its `portable` schema and, for code, its entry in `signatures`. Among 
 order is the `ranking`.
 """
 
-from gateway.executor.waits import Waits
 from gateway.executor.calls import Approval, CallReport, CallSite, ToolCall
 from gateway.executor.executor import ToolExecutor
 from gateway.executor.plugins import Plugin, Plugins
 from gateway.executor.registry import Listing, ToolRegistry
+from gateway.executor.waits import Waits
 
 __all__ = [
     "Approval",
-    "Waits",
     "CallReport",
     "CallSite",
     "Listing",
@@ -27,4 +26,5 @@ __all__ = [
     "ToolCall",
     "ToolExecutor",
     "ToolRegistry",
+    "Waits",
 ]

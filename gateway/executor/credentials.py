@@ -3,10 +3,14 @@
 import hashlib
 import os
 import re
+import sys
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
+from gateway.common.redaction import SHORTEST
 from gateway.common.secret_key import SecretKey
 from gateway.errors import BadRequestError, NotFoundError
 from gateway.store import Change, Record, Store
@@ -16,8 +20,36 @@ from gateway.toolspec import ToolError
 MAX_CHARS = 16_384
 MAX_PER_USER = 100
 
+KIND = "credential"
+LISTED = 0.0
+"""The due time of every credential's record. It is how they are all found, whoever owns them."""
+
 _PURPOSE = "credentials:1"
 _NONCE_BYTES = 12
+_SCHEME = re.compile(r"^(bearer|basic|token)\s+", re.IGNORECASE)
+
+
+class _Opened(NamedTuple):
+    value: str
+    is_under_earlier_key: bool
+
+
+@dataclass
+class Census:
+    """How many credentials are stored, and how many of them need the operator."""
+
+    total: int = 0
+    under_earlier_key: int = 0
+    unreadable: int = 0
+    too_short: int = 0
+
+    def count(self, opened: _Opened | None) -> None:
+        self.total += 1
+        if opened is None:
+            self.unreadable += 1
+        else:
+            self.under_earlier_key += opened.is_under_earlier_key
+            self.too_short += _is_too_short(opened.value)
 
 
 class Credentials:
@@ -28,46 +60,44 @@ class Credentials:
         self._secret_key = secret_key
 
     async def put(self, key: str, user: str, name: str, value: str) -> None:
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
+        value = value.strip()
         if not re.fullmatch(CREDENTIAL_NAME, name):
             raise BadRequestError("A credential's name has 1 to 64 letters, digits, _, . or -.", param="name")
-        if not 0 < len(value := value.strip()) <= MAX_CHARS:
-            raise BadRequestError(f"value must have 1 to {MAX_CHARS:,} characters.", param="value")
+        if len(value) > MAX_CHARS:
+            raise BadRequestError(f"value must have at most {MAX_CHARS:,} characters.", param="value")
+        if _is_too_short(value):
+            raise BadRequestError(
+                f"value must have at least {SHORTEST} characters, besides a scheme such as Bearer. A credential is "
+                "masked wherever it appears in a result, and so short a one would match ordinary text.",
+                param="value",
+            )
         if len({name, *await self.names(key, user)}) > MAX_PER_USER:
             raise BadRequestError(f"A user can have {MAX_PER_USER} credentials. Delete one first.", param="name")
-        # The address is authenticated too, so a value that is moved to another user's record does not decrypt.
-        address = _address(key, user, name)
-        nonce = os.urandom(_NONCE_BYTES)
-        sealed = AESGCM(self._secret_key.keys_for(_PURPOSE)[0]).encrypt(nonce, value.encode(), address.encode())
-        await self._store.commit(Change(_owner(key, user)).put(name, nonce + sealed))
+        await self._store.commit(self._sealed(_owner(key, user), name, value))
 
     async def get(self, key: str, user: str | None, name: str) -> str:
         """Raises `ToolError`, which says what is missing."""
-        from cryptography.exceptions import InvalidTag
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
         if not user:
             raise ToolError(f"The credential {name!r} is missing: it is a user's own, and the request names no user.")
-        address = _address(key, user, name)
-        sealed = await self._store.value(_owner(key, user), name)
+        owner = _owner(key, user)
+        sealed = await self._store.value(owner, f"{KIND}:{name}")
         if sealed is None:
             raise ToolError(
                 f"The credential {name!r} is missing for the user {user!r}. "
                 f"The application stores it with PUT /api/users/{{user}}/credentials/{name}."
             )
-        for secret in self._secret_key.keys_for(_PURPOSE):
-            with suppress(InvalidTag):
-                return AESGCM(secret).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], address.encode()).decode()
-        raise ToolError(f"The credential {name!r} was stored under another TOOLWAY_SECRET_KEY. Store it again.")
+        opened = self._open(Record(owner, f"{KIND}:{name}", sealed))
+        if opened is None:
+            raise ToolError(f"The credential {name!r} was stored under another TOOLWAY_SECRET_KEY. Store it again.")
+        return opened.value
 
     async def delete(self, key: str, user: str, name: str) -> None:
         if name not in await self.names(key, user):
             raise NotFoundError(f"This user has no credential named {name[:64]!r}.", param="name")
-        await self._store.commit(Change(_owner(key, user)).delete(name))
+        await self._store.commit(Change(_owner(key, user)).delete(f"{KIND}:{name}"))
 
     async def names(self, key: str, user: str) -> list[str]:
-        return [record.name for record in await self._all(key, user)]
+        return [_name_of(record) for record in await self._all(key, user)]
 
     async def version(self, key: str, user: str) -> str:
         """Changes whenever one of the user's credentials does."""
@@ -76,10 +106,52 @@ class Credentials:
     async def _all(self, key: str, user: str) -> list[Record]:
         return [record async for record in self._store.records(_owner(key, user), "")]
 
+    async def census(self) -> Census:
+        census = Census()
+        for record in await self._store.due(KIND, LISTED, sys.maxsize):
+            census.count(self._open(record))
+        return census
+
+    async def reencrypt(self) -> Census:
+        """Put every credential that opens under the first secret key. Returns the counts as they were before."""
+        census = Census()
+        for record in await self._store.due(KIND, LISTED, sys.maxsize):
+            opened = self._open(record)
+            census.count(opened)
+            if opened and opened.is_under_earlier_key:  # one that has been changed meanwhile is left as it is
+                change = self._sealed(record.owner, _name_of(record), opened.value)
+                await self._store.commit(change.expect(record.name, record.value))
+        return census
+
+    def _sealed(self, owner: str, name: str, value: str) -> Change:
+        """The owner and the name are authenticated too, so a value that is moved to another user does not decrypt."""
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        nonce = os.urandom(_NONCE_BYTES)
+        cipher = AESGCM(self._secret_key.keys_for(_PURPOSE)[0])
+        sealed = cipher.encrypt(nonce, value.encode(), f"{owner}:{name}".encode())
+        return Change(owner).put(f"{KIND}:{name}", nonce + sealed, due=LISTED)
+
+    def _open(self, record: Record) -> _Opened | None:
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        address = f"{record.owner}:{_name_of(record)}".encode()
+        for index, secret in enumerate(self._secret_key.keys_for(_PURPOSE)):
+            with suppress(InvalidTag):
+                value = AESGCM(secret).decrypt(record.value[:_NONCE_BYTES], record.value[_NONCE_BYTES:], address)
+                return _Opened(value.decode(), is_under_earlier_key=index > 0)
+        return None
+
+
+def _name_of(record: Record) -> str:
+    return record.name.removeprefix(f"{KIND}:")
+
+
+def _is_too_short(value: str) -> bool:
+    """Another system may echo a token without its scheme."""
+    return len(_SCHEME.sub("", value)) < SHORTEST
+
 
 def _owner(key: str, user: str) -> str:
     return f"{_PURPOSE}:{hashlib.sha256(msgspec.json.encode([key, user])).hexdigest()[:32]}"
-
-
-def _address(key: str, user: str, name: str) -> str:
-    return f"{_owner(key, user)}:{name}"

@@ -21,7 +21,6 @@ from gateway.core.calls import Call, mint_id
 from gateway.errors import ForbiddenError, NotFoundError
 from gateway.executor import pages, untrusted
 from gateway.executor.additions import Additions
-from gateway.executor.waits import Answer, Waits
 from gateway.executor.attachments import Attachments
 from gateway.executor.caching import through_cache
 from gateway.executor.calls import Approval, CallReport, CallSite, DirectSite, ToolCall, trace_of
@@ -30,11 +29,12 @@ from gateway.executor.plugins import Plugins
 from gateway.executor.registry import Listing, ToolRegistry
 from gateway.executor.running import RunningCall
 from gateway.executor.search import ToolSearch
+from gateway.executor.waits import Answer, Waits
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.formatters.values import MAX_LAZY_ITEMS
 from gateway.jobs import Queue, Webhooks
-from gateway.store import MemoryStore, Store
 from gateway.session.records import Untrusted
+from gateway.store import MemoryStore, Store
 from gateway.telemetry import Observer, ToolActivity
 from gateway.toolspec import Attachment, ToolContext, ToolError, ToolResult
 
@@ -93,7 +93,8 @@ class ToolExecutor:
         """
         await self.list_as(grant)
         if name not in self.registry:
-            raise NotFoundError(f"There is no tool named {name[:100]!r}.", param="name", code="tool_not_found")
+            problem = f"There is no tool named {name[:100]!r}. {self.registry.how_to_enable(name) or ''}"
+            raise NotFoundError(problem.strip(), param="name", code="tool_not_found")
         if not grant.allows(name):
             raise ForbiddenError(f"The tool {name!r} is not permitted.", param="name")
         site = self._direct_site(grant, output_format)
@@ -193,7 +194,8 @@ class ToolExecutor:
         """None where the call is to be made again, once a person has answered."""
         site = running.site
         if listing is None:
-            raise ToolError(f"Unknown tool {asked.name[:100]!r}. Use one of the tools that you were given.")
+            problem = f"Unknown tool {asked.name[:100]!r}. Use one of the tools that you were given."
+            raise ToolError(f"{problem} {self.registry.how_to_enable(asked.name) or ''}".strip())
         await self._check_permission(site, listing)
         if asked.arguments is None:
             raise ToolError(f"The arguments are not valid JSON, or not an object, so nothing ran: {asked.text[:500]}")
@@ -269,7 +271,7 @@ class ToolExecutor:
 
         try:
             if listing.cache:
-                version = ""
+                version: str | None = ""
                 if listing.versioned:
                     version = await self._within_limit(
                         running, listing, lambda: listing.tool.cache_version(call.arguments, call.ctx)

@@ -8,9 +8,9 @@ import msgspec
 from gateway.executor.calls import CallSite
 from gateway.executor.registry import Listing, ToolRegistry
 from gateway.session import Entry, Session
-from gateway.store import Store
 from gateway.session.records import Untrusted
 from gateway.session.tape import UNREAD
+from gateway.store import Store
 from gateway.toolspec import ToolError
 
 _FINDING = "untrusted"

@@ -221,7 +221,9 @@ class Waits:
         # Running out of time is an answer like any other, so that it cannot race with a person's.
         if time.time() >= wait.approval.expires_at:
             seconds = round(wait.approval.expires_at - wait.asked_at, 3)
-            await self._settle(wait, Answer(False, f"It timed out: nobody decided within {seconds:.10g} s.", None, seconds))
+            await self._settle(
+                wait, Answer(False, f"It timed out: nobody decided within {seconds:.10g} s.", None, seconds)
+            )
         stored = await self._store.value(wait.home, answer_name(wait.approval.id))
         return msgspec.json.decode(stored, type=Answer) if stored else None
 
@@ -233,7 +235,9 @@ class Waits:
         change.delete(wait_name(approval.id), messages_name(approval.id))
         change.put(answer_name(approval.id), msgspec.json.encode(answer), expires=time.time() + seconds)
         if approval.response_id and answer.decided_by is not None:
-            change.records.append(Job(home=wait.home, kind=RUN, subject=approval.response_id, party=approval.key).record())
+            change.records.append(
+                Job(home=wait.home, kind=RUN, subject=approval.response_id, party=approval.key).record()
+            )
         if not await self._store.commit(change):
             return False
         self._queue.notice(change.records)

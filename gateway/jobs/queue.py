@@ -1,6 +1,6 @@
 """Doing the stored jobs. Each is done at least once: it stays in the store until its handler has returned.
 
-A job is a record with a due time. So it is written in the same change as whatever calls for it, and goes with its owner.
+A job is a record with a due time. So it is written in one change with whatever calls for it, and goes with its owner.
 """
 
 import asyncio

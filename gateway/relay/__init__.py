@@ -1,4 +1,5 @@
 """Requests for which the gateway runs no tools.
 
-A request is `relayed` as the client's own bytes where the upstream speaks its API. `passthrough` relays the other paths.
+A request is `relayed` as the client's own bytes where the upstream speaks its API. `passthrough` relays the other
+paths.
 """

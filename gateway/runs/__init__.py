@@ -12,8 +12,8 @@ The rest is read from the stored run (`records`): stored `responses`, the answer
 follow-up gets back, and a `background` run's stream. A background run is the same run, which a `worker` reads back from
 its log and its `task`, and which anybody may be `following`.
 
-A `responder` takes a turn for an HTTP client, and an `agent` for a Python program. Both pass the `gate`. A `direct` call
-of a tool, `counting` tokens and editing `conversations` take no turn.
+A `responder` takes a turn for an HTTP client, and an `agent` for a Python program. Both pass the `gate`. A `direct`
+call of a tool, `counting` tokens and editing `conversations` take no turn.
 """
 
 from gateway.runs.agent import Agent, AgentResult

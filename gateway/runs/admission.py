@@ -20,15 +20,15 @@ from gateway.core.options import GatewayOptions, Mode, fields_in
 from gateway.dialects import DIALECTS, RESPONSES
 from gateway.dialects.responses import asking, ids
 from gateway.errors import BadRequestError, ForbiddenError, NotFoundError
+from gateway.relay.passthrough import Passthrough
+from gateway.runs.engine import Engine
 from gateway.runs.records import StoredRun
 from gateway.runs.responses import Recalled, not_found
 from gateway.session import Session
-from gateway.turn.turn import Position, Relaying
-from gateway.relay.passthrough import Passthrough
-from gateway.runs.engine import Engine
 from gateway.session.records import SessionRecord
 from gateway.telemetry.activities import current_request
 from gateway.turn import Turn, pinned
+from gateway.turn.turn import Position, Relaying
 
 DEFAULT_PROMPT = "You are a helpful assistant. Use the tools when they help, and answer from their results."
 
@@ -205,7 +205,8 @@ def _hosted(engine: Engine, grant: Grant, ask: Ask, may_run_tools: bool) -> tupl
             served += names
         elif hosted.is_forced:
             problem = f"tool_choice forces {hosted.label}, and no tool that is permitted here can serve it."
-            raise BadRequestError(problem, param="tool_choice", code="invalid_value")
+            advice = filter(None, map(engine.executor.registry.how_to_enable, hosted.tools))
+            raise BadRequestError(" ".join([problem, *advice]), param="tool_choice", code="invalid_value")
         else:
             unserved.append(hosted.label)
     return served, unserved

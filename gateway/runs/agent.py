@@ -21,13 +21,13 @@ from gateway.events import Abandoned, Emit, Event, Finished, Output, Source, Sto
 from gateway.executor import CallReport
 from gateway.runs.admission import admit, on_a_tape
 from gateway.runs.background import BackgroundRuns
+from gateway.runs.engine import Engine
 from gateway.runs.events import Began, Ended
 from gateway.runs.following import Feed
-from gateway.session import layout
-from gateway.runs.engine import Engine
 from gateway.runs.gate import Gate
 from gateway.runs.responses import not_found
 from gateway.runs.run import Run, answered
+from gateway.session import layout
 from gateway.turn import Turn
 
 

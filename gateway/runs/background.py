@@ -44,7 +44,9 @@ class BackgroundRuns:
         self._webhooks = webhooks
         self._arriving: Counter[str] = Counter()
         """By key, the runs that are being taken in, of which the queue knows nothing yet."""
-        self._polled: TTLCache[tuple[str, bool], tuple[Feed, BackgroundWriter]] = TTLCache(_MOST_POLLED, _POLLED_SECONDS)
+        self._polled: TTLCache[tuple[str, bool], tuple[Feed, BackgroundWriter]] = TTLCache(
+            _MOST_POLLED, _POLLED_SECONDS
+        )
         """The responses that clients are polling, as far as they have been read."""
 
     def serve(self) -> None:
@@ -93,7 +95,11 @@ class BackgroundRuns:
     async def as_it_stands(self, fresh: Feed) -> bytes:
         """Only what is new since the last time is read."""
         name = fresh.run_id, fresh.hides_additions
-        feed, writer = self._polled.pop(name, None) or (fresh, fresh.writer(stream=False))
+        if name in self._polled:
+            feed, writer = self._polled.pop(name)
+        else:
+            feed = fresh
+            writer = fresh.writer(stream=False)
         async for news, model in feed.so_far():
             render(writer, news, model)
         if not feed.has_ended:
@@ -183,7 +189,9 @@ async def fail_unfinished(store: Store) -> None:
         run = await store.value(job.home, run_name(job.subject)) if job.kind == RUN else None
         if run and not msgspec.json.decode(run, type=RunRecord).outcome:
             change = Change(job.home)
-            change.records.append(Job(home=job.home, kind=CANCEL, subject=job.subject, party=job.party, body=cause).record())
+            change.records.append(
+                Job(home=job.home, kind=CANCEL, subject=job.subject, party=job.party, body=cause).record()
+            )
             await store.commit(change)
 
 

@@ -3,8 +3,8 @@
 from gateway.core.messages import SYSTEM_ROLES, one_system_message
 from gateway.core.tokens import estimate_message
 from gateway.runs.engine import Engine
-from gateway.turn import Turn
 from gateway.runs.history import place_of
+from gateway.turn import Turn
 from gateway.turn.toolset import Catalogue
 
 

@@ -1,4 +1,4 @@
-"""A run's place in a conversation: what it goes on from, which of its messages are new, and what it leaves for the next.
+"""A run's place in a conversation: what it goes on from, which messages are new, and what it leaves for the next.
 
 A request that names a response, or holds the items of one, is placed by those ids. So two runs with one parent share
 nothing that comes after it. Only a session's own turns are placed by their text.

@@ -199,7 +199,9 @@ class Log:
             self.bill.unstored -= tokens
 
 
-async def read_batches(store: Store, home: str, run_id: str, first: int, end: int | None = None) -> AsyncIterator[Batch]:
+async def read_batches(
+    store: Store, home: str, run_id: str, first: int, end: int | None = None
+) -> AsyncIterator[Batch]:
     """From the one of that number, up to `end` or to the last that there is."""
     number = first
     while number != end:

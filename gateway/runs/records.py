@@ -15,6 +15,7 @@ that has neither is its own home. Either way the owner `run:ID` leads to it.
 import logging
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Protocol
 
 import msgspec
@@ -138,7 +139,9 @@ class RunWriter:
     def keep(self, part: Part, value: bytes, *, expires: bool = True) -> None:
         """It expires with the run, or else stays as long as the home."""
         self.is_recorded = True
-        self.put(Record(self.home, part_name(self.run.id, part), value, expires=self.run.expires_at if expires else None))
+        self.put(
+            Record(self.home, part_name(self.run.id, part), value, expires=self.run.expires_at if expires else None)
+        )
 
     def put(self, *records: Record) -> None:
         """Any other records of the run's home, such as jobs."""
@@ -167,62 +170,74 @@ class RunWriter:
 
     async def write(self, draft: Draft | None = None, tokens: int = 0) -> None:
         """With the draft's new messages, and the tokens that they cost. Raises if the run is no longer ours."""
-        claim = self.claim if self.claim and self.claim.has_outcome else None
-        is_claim_at_home = claim is not None and self.session is not None and claim.home == self.home
-        if draft or self._records or is_claim_at_home:
-            await self._write_at_home(draft, tokens, claim if is_claim_at_home else None)
-        if claim and not is_claim_at_home:
+        if draft or self._records or self._claim_at_home:
+            await self._write_at_home(draft, tokens)
+        if self.claim and self.claim.has_outcome and not self._claim_at_home:
             try:
-                await claim.write(self.run)
+                await self.claim.write(self.run)
             except GatewayError as error:
                 log.warning("A reply was not stored for its Idempotency-Key: %s", error.message)
 
-    async def _write_at_home(self, draft: Draft | None, tokens: int, claim: Claim | None) -> None:
-        run = self.run
-        session = self.session
-        run.revision += 1
-        holds = session is not None and not run.outcome and (run.is_background or (run.is_on_chain and not run.is_relayed))
-        lets_go = session is not None and self.held is session and self.is_recorded
-
-        def fill(change: Change, record: SessionRecord | None = None) -> None:
-            change.even_when_full = self._is_cancellation
-            change.records += self._records
-            change.deleted += self._deleted
-            if draft:
-                run.position = Position.of(draft)
-                if run.revision == 1 and run.is_background:
-                    run.question = run.position.entry_id
-            if self.is_recorded:
-                change.expect(run_name(run.id), self._stored)
-                # A background run has more than its record to delete, which a job does.
-                expires = None if run.is_background else run.expires_at
-                change.put(run_name(run.id), msgspec.json.encode(run), expires=expires)
-            if holds:
-                change.put(HOLDS + run.id, b"", expires=self.held_until)
-            elif lets_go:
-                change.delete(HOLDS + run.id)
-            if record and run.is_background and not run.is_on_chain:
-                record.response_id = UNSET if run.outcome else run.id
-            if claim:
-                claim.add_to(change, run)
-
-        if session is None:
+    async def _write_at_home(self, draft: Draft | None, tokens: int) -> None:
+        self.run.revision += 1
+        fill = partial(self._fill, draft)
+        if self.session is None:
             change = Change(self.home)
-            fill(change)
+            fill(change, None)
             is_ours = await self._store.commit(change)
         elif draft:
-            is_ours = await session.save(draft, tokens, fill, self._pointers())
+            is_ours = await self.session.save(draft, tokens, fill, self._pointers())
         else:
-            is_ours = await session.touch(tokens, fill, self._pointers())
+            is_ours = await self.session.touch(tokens, fill, self._pointers())
         if not is_ours:
             raise taken_over()
-        self._stored = msgspec.json.encode(run) if self.is_recorded else None
+        if self.is_recorded:
+            self._stored = msgspec.json.encode(self.run)
         self._records = []
         self._deleted = []
-        if holds:
-            self.held = session
-        elif lets_go:
+        if self._needs_hold:
+            self.held = self.session
+        elif self._ends_hold:
             self.held = None
+
+    def _fill(self, draft: Draft | None, change: Change, session: SessionRecord | None) -> None:
+        run = self.run
+        change.even_when_full = self._is_cancellation
+        change.records += self._records
+        change.deleted += self._deleted
+        if draft:
+            run.position = Position.of(draft)
+        if draft and run.is_background and self._stored is None:
+            run.question = Position.of(draft).entry_id
+        if self.is_recorded:
+            # A background run has more than its record to delete, which a job does.
+            expires = None if run.is_background else run.expires_at
+            change.expect(run_name(run.id), self._stored)
+            change.put(run_name(run.id), msgspec.json.encode(run), expires=expires)
+        if self._needs_hold:
+            change.put(HOLDS + run.id, b"", expires=self.held_until)
+        elif self._ends_hold:
+            change.delete(HOLDS + run.id)
+        if session and run.is_background and not run.is_on_chain:
+            session.response_id = UNSET if run.outcome else run.id
+        if self._claim_at_home:
+            self._claim_at_home.add_to(change, run)
+
+    @property
+    def _claim_at_home(self) -> Claim | None:
+        """One whose outcome can be written in the same change as the run."""
+        claim = self.claim
+        return claim if claim and claim.has_outcome and claim.home == self.home else None
+
+    @property
+    def _needs_hold(self) -> bool:
+        run = self.run
+        return not run.outcome and (run.is_background or (run.is_on_chain and not run.is_relayed))
+
+    @property
+    def _ends_hold(self) -> bool:
+        """The run's record keeps its chain from now on."""
+        return self.held is not None and self.held is self.session and self.is_recorded
 
     @property
     def _is_cancellation(self) -> bool:

@@ -1,8 +1,8 @@
 """Keeping a request that is sent again from repeating its work.
 
-A request's `Claim` is a record under its Idempotency-Key, which names the run that has it and the side effects that this
-has started. A repeat may take over a claim that has none. Every write expects the one before, so either the takeover
-fails or the first run's side effect does.
+A request's `Claim` is a record under its Idempotency-Key, which names the run that has it and the side effects that
+this has started. A repeat may take over a claim that has none. Every write expects the one before, so either the
+takeover fails or the first run's side effect does.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ from gateway.store import Change, Store
 
 REPLAYED = {"idempotent-replayed": "true"}
 FINGERPRINT = "fingerprint"
-"""Of the request, under the owner `request:DIGEST`. It is empty where the request is not known, and then any matches."""
+"""Of the request, under the owner `request:DIGEST`. Where it is empty, any request matches."""
 
 _LONGEST_KEY = 256
 

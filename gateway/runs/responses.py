@@ -65,7 +65,7 @@ class Recalled:
             self._items = asking.input_of(ask, self.referenced)
             sizes = {item_id: len(msgspec.json.encode(item)) for item_id, item in self.referenced.items()}
             if sizes and sum(sizes.get(str(item.get("id")), 0) for item in self._items) > limits.body_bytes:
-                problem = f"The items that input refers to are larger than {limits.body_bytes} bytes (limits.body_bytes)."
+                problem = f"The items that input names come to over {limits.body_bytes} bytes (limits.body_bytes)."
                 raise TooLargeError(problem, param="input")
         return self._items
 
@@ -207,7 +207,10 @@ class StoredResponses:
         if not changes or await self._store.commit(*changes):
             return
         for change in changes:
-            if not await self._store.commit(change) and await self._store.value(change.owner, RESPONSE) != run.id.encode():
+            if (
+                not await self._store.commit(change)
+                and await self._store.value(change.owner, RESPONSE) != run.id.encode()
+            ):
                 await self._store.commit(Change(change.owner).put(RESPONSE, b"", expires=run.expires_at))
 
     async def _disown(self, response_id: str) -> None:

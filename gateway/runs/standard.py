@@ -175,7 +175,9 @@ class StandardMode:
             await reasoning.keep(self.notes, answered.prompt.messages[-1], entry)
         reason = reply.cut_short or ("tool_calls" if calls else "stop")
         ending = Ending(reply.public_extras() | shown, reason, call.usage or {}, call.usage or {})
-        return Answer(ending, translation.writer.finish(ending, translation.model), entry if self._is_recorded else None)
+        return Answer(
+            ending, translation.writer.finish(ending, translation.model), entry if self._is_recorded else None
+        )
 
     @property
     def _is_recorded(self) -> bool:

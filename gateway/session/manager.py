@@ -142,7 +142,9 @@ class SessionManager:
                 if not record.expired():
                     yield self._session(record)
             return
-        records = [record async for record in living] + [record async for record in self._listed(layout.GONE, key, after)]
+        records = [record async for record in living] + [
+            record async for record in self._listed(layout.GONE, key, after)
+        ]
         for record in sorted(records, key=lambda record: (record.key, record.session_id)):
             yield self._session(record)
 
@@ -163,9 +165,10 @@ class SessionManager:
         either = old or new
         assert either
         change = Change(layout.home_of(either.key, either.session_id), even_when_full=new is None or new.gone)
-        change.expect(layout.STATE, old and layout.state_of(old))
         if old:
-            change.drop_all()
+            change.expect(layout.STATE, layout.state_of(old)).drop_all()
+        else:
+            change.expect(layout.STATE, None)
         before = []
         if new:
             layout.put_whole(change, new)
@@ -177,7 +180,9 @@ class SessionManager:
             await self.store.commit(layout.unlisting(new))
         return False
 
-    async def _listed(self, owner: str, key: str | None, after: tuple[str, str] | None) -> AsyncGenerator[SessionRecord]:
+    async def _listed(
+        self, owner: str, key: str | None, after: tuple[str, str] | None
+    ) -> AsyncGenerator[SessionRecord]:
         last = layout.line_after(*after) if after else ""
         while lines := await self.store.scan(owner, layout.lines_of_key(key), last, _PAGE):
             for line in lines:

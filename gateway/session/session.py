@@ -208,7 +208,7 @@ class Session:
     async def save(self, draft: Draft, tokens: int = 0, fill: Fill | None = None, first: Sequence[Change] = ()) -> bool:
         """Store the draft's new entries as one unit, with the tokens that they cost.
 
-        The changes in `first` are made before. False, with nothing stored, if an expectation that `fill` adds is not met.
+        The changes in `first` are made before. False, with nothing stored, if what `fill` expects is not so.
         """
         tape = draft.tape
         async with tape.lock:
@@ -265,7 +265,13 @@ class Session:
                 await self._agree_with(tape)
 
     async def _append(
-        self, tape: Tape, entries: list[Entry], parent: Entry | None, tokens: int = 0, fill: Fill | None = None, first: Sequence[Change] = ()
+        self,
+        tape: Tape,
+        entries: list[Entry],
+        parent: Entry | None,
+        tokens: int = 0,
+        fill: Fill | None = None,
+        first: Sequence[Change] = (),
     ) -> bool:
         _number(entries, tape.last_id, parent)
         packed = await values.pack(entries)
@@ -280,7 +286,9 @@ class Session:
             self.reader.grow(tape, [entry for entry, _ in batch], [row for _, row in batch])
         return True
 
-    async def _write(self, change: Change, entries: int, tokens: int, fill: Fill | None, first: Sequence[Change]) -> bool:
+    async def _write(
+        self, change: Change, entries: int, tokens: int, fill: Fill | None, first: Sequence[Change]
+    ) -> bool:
         """Commit the change with the session's new state, unless the stored state is no longer the one last read."""
         record = replace(self.record, last_active=time.time())
         record.last_entry += entries

@@ -30,7 +30,9 @@ class Answered:
 
 
 class UpstreamModel:
-    def __init__(self, turn: Turn, conversation: Conversation, upstreams: Upstreams, bill: Bill, written_before: int) -> None:
+    def __init__(
+        self, turn: Turn, conversation: Conversation, upstreams: Upstreams, bill: Bill, written_before: int
+    ) -> None:
         """`written_before` is the tokens that the model wrote in this turn before the bill was opened."""
         self._turn = turn
         self._conversation = conversation
