@@ -15,7 +15,7 @@ import msgspec
 
 from gateway.common.redis_link import RedisLink
 from gateway.session import SessionRecord, layout
-from gateway.store.base import PIECE_BYTES
+from gateway.store.base import PIECE_BYTES, Change
 from gateway.store.database import Database
 from gateway.store.redis import UPGRADING
 
@@ -30,6 +30,9 @@ class Note(NamedTuple):
     expires: float | None
     group: str | None
     """Mostly the uid of the session that it goes with."""
+
+    def copied(self, owner: str, name: str) -> Change:
+        return Change(owner).put(name, self.value, expires=self.expires)
 
 
 class OldData(ABC):
