@@ -11,9 +11,9 @@ import time
 from pathlib import Path
 
 from gateway import Tool
-from gateway.access import Grant
 from gateway.executor import ToolExecutor
 from gateway.executor.search import FOUND, SearchTools
+from gateway.identity import Policy
 
 MANY = 5000
 
@@ -31,10 +31,10 @@ def read(path):
 
 
 def search_among(tools):
-    executor, grant = ToolExecutor(), Grant()
+    executor, policy = ToolExecutor(), Policy()
     for each in tools:
         executor.registry.add(Described(**each))
-    return SearchTools(executor.search, executor.permitted(grant), grant.allows, executor.registry.__contains__)
+    return SearchTools(executor.search, executor.permitted(policy), policy.allows, executor.registry.__contains__)
 
 
 async def hit_rates(tools, questions):

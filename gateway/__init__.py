@@ -11,12 +11,12 @@ from gateway.errors import ConfigError, GatewayError
 from gateway.toolspec import Attachment, Tool, ToolContext, ToolError, ToolResult, tool
 
 if TYPE_CHECKING:
-    from gateway.access import Grant
     from gateway.assembly import Kit, build
     from gateway.cache import ToolCallCache
     from gateway.config import Config
     from gateway.executor import Plugin, ToolCall, ToolExecutor, ToolRegistry
     from gateway.formatters import FormattedResult, OutputFormat, ResultMetadata, ToolResultFormatter
+    from gateway.identity import Policy
     from gateway.runs import AgentResult
     from gateway.session import Session, SessionManager
     from gateway.store import Change, MemoryStore, Record, SqliteStore, Store
@@ -29,11 +29,11 @@ __all__ = [
     "ConfigError",
     "FormattedResult",
     "GatewayError",
-    "Grant",
     "Kit",
     "MemoryStore",
     "OutputFormat",
     "Plugin",
+    "Policy",
     "Record",
     "ResultMetadata",
     "Session",
@@ -56,7 +56,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name in __all__:
-        for home in ("config", "formatters", "cache", "store", "session", "access", "executor", "runs", "assembly"):
+        for home in ("config", "formatters", "cache", "store", "session", "identity", "executor", "runs", "assembly"):
             if name in vars(module := import_module(f"gateway.{home}")):
                 return getattr(module, name)
     raise AttributeError(f"module 'gateway' has no attribute {name!r}")

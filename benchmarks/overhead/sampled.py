@@ -12,7 +12,7 @@ PARTS = {
     "uvicorn, to the client": ("uvicorn.protocols", "gateway.server.connections"),
     "Routes and admission": ("litestar", "gateway.api", "gateway.runs"),
     "Reading and writing the APIs": ("gateway.dialects", "gateway.core"),
-    "Keys, limits and budgets": ("gateway.access",),
+    "Keys, limits and budgets": ("gateway.identity",),
     "Routing, prices and relaying": ("gateway.upstream", "gateway.relay"),
     "Metrics and logs": ("gateway.telemetry",),
     "The ledger": ("gateway.ledger",),

@@ -31,14 +31,14 @@ class Decided(Struct):
 @get("/")
 async def list_approvals(request: ApiRequest) -> ApprovalList:
     """What is waiting, on every replica, oldest first."""
-    request.caller.require_approver()
+    request.principal.require_approver()
     return ApprovalList(await request.services.approvals.pending())
 
 
 @get("/{approval_id:str}")
 async def read_approval(request: ApiRequest, approval_id: FromPath[str]) -> ApprovalInFull:
     """A call that is waiting, with the conversation that led to it."""
-    request.caller.require_approver()
+    request.principal.require_approver()
     approvals = request.services.approvals
     approval = await approvals.get(approval_id)
     return ApprovalInFull(**structs.asdict(approval), messages=await approvals.conversation(approval_id))
@@ -47,9 +47,11 @@ async def read_approval(request: ApiRequest, approval_id: FromPath[str]) -> Appr
 @post("/{approval_id:str}", status_code=200, body=Decision)
 async def decide_approval(request: ApiRequest, approval_id: FromPath[str]) -> Decided:
     """Approve or refuse a call. The model reads the reason for a refusal."""
-    request.caller.require_approver()
+    request.principal.require_approver()
     decision = await request.parse(Decision)
-    await request.services.approvals.decide(approval_id, decision.approve, decision.reason, by=request.caller.key.name)
+    await request.services.approvals.decide(
+        approval_id, decision.approve, decision.reason, by=request.principal.key.name
+    )
     return Decided(approval_id, decision.approve)
 
 

@@ -13,13 +13,13 @@ async def record_change(message: Any, scope: Any) -> None:
     """Litestar calls this before it sends each message, so the record is on disk before the reply begins."""
     if message["type"] != "http.response.start" or message["status"] >= 300 or scope["method"] in ("GET", "HEAD"):
         return
-    path, caller = scope["path"].removeprefix("/dashboard"), scope.get("auth")
-    if caller is None:
+    path, principal = scope["path"].removeprefix("/dashboard"), scope.get("auth")
+    if principal is None:
         return
-    is_admins_change = caller.admin and path.startswith("/api/") and not path.startswith(_NO_CHANGES)
+    is_admins_change = principal.admin and path.startswith("/api/") and not path.startswith(_NO_CHANGES)
     if is_admins_change or scope["method"] == "DELETE":
         services, activity = scope[CONTEXT]
         arguments = activity.change or dict(parse_qsl(scope["query_string"].decode("latin-1"))) or None
-        kind = "admin" if caller.admin else "deletion"
+        kind = "admin" if principal.admin else "deletion"
         action = f"{scope['method']} {path}"
-        await services.ledger.recorder.change(kind, caller.key.name, action, arguments, activity.user)
+        await services.ledger.recorder.change(kind, principal.key.name, action, arguments, activity.user)

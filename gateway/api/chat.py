@@ -52,8 +52,8 @@ async def relay_other_path(request: ApiRequest, path: FromPath[str]) -> ASGIApp:
 
 
 async def _models(request: ApiRequest) -> list[dict[str, Any]]:
-    caller, agents = request.caller, request.services.engine.agents
-    pinned = caller.token_of.record.model if caller.token_of else None
+    principal, agents = request.principal, request.services.engine.agents
+    pinned = principal.token_of.record.model if principal.token_of else None
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "toolway"} for name in agents]
     listed += [model for model in await request.services.models.models() if model["id"] not in agents]
     if "anthropic-version" in request.plain_headers:  # Anthropic's SDKs need these
@@ -61,7 +61,7 @@ async def _models(request: ApiRequest) -> list[dict[str, Any]]:
             {"type": "model", "display_name": each["id"], "created_at": "1970-01-01T00:00:00Z"} | each
             for each in listed
         ]
-    return [each for each in listed if matches(caller.key.models, str(each["id"])) and pinned in (None, each["id"])]
+    return [each for each in listed if matches(principal.key.models, str(each["id"])) and pinned in (None, each["id"])]
 
 
 MODEL_ROUTES = [list_models, retrieve_model]

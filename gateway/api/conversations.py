@@ -43,12 +43,12 @@ class NewItems(Struct):
 @post("/conversations", status_code=200, body=NewConversation)
 async def create_conversation(request: ApiRequest) -> ASGIApp:
     """Create a session, as a conversation."""
-    request.caller.require_key()
-    asked, services, key = await request.parse(NewConversation), request.services, request.caller.key.name
+    request.principal.require_key()
+    asked, services, key = await request.parse(NewConversation), request.services, request.principal.key.name
 
     async def work(exchange: Exchange) -> None:
         session = await services.sessions.create_session(_OURS + secrets.token_hex(12), key=key)
-        conversation = ConversationView(services.engine, request.caller, session)
+        conversation = ConversationView(services.engine, request.principal, session)
         try:
             if asked.items:
                 await conversation.add(asked.items)
@@ -73,7 +73,7 @@ async def update_conversation(request: ApiRequest, conversation_id: FromPath[str
     """Replace a conversation's metadata."""
 
     async def answer(conversation: ConversationView) -> Any:
-        request.caller.require_unpinned()
+        request.principal.require_unpinned()
         await conversation.set_metadata((await request.parse(ConversationChange)).metadata or {})
         return await conversation.describe()
 
@@ -85,8 +85,8 @@ async def delete_conversation(request: ApiRequest, conversation_id: FromPath[str
     """Delete the session, with its responses and its files."""
 
     async def answer(_: ConversationView) -> Any:
-        request.caller.require_key()
-        await request.services.sessions.delete_session(conversation_id, key=request.caller.key.name)
+        request.principal.require_key()
+        await request.services.sessions.delete_session(conversation_id, key=request.principal.key.name)
         return {"id": conversation_id, "object": "conversation.deleted", "deleted": True}
 
     return await _about(request, conversation_id, "", answer)
@@ -114,7 +114,7 @@ async def add_conversation_items(request: ApiRequest, conversation_id: FromPath[
     """Add items, without asking a model."""
 
     async def answer(conversation: ConversationView) -> Any:
-        request.caller.require_unpinned()
+        request.principal.require_unpinned()
         added = await conversation.add((await request.parse(NewItems)).items)
         return objects.page(added, None, len(added))
 
@@ -136,7 +136,7 @@ async def delete_conversation_item(
     """Take an item out of what the model sees. One of a reply takes the whole reply with it."""
 
     async def answer(conversation: ConversationView) -> Any:
-        request.caller.require_unpinned()
+        request.principal.require_unpinned()
         await conversation.delete(item_id)
         return await conversation.describe()
 
@@ -146,12 +146,16 @@ async def delete_conversation_item(
 async def _about(
     request: ApiRequest, conversation_id: str, rest_of_path: str, answer: Callable[[ConversationView], Awaitable[Any]]
 ) -> ASGIApp:
-    engine, caller, path = request.services.engine, request.caller, f"conversations/{conversation_id}{rest_of_path}"
+    engine, principal, path = (
+        request.services.engine,
+        request.principal,
+        f"conversations/{conversation_id}{rest_of_path}",
+    )
     may_be_theirs = not conversation_id.startswith(_OURS) and turns.may_be_the_providers(request, path)
-    if may_be_theirs and not await find_conversation(engine, caller, conversation_id):
+    if may_be_theirs and not await find_conversation(engine, principal, conversation_id):
         return await turns.relay_path(request, path)
-    session = await conversation_of(engine, caller, conversation_id)
-    reply = await answer(ConversationView(engine, caller, session, shows_system=not caller.pinned))
+    session = await conversation_of(engine, principal, conversation_id)
+    reply = await answer(ConversationView(engine, principal, session, shows_system=not principal.pinned))
     return Exchange(request, lambda exchange: exchange.json(reply))
 
 

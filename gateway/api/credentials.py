@@ -62,10 +62,10 @@ async def delete_credential(request: ApiRequest, user: FromPath[str], name: Name
 
 def _owner(request: ApiRequest, user: str) -> tuple[str, str]:
     """The key's name and the user. The server's reading puts one mark for any bad byte, so it could be another user."""
-    request.caller.require_key()
+    request.principal.require_key()
     raw = _RAW_USER.search(request.scope["raw_path"])
     try:
-        return request.caller.key.name, unquote(raw[1], errors="strict") if raw else user
+        return request.principal.key.name, unquote(raw[1], errors="strict") if raw else user
     except UnicodeError:
         raise BadRequestError("The user must be percent-encoded UTF-8.", param="user") from None
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
-from gateway.access import Caller
 from gateway.api.failures import as_gateway_error
 from gateway.api.request import ApiRequest
 from gateway.dialects import CHAT, sse
 from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS
 from gateway.errors import GatewayError, TurnTimeoutError
+from gateway.identity import Principal
 
 _WATCH_AFTER_SECONDS = 0.05  # a reply that is over by then never pays for a second task
 _OVERTIME_SECONDS = 2  # the turn's own checks come first, since they know more about what went wrong
@@ -40,8 +40,8 @@ class Exchange:
         self._helpers: dict[str, asyncio.Task[None] | asyncio.TimerHandle] = {}
 
     @property
-    def caller(self) -> Caller:
-        return self._request.caller
+    def principal(self) -> Principal:
+        return self._request.principal
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         self._receive, self._send, self._began = receive, send, monotonic()

@@ -52,7 +52,7 @@ class DeletedFile(Struct):
 @get("/")
 async def list_files(request: ApiRequest, session_id: Id, key: Key = None) -> FileList:
     """Every file and folder, by name."""
-    session = await request.services.access.session(request.caller, session_id, key)
+    session = await request.services.access.session(request.principal, session_id, key)
     return FileList(await _in_workspace(request, session, lambda workspace: workspace.list(recursive=True)))
 
 
@@ -62,10 +62,10 @@ async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], 
     services, name = request.services, _as_sent(request, path)
     if request.plain_headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise BadRequestError("Send the file's own bytes, not a form. With curl, use -T FILE.", param="Content-Type")
-    if key is None and not request.caller.token_of:
-        session = await services.sessions.get_or_create_session(session_id, key=request.caller.key.name)
+    if key is None and not request.principal.token_of:
+        session = await services.sessions.get_or_create_session(session_id, key=request.principal.key.name)
     else:
-        session = await services.access.session(request.caller, session_id, key)
+        session = await services.access.session(request.principal, session_id, key)
     with _as_http_errors(), explained(name):
         # Gathered first, so that a slow client does not hold the workspace's lock; not in /tmp, which may be memory.
         await to_thread(private.make_folder, session.workspace.parent)
@@ -87,7 +87,7 @@ async def _store(request: ApiRequest, session: Session, name: str, body: BinaryI
 @get("/{path:path}", media_type="application/octet-stream")
 async def download_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> Stream:
     """A file's bytes. A model may have written them, so they are an attachment, never a page."""
-    session, name = await request.services.access.session(request.caller, session_id, key), _as_sent(request, path)
+    session, name = await request.services.access.session(request.principal, session_id, key), _as_sent(request, path)
     file = await _in_workspace(request, session, lambda workspace: workspace.open(name))
     return _download(file, name)
 
@@ -126,7 +126,7 @@ def _download(file: BinaryIO, name: str, shown_as: str | None = None) -> Stream:
 @delete("/{path:path}", status_code=200)
 async def delete_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> DeletedFile:
     """Delete a file, or an empty folder."""
-    session, name = await request.services.access.session(request.caller, session_id, key), _as_sent(request, path)
+    session, name = await request.services.access.session(request.principal, session_id, key), _as_sent(request, path)
     await _in_workspace(request, session, lambda workspace: workspace.delete(name))
     return DeletedFile(name)
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from gateway.access import Keyring, Meter
-from gateway.access.earlier_spend import count_earlier_spend
-from gateway.access.live_keys import LiveKeys, StoredKey
 from gateway.config import KeySettings
 from gateway.errors import UnavailableError
+from gateway.identity import Keyring, Meter
+from gateway.identity.earlier_spend import count_earlier_spend
+from gateway.identity.live_keys import LiveKeys, StoredKey
 from gateway.ledger import Ledger
 
 Expiry = datetime | float | None

@@ -12,12 +12,12 @@ from litestar import Response, Router, delete, get, post
 from litestar.params import FromPath, FromQuery, QueryParameter
 from msgspec import Meta, Struct
 
-from gateway.access import Grant
 from gateway.api.request import ApiRequest
 from gateway.common.patterns import matches
 from gateway.core.options import GatewayOptions, Patterns
 from gateway.errors import BadRequestError, ForbiddenError, NotFoundError, UnavailableError
 from gateway.executor import passage_links
+from gateway.identity import Policy
 from gateway.knowledge.hooked import Found, through_hooks
 from gateway.tools.knowledge import KnowledgeBaseTool, note_on, searchable
 from gateway.toolspec import ToolContext
@@ -199,7 +199,7 @@ async def read_knowledge_status(request: ApiRequest) -> Status:
     is_managed = managed_by(request)
     with _base(request) as base:
         status = base.status(is_managed)
-    if not request.caller.admin:  # these would tell of other teams' work
+    if not request.principal.admin:  # these would tell of other teams' work
         return msgspec.structs.replace(status, done=0, total=0, progress=0, embedded=0, error=None)
     return msgspec.structs.replace(status, error=status.error and request.services.secrets.redact(status.error))
 
@@ -207,19 +207,19 @@ async def read_knowledge_status(request: ApiRequest) -> Status:
 @get("/collections")
 async def list_collections(request: ApiRequest) -> CollectionList:
     """The collections that hold a document, and that the caller may search."""
-    request.caller.require_unpinned()
-    grant = await request.grant()
+    request.principal.require_unpinned()
+    policy = await request.policy()
     with _base(request) as base:
-        return CollectionList(list(filter(grant.may_search, await base.collections())))
+        return CollectionList(list(filter(policy.may_search, await base.collections())))
 
 
 @post("/search", status_code=200, body=Search)
 async def search_knowledge(request: ApiRequest) -> SearchResults:
     """The best documents, one result for each. Needs permission for `knowledge_search`, and passes its hooks."""
-    request.caller.require_unpinned()
+    request.principal.require_unpinned()
     search, name = await request.parse(Search), KnowledgeBaseTool.name
-    grant = _permitted(await request.grant(search.gateway))
-    if (listing := request.services.registry.get(name)) and listing.approval and not request.caller.admin:
+    policy = _permitted(await request.policy(search.gateway))
+    if (listing := request.services.registry.get(name)) and listing.approval and not request.principal.admin:
         raise ForbiddenError(f"Each search needs approval, so call /api/tools/{name} instead.")
 
     async def find(query: str, ctx: ToolContext, collections: list[str] | None) -> Found:
@@ -230,7 +230,7 @@ async def search_knowledge(request: ApiRequest) -> SearchResults:
 
     with _base(request) as base:
         return SearchResults(
-            *await through_hooks(request.services.executor, grant, search.query, search.collections, find)
+            *await through_hooks(request.services.executor, policy, search.query, search.collections, find)
         )
 
 
@@ -239,11 +239,11 @@ async def read_passage(
     request: ApiRequest, label: FromPath[str], doc_id: FromQuery[str], collection: Name = DEFAULT_COLLECTION
 ) -> Response[Result]:
     """A cited passage, for whoever may search its collection. A browser that follows a link to it gets plain text."""
-    grant = await request.grant()
-    pinned_model = grant.session.record.model if grant.session else None
+    policy = await request.policy()
+    pinned_model = policy.session.record.model if policy.session else None
     if agent := request.services.engine.agents.get(pinned_model or ""):
-        grant = grant.narrowed(agent.tools).within(agent.collections)
-    return await _passage(request, grant, collection, doc_id, label)
+        policy = policy.narrowed(agent.tools).within(agent.collections)
+    return await _passage(request, policy, collection, doc_id, label)
 
 
 @get(passage_links.PATH, tags=["knowledge"])
@@ -251,11 +251,11 @@ async def follow_passage_link(request: ApiRequest, ticket: FromQuery[str] = "") 
     """A `url` of `gateway.sources`. It needs no key, and gives what the caller that was given it may now read."""
     links = request.services.executor.attachments.links
     assert links
-    cited, grant = await passage_links.follow(links, request.services.access, ticket)
-    return await _passage(request, grant, cited.collection, cited.doc_id, cited.label)
+    cited, policy = await passage_links.follow(links, request.services.access, ticket)
+    return await _passage(request, policy, cited.collection, cited.doc_id, cited.label)
 
 
-async def _passage(request: ApiRequest, grant: Grant, collection: str, doc_id: str, label: str) -> Response[Result]:
+async def _passage(request: ApiRequest, policy: Policy, collection: str, doc_id: str, label: str) -> Response[Result]:
     async def find(query: str, ctx: ToolContext, collections: list[str] | None) -> Found:
         may_read = collection in await searchable(base, ctx, collections)
         passage = await base.passage(doc_id, label, collection) if may_read else None
@@ -263,7 +263,7 @@ async def _passage(request: ApiRequest, grant: Grant, collection: str, doc_id: s
 
     with _base(request) as base:
         results, _ = await through_hooks(
-            request.services.executor, _permitted(grant), label[:100], [collection[:100]], find
+            request.services.executor, _permitted(policy), label[:100], [collection[:100]], find
         )
     if not results:
         raise NotFoundError(
@@ -285,16 +285,16 @@ def _readable(passage: Result) -> str:
     return f"{', '.join(part for part in place if part)}\n\n{passage.content}\n"
 
 
-def _permitted(grant: Grant) -> Grant:
-    if not grant.allows(KnowledgeBaseTool.name):
+def _permitted(policy: Policy) -> Policy:
+    if not policy.allows(KnowledgeBaseTool.name):
         raise ForbiddenError(f"The tool {KnowledgeBaseTool.name!r} is not permitted.")
-    return grant
+    return policy
 
 
 def managed_by(request: ApiRequest, collection: str | None = None) -> Callable[[str], bool]:
     """Tells the collections whose documents the caller may list and change. Refuses if `collection` is not one."""
-    request.caller.require_key()
-    key = request.caller.key
+    request.principal.require_key()
+    key = request.principal.key
     if not (key.admin or key.writable_collections):
         raise ForbiddenError("This needs an admin key, or a key with writable_collections.")
 

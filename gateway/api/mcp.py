@@ -28,7 +28,7 @@ _SERVER = "gateway.api.mcp_server"
 @post("/", status_code=200)
 async def serve_mcp(request: ApiRequest, tool_search: FromQuery[bool] = False) -> ASGIApp:
     """Answer one MCP message. The headers for the session, the user, the tools and the format apply."""
-    request.caller.require_unpinned()
+    request.principal.require_unpinned()
     if not request.plain_headers.get("content-type", "").startswith("application/json"):
         raise BadRequestError("Content-Type must be application/json.", param="Content-Type", status=415)
     return _McpExchange(request, await request.read_json(), tool_search)
@@ -45,7 +45,7 @@ class _McpExchange(Exchange):
 
     async def _answer(self) -> None:
         options = GatewayOptions()
-        grant = await self._request.grant(options)
+        policy = await self._request.policy(options)
         if not hasattr(sys.modules.get(_SERVER), "answer"):  # absent, or still loading for another request
             await in_thread(lambda: import_module(_SERVER))  # loading the SDK would stall other requests for a second
         from gateway.api.mcp_server import Tools, answer
@@ -57,7 +57,7 @@ class _McpExchange(Exchange):
         async def send(message: Message) -> None:
             sent.append(message)
 
-        tools = Tools(self._services.executor, grant, options.format, self._tool_search)
+        tools = Tools(self._services.executor, policy, options.format, self._tool_search)
         await answer(tools, dict(self._request.scope), self._unread.get, send)
         start, *parts = sent
         body = b"".join(part.get("body", b"") for part in parts)

@@ -11,12 +11,12 @@ from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 
-from gateway.access import Grant
 from gateway.core.calls import Call
 from gateway.errors import GatewayError
 from gateway.executor import Listing, ToolExecutor
 from gateway.executor.attachments import is_bytes
 from gateway.executor.search import SearchTools
+from gateway.identity import Policy
 from gateway.toolspec import Attachment, Tool, ToolError
 
 _VERSION = version("toolway")
@@ -42,7 +42,7 @@ async def answer(tools: "Tools", scope: Any, receive: Any, send: Any) -> None:
 @dataclass
 class Tools:
     executor: ToolExecutor
-    grant: Grant
+    policy: Policy
     output_format: str | None
     by_search: bool
     tasks: asyncio.TaskGroup = field(default_factory=asyncio.TaskGroup)
@@ -50,8 +50,8 @@ class Tools:
     async def list(self, _ctx: object, _params: object) -> types.ListToolsResult:
         if search := await self._search():
             return types.ListToolsResult(tools=[_described(search, False), _described(search.call_tool, True)])
-        await self.executor.list_as(self.grant)
-        permitted = self.executor.permitted(self.grant)
+        await self.executor.list_as(self.policy)
+        permitted = self.executor.permitted(self.policy)
         return types.ListToolsResult(tools=[_described(each.tool, each.side_effects) for each in permitted])
 
     async def call(self, _ctx: object, params: types.CallToolRequestParams) -> types.CallToolResult:
@@ -64,9 +64,9 @@ class Tools:
     async def _search(self) -> SearchTools | None:
         if not self.by_search:
             return None
-        executor, grant = self.executor, self.grant
-        await executor.list_as(grant)
-        return SearchTools(executor.search, executor.permitted(grant), grant.allows, executor.registry.__contains__)
+        executor, policy = self.executor, self.policy
+        await executor.list_as(policy)
+        return SearchTools(executor.search, executor.permitted(policy), policy.allows, executor.registry.__contains__)
 
     async def _run(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult | MCPError:
         if not (search := await self._search()):
@@ -84,7 +84,7 @@ class Tools:
 
     async def _run_registered(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult | MCPError:
         try:
-            outcome = await self.executor.call(self.grant, name, arguments, self.output_format)
+            outcome = await self.executor.call(self.policy, name, arguments, self.output_format)
         except GatewayError as error:
             if error.code == "tool_not_found":
                 how = self.executor.registry.how_to_enable(name)

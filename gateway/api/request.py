@@ -9,13 +9,13 @@ from urllib.parse import quote
 import msgspec
 from litestar import Request
 
-from gateway.access import Caller, Grant
 from gateway.api.services import Services
 from gateway.common.heavy import HEAVY_BYTES, off_loop_if_heavy
 from gateway.core.decoding import check_body, decode
 from gateway.core.options import GatewayOptions
 from gateway.errors import BadRequestError, TooLargeError
 from gateway.executor.links import own_url
+from gateway.identity import Policy, Principal
 from gateway.telemetry import RequestActivity
 
 T = TypeVar("T")
@@ -27,7 +27,7 @@ _HOST = re.compile(r"[\w.:\[\]-]+", re.ASCII)
 _COMPRESSED = re.compile(r"gzip|deflate|zstd|compress|\bbr\b", re.IGNORECASE)
 
 
-class ApiRequest(Request[Any, Caller, Any]):
+class ApiRequest(Request[Any, Principal, Any]):
     def __init__(self, scope: Any, receive: Any, send: Any) -> None:
         super().__init__(scope, receive, send)
         self.services: Services = scope[CONTEXT][0]
@@ -36,19 +36,19 @@ class ApiRequest(Request[Any, Caller, Any]):
         """Names are in lower case, and values are read as UTF-8."""
 
     @property
-    def caller(self) -> Caller:
-        caller: Caller = self.scope["auth"]
-        return caller
+    def principal(self) -> Principal:
+        principal: Principal = self.scope["auth"]
+        return principal
 
     async def authenticate(self) -> None:
-        caller = self.scope["auth"] = await self.services.access.authenticate(self.plain_headers)
-        self.activity.key = caller.key.name
+        principal = self.scope["auth"] = await self.services.access.authenticate(self.plain_headers)
+        self.activity.key = principal.key.name
         own_url.set(partial(_own_url, self.plain_headers, self.scope.get("scheme"), self.scope.get("root_path", "")))
 
-    async def grant(self, options: GatewayOptions | None = None) -> Grant:
+    async def policy(self, options: GatewayOptions | None = None) -> Policy:
         """What this request may do, by its key and its headers."""
         options = (options or GatewayOptions()).fill_from(self.plain_headers)
-        return await self.services.access.grant(self.caller, options)
+        return await self.services.access.policy(self.principal, options)
 
     async def chunks(self, *, upload: bool = False) -> AsyncGenerator[bytes]:
         """The body as it arrives."""
@@ -111,7 +111,7 @@ async def authenticate(request: Any, _: object) -> None:
 
 
 async def admin_only(request: Any, _: object) -> None:
-    request.caller.require_admin()
+    request.principal.require_admin()
 
 
 def _own_url(headers: Mapping[str, str], scheme: str | None, prefix: str) -> str:

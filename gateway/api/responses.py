@@ -67,10 +67,10 @@ async def retrieve_response(
 @delete("/responses/{response_id:str}", status_code=200)
 async def delete_response(request: ApiRequest, response_id: FromPath[str]) -> ASGIApp:
     """Delete a stored response. Later ones of its chain go on working."""
-    request.caller.require_unpinned()
+    request.principal.require_unpinned()
     services = request.services
     path = f"responses/{response_id}"
-    run = await services.engine.responses.find(request.caller, response_id)
+    run = await services.engine.responses.find(request.principal, response_id)
     if run is None:
         return await _ask_first_provider(request, response_id, path)
 
@@ -123,7 +123,7 @@ async def cancel_response(request: ApiRequest, response_id: FromPath[str]) -> AS
 
 
 def _feed_of(request: ApiRequest, run: StoredRun, wanted: str) -> Feed:
-    if feed := request.services.runs.feed_of(run, request.caller):
+    if feed := request.services.runs.feed_of(run, request.principal):
         return feed
     raise BadRequestError(f"Only a response that was made with `background: true` can be {wanted}.", param="id")
 
@@ -137,7 +137,7 @@ async def _about(
 ) -> ASGIApp:
     """Have the provider answer for a response that it stores, once it is clear that this is the caller's."""
     path = f"responses/{response_id}{rest_of_path}"
-    run = await request.services.engine.responses.find(request.caller, response_id, *parts)
+    run = await request.services.engine.responses.find(request.principal, response_id, *parts)
     if run is None:
         return await _ask_first_provider(request, response_id, path)
 

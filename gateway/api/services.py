@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from gateway.access import Access
 from gateway.cache import ToolCallCache
 from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config
 from gateway.executor import Plugins, ToolExecutor, ToolRegistry, Waits
+from gateway.identity import Access
 from gateway.ledger import Ledger
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns

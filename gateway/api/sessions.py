@@ -82,8 +82,8 @@ async def list_sessions(
 @get("/{session_id:str}")
 async def read_session(request: ApiRequest, session_id: Id, key: Key = None) -> SessionView:
     """A session's settings and spend."""
-    request.caller.require_unpinned()
-    return _view(request, await request.services.access.session(request.caller, session_id, key))
+    request.principal.require_unpinned()
+    return _view(request, await request.services.access.session(request.principal, session_id, key))
 
 
 @delete("/{session_id:str}", status_code=200)
@@ -110,8 +110,8 @@ async def list_entries(
     limit: Limit = 1000,
 ) -> EntryList:
     """The tape, old branches included. The token of a session that pins a model gets only the visible conversation."""
-    session = await request.services.access.session(request.caller, session_id, key)
-    if request.caller.pinned:
+    session = await request.services.access.session(request.principal, session_id, key)
+    if request.principal.pinned:
         entries, last = await _visible(session, after, limit)
     else:
         entries, last = await session.reader.page(after, limit), session.record.last_entry
@@ -169,20 +169,20 @@ async def import_export(request: ApiRequest, key: Key = None) -> Imported:
 
 
 def _owner(request: ApiRequest, key: str | None) -> str:
-    request.caller.require_key()
-    return request.services.access.key_name(request.caller, key)
+    request.principal.require_key()
+    return request.services.access.key_name(request.principal, key)
 
 
 async def _owned(request: ApiRequest, session_id: str, key: str | None) -> Session:
-    request.caller.require_key()
-    return await request.services.access.session(request.caller, session_id, key)
+    request.principal.require_key()
+    return await request.services.access.session(request.principal, session_id, key)
 
 
 def _view(request: ApiRequest, session: Session, token: str | None = None) -> SessionView:
     view = SessionView.of(session.record, request.services.sessions.zone)
     if token:
         view.token = token
-    if request.caller.token_of:  # the context is for tools, and may hold what a browser should not
+    if request.principal.token_of:  # the context is for tools, and may hold what a browser should not
         view.context = None
     return view
 

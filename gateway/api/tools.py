@@ -37,10 +37,10 @@ class DirectCall(Struct, forbid_unknown_fields=True):
 @get("/")
 async def list_tools(request: ApiRequest) -> ToolList:
     """The tools that the caller may use, in the session if the request names one."""
-    request.caller.require_unpinned()
-    executor, grant = request.services.executor, await request.grant()
-    await executor.list_as(grant)
-    permitted = executor.permitted(grant)
+    request.principal.require_unpinned()
+    executor, policy = request.services.executor, await request.policy()
+    await executor.list_as(policy)
+    permitted = executor.permitted(policy)
     return ToolList([ToolDescription(**listing.describe()) for listing in permitted])
 
 
@@ -50,12 +50,12 @@ async def call_tool(
 ) -> ASGIApp:
     """Run a tool, through the same permissions, hooks, cache and formatter as a model's call. A tool that fails
     still answers 200. With an `Idempotency-Key`, a repeat gets the first reply and runs nothing."""
-    request.caller.require_unpinned()
+    request.principal.require_unpinned()
     asked = await request.parse(DirectCall)
 
     async def work(exchange: Exchange) -> None:
         options = asked.gateway or GatewayOptions()
-        call = direct.DirectCall(request.services.engine, await request.grant(options), name, asked.arguments, options)
+        call = direct.DirectCall(request.services.engine, await request.policy(options), name, asked.arguments, options)
         exchange.explain = call.explain
         await call.answer(exchange, request.plain_headers.get("idempotency-key"))
 

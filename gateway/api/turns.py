@@ -37,7 +37,7 @@ async def take_turn(request: ApiRequest, dialect: Dialect) -> ASGIApp:
         exchange.keep_alive = responder.keep_alive
         exchange.last_event = responder.last_event
         feed = await responder.answer(
-            request.caller, dialect.read_request(body, request.plain_headers), _query(request)
+            request.principal, dialect.read_request(body, request.plain_headers), _query(request)
         )
         if feed:
             await follow(exchange, feed, services.gate)
@@ -51,12 +51,12 @@ async def count(request: ApiRequest, dialect: Dialect, path: str, **more: Any) -
     engine = request.services.engine
 
     async def estimate(exchange: Exchange) -> None:
-        turn = await admission.translated(engine, request.caller, ask, recalled)
+        turn = await admission.translated(engine, request.principal, ask, recalled)
         await exchange.json(more | {"input_tokens": await count_tokens(engine, turn)})
 
     admission.check_size(engine, ask)
-    recalled = await engine.responses.recall(request.caller, ask)
-    turn = await admission.relayed(engine, request.caller, ask, recalled, request.plain_headers, "")
+    recalled = await engine.responses.recall(request.principal, ask)
+    turn = await admission.relayed(engine, request.principal, ask, recalled, request.plain_headers, "")
     if not (turn and turn.relaying):
         return Exchange(request, estimate)
     upstream = turn.relaying.stored_at or engine.upstreams.serving(turn.model).name
@@ -87,31 +87,31 @@ def relay_to(
 
 async def ask_provider(upstream: str, request: ApiRequest, path: str, sink: Sink, body: bytes = b"") -> None:
     engine = request.services.engine
-    bill = engine.access.bill(await request.grant())
+    bill = engine.access.bill(await request.policy())
     deadline = monotonic() + engine.config.limits.turn_seconds
     await _passthrough(request, path, body, upstream).run(engine.upstreams, bill, deadline, sink)
 
 
 async def relay_path(request: ApiRequest, path: str) -> ASGIApp:
     """Any path that the key's `relay_paths` match."""
-    check_path(request.caller, path)
+    check_path(request.principal, path)
     body = await request.read(upload="multipart/" in request.plain_headers.get("content-type", ""))
     given = _passthrough(request, path, body)
 
     async def work(exchange: Exchange) -> None:
         engine = request.services.engine
-        grant, passthrough = await admit_other_path(engine, request.caller, given)
+        policy, passthrough = await admit_other_path(engine, request.principal, given)
         deadline = monotonic() + engine.config.limits.turn_seconds
-        await passthrough.run(engine.upstreams, engine.access.bill(grant), deadline, exchange)
+        await passthrough.run(engine.upstreams, engine.access.bill(policy), deadline, exchange)
 
     return Exchange(request, work)
 
 
 def may_be_the_providers(request: ApiRequest, path: str) -> bool:
     """Whether to ask the provider for a response or a conversation that the gateway has no record of."""
-    first, caller = next(iter(request.services.models), None), request.caller
+    first, principal = next(iter(request.services.models), None), request.principal
     speaks_it = first and "responses" in first.apis
-    return bool(speaks_it and not caller.token_of and matches(caller.key.relay_paths, path))
+    return bool(speaks_it and not principal.token_of and matches(principal.key.relay_paths, path))
 
 
 def _passthrough(request: ApiRequest, path: str, body: bytes, upstream: str | None = None) -> Passthrough:

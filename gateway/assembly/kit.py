@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from gateway import knowledge
-from gateway.access import Access, Keyring, LocalMeter, RedisMeter
-from gateway.access.live_keys import POLL_SECONDS
 from gateway.api import cache_limits
 from gateway.api.services import Services
 from gateway.assembly.toolbox import Toolbox, credentials_and_attachments
@@ -22,6 +20,8 @@ from gateway.config import Config, UpstreamSettings
 from gateway.config.folders import close_off
 from gateway.executor import Plugin, Plugins, ToolExecutor, Waits
 from gateway.formatters import ToolResultFormatter
+from gateway.identity import Access, Keyring, LocalMeter, RedisMeter
+from gateway.identity.live_keys import POLL_SECONDS
 from gateway.jobs import Queue, Webhooks
 from gateway.ledger import Ledger
 from gateway.runs import Agent, Engine

@@ -13,12 +13,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gateway.access import Caller
 from gateway.cli.display import Prose
 from gateway.cli.terminal import Terminal, cut_short
 from gateway.cli.text import safe
 from gateway.core.options import GatewayOptions
 from gateway.errors import GatewayError
+from gateway.identity import Principal
 from gateway.runs import AgentResult
 from gateway.store import MemoryStore
 from gateway.toolspec import in_thread
@@ -111,14 +111,14 @@ class Conversation:
         kit, options = self._terminal.kit, self._terminal.options
         name, allowed = options["model"] or "", options["allowed_tools"]
         agent = kit.engine.agents.get(name)
-        grant = await kit.access.grant(Caller(), GatewayOptions(session_id=options["session_id"]))
-        grant.limits += [agent.tools if agent else None, None if allowed is None else list(allowed)]
-        if not any(limit is not None for limit in grant.limits):
+        policy = await kit.access.policy(Principal(), GatewayOptions(session_id=options["session_id"]))
+        policy.limits += [agent.tools if agent else None, None if allowed is None else list(allowed)]
+        if not any(limit is not None for limit in policy.limits):
             model = (agent.model or kit.models.default_model()) if agent else name
-            grant.limits.append(kit.models.serving(model).settings.default_tools)
+            policy.limits.append(kit.models.serving(model).settings.default_tools)
         return {
             each.name: ("(needs approval) " if each.approval else "") + " ".join(each.tool.description.split())
-            for each in kit.executor.permitted(grant)
+            for each in kit.executor.permitted(policy)
         }
 
     def _list(self, rows: dict[str, str]) -> None:

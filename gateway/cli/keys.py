@@ -106,11 +106,11 @@ def _run(
     path: Path | None, verbose: int, work: Callable[["KeyAdmin"], Awaitable[Any]], action: str = "", details: Any = None
 ) -> Any:
     """With an `action`, the work is a change, and goes into the audit trail."""
-    from gateway.access import Keyring, LocalMeter, RedisMeter
-    from gateway.access.live_keys import LiveKeys
     from gateway.api.key_admin import KeyAdmin
     from gateway.assembly import open_store
     from gateway.common.redaction import Secrets
+    from gateway.identity import Keyring, LocalMeter, RedisMeter
+    from gateway.identity.live_keys import LiveKeys
     from gateway.ledger import Ledger
 
     config = load(path, verbose)

@@ -12,8 +12,6 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gateway import knowledge, private
-from gateway.access import Keyring
-from gateway.access.live_keys import LiveKeys
 from gateway.assembly import build, open_store
 from gateway.assembly.toolbox import credentials_and_attachments
 from gateway.cli.credentials import HOW_TO_OPEN
@@ -23,6 +21,8 @@ from gateway.common.redaction import Secrets
 from gateway.config import Config, UpstreamSettings
 from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
+from gateway.identity import Keyring
+from gateway.identity.live_keys import LiveKeys
 from gateway.ledger import Ledger
 from gateway.store import Change, MemoryStore
 from gateway.store.redis import UNKNOWN_POLICY

@@ -7,9 +7,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from gateway.access import Caller, Keyring
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError, ForbiddenError
+from gateway.identity import Keyring, Principal
 from gateway.store import Change, Store
 
 OWNER = "dashboard"
@@ -77,9 +77,9 @@ async def admit(request: Any, _: object) -> None:
         require_same_origin(headers)
     # A proxy in front may use Basic authentication of its own, which is no key of ours.
     if access.keyring.open or headers.get("authorization", "").lower().startswith("bearer"):
-        caller = await access.authenticate(headers)
+        principal = await access.authenticate(headers)
     elif key := await holder_of(request.cookies.get(COOKIE, ""), access.keyring, request.services.store):
-        caller = Caller(key)
+        principal = Principal(key)
         if changes and SCRIPT_HEADER not in headers:
             raise _cross_site()
         if changes:  # an open page polls, and must not use up the key's requests
@@ -88,9 +88,9 @@ async def admit(request: Any, _: object) -> None:
         raise AuthenticationError(
             "Sign in with an admin key.", code="signed_out", headers={"www-authenticate": "Bearer"}
         )
-    request.activity.key = caller.key.name
-    caller.require_admin()
-    request.scope["auth"] = caller
+    request.activity.key = principal.key.name
+    principal.require_admin()
+    request.scope["auth"] = principal
 
 
 def require_same_origin(headers: Mapping[str, str]) -> None:

@@ -39,10 +39,10 @@ async def ledger_page(request: ApiRequest, template: str, **values: Any) -> Resp
 
 
 def render(request: ApiRequest, template: str, **values: Any) -> Response[str]:
-    services, caller = request.services, request.scope.get("auth")
-    signed_in = caller.key.name if caller and not services.access.keyring.open else None
+    services, principal = request.services, request.scope.get("auth")
+    signed_in = principal.key.name if principal and not services.access.keyring.open else None
     shared = {"home": home(request), "signed_in": signed_in, "zone": services.sessions.zone, "waiting": ()}
-    shared["reload_problems"] = services.reload_problems if caller else []
+    shared["reload_problems"] = services.reload_problems if principal else []
     html = _environment().get_template(template).render(shared | values)
     return Response(html, media_type="text/html", headers=dict(_HEADERS))
 

@@ -7,12 +7,12 @@ from urllib.parse import parse_qsl
 
 from litestar import Response, get, post
 
-from gateway.access import Caller
 from gateway.api.failures import as_gateway_error
 from gateway.api.request import ApiRequest
 from gateway.dashboard.access import COOKIE, LIFETIME_SECONDS, new_ticket, require_same_origin, revoke
 from gateway.dashboard.rendering import home, render
 from gateway.errors import AuthenticationError, TooLargeError
+from gateway.identity import Principal
 
 _FORM_BYTES = 16 * 1024
 _PLACE = re.compile(r"(/[a-z]+)?(\?[\w%=&+.~*-]*)?", re.ASCII)
@@ -26,7 +26,7 @@ async def sign_in(request: ApiRequest) -> Response[str]:
     if key is None:
         raise AuthenticationError("That key is not valid.", headers={"www-authenticate": "Bearer"})
     request.activity.key = key.name
-    Caller(key).require_admin()
+    Principal(key).require_admin()
     place = request.query_params.get("next", "")
     ticket = await new_ticket(key, access.keyring, request.services.store)
     return _redirect(request, place if _PLACE.fullmatch(place) else "", ticket)

@@ -4,10 +4,10 @@ import os
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gateway.access import Grant
 from gateway.config import Limits
 from gateway.executor.links import Links
 from gateway.formatters import MadeFile, plain
+from gateway.identity import Policy
 from gateway.tools.files import Workspace, WorkspaceError
 from gateway.tools.files.media import SIGNATURE_BYTES, image_type, media_type_of, name_by_content, save_new
 from gateway.toolspec import Attachment, ToolResult, in_thread
@@ -29,11 +29,11 @@ class Attachments:
     quota_bytes: int = Limits().workspace_bytes
     links: Links | None = None
 
-    async def save(self, grant: Grant, tool_name: str, result: ToolResult) -> Saved:
-        return await in_thread(lambda: self._save(grant, tool_name, result))
+    async def save(self, policy: Policy, tool_name: str, result: ToolResult) -> Saved:
+        return await in_thread(lambda: self._save(policy, tool_name, result))
 
-    def _save(self, grant: Grant, tool_name: str, result: ToolResult) -> Saved:
-        workspace = Workspace(grant.workspace, self.quota_bytes)
+    def _save(self, policy: Policy, tool_name: str, result: ToolResult) -> Saved:
+        workspace = Workspace(policy.workspace, self.quota_bytes)
         kept: list[Attachment] = []
         files, problems = [], []
         for given in result.attachments:
@@ -46,7 +46,7 @@ class Attachments:
             kept.append(attachment)
             path, media_type = str(attachment.path), str(attachment.media_type)
             if attachment.made:
-                url = self.links.url(grant, path) if self.links else None
+                url = self.links.url(policy, path) if self.links else None
                 files.append(MadeFile(path, media_type, size, url))
 
         data = result.data

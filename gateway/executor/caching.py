@@ -53,13 +53,15 @@ async def through_cache(
 
 async def _scope(running: RunningCall, listing: Listing, version: str) -> tuple[str, str]:
     """Who shares the entry, and what else tells it from others of the same arguments."""
-    grant, scope = running.site.grant, listing.cache_scope
+    policy, scope = running.site.policy, listing.cache_scope
     if listing.per_user:
         version += await running.credentials_version()
     if scope == "session":
-        private = msgspec.json.encode([version, grant.user, plain(grant.context), str(grant.workspace)], order="sorted")
-        session = grant.place.session
-        return session.record.uid if session else grant.owner, private.decode()
+        private = msgspec.json.encode(
+            [version, policy.user, plain(policy.context), str(policy.workspace)], order="sorted"
+        )
+        session = policy.place.session
+        return session.record.uid if session else policy.owner, private.decode()
     if scope == "caller" or listing.per_user:
-        return grant.owner, version
-    return f"key:{grant.caller.key.name}" if scope == "key" else "", version
+        return policy.owner, version
+    return f"key:{policy.principal.key.name}" if scope == "key" else "", version

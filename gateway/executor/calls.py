@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.access import Grant
 from gateway.errors import UnavailableError
 from gateway.executor.clock import Clock
 from gateway.executor.pages import PageSize
 from gateway.executor.registry import Listing
 from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMetadata
+from gateway.identity import Policy
 from gateway.session import Session
 from gateway.session.records import CallRecord, Entry, Untrusted
 from gateway.toolspec import ToolContext, ToolResult
@@ -114,7 +114,7 @@ class CallReport(msgspec.Struct, omit_defaults=True):
 class CallSite:
     """Where calls come from. This one stands for a direct call; a turn overrides the methods."""
 
-    grant: Grant
+    policy: Policy
     format: OutputFormat
     page_size: PageSize
     messages: Sequence[Mapping[str, Any]] = ()
@@ -184,8 +184,8 @@ class DirectSite(CallSite):
 
     async def finished(self, report: CallReport) -> None:
         try:
-            if self.grant.session:
-                await self.grant.session.add_beside(Entry(kind="call", call=report.record()))
+            if self.policy.session:
+                await self.policy.session.add_beside(Entry(kind="call", call=report.record()))
         except UnavailableError as error:
             if not self._has_side_effect:
                 raise
@@ -198,7 +198,7 @@ class CodeSite(DirectSite):
 
     def __init__(self, outer: CallSite, clock: Clock) -> None:
         whole = PageSize(max(outer.page_size.chars, _CHARS_FOR_CODE))
-        super().__init__(outer.grant, OutputFormat.JSON, whole, outer.messages, outer.history, outer.untrusted)
+        super().__init__(outer.policy, OutputFormat.JSON, whole, outer.messages, outer.history, outer.untrusted)
         self.open_step = outer.open_step
         self.chain = outer.chain
         self.guard = outer.before_side_effect

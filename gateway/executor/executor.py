@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from gateway.access import Grant
 from gateway.cache import ToolCallCache
 from gateway.common.heavy import LIGHT, off_loop_if_heavy
 from gateway.common.redaction import Secrets
@@ -32,6 +31,7 @@ from gateway.executor.search import ToolSearch
 from gateway.executor.waits import Answer, Waits
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.formatters.values import MAX_LAZY_ITEMS
+from gateway.identity import Policy
 from gateway.jobs import Queue, Webhooks
 from gateway.session.records import Untrusted
 from gateway.store import MemoryStore, Store
@@ -74,13 +74,13 @@ class ToolExecutor:
     def search(self) -> ToolSearch:
         return ToolSearch(self.registry)
 
-    def permitted(self, grant: Grant) -> list[Listing]:
+    def permitted(self, policy: Policy) -> list[Listing]:
         listings = {listing.name: listing for listing in self.registry}
-        return [listings[name] for name in grant.allowed(list(listings))]
+        return [listings[name] for name in policy.allowed(list(listings))]
 
     async def call(
         self,
-        grant: Grant,
+        policy: Policy,
         name: str,
         arguments: dict[str, Any],
         output_format: str | None = None,
@@ -91,28 +91,28 @@ class ToolExecutor:
 
         A tool with side effects runs only once `before_side_effect` has returned.
         """
-        await self.list_as(grant)
+        await self.list_as(policy)
         if name not in self.registry:
             problem = f"There is no tool named {name[:100]!r}. {self.registry.how_to_enable(name) or ''}"
             raise NotFoundError(problem.strip(), param="name", code="tool_not_found")
-        if not grant.allows(name):
+        if not policy.allows(name):
             raise ForbiddenError(f"The tool {name!r} is not permitted.", param="name")
-        site = self._direct_site(grant, output_format)
+        site = self._direct_site(policy, output_format)
         site.guard = before_side_effect
         return (await self.execute(site, Call(mint_id(), name, "", arguments))).formatted_result()
 
-    async def list_as(self, grant: Grant) -> None:
+    async def list_as(self, policy: Policy) -> None:
         """Some MCP servers list their tools only to a user. This tries those that have not yet, as this one."""
         for source in self.registry.sources:
-            if source.awaits_a_user and grant.user:
-                site = self._direct_site(grant)
+            if source.awaits_a_user and policy.user:
+                site = self._direct_site(policy)
                 await source.list_as(RunningCall(site, mint_id(), self.credentials, self.execute).ctx)
 
-    async def instructions(self, grant: Grant) -> list[str]:
+    async def instructions(self, policy: Policy) -> list[str]:
         """What the plugins, and the tools that are permitted, add to the system prompt."""
-        await self.list_as(grant)
+        await self.list_as(policy)
         texts = {each.name: each.tool.instructions for each in self.registry if each.tool.instructions}
-        return [*self.plugins.prompts, *dict.fromkeys(texts[name] for name in grant.allowed(list(texts)))]
+        return [*self.plugins.prompts, *dict.fromkeys(texts[name] for name in policy.allowed(list(texts)))]
 
     async def execute(self, site: CallSite, asked: Call) -> CallReport:
         """Whatever is wrong with the call or the tool becomes an error result. Only a failing store raises."""
@@ -123,7 +123,7 @@ class ToolExecutor:
     async def attempt(self, site: CallSite, asked: Call) -> CallReport | None:
         """`execute`, at a site whose calls can be made again later. None: this one waits for a person."""
         listing = site.own_tool(asked.name) or self.registry.get(asked.name)
-        activity = self._activity(site.grant, asked, listing)
+        activity = self._activity(site.policy, asked, listing)
         try:
             with activity:
                 return await self._execute(site, asked, listing, activity)
@@ -131,12 +131,12 @@ class ToolExecutor:
             if activity.has_side_effects and activity.admitted:
                 await uninterrupted(activity.save())
 
-    def _activity(self, grant: Grant, asked: Call, listing: Listing | None) -> ToolActivity:
+    def _activity(self, policy: Policy, asked: Call, listing: Listing | None) -> ToolActivity:
         return ToolActivity(
             self.observers,
-            key=grant.caller.key.name,
-            user=grant.user,
-            session_id=grant.session.session_id if grant.session else None,
+            key=policy.principal.key.name,
+            user=policy.user,
+            session_id=policy.session.session_id if policy.session else None,
             tool=asked.name if listing else None,
             asked_for=asked.name,
             call_id=asked.id,
@@ -168,7 +168,7 @@ class ToolExecutor:
 
     async def refuse(self, site: CallSite, asked: Call, reason: str) -> CallReport:
         running = RunningCall(site, asked.id, self.credentials, self.execute)
-        with self._activity(site.grant, asked, self.registry.get(asked.name)) as activity:
+        with self._activity(site.policy, asked, self.registry.get(asked.name)) as activity:
             return await self._turn_away(running, asked, reason, activity)
 
     async def _turn_away(self, running: RunningCall, asked: Call, reason: str, activity: ToolActivity) -> CallReport:
@@ -180,8 +180,8 @@ class ToolExecutor:
             reason = f"{_OUTCOME_UNKNOWN} It was not run again. {reason}"
         return await self._report(running, asked, ToolResult(error=reason), activity)
 
-    def _direct_site(self, grant: Grant, output_format: str | None = None) -> DirectSite:
-        return DirectSite(grant, OutputFormat(output_format or "json"), pages.PageSize(self.limits.result_chars))
+    def _direct_site(self, policy: Policy, output_format: str | None = None) -> DirectSite:
+        return DirectSite(policy, OutputFormat(output_format or "json"), pages.PageSize(self.limits.result_chars))
 
     async def _admit(
         self,
@@ -248,8 +248,8 @@ class ToolExecutor:
         return answer
 
     async def _check_permission(self, site: CallSite, listing: Listing) -> None:
-        await site.grant.refresh()
-        if not (site.grant.allows(listing.name) or site.own_tool(listing.name)):
+        await site.policy.refresh()
+        if not (site.policy.allows(listing.name) or site.own_tool(listing.name)):
             raise ToolError(f"The tool {listing.name!r} is not permitted.")
 
     async def _result(
@@ -320,7 +320,7 @@ class ToolExecutor:
         site = running.site
         if result.error:
             result.error = self.secrets.joined(running.secrets).redact(result.error)
-        saved = await self.attachments.save(site.grant, asked.name, result) if result.attachments else None
+        saved = await self.attachments.save(site.policy, asked.name, result) if result.attachments else None
         elapsed_ms = (monotonic() - activity.started) * 1000
         shown = saved.for_model if saved else result
         formatted = await off_loop_if_heavy(
@@ -381,7 +381,7 @@ def _as_approved(arguments: dict[str, Any], as_shown: dict[str, Any], approved: 
 
 
 def _announce(site: CallSite, asked: Call, approval: Approval) -> None:
-    if site.grant.caller.token_of:  # a hook may have added what a browser must not see, such as a credential
+    if site.policy.principal.token_of:  # a hook may have added what a browser must not see, such as a credential
         approval = msgspec.structs.replace(approval, arguments=asked.arguments)
     site.awaiting_approval(approval)
 

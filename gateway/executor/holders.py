@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from gateway.access import LOCAL_KEY, Access, Caller, Grant
-from gateway.access.keys import fingerprint_of
 from gateway.config import KeySettings
 from gateway.errors import ForbiddenError, GoneError, NotFoundError
+from gateway.identity import LOCAL_KEY, Access, Policy, Principal
+from gateway.identity.keys import fingerprint_of
 
 
 class Holder(Struct, array_like=True, frozen=True):
@@ -18,12 +18,12 @@ class Holder(Struct, array_like=True, frozen=True):
     """Tells the session from a later one of its id."""
 
     @classmethod
-    def of(cls, grant: Grant) -> "Holder":
-        key = grant.caller.key
+    def of(cls, policy: Policy) -> "Holder":
+        key = policy.principal.key
         fingerprint: str | None = fingerprint_of(key)
-        if key is LOCAL_KEY and grant.keyring and not grant.keyring.open:
+        if key is LOCAL_KEY and policy.keyring and not policy.keyring.open:
             fingerprint = None
-        if session := grant.place.session:
+        if session := policy.place.session:
             return cls(key.name, fingerprint, session.session_id, session.record.uid)
         return cls(key.name, fingerprint, None, None)
 
@@ -39,7 +39,7 @@ class Holder(Struct, array_like=True, frozen=True):
         if self.session_id is None:
             return False
         try:
-            session = await access.session(Caller(key), self.session_id)
+            session = await access.session(Principal(key), self.session_id)
         except (NotFoundError, GoneError):
             return True
         return session.record.uid != self.session_uid

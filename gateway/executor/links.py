@@ -11,10 +11,10 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from gateway.access import Access, Grant
 from gateway.common.secret_key import SecretKey
 from gateway.errors import ForbiddenError, NotFoundError
 from gateway.executor.holders import Holder
+from gateway.identity import Access, Policy
 
 if TYPE_CHECKING:
     from cryptography.fernet import MultiFernet
@@ -33,14 +33,14 @@ class Links:
         self._seconds = seconds
         self._public_url = public_url
 
-    def url(self, grant: Grant, path: str) -> str | None:
+    def url(self, policy: Policy, path: str) -> str | None:
         """None for a workspace that is a folder of the user's own, as on the command line."""
-        workspace = grant.workspace
+        workspace = policy.workspace
         if workspace.parent.parent != self._workspaces:
             return None
         address = f"{workspace.parent.name}/{workspace.name}/{path}"
         expires = str(round(time.time() + self._seconds))
-        holder = self._cipher(_FILES).encrypt(msgspec.json.encode(Holder.of(grant))).decode()
+        holder = self._cipher(_FILES).encrypt(msgspec.json.encode(Holder.of(policy))).decode()
         signature = self._signatures(address, holder, expires)[0]
         query = urlencode({"holder": holder, "expires": expires, "signature": signature})
         return f"{self._base()}{_FILES}/{quote(address)}?{query}"

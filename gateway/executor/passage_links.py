@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.access import Access, Caller, Grant
 from gateway.core.options import GatewayOptions
 from gateway.errors import ForbiddenError
 from gateway.executor.holders import Holder
 from gateway.executor.links import Links
 from gateway.formatters import plain
+from gateway.identity import Access, Policy, Principal
 
 PATH = "/passages"
 _MAX_TICKET_BYTES = 4000
@@ -33,20 +33,20 @@ class Ticket(Struct, array_like=True, frozen=True):
     """Null where it is the session's."""
 
 
-def link_to(links: Links, grant: Grant, collection: str, doc_id: str, label: str) -> str | None:
+def link_to(links: Links, policy: Policy, collection: str, doc_id: str, label: str) -> str | None:
     """None if the request's `context` is too large for a link to carry."""
-    session = grant.session
-    context = None if session and grant.context == session.record.context else plain(grant.context)
+    session = policy.session
+    context = None if session and policy.context == session.record.context else plain(policy.context)
     session_id = session.session_id if session else None
-    ticket = Ticket(collection, doc_id, label, Holder.of(grant), grant.user, session_id, context)
+    ticket = Ticket(collection, doc_id, label, Holder.of(policy), policy.user, session_id, context)
     encoded = msgspec.json.encode(ticket)
     return links.sealed_url(PATH, encoded) if len(encoded) <= _MAX_TICKET_BYTES else None
 
 
-async def follow(links: Links, access: Access, sealed: str) -> tuple[Ticket, Grant]:
+async def follow(links: Links, access: Access, sealed: str) -> tuple[Ticket, Policy]:
     ticket = msgspec.json.decode(links.unseal(PATH, sealed), type=Ticket)
     key = ticket.holder.key(access)
     if await ticket.holder.has_lost_session(access, key):
         raise ForbiddenError("The session that was given this link has ended.")
     options = GatewayOptions(session_id=ticket.session_id, context=ticket.context)
-    return ticket, await access.grant(Caller(key, ticket.user), options)
+    return ticket, await access.policy(Principal(key, ticket.user), options)

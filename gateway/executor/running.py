@@ -43,25 +43,25 @@ class RunningCall(Host):
 
     @property
     def ctx(self) -> ToolContext:
-        grant = self.site.grant
+        policy = self.site.policy
         return ToolContext(
-            key=grant.caller.key.name,
-            user=grant.user,
-            session_id=grant.session.session_id if grant.session else None,
-            context=grant.context,
+            key=policy.principal.key.name,
+            user=policy.user,
+            session_id=policy.session.session_id if policy.session else None,
+            context=policy.context,
             call_id=self._call_id,
-            workspace=grant.workspace,
+            workspace=policy.workspace,
             messages=self.site.messages,
             max_chars=self.site.page_size.chars,
             host=self,
-            may_search=grant.may_search,
+            may_search=policy.may_search,
         )
 
     async def credential(self, name: str) -> str:
         self.asked_for_credential = True
         if self._credentials is None:
             return await super().credential(name)
-        value = await self._credentials.get(self.site.grant.caller.key.name, self.site.grant.user, name)
+        value = await self._credentials.get(self.site.policy.principal.key.name, self.site.policy.user, name)
         self.secrets.add([value], shortest=1)
         self.secrets.add(_echoes_of(value))
         return value
@@ -75,10 +75,10 @@ class RunningCall(Host):
             self.site.progress(self._call_id, self.masked(str(text)))
 
     async def credentials_version(self) -> str:
-        grant = self.site.grant
-        if not (self._credentials and grant.user):
+        policy = self.site.policy
+        if not (self._credentials and policy.user):
             return ""
-        return await self._credentials.version(grant.caller.key.name, grant.user)
+        return await self._credentials.version(policy.principal.key.name, policy.user)
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         self.called_tools = True

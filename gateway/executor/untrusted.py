@@ -30,7 +30,7 @@ def admitting(site: CallSite, call_id: str, listing: Listing | None) -> Iterator
     The calls of a step run at once, so an untrusted one counts from its start. It stops counting if it is refused.
     """
     earlier = next(iter(site.untrusted.values()), None)
-    is_new = bool(listing and listing.untrusted and site.grant.allows(listing.name)) and call_id not in site.untrusted
+    is_new = bool(listing and listing.untrusted and site.policy.allows(listing.name)) and call_id not in site.untrusted
     if listing and is_new:
         site.untrusted[call_id] = Untrusted(tool_name=listing.name, call_id=call_id)
     try:
@@ -48,8 +48,8 @@ async def check(
     if listing.after_untrusted == "allow":
         return None
     cause = earlier or _among([entry for entry in site.history if entry is not site.open_step], registry)
-    if not cause and site.grant.session:
-        cause = await _on_the_tape(site.grant.session, site.open_step, registry, store)
+    if not cause and site.policy.session:
+        cause = await _on_the_tape(site.policy.session, site.open_step, registry, store)
     if not cause and site.chain:
         cause = await _before_the_bookmark(site.chain, site, registry, store)
     if cause and listing.after_untrusted == "deny":

@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from gateway.access import Grant
 from gateway.core.calls import Call, mint_id
 from gateway.errors import ForbiddenError
 from gateway.executor import CallSite, Listing, ToolExecutor
 from gateway.executor.pages import PageSize
 from gateway.formatters import OutputFormat
+from gateway.identity import Policy
 from gateway.tools.knowledge import KnowledgeBaseTool, answer, for_the_model, searching
 from gateway.toolspec import Tool, ToolContext
 from retrieval import KnowledgeError, Result
@@ -58,12 +58,12 @@ class _RouteSite(CallSite):
 
 
 async def through_hooks(
-    executor: ToolExecutor, grant: Grant, query: str, collections: list[str] | None, find: Find
+    executor: ToolExecutor, policy: Policy, query: str, collections: list[str] | None, find: Find
 ) -> Found:
     """The caller has checked the permission for the tool. A hook that refuses the call raises `ForbiddenError`."""
     tool = _RouteTool(find)
     arguments: dict[str, Any] = {"query": query} | ({} if collections is None else {"collections": collections})
-    site = _RouteSite(grant, OutputFormat.JSON, _WHOLE, listing=Listing(tool))
+    site = _RouteSite(policy, OutputFormat.JSON, _WHOLE, listing=Listing(tool))
     outcome = (await executor.execute(site, Call(mint_id(), tool.name, "", arguments))).result
     if tool.failure:
         raise tool.failure

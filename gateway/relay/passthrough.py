@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from gateway.access import Bill
 from gateway.common.patterns import matches
 from gateway.core.tokens import estimate_body
 from gateway.dialects import CHAT, DIALECTS
 from gateway.dialects.costs import Receipt
 from gateway.dialects.sink import STREAM_HEADERS, Sink
 from gateway.dialects.tap import Tap
+from gateway.identity import Bill
 from gateway.relay.relayed import Tapped
 from gateway.telemetry import ModelActivity
 from gateway.upstream import ModelCall, Response, Upstreams

@@ -10,7 +10,6 @@ from time import monotonic
 import msgspec
 from msgspec import structs
 
-from gateway.access import Caller, Grant
 from gateway.common.heavy import HEAVY_BYTES, off_loop_if_heavy
 from gateway.common.patterns import matches
 from gateway.config import AgentSettings
@@ -20,6 +19,7 @@ from gateway.core.options import GatewayOptions, Mode, fields_in
 from gateway.dialects import DIALECTS, RESPONSES
 from gateway.dialects.responses import asking, ids
 from gateway.errors import BadRequestError, ForbiddenError, NotFoundError
+from gateway.identity import Policy, Principal
 from gateway.relay.passthrough import Passthrough
 from gateway.runs.engine import Engine
 from gateway.runs.records import StoredRun
@@ -42,18 +42,18 @@ _ROUTING = msgspec.json.Decoder(_Routing)
 
 
 async def relayed(
-    engine: Engine, caller: Caller, ask: Ask, recalled: Recalled, headers: Mapping[str, str], query: str
+    engine: Engine, principal: Principal, ask: Ask, recalled: Recalled, headers: Mapping[str, str], query: str
 ) -> Turn | None:
     """None where the gateway has something to add to the request, or the upstream does not speak its API."""
     dialect = DIALECTS[ask.api]
-    has_session = caller.token_of or ask.options.session_id is not None
+    has_session = principal.token_of or ask.options.session_id is not None
     if has_session or ask.needs_translation or ask.options.tools or ask.model in engine.agents:
         return None
     if not any(ask.api in each.apis for each in engine.upstreams):
         return None
-    if ask.storage and not await _may_relay(engine, caller, ask.storage, recalled):
+    if ask.storage and not await _may_relay(engine, principal, ask.storage, recalled):
         return None
-    turn = await admit(engine, caller, ask)
+    turn = await admit(engine, principal, ask)
     if turn.mode != "standard" or ask.api not in engine.upstreams.serving(turn.model).apis:
         return None
     forwarded = {name: headers[name] for name in dialect.client_headers if name in headers}
@@ -61,22 +61,22 @@ async def relayed(
     return structs.replace(turn, relaying=Relaying(forwarded, query, stored_at))
 
 
-async def _may_relay(engine: Engine, caller: Caller, storage: Storage, recalled: Recalled) -> bool:
+async def _may_relay(engine: Engine, principal: Principal, storage: Storage, recalled: Recalled) -> bool:
     """What a provider stores is open to whoever can name it, so we relay only for a caller's own."""
-    may_reach_all = matches(caller.key.relay_paths, RESPONSES.path)
+    may_reach_all = matches(principal.key.relay_paths, RESPONSES.path)
     if storage.quoted or None in recalled.upstreams or len(recalled.upstreams) > 1:
         return False
     if storage.conversation is not None:
-        return may_reach_all and not await find_conversation(engine, caller, storage.conversation)
+        return may_reach_all and not await find_conversation(engine, principal, storage.conversation)
     # What a provider runs in the background reports its usage too late for any budget.
     return may_reach_all or not (recalled.has_unknown or storage.background)
 
 
-async def translated(engine: Engine, caller: Caller, given: Ask, recalled: Recalled) -> Turn:
+async def translated(engine: Engine, principal: Principal, given: Ask, recalled: Recalled) -> Turn:
     """The request in Chat's words, on the tape that it names or needs."""
     storage = given.storage
     if storage is None:
-        return await admit(engine, caller, DIALECTS[given.api].translate(given))
+        return await admit(engine, principal, DIALECTS[given.api].translate(given))
     previous = recalled.previous
     if storage.previous and not previous:
         raise not_found(storage.previous, "previous_response_id")
@@ -87,14 +87,14 @@ async def translated(engine: Engine, caller: Caller, given: Ask, recalled: Recal
         raise NotFoundError(f"There is no item {missing[:200]!r}.", param="input")
     ask = asking.translate(given, items)
     if storage.conversation is not None:
-        session = await conversation_of(engine, caller, storage.conversation, "conversation")
-        turn = structs.replace(await _admit_in(engine, caller, session, ask), position=Position())
+        session = await conversation_of(engine, principal, storage.conversation, "conversation")
+        turn = structs.replace(await _admit_in(engine, principal, session, ask), position=Position())
         return on_a_tape(engine, turn) if storage.keep else turn
     if previous and not previous.record.is_relayed:
-        return await _admit_after(engine, caller, previous, ask, storage)
-    turn = await admit(engine, caller, ask)
+        return await _admit_after(engine, principal, previous, ask, storage)
+    turn = await admit(engine, principal, ask)
     quoted = recalled.quoted
-    if quoted and not turn.grant.session and quoted.record.is_on_chain and quoted.record.position:
+    if quoted and not turn.policy.session and quoted.record.is_on_chain and quoted.record.position:
         # A client that sends its whole transcript each time stays on one chain, which has the hidden steps.
         record = quoted.record
         turn = structs.replace(turn, chain=quoted.session, quoted=record.position, folder=record.folder)
@@ -106,32 +106,32 @@ def on_a_tape(engine: Engine, turn: Turn) -> Turn:
     """A response that is to be stored needs one. Without a session it begins a chain, under its own id."""
     if turn.session:
         return turn
-    chain = engine.sessions.begin(ids.of_response(turn.id), key=turn.grant.caller.key.name)
+    chain = engine.sessions.begin(ids.of_response(turn.id), key=turn.policy.principal.key.name)
     return structs.replace(turn, chain=chain)
 
 
-async def _admit_after(engine: Engine, caller: Caller, previous: StoredRun, ask: Ask, storage: Storage) -> Turn:
+async def _admit_after(engine: Engine, principal: Principal, previous: StoredRun, ask: Ask, storage: Storage) -> Turn:
     record = previous.record
     assert previous.session
     if record.outcome != "answered":
         problem = f"The response {record.id!r} has not finished with a reply, so nothing can follow it."
         raise BadRequestError(problem, param="previous_response_id", code="invalid_value")
-    names_its_session = caller.token_of is not None or ask.options.session_id is not None
+    names_its_session = principal.token_of is not None or ask.options.session_id is not None
     if not record.is_on_chain:
-        turn = await _admit_in(engine, caller, previous.session, ask)
+        turn = await _admit_in(engine, principal, previous.session, ask)
         turn = structs.replace(turn, position=record.position, is_taped=storage.keep or names_its_session)
         return on_a_tape(engine, turn) if storage.keep else turn
     if names_its_session:
         raise _in_two_places()
-    turn = structs.replace(await admit(engine, caller, ask), chain=previous.session, position=record.position)
+    turn = structs.replace(await admit(engine, principal, ask), chain=previous.session, position=record.position)
     return structs.replace(turn, folder=record.folder, is_taped=storage.keep)
 
 
-async def _admit_in(engine: Engine, caller: Caller, session: Session, ask: Ask) -> Turn:
+async def _admit_in(engine: Engine, principal: Principal, session: Session, ask: Ask) -> Turn:
     if ask.options.session_id not in (None, session.session_id):
         raise _in_two_places()
     ask.options.session_id = session.session_id
-    return await admit(engine, caller, ask)
+    return await admit(engine, principal, ask)
 
 
 def _in_two_places() -> BadRequestError:
@@ -139,54 +139,54 @@ def _in_two_places() -> BadRequestError:
     return BadRequestError(problem, param="gateway.session_id", code="invalid_value")
 
 
-async def find_conversation(engine: Engine, caller: Caller, conversation_id: str) -> Session | None:
-    if caller.token_of:
-        return caller.token_of if caller.token_of.session_id == conversation_id else None
+async def find_conversation(engine: Engine, principal: Principal, conversation_id: str) -> Session | None:
+    if principal.token_of:
+        return principal.token_of if principal.token_of.session_id == conversation_id else None
     try:
-        return await engine.sessions.get_session(conversation_id, key=caller.key.name)
+        return await engine.sessions.get_session(conversation_id, key=principal.key.name)
     except BadRequestError:
         return None
 
 
-async def conversation_of(engine: Engine, caller: Caller, conversation_id: str, param: str = "id") -> Session:
-    if session := await find_conversation(engine, caller, conversation_id):
+async def conversation_of(engine: Engine, principal: Principal, conversation_id: str, param: str = "id") -> Session:
+    if session := await find_conversation(engine, principal, conversation_id):
         return session
     raise NotFoundError(f"There is no conversation {conversation_id[:200]!r}.", param=param)
 
 
-async def admit(engine: Engine, caller: Caller, ask: Ask) -> Turn:
+async def admit(engine: Engine, principal: Principal, ask: Ask) -> Turn:
     deadline = monotonic() + engine.config.limits.turn_seconds
     check_size(engine, ask)
-    grant = await engine.access.grant(caller, ask.options, ask.user)
-    record = grant.session.record if grant.session else None
+    policy = await engine.access.policy(principal, ask.options, ask.user)
+    record = policy.session.record if policy.session else None
     name = ask.model or (record and record.model) or engine.upstreams.default_model()
-    _check_model(grant, name, ask.fields)
+    _check_model(policy, name, ask.fields)
     agent = engine.agents.get(name)
-    mode = _mode(engine, grant, ask, agent)
+    mode = _mode(engine, policy, ask, agent)
     model = (agent.model or engine.upstreams.default_model()) if agent else name
     if agent:
-        grant = grant.within(agent.collections)
+        policy = policy.within(agent.collections)
     if agent and agent.tools is not None:
-        grant = grant.narrowed(agent.tools)
-    may_run_tools = mode == "auto" or not (caller.pinned or ask.options.mode)
-    served, unserved = _hosted(engine, grant, ask, may_run_tools)
+        policy = policy.narrowed(agent.tools)
+    may_run_tools = mode == "auto" or not (principal.pinned or ask.options.mode)
+    served, unserved = _hosted(engine, policy, ask, may_run_tools)
     if served and mode == "standard":
-        mode, grant = "auto", grant.narrowed(served)
+        mode, policy = "auto", policy.narrowed(served)
     elif mode == "auto" and not _names_its_tools(ask, agent, record):
         usual = engine.upstreams.serving(model).settings.default_tools
-        grant = grant.narrowed(None if usual is None else [*usual, *served])
-    instructions = () if ask.is_side_task else await _instructions(engine, grant, agent, mode)
+        policy = policy.narrowed(None if usual is None else [*usual, *served])
+    instructions = () if ask.is_side_task else await _instructions(engine, policy, agent, mode)
     loses_reasoning = ask.api != "chat" or (mode == "auto" and engine.upstreams.first_api(model) == "responses")
     return Turn(
         ask=ask,
-        grant=grant,
+        policy=policy,
         mode=mode,
         name=name,
         model=model,
         deadline=deadline,
         agent=agent,
         instructions=(*instructions, ask.instructions) if ask.instructions else instructions,
-        wants_reasoning_back=loses_reasoning and not grant.session,
+        wants_reasoning_back=loses_reasoning and not policy.session,
         ignored=(*ask.ignored, *unserved),
     )
 
@@ -196,9 +196,9 @@ def _names_its_tools(ask: Ask, agent: AgentSettings | None, record: SessionRecor
     return any(each is not None for each in lists)
 
 
-def _hosted(engine: Engine, grant: Grant, ask: Ask, may_run_tools: bool) -> tuple[list[str], list[str]]:
+def _hosted(engine: Engine, policy: Policy, ask: Ask, may_run_tools: bool) -> tuple[list[str], list[str]]:
     """The names of our tools that serve the request's hosted ones, and the labels of those that none serves."""
-    permitted = [each.name for each in engine.executor.permitted(grant)] if ask.hosted and may_run_tools else []
+    permitted = [each.name for each in engine.executor.permitted(policy)] if ask.hosted and may_run_tools else []
     served, unserved = [], []
     for hosted in ask.hosted:
         if names := [name for name in permitted if matches(hosted.tools, name)]:
@@ -219,29 +219,29 @@ def check_size(engine: Engine, ask: Ask) -> None:
         raise BadRequestError(problem, param="messages", code="too_many_messages")
 
 
-def _mode(engine: Engine, grant: Grant, ask: Ask, agent: AgentSettings | None) -> Mode:
-    caller, session = grant.caller, grant.session
-    usual = "auto" if agent else (session and session.record.mode) or caller.key.mode or engine.config.default_mode
-    if not caller.pinned:
+def _mode(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings | None) -> Mode:
+    principal, session = policy.principal, policy.session
+    usual = "auto" if agent else (session and session.record.mode) or principal.key.mode or engine.config.default_mode
+    if not principal.pinned:
         return ask.options.mode or ("auto" if ask.options.tools else usual)
-    whole = replace(grant, limits=[agent.tools] if agent else [])  # whatever this request narrows it to
+    whole = replace(policy, limits=[agent.tools] if agent else [])  # whatever this request narrows it to
     pinned.check_request(ask, usual, lambda name: name in engine.executor.registry and whole.allows(name))
     return usual
 
 
-async def _instructions(engine: Engine, grant: Grant, agent: AgentSettings | None, mode: Mode) -> tuple[str, ...]:
+async def _instructions(engine: Engine, policy: Policy, agent: AgentSettings | None, mode: Mode) -> tuple[str, ...]:
     parts = []
     if agent:
         parts += [DEFAULT_PROMPT if agent.system_prompt is None else agent.system_prompt, agent.system_prompt_extra]
     if mode == "auto":
-        parts += await engine.executor.instructions(grant)
+        parts += await engine.executor.instructions(policy)
     return tuple(filter(None, parts))
 
 
-def _check_model(grant: Grant, name: str, fields: Iterable[str]) -> None:
+def _check_model(policy: Policy, name: str, fields: Iterable[str]) -> None:
     if request := current_request.get():  # now, so that a refusal is counted under its model
         request.model = name
-    key, only = grant.caller.key, grant.session.record.model if grant.session else None
+    key, only = policy.principal.key, policy.session.record.model if policy.session else None
     if not matches(key.models, name):
         raise ForbiddenError(f"This key is not permitted to use the model {name[:200]!r}.", param="model")
     if only and name != only:
@@ -253,15 +253,15 @@ def _check_model(grant: Grant, name: str, fields: Iterable[str]) -> None:
                 raise ForbiddenError(f"{given} is not permitted where the model is restricted.", param=given)
 
 
-def check_path(caller: Caller, path: str) -> None:
-    caller.require_key()
+def check_path(principal: Principal, path: str) -> None:
+    principal.require_key()
     if {".", ".."} & set(path.split("/")) or not path.isprintable() or any(mark in path for mark in "%\\;"):
         raise BadRequestError(f"{path[:200]!r} is not a path of the OpenAI API.")
-    if not matches(caller.key.relay_paths, path):
+    if not matches(principal.key.relay_paths, path):
         raise ForbiddenError(f"This key is not permitted to use /{path[:200]}; see its relay_paths.")
 
 
-async def admit_other_path(engine: Engine, caller: Caller, request: Passthrough) -> tuple[Grant, Passthrough]:
+async def admit_other_path(engine: Engine, principal: Principal, request: Passthrough) -> tuple[Policy, Passthrough]:
     """Returns the request with its model, and less its `gateway` object."""
     routing, fields = _Routing(), {}
     if request.body and "multipart/" not in request.headers.get("content-type", "").lower():
@@ -269,10 +269,10 @@ async def admit_other_path(engine: Engine, caller: Caller, request: Passthrough)
         await off_loop_if_heavy(body, lambda: check_body(body, limits.json_depth, limits.json_values), HEAVY_BYTES)
         routing, fields = decode(request.body, _ROUTING), fields_in(request.body)
         request = replace(request, body=msgspec.json.encode(fields), model=routing.model)
-    grant = await engine.access.grant(caller, (routing.gateway or GatewayOptions()).fill_from(request.headers))
+    policy = await engine.access.policy(principal, (routing.gateway or GatewayOptions()).fill_from(request.headers))
     if routing.model in engine.agents:
         problem = f"{routing.model!r} is an agent, which cannot answer at this path. Name a model of the provider's."
         raise BadRequestError(problem, param="model")
     if request.body:
-        _check_model(grant, routing.model or "", fields)
-    return grant, request
+        _check_model(policy, routing.model or "", fields)
+    return policy, request

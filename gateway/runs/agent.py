@@ -9,7 +9,6 @@ from typing import Any, Literal, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from gateway.access import Caller
 from gateway.common.tasks import uninterrupted
 from gateway.config import DEFAULT_AGENT, DEFAULT_KEY
 from gateway.core.ask import Ask, Storage
@@ -19,6 +18,7 @@ from gateway.dialects import CHAT
 from gateway.errors import BadRequestError, ErrorScope, GatewayError
 from gateway.events import Abandoned, Emit, Event, Finished, Output, Source, StopReason, ToolReturned
 from gateway.executor import CallReport
+from gateway.identity import Principal
 from gateway.runs.admission import admit, on_a_tape
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
@@ -174,9 +174,9 @@ class Agent:
 
     async def _admit(self, ask: Ask, options: RunOptions) -> Turn:
         model = options.get("model") or await self.default_model(ask.options.session_id)
-        turn = await admit(self._engine, Caller(user=options.get("user")), replace(ask, model=model))
+        turn = await admit(self._engine, Principal(user=options.get("user")), replace(ask, model=model))
         if workspace := options.get("workspace"):
-            turn.grant.workspace = Path.cwd() / workspace
+            turn.policy.workspace = Path.cwd() / workspace
         return turn
 
     async def _take_turn(self, ask: Ask, options: RunOptions, emit: Emit) -> None:

@@ -4,7 +4,6 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from gateway.access import Bill
 from gateway.config import AgentSettings
 from gateway.core.ask import Ask
 from gateway.core.calls import Call
@@ -13,6 +12,7 @@ from gateway.core.tokens import Usage, add_usage
 from gateway.errors import BadRequestError
 from gateway.events import Emit, Event, Finished, Output, Report, StopReason
 from gateway.executor.links import Links
+from gateway.identity import Bill
 from gateway.runs import history, steps
 from gateway.runs.calls import CallRunner
 from gateway.runs.events import Paused, Replied, Stepped

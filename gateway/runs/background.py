@@ -13,9 +13,9 @@ from contextlib import suppress
 import msgspec
 from cachetools import TTLCache
 
-from gateway.access import Caller, Grant
 from gateway.dialects.responses.background import BackgroundWriter
 from gateway.errors import AuthenticationError, ConflictError, GatewayError, GoneError, RateLimitError
+from gateway.identity import Policy, Principal
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import KIND, RUN
 from gateway.runs.engine import Engine
@@ -68,7 +68,7 @@ class BackgroundRuns:
             task = await self._take_in(run, is_the_programs)
         finally:
             self._arriving -= Counter([key])
-        return self._feed(run.log.writer.home, run.log.run.id, task, run.turn.grant.caller)
+        return self._feed(run.log.writer.home, run.log.run.id, task, run.turn.policy.principal)
 
     async def _take_in(self, run: Run, is_the_programs: bool) -> Task:
         writer = run.log.writer
@@ -83,11 +83,11 @@ class BackgroundRuns:
         self._queue.notice([job])
         return task
 
-    async def find(self, run_id: str, reader: Caller | None = None) -> Feed | None:
+    async def find(self, run_id: str, reader: Principal | None = None) -> Feed | None:
         run = await self._engine.responses.load(run_id, "task")
         return self.feed_of(run, reader) if run else None
 
-    def feed_of(self, run: StoredRun, reader: Caller | None = None) -> Feed | None:
+    def feed_of(self, run: StoredRun, reader: Principal | None = None) -> Feed | None:
         """None unless it is a background run, which was read with its task."""
         stored = run.parts["task"]
         return self._feed(run.home, run.record.id, _task(stored), reader) if stored else None
@@ -129,9 +129,9 @@ class BackgroundRuns:
         if ended:
             await self._engine.responses.delete(ended)
 
-    def _feed(self, home: str, run_id: str, task: Task, reader: Caller | None) -> Feed:
-        grant = Grant(reader, reader.token_of, keyring=self._engine.access.keyring) if reader else None
-        return Feed(self._store, home, run_id, task, grant)
+    def _feed(self, home: str, run_id: str, task: Task, reader: Principal | None) -> Feed:
+        policy = Policy(reader, reader.token_of, keyring=self._engine.access.keyring) if reader else None
+        return Feed(self._store, home, run_id, task, policy)
 
     async def _wake(self, run: StoredRun, kind: str) -> None:
         change = Change(run.home, even_when_full=True)
@@ -146,7 +146,7 @@ class BackgroundRuns:
         if run is None or run.session is None or run.record.outcome:
             return False
         try:
-            _task(run.parts["task"]).caller(self._engine.access.keyring, run.session)
+            _task(run.parts["task"]).principal(self._engine.access.keyring, run.session)
         except AuthenticationError:
             await self._wake(run, RUN)  # it ends, and so frees its session
             return False

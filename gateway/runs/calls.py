@@ -35,7 +35,7 @@ class CallRunner(CallSite):
         tokens = window // 4
         page_size = PageSize(min(executor.limits.result_chars, max(tokens * _CHARS_PER_TOKEN, 500)), tokens)
         self.toolset = Toolset(turn, executor, notes, page_size)
-        super().__init__(self.toolset.grant, OutputFormat(turn.ask.options.format or "json"), page_size)
+        super().__init__(self.toolset.policy, OutputFormat(turn.ask.options.format or "json"), page_size)
         self.chain = turn.chain
         self.history = log.draft.entries
         self._turn = turn

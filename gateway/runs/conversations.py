@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
-from gateway.access import Caller, Grant
 from gateway.core.messages import SYSTEM_ROLES, check_messages, one_system_message
 from gateway.dialects.responses import ids
 from gateway.dialects.responses.items import Item, items_of, listed, read_items
 from gateway.errors import NotFoundError
+from gateway.identity import Policy, Principal
 from gateway.runs.engine import Engine
 from gateway.runs.records import part_name
 from gateway.session import Entry, Session
@@ -33,7 +33,7 @@ class _Response(msgspec.Struct):
 @dataclass
 class ConversationView:
     engine: Engine
-    caller: Caller
+    principal: Principal
     session: Session
     shows_system: bool = True
     """False for a pinned token, which may read only the visible conversation."""
@@ -120,9 +120,9 @@ class ConversationView:
         made = response.gateway
         links = self.engine.executor.attachments.links
         if made and (made.files or made.sources):
-            grant = Grant(self.caller, self.session, keyring=self.engine.access.keyring)
+            policy = Policy(self.principal, self.session, keyring=self.engine.access.keyring)
             for file in made.files:  # the stored link may have expired
-                file["url"] = links and links.url(grant, file["path"])
+                file["url"] = links and links.url(policy, file["path"])
             output[-1]["gateway"] = msgspec.to_builtins(made)
         return output
 

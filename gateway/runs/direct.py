@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from gateway.access import Grant
 from gateway.core.options import GatewayOptions
 from gateway.dialects.sink import JSON_HEADERS, Sink
 from gateway.errors import GatewayError, SideEffectError
+from gateway.identity import Policy
 from gateway.runs import repeats
 from gateway.runs.engine import Engine
 from gateway.runs.records import RunRecord, RunWriter
@@ -19,14 +19,14 @@ from gateway.runs.records import RunRecord, RunWriter
 @dataclass
 class DirectCall:
     engine: Engine
-    grant: Grant
+    policy: Policy
     name: str
     arguments: dict[str, Any]
     options: GatewayOptions
     _writer: RunWriter = field(init=False)
 
     def __post_init__(self) -> None:
-        run = RunRecord(id=secrets.token_hex(12), key=self.grant.caller.key.name, caller=self.grant.owner)
+        run = RunRecord(id=secrets.token_hex(12), key=self.policy.principal.key.name, caller=self.policy.owner)
         self._writer = RunWriter(self.engine.store, run, None)
 
     async def answer(self, sink: Sink, idempotency_key: str | None) -> None:
@@ -38,7 +38,7 @@ class DirectCall:
         options = self.options
         sameness = [self.name, self.arguments, options.session_id, options.format, options.context]
         deadline = monotonic() + limits.turn_seconds
-        async with repeats.claim_of_key(store, limits, self.grant, idempotency_key, sameness, deadline) as claim:
+        async with repeats.claim_of_key(store, limits, self.policy, idempotency_key, sameness, deadline) as claim:
             if earlier := await claim.take(self._writer.run):
                 await earlier.send_again(sink)
                 return
@@ -57,7 +57,7 @@ class DirectCall:
     async def _call(self) -> bytes:
         guard = self._writer.start_side_effect
         call = self.engine.executor.call
-        result = await call(self.grant, self.name, self.arguments, self.options.format, before_side_effect=guard)
+        result = await call(self.policy, self.name, self.arguments, self.options.format, before_side_effect=guard)
         return msgspec.json.encode(result)
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from gateway.access import Access
 from gateway.config import DEFAULT_AGENT, AgentSettings, Config
 from gateway.executor import ToolExecutor
+from gateway.identity import Access
 from gateway.runs.responses import StoredResponses
 from gateway.session import SessionManager
 from gateway.store import Store

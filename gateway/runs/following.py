@@ -7,9 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.access import Grant
 from gateway.dialects.responses.background import BackgroundWriter
 from gateway.events import ApprovalRequired, Event, ToolCalled
+from gateway.identity import Policy
 from gateway.runs.events import Began, Ended, LogEvent
 from gateway.runs.gate import Gate, stopping
 from gateway.runs.log import read_batches
@@ -27,17 +27,17 @@ News = Began | Event | Ended
 class Feed:
     """One reader's way through a log. It gives each piece of news with the name of the model that was answering."""
 
-    def __init__(self, store: Store, home: str, run_id: str, task: Task, grant: Grant | None = None) -> None:
-        """`grant` is the reader's, unless that is the gateway or its program."""
+    def __init__(self, store: Store, home: str, run_id: str, task: Task, policy: Policy | None = None) -> None:
+        """`policy` is the reader's, unless that is the gateway or its program."""
         self.home = home
         self.run_id = run_id
         self.task = task
         self.has_ended = False
         self.batches_read = 0
-        self.hides_additions = bool(grant and grant.caller.token_of and not task.token_hash)
+        self.hides_additions = bool(policy and policy.principal.token_of and not task.token_hash)
         """A token can follow a run that its key began. It must not see what hooks have added to a call."""
         self._store = store
-        self._grant = grant
+        self._policy = policy
         self._asked: dict[str, Any] = {}
         """The arguments that the model gave, by call id."""
 
@@ -60,10 +60,10 @@ class Feed:
         while True:
             checked = None
             async for news in self.so_far():
-                if self._grant and checked != self.batches_read:  # a stream may stay open for days
+                if self._policy and checked != self.batches_read:  # a stream may stay open for days
                     checked = self.batches_read
-                    await self._grant.refresh()
-                    self._grant.check_credentials()
+                    await self._policy.refresh()
+                    self._policy.check_credentials()
                 last_news = monotonic()
                 yield news
             if self.has_ended:

@@ -14,13 +14,13 @@ from itertools import dropwhile
 import msgspec
 from msgspec.structs import replace
 
-from gateway.access.places import Place
 from gateway.common.heavy import HEAVY_BYTES, in_batches, make_way
 from gateway.core.ask import EarlierSteps
 from gateway.core.calls import Call
 from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, gist, one_system_message, text_of
 from gateway.dialects.responses import ids
 from gateway.errors import BadRequestError
+from gateway.identity.places import Place
 from gateway.runs.records import StoredRun, find_run
 from gateway.session import Entry, Session, SessionManager, history
 from gateway.session.draft import Draft
@@ -45,7 +45,7 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     if turn.session and not _has_enough(tape, sent, turn):
         tape = await turn.session.tape()
     parent, new = place_of(tape, sent, turn)
-    if turn.grant.caller.pinned:
+    if turn.policy.principal.pinned:
         pinned.check_messages([system, *new] if system else new)
     draft = Draft(tape, parent, is_alone=is_alone)
     if turn.session and turn.position:
@@ -189,7 +189,7 @@ async def _steps_behind(
 
 async def _callers_run(turn_id: str, turn: Turn, sessions: SessionManager) -> StoredRun | None:
     run = await find_run(sessions, ids.of_response(turn_id), "steps")
-    return run if run and run.record.caller == turn.grant.owner else None
+    return run if run and run.record.caller == turn.policy.owner else None
 
 
 def _turn_in(call_id: str) -> str | None:
@@ -202,7 +202,7 @@ def _turn_in(call_id: str) -> str | None:
 
 async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager) -> Place:
     """That of a run which this one follows up, if that left files. Else its chain's, or else a new one."""
-    workspaces = turn.grant.workspaces
+    workspaces = turn.policy.workspaces
     folders = [turn.folder]
     if not (turn.position or turn.quoted):
         runs = [await _callers_run(turn_id, turn, sessions) for turn_id in _followed_turns(turn, entries)]

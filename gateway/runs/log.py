@@ -13,10 +13,10 @@ from time import monotonic
 import msgspec
 from msgspec import Raw
 
-from gateway.access import Bill
 from gateway.common.tasks import uninterrupted
 from gateway.errors import GatewayError, UnavailableError
 from gateway.events import ToolReturned
+from gateway.identity import Bill
 from gateway.runs import history, steps
 from gateway.runs.events import Attached, Batch, Ended, LogEvent, Started, Stepped, cancelled
 from gateway.runs.loop import State

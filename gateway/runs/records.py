@@ -21,8 +21,8 @@ from typing import Literal, Protocol
 import msgspec
 from msgspec import UNSET, Struct
 
-from gateway.access import Caller
 from gateway.errors import ConflictError, GatewayError
+from gateway.identity import Principal
 from gateway.session import Session, SessionManager, SessionRecord
 from gateway.session.draft import Draft
 from gateway.session.layout import HOLDS
@@ -44,7 +44,7 @@ class RunRecord(Struct, kw_only=True, omit_defaults=True):
     """That of its response: the gateway's, or the provider's where it was relayed."""
     key: str
     caller: str
-    """As `Grant.owner` names it."""
+    """As `Policy.owner` names it."""
     parent: str | None = None
     """The response that it follows."""
     is_response: bool = False
@@ -82,10 +82,10 @@ class StoredRun:
     parts: dict[Part, bytes | None]
     """Those that were asked for."""
 
-    def is_for(self, caller: Caller) -> bool:
-        if caller.token_of and not (self.session and self.session.record.uid == caller.token_of.record.uid):
+    def is_for(self, principal: Principal) -> bool:
+        if principal.token_of and not (self.session and self.session.record.uid == principal.token_of.record.uid):
             return False
-        return self.record.key == caller.key.name
+        return self.record.key == principal.key.name
 
 
 class Claim(Protocol):

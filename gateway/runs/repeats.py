@@ -15,11 +15,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.access import Grant
 from gateway.config import Limits
 from gateway.core.ask import Ask
 from gateway.dialects.sink import Sink
 from gateway.errors import BadRequestError, SideEffectError, TurnTimeoutError, UnavailableError
+from gateway.identity import Policy
 from gateway.runs.records import DAY, RunRecord, taken_over
 from gateway.store import Change, Store
 
@@ -52,10 +52,10 @@ class Claimant(Struct):
 
 
 class Claim:
-    def __init__(self, store: Store, grant: Grant, key: str, seconds: float, *, is_exclusive: bool) -> None:
+    def __init__(self, store: Store, policy: Policy, key: str, seconds: float, *, is_exclusive: bool) -> None:
         """`is_exclusive` is false for a key that two requests may share by chance."""
-        self.name = f"request:{digest_of(grant.owner, key)}"
-        self.home = grant.session.home if grant.session else self.name
+        self.name = f"request:{digest_of(policy.owner, key)}"
+        self.home = policy.session.home if policy.session else self.name
         """In a session, the outcome is written together with the turn's messages, and goes with them."""
         self.earlier = Claimant()
         self.earlier_outcome = Outcome()
@@ -112,12 +112,12 @@ class Claim:
 
 @asynccontextmanager
 async def claim_of_key(
-    store: Store, limits: Limits, grant: Grant, key: str, request: Any, deadline: float
+    store: Store, limits: Limits, policy: Policy, key: str, request: Any, deadline: float
 ) -> AsyncIterator[Claim]:
     """`request` is plain data that holds everything that makes two requests the same."""
     if len(key) > _LONGEST_KEY:
         raise BadRequestError(f"Idempotency-Key is longer than {_LONGEST_KEY} characters.", param="Idempotency-Key")
-    claim = Claim(store, grant, key, DAY, is_exclusive=True)
+    claim = Claim(store, policy, key, DAY, is_exclusive=True)
     fingerprint = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest().encode()
     first = Change(claim.name).expect(FINGERPRINT, None).put(FINGERPRINT, fingerprint, expires=time.time() + DAY)
     if not await store.commit(first):
@@ -129,13 +129,13 @@ async def claim_of_key(
         yield claim
 
 
-def claim_of_retry(store: Store, limits: Limits, grant: Grant, ask: Ask) -> Claim:
+def claim_of_retry(store: Store, limits: Limits, policy: Policy, ask: Ask) -> Claim:
     """SDKs retry after their own time-out, where no error can reach them. They send no key, but mark the retry.
 
     So the request stands in for a key, from its first side effect until the client has heard how the turn ended.
     """
     key = hashlib.sha256(msgspec.json.encode([ask.fields, ask.options, ask.instructions, ask.storage])).hexdigest()
-    return Claim(store, grant, key, limits.turn_seconds, is_exclusive=False)
+    return Claim(store, policy, key, limits.turn_seconds, is_exclusive=False)
 
 
 @asynccontextmanager

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import msgspec
 
-from gateway.access import Caller
 from gateway.core.ask import Ask
 from gateway.dialects import Dialect, ReplyWriter, sse
 from gateway.dialects.asking import invalid
@@ -15,6 +14,7 @@ from gateway.dialects.responses.writer import ResponseWriter
 from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS, Sink
 from gateway.errors import GatewayError, SideEffectError
 from gateway.events import Event
+from gateway.identity import Principal
 from gateway.runs import admission, repeats
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
@@ -59,7 +59,7 @@ class Responder:
         self._has_sent = False
         self._provider_id: str | None = None
 
-    async def answer(self, caller: Caller, ask: Ask, query: str = "") -> Feed | None:
+    async def answer(self, principal: Principal, ask: Ask, query: str = "") -> Feed | None:
         """Returns the feed of a background response, where the answer is its stream, which is yet to be sent."""
         engine = self._engine
         for name in self._dialect.required_fields:
@@ -68,11 +68,11 @@ class Responder:
         self._ask = ask
         if ask.is_raw:
             admission.check_size(engine, ask)
-            self._recalled = await engine.responses.recall(caller, ask)
-            turn = await admission.relayed(engine, caller, ask, self._recalled, self._request.headers, query)
+            self._recalled = await engine.responses.recall(principal, ask)
+            turn = await admission.relayed(engine, principal, ask, self._recalled, self._request.headers, query)
             if turn and await self._take(turn):
                 return None
-        turn = await admission.translated(engine, caller, ask, self._recalled)
+        turn = await admission.translated(engine, principal, ask, self._recalled)
         if ask.storage and ask.storage.background:
             return await self._submit(turn)
         await self._take(turn)
@@ -88,7 +88,7 @@ class Responder:
         key = self._request.headers.get("idempotency-key")
         if key:
             sameness = repeats.sameness_of(self._ask)
-            async with repeats.claim_of_key(engine.store, limits, turn.grant, key, sameness, turn.deadline) as claim:
+            async with repeats.claim_of_key(engine.store, limits, turn.policy, key, sameness, turn.deadline) as claim:
                 if earlier := await claim.take(run.log.run):
                     await earlier.send_again(self._sink)
                     return True
@@ -96,9 +96,9 @@ class Responder:
                 self._sent = bytearray()
                 return await self._reply()
         # In a session, a retry goes on with the turn that failed, unless it names the response that it follows.
-        is_placed_by_text = turn.grant.session and not run.log.run.parent
+        is_placed_by_text = turn.policy.session and not run.log.run.parent
         if _RETRIES in self._request.headers and turn.mode == "auto" and not is_placed_by_text:
-            await self._reply_unless_repeated(repeats.claim_of_retry(engine.store, limits, turn.grant, turn.ask))
+            await self._reply_unless_repeated(repeats.claim_of_retry(engine.store, limits, turn.policy, turn.ask))
             return True
         return await self._reply()
 
@@ -255,13 +255,13 @@ class Responder:
         run = self._begin(turn)
         if key := headers.get("idempotency-key"):
             sameness = repeats.sameness_of(self._ask)
-            async with repeats.claim_of_key(engine.store, limits, turn.grant, key, sameness, turn.deadline) as claim:
+            async with repeats.claim_of_key(engine.store, limits, turn.policy, key, sameness, turn.deadline) as claim:
                 feed = await self._feed_of_earlier(claim)
                 if feed is None:
                     await claim.take(run.log.run)
                     return await self._submit_under(claim)
         elif _RETRIES in headers:
-            claim = repeats.claim_of_retry(engine.store, limits, turn.grant, turn.ask)
+            claim = repeats.claim_of_retry(engine.store, limits, turn.policy, turn.ask)
             async with repeats.in_turn(engine.store, limits, claim, turn.deadline):
                 feed = await self._feed_of_earlier(claim) if headers[_RETRIES] != "0" else None
                 if feed is None:
@@ -272,7 +272,7 @@ class Responder:
 
     async def _feed_of_earlier(self, claim: Claim) -> Feed | None:
         run_id = claim.earlier.run_id
-        return await self._background.find(run_id, self._run.turn.grant.caller) if run_id else None
+        return await self._background.find(run_id, self._run.turn.policy.principal) if run_id else None
 
     async def _submit_under(self, claim: Claim | None) -> Feed | None:
         self._run.log.writer.claim = claim

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.access import Caller
 from gateway.config import Limits
 from gateway.core.ask import Ask
 from gateway.dialects.responses import asking, ids, objects
 from gateway.dialects.responses.items import Item, listed
 from gateway.errors import NotFoundError, TooLargeError
+from gateway.identity import Principal
 from gateway.jobs.queue import RUN, job_name
 from gateway.runs.records import (
     HOME,
@@ -81,12 +81,12 @@ class StoredResponses:
         run = await find_run(self._sessions, response_id, *parts)
         return run if run and run.record.is_response else None
 
-    async def find(self, caller: Caller, response_id: str, *parts: Part, param: str = "id") -> StoredRun | None:
+    async def find(self, principal: Principal, response_id: str, *parts: Part, param: str = "id") -> StoredRun | None:
         """None only for an id that may be a provider's. Another caller's is as good as gone."""
         run = await self.load(response_id, *parts)
-        if run and run.is_for(caller):
+        if run and run.is_for(principal):
             return run
-        if run or ids.turn_in(response_id) or caller.token_of:
+        if run or ids.turn_in(response_id) or principal.token_of:
             raise not_found(response_id, param)
         return None
 
@@ -105,23 +105,23 @@ class StoredResponses:
         turn_id = ids.turn_in(run.record.id) or hashlib.sha256(run.record.id.encode()).hexdigest()[:24]
         return listed([item for items in reversed(pieces) for item in items], turn_id)
 
-    async def recall(self, caller: Caller, ask: Ask) -> Recalled:
+    async def recall(self, principal: Principal, ask: Ask) -> Recalled:
         recalled = Recalled()
         storage = ask.storage
         if storage is None:
             return recalled
         if storage.previous:
-            recalled.previous = await self.find(caller, storage.previous, param="previous_response_id")
+            recalled.previous = await self.find(principal, storage.previous, param="previous_response_id")
             if recalled.previous:
                 recalled.upstreams.add(recalled.previous.record.upstream)
             else:
                 recalled.has_unknown = True
         elif storage.quoted and storage.conversation is None:
             quoted = await self.load(storage.quoted)
-            recalled.quoted = quoted if quoted and quoted.is_for(caller) else None
+            recalled.quoted = quoted if quoted and quoted.is_for(principal) else None
         owners = [await self._response_with(item_id) for item_id in dict.fromkeys(storage.references)]
         for response_id in dict.fromkeys(owners):
-            await self._recall_items(recalled, caller, response_id, storage.references)
+            await self._recall_items(recalled, principal, response_id, storage.references)
         return recalled
 
     async def history_of(self, last: StoredRun, most: int) -> list[Item]:
@@ -135,11 +135,13 @@ class StoredResponses:
             links.append(link)
         return [item for link in reversed(links) for item in await self.input_items(link) + await self.output(link)]
 
-    async def _recall_items(self, recalled: Recalled, caller: Caller, owner: str | None, wanted: list[str]) -> None:
+    async def _recall_items(
+        self, recalled: Recalled, principal: Principal, owner: str | None, wanted: list[str]
+    ) -> None:
         run = await self.load(owner, "response") if owner else None
         if run is None and owner != "":
             recalled.has_unknown = True
-        elif run and run.is_for(caller):
+        elif run and run.is_for(principal):
             items = await self.output(run)
             if any(map(ids.is_of_input, wanted)):
                 items += await self.input_items(run)

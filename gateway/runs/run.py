@@ -48,13 +48,13 @@ class Run:
         """With a `log`, it goes on from where that ends."""
         self.engine = engine
         self.turn = turn
-        self.bill = engine.access.bill(turn.grant)
+        self.bill = engine.access.bill(turn.policy)
         self.log = log or _new_log(engine, turn)
         self.log.bill = self.bill
         self.activity = TurnActivity(
             engine.observers,
-            key=turn.grant.caller.key.name,
-            user=turn.grant.user,
+            key=turn.policy.principal.key.name,
+            user=turn.policy.user,
             model=turn.name,
             is_agent=turn.agent is not None,
             mode=turn.mode,
@@ -108,7 +108,7 @@ class Run:
                 self.log.draft = draft
             if turn.mode == "auto":
                 await self._enter_place(draft)
-                await files.receive(draft, turn.grant, self.engine.executor)
+                await files.receive(draft, turn.policy, self.engine.executor)
             yield
 
     @property
@@ -121,7 +121,7 @@ class Run:
     async def _take_tape(self, stack: AsyncExitStack, is_alone: bool) -> Tape:
         """A session's turns queue for its lease. Runs on a chain need none, since each adds a branch of its own."""
         session = self.turn.session
-        capped = self.turn.grant.session
+        capped = self.turn.policy.session
         try:
             if session and is_alone:
                 tape = await stack.enter_async_context(session.exclusive(self._seconds_left))
@@ -172,11 +172,11 @@ class Run:
             await self._enter_place(draft)
 
     async def _enter_place(self, draft: Draft) -> None:
-        grant = self.turn.grant
-        if grant.needs_place:
-            grant.place = await history.find_place(self.turn, draft.entries, self.engine.sessions)
-            if self.turn.chain and grant.workspace != self.turn.chain.workspace:
-                self.log.run.folder = str(grant.workspace.relative_to(grant.workspaces))
+        policy = self.turn.policy
+        if policy.needs_place:
+            policy.place = await history.find_place(self.turn, draft.entries, self.engine.sessions)
+            if self.turn.chain and policy.workspace != self.turn.chain.workspace:
+                self.log.run.folder = str(policy.workspace.relative_to(policy.workspaces))
 
     # Its work
 
@@ -269,14 +269,14 @@ class Run:
 
     def _keep_place(self) -> bool:
         """Whether it leaves files in a place of its own. Tools make the folder whether or not they use it."""
-        grant = self.turn.grant
-        if self.turn.mode != "auto" or self.turn.chain or grant.place.kind != "conversation":
+        policy = self.turn.policy
+        if self.turn.mode != "auto" or self.turn.chain or policy.place.kind != "conversation":
             return False
         try:
-            grant.workspace.rmdir()
+            policy.workspace.rmdir()
         except OSError as error:
             if error.errno == errno.ENOTEMPTY:
-                self.log.run.folder = str(grant.workspace.relative_to(grant.workspaces))
+                self.log.run.folder = str(policy.workspace.relative_to(policy.workspaces))
         return self.log.run.folder is not None
 
 
@@ -291,13 +291,13 @@ def reason_for(error: Exception) -> GatewayError:
 def _new_log(engine: Engine, turn: Turn) -> Log:
     storage = turn.ask.storage
     is_taped = turn.is_taped and turn.session is not None
-    run = RunRecord(id=ids.of_response(turn.id), key=turn.grant.caller.key.name, caller=turn.grant.owner)
+    run = RunRecord(id=ids.of_response(turn.id), key=turn.policy.principal.key.name, caller=turn.policy.owner)
     run.is_on_chain = is_taped and turn.chain is not None
     if storage:
         run.parent = storage.previous
         run.is_response = storage.keep
         run.is_background = storage.background and not turn.relaying
-    log = Log(RunWriter(engine.store, run, turn.session if is_taped else turn.grant.session))
+    log = Log(RunWriter(engine.store, run, turn.session if is_taped else turn.policy.session))
     log.is_taped = is_taped
     log.model = turn.model
     return log

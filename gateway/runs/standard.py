@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.access import Bill
 from gateway.core.calls import Call
 from gateway.core.messages import Message, gist
 from gateway.core.prompt import Prompt
@@ -20,6 +19,7 @@ from gateway.dialects.tool_images import with_images_after_results
 from gateway.errors import UpstreamError
 from gateway.events import Output
 from gateway.executor import ToolExecutor
+from gateway.identity import Bill
 from gateway.relay.relayed import Relayed
 from gateway.session import Entry
 from gateway.turn import Turn, reasoning

@@ -88,7 +88,7 @@ class Worker:
         if not (state.is_waiting and state.step and state.step.waiting):
             return False
         try:
-            self._task.caller(self._engine.access.keyring, self._session)
+            self._task.principal(self._engine.access.keyring, self._session)
         except AuthenticationError:
             return False
         waits = self._engine.executor.waits

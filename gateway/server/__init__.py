@@ -9,12 +9,12 @@ from functools import partial
 from pathlib import Path
 
 from gateway import knowledge
-from gateway.access import Keyring
-from gateway.access.live_keys import LiveKeys
 from gateway.api.front import is_loopback
 from gateway.assembly import open_store
 from gateway.config import Config
 from gateway.errors import ConfigError, UnavailableError
+from gateway.identity import Keyring
+from gateway.identity.live_keys import LiveKeys
 from gateway.server import process
 from gateway.server.workers import supervise
 

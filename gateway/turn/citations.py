@@ -8,12 +8,12 @@ from urllib.parse import quote, urlencode
 import msgspec
 from msgspec import Struct
 
-from gateway.access import Grant
 from gateway.core.messages import Message
 from gateway.events import Source
 from gateway.executor import CallReport
 from gateway.executor.links import Links
 from gateway.executor.passage_links import link_to
+from gateway.identity import Policy
 from gateway.session import Entry
 from gateway.turn.turn import Turn
 
@@ -59,9 +59,9 @@ async def cite(
     labels = dict.fromkeys(label for label, _ in mentions)
     given = await _given_labels(labels.keys(), turn, reports, entries)
     sources = {
-        label: _source(*given[label], turn.grant, links)
+        label: _source(*given[label], turn.policy, links)
         for label in labels
-        if label in given and turn.grant.may_search(given[label].hit.collection)
+        if label in given and turn.policy.may_search(given[label].hit.collection)
     }
     if not sources:
         return message, []
@@ -99,12 +99,12 @@ def _labels_in(data: Any) -> dict[str, _Given]:
     return given
 
 
-def _source(hit: _Hit, passage: _Passage, grant: Grant, links: Links | None) -> Source:
+def _source(hit: _Hit, passage: _Passage, policy: Policy, links: Links | None) -> Source:
     document = urlencode({"collection": hit.collection, "doc_id": hit.doc_id})
     passage_url = f"/api/knowledge/passages/{quote(passage.label)}?{document}"
     url = hit.url
     if links and not url:
-        url = link_to(links, grant, hit.collection, hit.doc_id, passage.label)
+        url = link_to(links, policy, hit.collection, hit.doc_id, passage.label)
     return Source(
         doc_id=hit.doc_id,
         collection=hit.collection,

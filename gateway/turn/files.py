@@ -7,12 +7,12 @@ import string
 from collections.abc import Sequence
 from typing import Any
 
-from gateway.access import Grant
 from gateway.core.messages import Message, parts_of, text_of
 from gateway.errors import BadRequestError, TooLargeError, UnavailableError
 from gateway.executor import CallReport, ToolExecutor, pages
 from gateway.executor.attachments import MAX_IMAGE_BYTES, MAX_IMAGES, can_be_seen
 from gateway.formatters import MadeFile
+from gateway.identity import Policy
 from gateway.session import Entry
 from gateway.session.draft import Draft
 from gateway.tools.files import Workspace, WorkspaceError
@@ -55,24 +55,24 @@ def made_by(reports: Sequence[CallReport]) -> list[MadeFile]:
     return list({file.path: file for report in reports for file in report.files}.values())
 
 
-async def receive(draft: Draft, grant: Grant, executor: ToolExecutor) -> None:
+async def receive(draft: Draft, policy: Policy, executor: ToolExecutor) -> None:
     """Save the files in the request's new messages, and tell the model of them and of new uploads.
 
     The news joins the user's message, and not the system prompt, so that the provider's cache of the rest holds.
     """
     entries = [entry for entry in draft.unsaved if entry.role == "user"]
     sent = [entry for entry in entries if any(map(_inline_data, parts_of(entry.message or {})))]
-    if not sent and not (entries and grant.session and grant.workspace.exists()):
+    if not sent and not (entries and policy.session and policy.workspace.exists()):
         return
     if sum(_inline_data(part) is not None for entry in sent for part in parts_of(entry.message or {})) > MAX_FILES:
         problem = f"A request can bring up to {MAX_FILES} files. Upload the others to a session."
         raise TooLargeError(problem, param="messages")
-    can_read = any(name in executor.registry for name in grant.allowed(_READERS))
-    workspace = Workspace(grant.workspace, executor.limits.workspace_bytes)
+    can_read = any(name in executor.registry for name in policy.allowed(_READERS))
+    workspace = Workspace(policy.workspace, executor.limits.workspace_bytes)
 
     def work() -> None:
         saved = [path for entry in sent for path in _save_files(entry, workspace, can_read)]
-        if grant.session and can_read and (uploads := _uploads(workspace, _last_turn(draft), saved)):
+        if policy.session and can_read and (uploads := _uploads(workspace, _last_turn(draft), saved)):
             _add_note(entries[-1], parts_of(entries[-1].message or {}), uploads)
 
     try:

@@ -23,8 +23,8 @@ class Notes:
     @property
     def _home(self) -> str:
         turn = self._turn
-        session = turn.chain if turn.chain and turn.is_taped else turn.grant.session
-        return session.home if session else f"caller:{turn.grant.owner}"
+        session = turn.chain if turn.chain and turn.is_taped else turn.policy.session
+        return session.home if session else f"caller:{turn.policy.owner}"
 
     def _name(self, kind: str, name: str) -> str:
-        return f"{kind}:{self._turn.grant.owner}:{name}"
+        return f"{kind}:{self._turn.policy.owner}:{name}"

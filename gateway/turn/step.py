@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from gateway.access import Bill
 from gateway.core.messages import Message
 from gateway.core.prompt import Prompt
 from gateway.core.reply import Delta, Reply
@@ -11,6 +10,7 @@ from gateway.core.tokens import Usage
 from gateway.dialects.faults import is_unwanted_call
 from gateway.errors import UpstreamError
 from gateway.events import Emit, Output
+from gateway.identity import Bill
 from gateway.turn.conversation import Conversation
 from gateway.turn.toolset import Offer
 from gateway.turn.turn import Turn

@@ -55,7 +55,7 @@ class Catalogue:
     """The client's tools, and those of ours that are permitted. A name that the client declares is the client's."""
 
     def __init__(self, turn: Turn, executor: ToolExecutor) -> None:
-        self.grant = turn.grant
+        self.policy = turn.policy
         self._executor = executor
         raw = turn.ask.fields["tools"] if turn.ask.has_tools else b"[]"
         self.declared = decode(raw, _DECLARED, "tools")
@@ -68,10 +68,10 @@ class Catalogue:
                 raise BadRequestError(problem, param="gateway.tools", code="tool_not_found")
 
     def permitted(self) -> list[Listing]:
-        return [each for each in self._executor.permitted(self.grant) if each.name not in self.their_names]
+        return [each for each in self._executor.permitted(self.policy) if each.name not in self.their_names]
 
     def allows(self, name: str) -> bool:
-        return name not in self.their_names and self.grant.allows(name)
+        return name not in self.their_names and self.policy.allows(name)
 
     def is_taken(self, name: str) -> bool:
         return name in self.their_names or name in self._executor.registry
@@ -91,7 +91,7 @@ class Catalogue:
         pairs = zip(self.declared, self.theirs, strict=True)
         self.theirs = [raw for each, raw in pairs if each.function and each.function.name in names]
         self.their_names &= set(names)
-        self.grant = self.grant.narrowed(names)
+        self.policy = self.policy.narrowed(names)
 
 
 class Toolset:
@@ -119,7 +119,7 @@ class Toolset:
             self.choice = "none" if self.choice == "none" else None
         elif "tool_choice" in turn.ask.fields:
             self.choice = self._checked(self.choice)
-        self.grant = catalogue.grant
+        self.policy = catalogue.policy
 
     @property
     def client_has_tools(self) -> bool:

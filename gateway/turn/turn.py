@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from gateway.access import Grant
 from gateway.config import AgentSettings
 from gateway.core.ask import Ask
 from gateway.core.decoding import decode
@@ -15,6 +14,7 @@ from gateway.core.options import Mode
 from gateway.core.prompt import with_defaults
 from gateway.dialects import DIALECTS
 from gateway.dialects.base import TurnFacts
+from gateway.identity import Policy
 from gateway.session import Session
 from gateway.session.draft import Draft
 
@@ -54,7 +54,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     created_at: float = field(default_factory=time.time)
     ask: Ask
-    grant: Grant
+    policy: Policy
     mode: Mode
     name: str
     """The model or the agent that the client asked for."""
@@ -80,7 +80,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     @property
     def session(self) -> Session | None:
         """The session whose tape this turn goes on. A side task has none, though the session's limits hold."""
-        return self.chain or (None if self.ask.is_side_task else self.grant.session)
+        return self.chain or (None if self.ask.is_side_task else self.policy.session)
 
     @property
     def session_id(self) -> str | None:
@@ -117,12 +117,12 @@ class Turn(Struct, frozen=True, kw_only=True):
         given = self.ask.fields.get(DIALECTS[self.ask.api].transcript_field if self.ask.is_raw else "messages")
         messages = decode(given or b"[]", _TRANSCRIPT)
         if isinstance(messages, str):
-            return f"{self.grant.owner}:{messages}"
+            return f"{self.policy.owner}:{messages}"
         for raw in messages or ():
             message = decode(raw, _OPENING)
             if message.role == "user":
-                return f"{self.grant.owner}:{_words_of(message.content)}"
-        return self.grant.owner
+                return f"{self.policy.owner}:{_words_of(message.content)}"
+        return self.policy.owner
 
 
 def _words_of(content: Any) -> str:

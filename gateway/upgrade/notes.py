@@ -7,11 +7,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.access import live_keys
-from gateway.access.budgets import SPEND_OF_KEYS
 from gateway.api import cache_limits
 from gateway.dashboard import access as dashboard
 from gateway.executor import Approval, untrusted, waits
+from gateway.identity import live_keys
+from gateway.identity.budgets import SPEND_OF_KEYS
 from gateway.jobs import Job, webhooks
 from gateway.runs import conversations, repeats, responses
 from gateway.session import layout

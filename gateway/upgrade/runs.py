@@ -240,7 +240,7 @@ def _add_job(change: Change, kind: str, run: RunRecord, task: Task, due: float =
 
 
 def _caller_of(task: Task, run: RunRecord, session: SessionRecord) -> str:
-    """As `Grant.owner` named it."""
+    """As `Policy.owner` named it."""
     if task.token_hash:
         return session.uid
     return hashlib.sha256(msgspec.json.encode([run.key, session.user or task.user])).hexdigest()[:32]

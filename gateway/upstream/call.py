@@ -5,9 +5,6 @@ from typing import TypeVar
 
 import msgspec
 
-from gateway.access import Bill
-from gateway.access.bill import Holds
-from gateway.access.budgets import Cost
 from gateway.common.tasks import uninterrupted
 from gateway.core.prompt import Prompt, with_defaults
 from gateway.core.tokens import Usage, add_usage, usage_of
@@ -16,6 +13,9 @@ from gateway.dialects.faults import is_safety_stop, is_transient
 from gateway.dialects.fields import tools_of
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
+from gateway.identity import Bill
+from gateway.identity.bill import Holds
+from gateway.identity.budgets import Cost
 from gateway.telemetry import ModelActivity, Observer
 from gateway.telemetry.activities import current_request
 from gateway.upstream.adapting import Adapter

@@ -11,8 +11,6 @@ from typing import Any
 
 import msgspec
 
-from gateway.access import Bill
-from gateway.access.bill import payer
 from gateway.common.patterns import is_glob, matches
 from gateway.common.redaction import Secrets
 from gateway.common.tasks import Background
@@ -21,6 +19,8 @@ from gateway.core.messages import Message
 from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage, estimate_json
 from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError, UpstreamError
+from gateway.identity import Bill
+from gateway.identity.bill import payer
 from gateway.telemetry import Observer
 from gateway.upstream.call import ModelCall
 from gateway.upstream.client import Upstream

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway import Grant, ToolExecutor, ToolRegistry, tool
+from gateway import Policy, ToolExecutor, ToolRegistry, tool
 
 
 @pytest.mark.anyio
@@ -15,6 +15,6 @@ async def test_an_executor_needs_only_a_registry():
     registry.add(double)
     executor = ToolExecutor(registry)
 
-    calls = [await executor.call(Grant(), "double", {"x": "6"}) for _ in range(2)]
+    calls = [await executor.call(Policy(), "double", {"x": "6"}) for _ in range(2)]
 
     assert [(each.result.data, each.metadata.cached) for each in calls] == [(12, False), (12, True)]

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from gateway.access import meters
+from gateway.identity import meters
 from tests.support import messages_api, responses_api
 from tests.support.background import eventually
 from tests.support.gateways import user

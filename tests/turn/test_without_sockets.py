@@ -4,11 +4,11 @@ import msgspec
 import pytest
 
 from gateway import Config, build
-from gateway.access import Caller
 from gateway.config import UpstreamSettings
 from gateway.core.calls import Call
 from gateway.core.reply import Reply
 from gateway.dialects import CHAT
+from gateway.identity import Principal
 from gateway.runs import Run
 from gateway.runs.admission import admit
 from gateway.turn.step import Step
@@ -40,7 +40,7 @@ async def test_a_turn_runs_on_a_model_in_memory(tmp_path):
     async def emit(event):
         events.append(event.kind)
 
-    turn = await admit(kit.engine, Caller(), CHAT.read_request(msgspec.json.encode(body), {}))
+    turn = await admit(kit.engine, Principal(), CHAT.read_request(msgspec.json.encode(body), {}))
     finished = await Run(kit.engine, turn).auto(emit, model)
     await kit.close()
 

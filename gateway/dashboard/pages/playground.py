@@ -8,7 +8,6 @@ from litestar import Response, Router, get, post
 from litestar.params import FromQuery
 from msgspec import Struct
 
-from gateway.access import Caller
 from gateway.api import responses
 from gateway.api.request import ApiRequest
 from gateway.common.patterns import is_glob, matches
@@ -16,6 +15,7 @@ from gateway.dashboard.answers import answer_html
 from gateway.dashboard.chat_history import History, history_of
 from gateway.dashboard.rendering import page, render
 from gateway.errors import NotFoundError
+from gateway.identity import Principal
 
 
 class Answer(Struct):
@@ -40,7 +40,7 @@ async def playground_page(
         models=[name for name in dict.fromkeys([*services.engine.agents, *named]) if matches(owner.key.models, name)],
         chosen=model,
         key=key,
-        is_anothers=owner is not request.caller,
+        is_anothers=owner is not request.principal,
         session_id=session_id,
         record=found.record if found else None,
         waiting=waiting,
@@ -68,13 +68,13 @@ async def render_arguments(request: ApiRequest) -> dict[str, str]:
     return {"html": (await asyncio.to_thread(render, request, "arguments.html", given=given)).content}
 
 
-def _owner(request: ApiRequest) -> Caller:
+def _owner(request: ApiRequest) -> Principal:
     """The key that the query names. An admin could act as it anyway, with a token for one of its sessions."""
-    name = request.query_params.get("key") or request.caller.key.name
-    if name == request.caller.key.name:
-        return request.caller
+    name = request.query_params.get("key") or request.principal.key.name
+    if name == request.principal.key.name:
+        return request.principal
     if key := request.services.access.keyring.named(name):
-        return Caller(key)
+        return Principal(key)
     raise NotFoundError(f"There is no key named {name[:128]!r}, so its sessions cannot go on.", param="key")
 
 

@@ -8,13 +8,13 @@ from typing import Literal
 from litestar import Response, get
 from litestar.params import FromQuery
 
-from gateway.access import Access
-from gateway.access.budgets import Budget, budgets_of_key
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
 from gateway.dashboard.charts import Chart
 from gateway.dashboard.rendering import ledger_page
 from gateway.errors import UnavailableError
+from gateway.identity import Access
+from gateway.identity.budgets import Budget, budgets_of_key
 from gateway.ledger.usage import UsageQuery, UsageRow
 
 By = Literal["key", "user", "model"]

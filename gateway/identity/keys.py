@@ -24,7 +24,7 @@ LOCAL_KEY = KeySettings(name=DEFAULT_KEY, key="none", admin=True, relay_paths=["
 
 
 @dataclass(frozen=True, slots=True)
-class Caller:
+class Principal:
     key: KeySettings = LOCAL_KEY
     user: str | None = None
     token_of: Session | None = None

@@ -9,19 +9,19 @@ from typing import Any
 
 import msgspec
 
-from gateway.access.keys import Caller, Keyring
-from gateway.access.places import Place
 from gateway.common.patterns import matches, matching
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError
+from gateway.identity.keys import Keyring, Principal
+from gateway.identity.places import Place
 from gateway.session import Session
 
 
 @dataclass
-class Grant:
+class Policy:
     """A tool may run only if the key, the session and every list in `limits` allow it."""
 
-    caller: Caller = field(default_factory=Caller)
+    principal: Principal = field(default_factory=Principal)
     session: Session | None = None
     user: str | None = None
     context: Any = None
@@ -45,7 +45,7 @@ class Grant:
                 tool_names = matching(limit, tool_names)
         return list(filter(self.session.permits, tool_names)) if self.session else tool_names
 
-    def narrowed(self, tools: list[str] | None) -> "Grant":
+    def narrowed(self, tools: list[str] | None) -> "Policy":
         """The same, with one more limit."""
         narrower = copy.copy(self)
         narrower.limits = [*self.limits, tools]
@@ -59,7 +59,7 @@ class Grant:
         of_session = self.session.record.collections if self.session else None
         return all(matches(limit, collection) for limit in (*self.collection_limits, of_session))
 
-    def within(self, collections: list[str] | None) -> "Grant":
+    def within(self, collections: list[str] | None) -> "Policy":
         """The same, with one more limit on collections."""
         if collections is None:
             return self
@@ -74,14 +74,14 @@ class Grant:
     @property
     def key(self) -> KeySettings:
         """With the limits that it has now, which may have changed since the request began."""
-        return self._current_key() or self.caller.key
+        return self._current_key() or self.principal.key
 
     def _current_key(self) -> KeySettings | None:
         """None once the key has been revoked, or the token replaced."""
-        caller = self.caller
-        if caller.token_of and caller.token_of.record.token_hash != caller.token_hash:
+        principal = self.principal
+        if principal.token_of and principal.token_of.record.token_hash != principal.token_hash:
             return None
-        return self.keyring.current(caller.key) if self.keyring else caller.key
+        return self.keyring.current(principal.key) if self.keyring else principal.key
 
     async def refresh(self) -> None:
         if self.session:
@@ -93,9 +93,9 @@ class Grant:
 
         A token is a caller of its own, named by its session's uid, so that what is its goes with the session.
         """
-        if session := self.caller.token_of:
+        if session := self.principal.token_of:
             return session.record.uid
-        return hashlib.sha256(msgspec.json.encode([self.caller.key.name, self.user])).hexdigest()[:32]
+        return hashlib.sha256(msgspec.json.encode([self.principal.key.name, self.user])).hexdigest()[:32]
 
     @property
     def needs_place(self) -> bool:

@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime
 
-from gateway.access.budgets import Budget, Cost, budgets_of_key
-from gateway.access.keys import Keyring
-from gateway.access.meters import Meter
 from gateway.config import KeySettings
 from gateway.errors import UnavailableError
+from gateway.identity.budgets import Budget, Cost, budgets_of_key
+from gateway.identity.keys import Keyring
+from gateway.identity.meters import Meter
 
 SpendSince = Callable[[datetime], Awaitable[Mapping[str, tuple[int, float | None]]]]
 """Tokens and dollars, by the key's name."""

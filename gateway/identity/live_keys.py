@@ -13,10 +13,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from gateway.access.keys import KEY_PREFIX, Credential, Keyring, digest_of
 from gateway.config import KeySettings
 from gateway.core.decoding import convert
 from gateway.errors import BadRequestError, ConflictError, GatewayError, NotFoundError, UnavailableError
+from gateway.identity.keys import KEY_PREFIX, Credential, Keyring, digest_of
 from gateway.session import SessionManager
 from gateway.store import Change, Store
 

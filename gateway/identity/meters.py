@@ -11,11 +11,11 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 from weakref import WeakValueDictionary
 
-from gateway.access.budgets import SPEND_OF_KEYS, Budget, Counter
 from gateway.common.redis_link import EVEN_WHEN_FULL, RedisLink
 from gateway.common.tasks import uninterrupted
 from gateway.config import KeySettings
 from gateway.errors import RateLimitError, UnavailableError
+from gateway.identity.budgets import SPEND_OF_KEYS, Budget, Counter
 from gateway.session import layout
 from gateway.store import Change, Store
 

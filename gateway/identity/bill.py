@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 
-from gateway.access.budgets import Budget, Cost, budget_of_session, budgets_of_key
-from gateway.access.grants import Grant
-from gateway.access.meters import Hold, Meter
 from gateway.common.tasks import uninterrupted
 from gateway.core.tokens import Usage, add_usage
 from gateway.errors import ForbiddenError, GoneError, RateLimitError, UnavailableError
+from gateway.identity.budgets import Budget, Cost, budget_of_session, budgets_of_key
+from gateway.identity.meters import Hold, Meter
+from gateway.identity.policy import Policy
 from gateway.session import Session
 from gateway.telemetry import ModelActivity
 
@@ -46,13 +46,13 @@ class Arrears:
 
 
 class Bill:
-    def __init__(self, grant: Grant, meter: Meter, session_meter: Meter, arrears: Arrears) -> None:
-        self.key_name = grant.caller.key.name
+    def __init__(self, policy: Policy, meter: Meter, session_meter: Meter, arrears: Arrears) -> None:
+        self.key_name = policy.principal.key.name
         self.usage: Usage = {}
         self.last_call: ModelActivity | None = None
         self.unstored = 0
         """Tokens that are yet to be added to the session's spend."""
-        self._grant = grant
+        self._policy = policy
         self._meter = meter
         self._session_meter = session_meter
         self._arrears = arrears
@@ -62,16 +62,16 @@ class Bill:
     @property
     def has_budget(self) -> bool:
         """As of the latest `check`."""
-        session = self._grant.session
+        session = self._policy.session
         return bool(self._checked or (session and session.record.max_tokens is not None))
 
     async def check(self) -> None:
         """Before each model call. A turn may have waited long, or run long, since its credentials were read."""
-        self._grant.check_credentials()
+        self._policy.check_credentials()
         self._checked = self._budgets()
         for meter, budget in self._checked:
             await meter.check(budget)
-        session = self._grant.session
+        session = self._policy.session
         if session is None or (limit := session.record.max_tokens) is None:
             return
         if session.record.tokens_spent + self._arrears.of(session) + self.unstored >= limit:
@@ -94,7 +94,7 @@ class Bill:
             hold = Hold.on(budget, budget.amount_of(most))
             holds.append((meter, hold))
             await meter.take(hold, budget, deadline)
-        self._grant.check_credentials()  # it may have waited
+        self._policy.check_credentials()  # it may have waited
 
     async def release(self, holds: Holds) -> None:
         await _every_one([meter.release(hold) for meter, hold in holds])
@@ -109,13 +109,13 @@ class Bill:
 
     async def settle(self) -> None:
         """Add to the session's spend what no stored step has, such as the tokens of a turn that failed."""
-        if self.unstored and self._grant.session:
+        if self.unstored and self._policy.session:
             tokens, self.unstored = self.unstored, 0
-            await uninterrupted(self._arrears.pay(self._grant.session, tokens))
+            await uninterrupted(self._arrears.pay(self._policy.session, tokens))
 
     def _budgets(self) -> list[tuple[Meter, Budget]]:
-        budgets = [(self._meter, budget) for budget in budgets_of_key(self._grant.key)]
-        if self._grant.session and (budget := budget_of_session(self._grant.session.record)):
+        budgets = [(self._meter, budget) for budget in budgets_of_key(self._policy.key)]
+        if self._policy.session and (budget := budget_of_session(self._policy.session.record)):
             budgets.append((self._session_meter, budget))
         return budgets
 

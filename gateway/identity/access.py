@@ -5,24 +5,24 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from gateway.access.bill import Arrears, Bill, payer
-from gateway.access.earlier_spend import ConfiguredBudgets, SpendSince
-from gateway.access.grants import Grant
-from gateway.access.keys import (
+from gateway.config import KeySettings
+from gateway.core.options import GatewayOptions
+from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError, UnavailableError
+from gateway.identity.bill import Arrears, Bill, payer
+from gateway.identity.earlier_spend import ConfiguredBudgets, SpendSince
+from gateway.identity.keys import (
     KEY_PREFIX,
     LOCAL_KEY,
     TOKEN_PREFIX,
-    Caller,
     Keyring,
+    Principal,
     new_token,
     token_address,
     token_hash,
 )
-from gateway.access.live_keys import LiveKeys
-from gateway.access.meters import LocalMeter, Meter
-from gateway.config import KeySettings
-from gateway.core.options import GatewayOptions
-from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError, UnavailableError
+from gateway.identity.live_keys import LiveKeys
+from gateway.identity.meters import LocalMeter, Meter
+from gateway.identity.policy import Policy
 from gateway.session import Session, SessionManager
 from gateway.store import Store
 from gateway.telemetry.activities import current_request
@@ -41,21 +41,21 @@ class Access:
         self.configured_budgets = ConfiguredBudgets(keyring, meter, spend_since)
         self._sessions = sessions
 
-    async def authenticate(self, headers: Mapping[str, str]) -> Caller:
+    async def authenticate(self, headers: Mapping[str, str]) -> Principal:
         """Find the caller, and count the request against its key. Header names are in lower case."""
         secret = _secret_in(headers)
         key = await self.find_key(secret)
         if key is None and secret.startswith(TOKEN_PREFIX):
-            caller = await self._token_holder(secret)
+            principal = await self._token_holder(secret)
         elif key or self.keyring.open:
-            caller = Caller(key or LOCAL_KEY, headers.get("x-user-id") or None)
+            principal = Principal(key or LOCAL_KEY, headers.get("x-user-id") or None)
         else:
             problem = "The API key is not valid." if secret else "An API key is needed, as `Authorization: Bearer KEY`."
             raise AuthenticationError(problem, headers={"www-authenticate": "Bearer"})
         if request := current_request.get():  # now, so that a refusal is counted under its key
-            request.key, request.user = caller.key.name, caller.user
-        await self.meter.count_request(caller.key)
-        return caller
+            request.key, request.user = principal.key.name, principal.user
+        await self.meter.count_request(principal.key)
+        return principal
 
     async def find_key(self, secret: str) -> KeySettings | None:
         """A key that was made on another replica a moment ago works too. Until the live keys have been read once, it
@@ -72,42 +72,44 @@ class Access:
             with suppress(UnavailableError):
                 await owing.flush()
 
-    async def grant(self, caller: Caller, options: GatewayOptions, user: str | None = None) -> Grant:
+    async def policy(self, principal: Principal, options: GatewayOptions, user: str | None = None) -> Policy:
         """Get or create the session that the request names. `user` is the body's, the last in line."""
         await self.configured_budgets.wait()
-        if session := caller.token_of:
+        if session := principal.token_of:
             _check_own(session, options.session_id)
             user, context = session.record.user, session.record.context
         elif options.session_id is not None:
-            session = await self._sessions.get_or_create_session(options.session_id, key=caller.key.name)
-            user = session.record.user or caller.user or user
+            session = await self._sessions.get_or_create_session(options.session_id, key=principal.key.name)
+            user = session.record.user or principal.user or user
             context = session.record.context if options.context is None else options.context
         else:
-            user, context = caller.user or user, options.context
+            user, context = principal.user or user, options.context
         if request := current_request.get():
             request.user, request.session_id = user or None, session.session_id if session else None
-        grant = Grant(caller, session, user or None, context, [options.tools], self._sessions.workspaces, self.keyring)
-        grant = grant.within(options.collections)
-        payer.set(partial(self.bill, grant))
-        return grant
+        policy = Policy(
+            principal, session, user or None, context, [options.tools], self._sessions.workspaces, self.keyring
+        )
+        policy = policy.within(options.collections)
+        payer.set(partial(self.bill, policy))
+        return policy
 
-    def bill(self, grant: Grant) -> Bill:
-        payer.set(partial(self.bill, grant))
-        return Bill(grant, self.meter, self.session_meter, self.arrears)
+    def bill(self, policy: Policy) -> Bill:
+        payer.set(partial(self.bill, policy))
+        return Bill(policy, self.meter, self.session_meter, self.arrears)
 
-    def key_name(self, caller: Caller, asked: str | None) -> str:
+    def key_name(self, principal: Principal, asked: str | None) -> str:
         """Whose sessions a request is about: only an admin may ask for another key's."""
-        if asked is None or asked == caller.key.name:
-            return caller.key.name
-        caller.require_admin()
+        if asked is None or asked == principal.key.name:
+            return principal.key.name
+        principal.require_admin()
         return asked
 
-    async def session(self, caller: Caller, session_id: str, key: str | None = None) -> Session:
+    async def session(self, principal: Principal, session_id: str, key: str | None = None) -> Session:
         """An existing session that the caller may reach."""
-        key = self.key_name(caller, key)
-        if caller.token_of:
-            _check_own(caller.token_of, session_id)
-            return caller.token_of
+        key = self.key_name(principal, key)
+        if principal.token_of:
+            _check_own(principal.token_of, session_id)
+            return principal.token_of
         return await self._sessions.require_session(session_id, key=key)
 
     def require_known_key(self, name: str) -> None:
@@ -123,7 +125,7 @@ class Access:
         await session.update(lambda _: {"token_hash": hashed})
         return token
 
-    async def _token_holder(self, token: str) -> Caller:
+    async def _token_holder(self, token: str) -> Principal:
         address = token_address(token)
         if address and (versions := self.keyring.versions(address[0])):
             try:
@@ -134,7 +136,7 @@ class Access:
                 if session and hmac.compare_digest(
                     (session.record.token_hash or "").encode(), token_hash(key, token).encode()
                 ):
-                    return Caller(key, session.record.user, session, session.record.token_hash)
+                    return Principal(key, session.record.user, session, session.record.token_hash)
         raise AuthenticationError(
             "The session token is not valid. Its session may have expired or been deleted.",
             headers={"www-authenticate": "Bearer"},

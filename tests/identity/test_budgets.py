@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.access import meters
+from gateway.identity import meters
 from tests.support.background import eventually
 from tests.support.gateways import write_config
 from tests.support.model import call, fail, say
