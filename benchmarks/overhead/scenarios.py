@@ -129,9 +129,7 @@ async def resources(folder, mock, rounds, results):
 async def with_redis(folder, mock, rounds, scale, results):
     if not shutil.which("redis-server"):
         return
-    server = targets.Target("Redis", folder)
-    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-    server.start(["redis-server", "--bind", "127.0.0.1", "--port", server.port, *durable], measured=False).listening()
+    server = targets.redis(folder)
     target = targets.toolway(folder, mock, "Toolway on Redis", redis_url=f"redis://127.0.0.1:{server.port}")
     try:
         loads = {"request 1": Load(), "auto turn": TURN, "auto turn in a session": replace(TURN, session="chat")}

@@ -134,6 +134,13 @@ def upstream(folder):
     return target.start([sys.executable, "-m", "benchmarks.overhead.upstream", target.port], measured=False).listening()
 
 
+def redis(folder):
+    server = Target("Redis", folder)
+    durable = ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", server.port, *durable]
+    return server.start(command, measured=False).listening()
+
+
 def toolway(folder, mock, name="Toolway", source=ROOT, module="gateway", **more):
     """With a key that has both limits, and with the default metrics, logs and SQLite store."""
     target = Target(name, folder)
