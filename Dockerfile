@@ -1,7 +1,7 @@
 FROM python:3.11-slim AS build
 
-# `--build-arg EXTRAS=otel,postgres` leaves out the knowledge base, and torch with it.
-ARG EXTRAS=rag,otel,postgres
+# `--build-arg EXTRAS=data,otel,postgres` leaves out the knowledge base, and torch with it.
+ARG EXTRAS=data,rag,otel,postgres
 # PyPI's torch for Linux brings gigabytes of CUDA libraries.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ENV PATH=/opt/toolway/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1

@@ -53,12 +53,12 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/core: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable .
+	$(PIP) --editable '.[data]'
 	@$(BIN)/python -m compileall -q gateway retrieval
 	@touch $@
 
 .venv/all: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP) --editable '.[local,rag,otel,dev]'
+	$(PIP) --editable '.[data,local,rag,otel,dev]'
 	@$(BIN)/python -m compileall -q gateway retrieval
 	@touch .venv/core $@
 

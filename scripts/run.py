@@ -1,4 +1,4 @@
-"""What `make run` does once the core is installed: add the extras that the configuration calls for, and serve."""
+"""What `make run` does after its install: add the extras that the configuration calls for, and serve."""
 
 import argparse
 import os

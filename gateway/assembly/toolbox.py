@@ -43,11 +43,20 @@ Options = Mapping[str, Mapping[str, Any]]
 """The configuration's `tools`."""
 
 
+class _Registry(ToolRegistry):
+    """It also knows which built-in tool is absent for want of its packages."""
+
+    def how_to_enable(self, name: str) -> str | None:
+        if name == DataAnalysis.name and name not in self.tools and self.policy(name).enabled is not False:
+            return DataAnalysis.how_to_install()
+        return super().how_to_enable(name)
+
+
 class Toolbox:
     """Owns the registry's tools: it makes them, starts them, gives them new options and closes them."""
 
     def __init__(self, config: Config, secrets: Secrets) -> None:
-        self.registry = ToolRegistry(config.tools)
+        self.registry: ToolRegistry = _Registry(config.tools)
         self._config = config
         self._options: Options = config.tools
         self._secrets = secrets
@@ -130,7 +139,11 @@ class Toolbox:
             case PythonExecSettings():
                 return PythonExec(settings, quota)
             case DataAnalysisSettings():
-                return DataAnalysis(settings, quota)
+                how = DataAnalysis.how_to_install()
+                if how is None:
+                    return DataAnalysis(settings, quota)
+                if registry.policy(name).enabled:
+                    log.warning(how)
             case WebSearchSettings():
                 return WebSearch(settings)
             case HttpRequestSettings():

@@ -27,6 +27,7 @@ from gateway.ledger import Ledger
 from gateway.store import Change, MemoryStore
 from gateway.store.redis import UNKNOWN_POLICY
 from gateway.tools import headers
+from gateway.tools.data_analysis import DataAnalysis
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.tools.web_search import WebSearch
 from gateway.upstream import Upstreams
@@ -219,8 +220,8 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
         while any(status.error == "it is still starting" for status in kit.mcp.status()):  # noqa: ASYNC110
             await asyncio.sleep(_POLL_SECONDS)  # its connect_timeout ends this, at the latest
         yield Finding("Tools", ", ".join(each.name for each in kit.registry if "__" not in each.name) or "none")
-        if how := kit.registry.how_to_enable(WebSearch.name):
-            yield Finding("Web search", "off, so no query leaves for a search engine", advice=how)
+        for finding in _tools_that_are_off(kit.registry):
+            yield finding
         for status in kit.mcp.status():
             subject = f"MCP server {status.name}"
             what = "url and headers" if config.mcp_servers[status.name].url else "command, args and env"
@@ -242,6 +243,14 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
         absent = _absent_tools(config, kit.registry, known, unknowable)
         for finding in [*absent, *_unused_options(config, kit.registry, unknowable)]:
             yield finding
+
+
+def _tools_that_are_off(registry: ToolRegistry) -> Iterator[Finding]:
+    if how := registry.how_to_enable(WebSearch.name):
+        yield Finding("Web search", "off, so no query leaves for a search engine", advice=how)
+    if how := registry.how_to_enable(DataAnalysis.name):
+        is_asked_for = registry.policy(DataAnalysis.name).enabled
+        yield Finding("Data analysis", "not installed", ok=not is_asked_for, advice=how)
 
 
 def _absent_tools(config: Config, registry: ToolRegistry, known: list[str], unknowable: list[str]) -> Iterator[Finding]:

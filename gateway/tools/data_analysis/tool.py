@@ -5,6 +5,7 @@ import logging
 import re
 import tempfile
 from collections.abc import Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -24,6 +25,7 @@ log = logging.getLogger("toolway")
 
 _WORKER = f"{__package__}.worker"
 _CHARS_FOR_PATHS = 200
+_EXTRA = ("duckdb", "matplotlib", "python_calamine", "xlsxwriter")
 
 
 class _Rows(TypedDict):
@@ -77,6 +79,13 @@ class DataAnalysis(Tool):
         self._quota_bytes = quota_bytes
         self._slots = asyncio.Semaphore(settings.max_concurrent)
         self._confines: bool | None = None
+
+    @staticmethod
+    def how_to_install() -> str | None:
+        """None if all that its worker imports is there."""
+        if all(map(find_spec, _EXTRA)):
+            return None
+        return 'data_analysis needs the data extra. Run `pip install ".[data]"` in your clone of Toolway.'
 
     async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> str | None:
         if arguments.get("chart") is not None or arguments.get("save_as"):
