@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import Meta
 
 from gateway.api.ledger import UsageTable
 from gateway.core.options import Format, History, Mode
 from gateway.formatters import FormattedResult
-from gateway.specification import chat, messages, responses
+from gateway.specification import additions
 from retrieval import Result
 
 JSON, EVENTS = "application/json", "text/event-stream"
@@ -79,39 +79,10 @@ class Details:
     """What an error may be, besides the envelope."""
 
 
-class McpMessage(Struct):
-    """A JSON-RPC request or, without an `id`, a notification."""
-
-    jsonrpc: Literal["2.0"]
-    """The version of JSON-RPC."""
-    method: Annotated[str, Meta(examples=["initialize", "tools/list", "tools/call"])]
-    """What is asked for."""
-    id: int | str | UnsetType = UNSET
-    """The reply has the same one."""
-    params: dict[str, Any] | UnsetType = UNSET
-    """The method's parameters, as MCP defines them."""
-
-
-class McpError(Struct):
-    code: int
-    """A JSON-RPC error code."""
-    message: str
-    """What is wrong, for a person to read."""
-
-
-class McpReply(Struct):
-    """It has either `result` or `error`."""
-
-    jsonrpc: Literal["2.0"]
-    """The version of JSON-RPC."""
-    id: int | str | None
-    """That of the request. Null where it could not be read."""
-    result: dict[str, Any] | UnsetType = UNSET
-    """The method's result, as MCP defines it."""
-    error: McpError | UnsetType = UNSET
-    """Why the request failed."""
-
-
+_AS_OPENAI = {"type": "object", "description": "As in OpenAI's API."}
+_MODELS = {"type": "object", "description": "As in OpenAI's API. An agent is a model that is `owned_by` `toolway`."}
+_COUNT = {"type": "object", "description": "As in the vendor's API: `input_tokens` is the size of the prompt."}
+_CHUNKS = (additions.ChatCompletionChunk, additions.EventChunk, additions.ErrorEnvelope)
 _QUESTION: dict[str, Any] = {"model": "agent", "messages": [{"role": "user", "content": "What is 1234 * 5678?"}]}
 _UPLOAD = {
     "file": {"type": "array", "items": BYTES, "description": "The files. Each replaces an earlier one of its name."}
@@ -120,52 +91,52 @@ _UPLOAD = {
 DETAILS = {
     "create_chat_completion": Details(
         headers=list(HEADERS),
-        body={JSON: chat.ChatCompletionRequest},
+        body={JSON: additions.ChatCompletionRequest},
         example=_QUESTION,
-        reply={JSON: chat.ChatCompletion, EVENTS: (chat.ChatCompletionChunk, chat.EventChunk, chat.ErrorEnvelope)},
+        reply={JSON: additions.ChatCompletion, EVENTS: _CHUNKS},
     ),
     "create_response": Details(
         headers=list(HEADERS),
-        body={JSON: responses.ResponseRequest},
+        body={JSON: additions.ResponseRequest},
         example={"model": "agent", "input": "What is 1234 * 5678?"},
-        reply={JSON: responses.Response, EVENTS: responses.ResponseEvent},
+        reply={JSON: additions.Response, EVENTS: additions.ResponseEvent},
     ),
     "count_input_tokens": Details(
         headers=_CALLER,
-        body={JSON: responses.ResponseRequest},
+        body={JSON: additions.ResponseRequest},
         example={"model": "agent", "input": "What is 1234 * 5678?"},
-        reply={JSON: responses.InputTokens},
+        reply={JSON: _COUNT},
     ),
-    "retrieve_response": Details(reply={JSON: responses.Response, EVENTS: responses.ResponseEvent}),
-    "cancel_response": Details(reply={JSON: responses.Response}),
-    "delete_response": Details(reply={JSON: responses.Deletion}),
-    "list_input_items": Details(reply={JSON: responses.ItemList}),
-    "create_conversation": Details(example={"metadata": {"topic": "returns"}}, reply={JSON: responses.Conversation}),
-    "retrieve_conversation": Details(reply={JSON: responses.Conversation}),
-    "update_conversation": Details(reply={JSON: responses.Conversation}),
-    "delete_conversation": Details(reply={JSON: responses.Deletion}),
-    "list_conversation_items": Details(reply={JSON: responses.ItemList}),
+    "retrieve_response": Details(reply={JSON: additions.Response, EVENTS: additions.ResponseEvent}),
+    "cancel_response": Details(reply={JSON: additions.Response}),
+    "delete_response": Details(reply={JSON: _AS_OPENAI}),
+    "list_input_items": Details(reply={JSON: _AS_OPENAI}),
+    "create_conversation": Details(example={"metadata": {"topic": "returns"}}, reply={JSON: additions.Conversation}),
+    "retrieve_conversation": Details(reply={JSON: additions.Conversation}),
+    "update_conversation": Details(reply={JSON: additions.Conversation}),
+    "delete_conversation": Details(reply={JSON: _AS_OPENAI}),
+    "list_conversation_items": Details(reply={JSON: _AS_OPENAI}),
     "add_conversation_items": Details(
-        example={"items": [{"role": "user", "content": "My name is Ada."}]}, reply={JSON: responses.ItemList}
+        example={"items": [{"role": "user", "content": "My name is Ada."}]}, reply={JSON: _AS_OPENAI}
     ),
-    "retrieve_conversation_item": Details(reply={JSON: responses.Item}),
-    "delete_conversation_item": Details(reply={JSON: responses.Conversation}),
+    "retrieve_conversation_item": Details(reply={JSON: _AS_OPENAI}),
+    "delete_conversation_item": Details(reply={JSON: additions.Conversation}),
     "create_message": Details(
         headers=list(HEADERS),
-        body={JSON: messages.MessagesRequest},
+        body={JSON: additions.MessagesRequest},
         example=_QUESTION | {"max_tokens": 1024},
-        reply={JSON: messages.MessagesReply, EVENTS: messages.MessagesEvent},
-        error=messages.MessagesError,
+        reply={JSON: additions.MessagesReply, EVENTS: additions.MessagesEvent},
+        error=additions.MessagesError,
     ),
     "count_message_tokens": Details(
         headers=_CALLER,
-        body={JSON: messages.MessagesPrompt},
+        body={JSON: additions.MessagesRequest},
         example=_QUESTION,
-        reply={JSON: responses.InputTokens},
-        error=messages.MessagesError,
+        reply={JSON: _COUNT},
+        error=additions.MessagesError,
     ),
-    "list_models": Details(reply={JSON: chat.ModelList}),
-    "retrieve_model": Details(reply={JSON: chat.Model}),
+    "list_models": Details(reply={JSON: _MODELS}),
+    "retrieve_model": Details(reply={JSON: _MODELS}),
     "list_tools": Details(headers=_CALLER),
     "call_tool": Details(
         headers=[*_CALLER, "X-Output-Format"],
@@ -196,11 +167,11 @@ DETAILS = {
     "read_metrics": Details(reply={"text/plain": str}),
     "serve_mcp": Details(
         headers=[*_CALLER, "X-Output-Format"],
-        body={JSON: McpMessage},
+        body={JSON: additions.McpMessage},
         example={"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
-        reply={JSON: McpReply, EVENTS: McpReply},
+        reply={JSON: additions.McpMessage, EVENTS: additions.McpMessage},
         empty_replies={202: "A notification was accepted."},
-        error=McpReply,
+        error=additions.McpMessage,
     ),
 }
 """By the name of the route's function."""

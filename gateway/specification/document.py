@@ -16,7 +16,7 @@ from litestar.typing import FieldDefinition
 
 from gateway.api.request import admin_only, authenticate
 from gateway.api.routes import routers
-from gateway.specification.chat import ErrorEnvelope
+from gateway.specification.additions import ErrorEnvelope
 from gateway.specification.details import DETAILS, EVENTS, HEADERS, JSON, PARAMETERS, Details
 from gateway.specification.schemas import Json, Schemas, prose
 

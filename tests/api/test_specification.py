@@ -126,7 +126,7 @@ def test_a_fields_docstring_is_its_description():
 
 @pytest.mark.parametrize(
     "change",
-    [{"messages": []}, {"messages": [{"role": "robot"}]}, {"gateway": {"mode": "fast"}}, {"gateway": {"tool": []}}],
+    [{"messages": []}, {"messages": ["Hi"]}, {"gateway": {"mode": "fast"}}, {"gateway": {"tool": []}}],
 )
 def test_the_chat_schema_refuses_what_the_gateway_refuses(gateway, change):
     request = {"model": "agent", "messages": [{"role": "user", "content": "Hi"}], "top_k": 3}
@@ -151,6 +151,24 @@ def test_a_mixed_turn_with_an_approval_streams_as_specified(serve, model):
                 gateway.approve(extra["approval"])
 
     assert list(filter(None, seen)) == ["tool_call", "approval_required", "tool_result", "client_tools"]
+
+
+@pytest.mark.parametrize(
+    ("path", "question", "schema"),
+    [
+        ("/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]}, "Report"),
+        ("/v1/responses", {"input": "Hi"}, "TurnReport"),
+        ("/v1/messages", {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 99}, "TurnReport"),
+    ],
+)
+def test_all_that_the_gateway_adds_to_a_reply_is_described(gateway, model, path, question, schema):
+    model.will(call("file_write", path="a.md", content="Hi"), say("Done."))
+
+    added = gateway.api("POST", path, {"model": "agent", **question})["gateway"]
+
+    validator(schema).validate(added)
+    assert added["files"]
+    assert set(added) <= set(describe()["components"]["schemas"][schema]["properties"])
 
 
 def test_a_failure_after_a_side_effect_is_as_specified(serve, model):

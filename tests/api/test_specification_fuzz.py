@@ -1,5 +1,6 @@
 """schemathesis over every route of the specification: no 5xx, and no reply outside its schema."""
 
+import json
 import subprocess
 import sys
 from contextlib import ExitStack, closing, suppress
@@ -19,6 +20,7 @@ from tests.support import needs
 from tests.support.background import eventually
 from tests.support.citing import will_cite_both
 from tests.support.model import ScriptedModel, call, say
+from tests.support.vendor_requests import with_vendors_fields
 
 CHECK_NAMES = [
     "not_a_server_error",
@@ -92,7 +94,8 @@ class Target:
             stack.enter_context(turn)
             [approval] = eventually(gateway.approvals)
             self._known["approval_id"] = approval["id"]
-        self._schema = schemathesis.openapi.from_dict(gateway.api("GET", "/openapi.json"))
+        self.document = with_vendors_fields(gateway.api("GET", "/openapi.json"))
+        self._schema = schemathesis.openapi.from_dict(self.document)
         self._http = stack.enter_context(requests.Session())
         self._http.trust_env = False
 
@@ -202,7 +205,10 @@ def test_many_requests_to_one_route(target, operation_id):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_boundary_values_and_chains_of_requests(target, tmp_path):
-    command = [sys.executable, "-m", "schemathesis.cli", "run", f"{target().gateway.url}/openapi.json", "--no-color"]
+    started = target()
+    (tmp_path / "openapi.json").write_text(json.dumps(started.document))
+    command = [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", "--url", started.gateway.url]
+    command += ["--no-color"]
     command += ["--phases", "examples,coverage,stateful", "--checks", ",".join(CHECK_NAMES), "--max-examples", "20"]
     command += ["--seed", "1", "--generation-database", "none", "--suppress-health-check", "all"]
     command += ["--header", f"Authorization: Bearer {KEY}", "--request-timeout", "120"]

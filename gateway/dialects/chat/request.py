@@ -40,13 +40,9 @@ class CheckedFields(Struct):
     """Names the user, where `user` does not."""
     n: int | None = None
     temperature: float | None = None
-    """How random the sampling is. The provider decides the range, often 0 to 2."""
     top_p: float | None = None
-    """Sample only from the likeliest tokens, up to this share of the probability, from 0 to 1."""
     max_tokens: int | None = None
-    """The most tokens that one model call may write."""
     max_completion_tokens: int | None = None
-    """The newer name of `max_tokens`."""
     tools: list[_Object] | None = None
     parallel_tool_calls: bool | None = None
     response_format: dict[str, Any] | None = None
