@@ -14,7 +14,7 @@ import msgspec
 from cachetools import TTLCache
 
 from gateway.dialects.responses.background import BackgroundWriter
-from gateway.errors import AuthenticationError, ConflictError, GatewayError, GoneError, RateLimitError
+from gateway.errors import AuthenticationError, ConflictError, GatewayError, GoneError, RateLimitError, UnavailableError
 from gateway.identity import Policy, Principal
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import KIND, RUN
@@ -164,17 +164,27 @@ class BackgroundRuns:
             await self._engine.responses.delete(run)
             return None
         if not run.record.outcome:
-            log = await Log.resume(self._store, run)
-            worker = Worker(self._engine, self.gate, self._queue, self._webhooks, _task(run.parts["task"]), log)
             try:
-                due = await worker.work()
+                due = await self._work_on(run)
             except GoneError:
                 return None
-            finally:
-                log.stop_timer()
         if job.kind != RUN or due is None:
             return None
         return Job(home=job.home, kind=RUN, subject=job.subject, party=job.party).record(due)
+
+    async def _work_on(self, run: StoredRun) -> float | None:
+        try:
+            return await (await self._worker(run)).work()
+        except UnavailableError as error:
+            # After a write has failed, only the store knows how far the run has come.
+            stored = await load_run(self._engine.sessions, run.home, run.record.id, "task")
+            if stored and not stored.record.outcome:
+                await (await self._worker(stored)).fail_if_out_of_tries(error)
+            raise
+
+    async def _worker(self, run: StoredRun) -> Worker:
+        log = await Log.resume(self._store, run)
+        return Worker(self._engine, self.gate, self._queue, self._webhooks, _task(run.parts["task"]), log)
 
 
 async def fail_unfinished(store: Store) -> None:

@@ -203,12 +203,16 @@ def _turn_in(call_id: str) -> str | None:
 async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager) -> Place:
     """That of a run which this one follows up, if that left files. Else its chain's, or else a new one."""
     workspaces = turn.policy.workspaces
-    folders = [turn.folder]
+    folders = [workspaces / turn.folder] if turn.folder else []
     if not (turn.position or turn.quoted):
         runs = [await _callers_run(turn_id, turn, sessions) for turn_id in _followed_turns(turn, entries)]
-        folders += [run.record.folder for run in runs if run]
-    for folder in filter(None, folders):
-        earlier = Place("conversation", workspaces / folder, turn.chain)
+        for run in filter(None, runs):
+            if run.record.folder:
+                folders.append(workspaces / run.record.folder)
+            elif run.session and run.record.is_on_chain:
+                folders.append(run.session.workspace)
+    for folder in folders:
+        earlier = Place("conversation", folder, turn.chain)
         if earlier.touch():
             return earlier
     if turn.chain:

@@ -77,11 +77,16 @@ class Worker:
                 await log.commit(Began(), *([Abandoned()] if log.state.unconfirmed else []))
                 await self._supervise()
             finally:
+                log.stop_timer()
                 self._gate.leave(self._stop)
         if log.state.ended or log.state.step is None:
             return None
         self._session.put_away()
         return min(approval.expires_at for approval in log.state.step.waiting)
+
+    async def fail_if_out_of_tries(self, cause: GatewayError) -> None:
+        if self._log.state.tries >= self._engine.config.limits.run_tries:
+            await self._end(self._failed(cause))
 
     async def _still_waits(self) -> bool:
         state = self._log.state
@@ -155,8 +160,7 @@ class Worker:
             except GatewayError as error:
                 request.fail(error)
                 request.status = error.status
-                has_tries_left = log.state.tries < self._engine.config.limits.run_tries
-                if log.state.ended or (has_tries_left and isinstance(error, UnavailableError | ConflictError)):
+                if log.state.ended or isinstance(error, UnavailableError | ConflictError):
                     raise
                 await self._end(self._failed(error))
 

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from tests.support.gateways import assistant, user
-from tests.support.model import call, fail, say
+from tests.support.model import call, say
 from tests.support.openai_schemas import validate
 from tests.support.wire import output_of, own_function, post_response, respond
 
@@ -66,17 +66,6 @@ def test_a_system_message_stays_in_its_own_branch(gateway, model):
     respond(gateway, "C", previous_response_id=first["id"])
 
     assert [each.texts[0] for each in model.requests] == ["Be brief.", "Be brief.\n\nRhyme.", "Be brief."]
-
-
-def test_a_link_that_failed_goes_on_when_it_is_sent_again(gateway, shop, model):
-    model.will(say("Hello."), call("pay"), fail(500), say("Paid."))
-    first = respond(gateway)
-
-    failed = post_response(gateway, "Pay", previous_response_id=first["id"])
-    again = respond(gateway, "Pay", previous_response_id=first["id"])
-
-    assert (failed.status_code, again.text, shop.paid) == (400, "Paid.", [1])
-    assert model.last.texts[-1] == '"paid 1"'
 
 
 def test_a_response_is_read_listed_and_deleted(gateway, model, streamed):

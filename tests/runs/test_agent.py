@@ -20,6 +20,7 @@ from tests.support.apis import every_api
 from tests.support.background import eventually
 from tests.support.gateways import system, user, write_config
 from tests.support.model import call, fail, say
+from tests.support.stores import written
 
 api = every_api()
 
@@ -54,9 +55,10 @@ class OwnStore(MemoryStore):
     async def open(self):
         self.log.append("open")
 
-    async def append(self, record, last_entry, rows, tokens):
-        self.log.append(len(rows))
-        return await super().append(record, last_entry, rows, tokens)
+    async def commit(self, *changes):
+        if entries := written(changes, "entry"):
+            self.log.append(len(entries))
+        return await super().commit(*changes)
 
     async def close(self):
         self.log.append("close")

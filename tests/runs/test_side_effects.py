@@ -60,10 +60,10 @@ def test_running_out_of_time_after_a_side_effect_is_a_424(shop, model):
 
 def test_a_fault_of_the_gateways_own_after_a_side_effect_is_a_424(shop, model, streamed):
     class BrokenStore(MemoryStore):
-        async def append(self, *arguments):
+        async def commit(self, *changes):
             if shop.paid:
                 raise RuntimeError("private detail")
-            return await super().append(*arguments)
+            return await super().commit(*changes)
 
     model.will(call("pay", amount=5))
 

@@ -38,3 +38,38 @@ async def store(place, redis_store, tmp_path):
     await store.open()
     yield store
     await store.close()
+
+
+class WatchedStore(MemoryStore):
+    """Keeps count of what is asked of it, and can show all that it holds."""
+
+    def __init__(self):
+        super().__init__()
+        self.owners = set()
+        self.calls = 0
+        self.records_scanned = 0
+
+    async def commit(self, *changes):
+        self.calls += 1
+        self.owners.update(change.owner for change in changes)
+        return await super().commit(*changes)
+
+    async def get(self, owner, *names):
+        self.calls += 1
+        return await super().get(owner, *names)
+
+    async def scan(self, *arguments, **options):
+        found = await super().scan(*arguments, **options)
+        self.calls += 1
+        self.records_scanned += len(found)
+        return found
+
+    async def everything(self):
+        """The names and values of its records."""
+        found = [await MemoryStore.scan(self, owner, "", limit=10**9) for owner in list(self.owners)]
+        return b"".join(record.name.encode() + record.value for records in found for record in records)
+
+
+def written(changes, kind):
+    """The records of this kind that the changes put."""
+    return [record for change in changes for record in change.records if record.kind == kind]

@@ -38,8 +38,7 @@ def _mortal(write):
 
 if "DIE_AT" in os.environ:
     for store in (SqliteStore, RedisStore):
-        for name in ("swap", "append_with_values", "put_note", "delete_note"):
-            setattr(store, name, _mortal(getattr(store, name)))
+        store.commit = _mortal(store.commit)
 
 
 @tool(side_effects=False)

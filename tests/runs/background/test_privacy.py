@@ -5,11 +5,12 @@ import json
 import openai
 import pytest
 
-from gateway import MemoryStore, Plugin, tool
+from gateway import Plugin, tool
 from tests.support.background import eventually
 from tests.support.gateways import payloads
 from tests.support.model import call, say
 from tests.support.runs import ended, events_of, start, waiting_for
+from tests.support.stores import WatchedStore
 
 KEYS = [{"name": "ops", "key": "ops-secret-for-tests", "admin": True}]
 ASKS_FIRST = {"tools": {"pay": {"approval": True}}}
@@ -62,22 +63,9 @@ def test_a_stream_that_is_broken_off_uses_up_no_number(shop, model):
     assert (last["type"], last["code"], "sequence_number" in last) == ("error", "shutting_down", False)
 
 
-class Remembering(MemoryStore):
-    def __init__(self):
-        super().__init__()
-        self.names = set()
-
-    async def put_note(self, name, *arguments, **options):
-        self.names.add(name)
-        return await super().put_note(name, *arguments, **options)
-
-    async def everything(self):
-        return b"".join([await self.get_note(name) or b"" for name in list(self.names)])
-
-
 @pytest.mark.parametrize("is_decided", [False, True])
 def test_its_approvals_go_with_its_session(shop, model, is_decided):
-    store = Remembering()
+    store = WatchedStore()
     gateway = shop.open(**ASKS_FIRST, store=store)
     model.will(call("pay", amount=98765432123), say("No."))
     response = start(gateway, "A private matter", session="s")

@@ -5,11 +5,12 @@ import threading
 import openai
 import pytest
 
-from gateway import Attachment, MemoryStore, ToolContext, ToolResult, tool
+from gateway import Attachment, ToolContext, ToolResult, tool
 from tests.support.background import eventually
 from tests.support.gateways import function
 from tests.support.model import call, fail, say
 from tests.support.runs import ended, events_of, start, tool_results
+from tests.support.stores import WatchedStore
 
 KEYS = [{"name": "ops", "key": "ops-secret-for-tests", "admin": True}, {"name": "web", "key": "web-secret-for-tests"}]
 
@@ -201,12 +202,11 @@ def test_a_tools_progress_is_an_event_without_secrets(serve, model):
 
 @pytest.mark.parametrize("what", ["response", "session"])
 def test_deleting_it_stops_it_and_leaves_nothing(shop, model, what):
-    store, never = MemoryStore(), threading.Event()
+    store, never = WatchedStore(), threading.Event()
     gateway = shop.open(store=store)
     model.will(say("A secret word").but(until=never))
     response = start(gateway, "A private question", session="s" if what == "session" else None)
     eventually(lambda: gateway.openai.responses.retrieve(response.id).output)
-    uid = gateway.run(store.load("default", "s" if what == "session" else response.id)).uid
 
     if what == "response":
         gateway.openai.responses.delete(response.id)
@@ -216,7 +216,9 @@ def test_deleting_it_stops_it_and_leaves_nothing(shop, model, what):
     eventually(lambda: model.last.abandoned)
     with pytest.raises(openai.NotFoundError):
         gateway.openai.responses.retrieve(response.id)
-    eventually(lambda: not gateway.run(store.notes(uid)))
+    eventually(
+        lambda: not any(word in gateway.run(store.everything()) for word in (b"secret word", b"private", b"job:"))
+    )
 
 
 def test_it_ends_after_turn_seconds(shop, model):

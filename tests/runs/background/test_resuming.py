@@ -13,6 +13,7 @@ from tests.support.background import eventually
 from tests.support.citing import WIKI, will_cite_both
 from tests.support.model import call, say
 from tests.support.runs import ended, start, tool_results, waiting_for
+from tests.support.stores import written
 from tests.tools.mcp.lab import PNG
 
 ASKS_FIRST = {"tools": {"pay": {"approval": True}}}
@@ -99,7 +100,7 @@ def test_keeping_its_session_alive_does_not_make_its_calls_again(shop, model):
     waiting_for(gateway, start(gateway, session="s"))
 
     def last_active():
-        return gateway.run(gateway.kit.sessions.store.load("default", "s")).last_active
+        return gateway.run(gateway.kit.sessions.get_session("s")).record.last_active
 
     before = last_active()
     eventually(lambda: last_active() > before + 1)
@@ -120,17 +121,17 @@ def test_a_call_that_is_refused_while_it_waits_is_no_longer_listed(shop, model):
 
 
 class Flaky(MemoryStore):
-    """Refuses the first note that holds these bytes. The worker gives up then, as if its process had died."""
+    """Refuses the first part of a run that holds these bytes. The worker gives up then, as if its process had died."""
 
     def __init__(self, fatal, error=UnavailableError):
         super().__init__()
         self.fatal, self.error = fatal, error
 
-    async def put_note(self, name, value, ttl, **options):
-        if self.fatal and self.fatal in value:
+    async def commit(self, *changes):
+        if self.fatal and any(self.fatal in record.value for record in written(changes, "part")):
             self.fatal = None
             raise self.error("The store is away.")
-        return await super().put_note(name, value, ttl, **options)
+        return await super().commit(*changes)
 
 
 def test_code_that_called_a_tool_does_not_run_again(shop, model):
@@ -195,10 +196,10 @@ def test_no_text_is_lost_when_a_store_fails_in_its_own_way(serve, model, name):
 
 def test_the_last_try_fails_with_its_cause(shop, model):
     class Full(MemoryStore):
-        async def append_with_values(self, record, last_entry, rows, *more):
-            if last_entry and rows:
+        async def commit(self, *changes):
+            if any(b"Hello." in record.value for record in written(changes, "entry")):
                 raise UnavailableError("The disk is full.")
-            return await super().append_with_values(record, last_entry, rows, *more)
+            return await super().commit(*changes)
 
     gateway = shop.open(store=Full(), limits={"run_tries": 2})
     model.always(lambda _: say("Hello."))
@@ -234,8 +235,10 @@ def test_it_ends_and_frees_its_session_though_the_store_has_lost_its_tape(shop, 
     class Evicting(MemoryStore):
         has_evicted = False
 
-        async def is_intact(self, record):
-            return not self.has_evicted
+        async def scan(self, owner, prefix, *arguments, **options):
+            if self.has_evicted and prefix.startswith("entry:"):
+                return []
+            return await super().scan(owner, prefix, *arguments, **options)
 
     store = Evicting()
     gateway = shop.open(**ASKS_FIRST, store=store)
@@ -248,4 +251,4 @@ def test_it_ends_and_frees_its_session_though_the_store_has_lost_its_tape(shop, 
     final = approve_and_finish(gateway, response)
 
     assert ("has lost" in final.error.message, shop.paid) == (True, [])
-    assert gateway.run(store.load("default", "s")).response_id != response.id
+    assert gateway.api("GET", "/api/sessions/s")["response_id"] is None

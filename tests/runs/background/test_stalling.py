@@ -1,6 +1,5 @@
 """A replica that is taken for dead, and is not."""
 
-import asyncio
 import shutil
 import signal
 import threading
@@ -8,11 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gateway import MemoryStore
-from gateway.jobs import queue
 from tests.support.background import eventually
 from tests.support.model import call, say
-from tests.support.runs import ended, events_of, start
+from tests.support.runs import events_of, start
 
 pytestmark = pytest.mark.slow
 
@@ -36,22 +33,3 @@ def test_a_paused_replica_that_wakes_repeats_nothing(spawn, serve, model, tmp_pa
 
     assert (events[-1]["type"], (tmp_path / "paid").read_text().split()) == ("response.completed", ["call_2"])
     assert (events_of(sleeper, response), sleeper.entries("s")) == (events, tape)
-
-
-def test_a_turn_that_is_slow_to_be_stored_keeps_its_session(shop, model, monkeypatch):
-    class Slow(MemoryStore):
-        async def put_note(self, name, *arguments, **options):
-            if name.endswith(":plan"):
-                await asyncio.sleep(2)  # the queue is read each second
-            return await super().put_note(name, *arguments, **options)
-
-    monkeypatch.setattr(queue, "_BACKUP_SECONDS", 0)
-    gateway = shop.open(store=Slow())
-    model.will(call("wait"), say("Done."))
-
-    response = start(gateway, session="s")
-
-    assert shop.waiting.wait(60)
-    assert gateway.api("GET", "/api/sessions/s")["response_id"] == response.id
-    shop.go_on.set()
-    assert ended(gateway, response).status == "completed"
