@@ -18,8 +18,8 @@ from benchmarks.overhead.load import Load, drive
 from gateway.common.redaction import Secrets
 from gateway.config import Config
 from gateway.config.settings import LedgerSettings
-from gateway.ledger import Ledger
-from gateway.ledger.records import AuditEvent, ModelCallRecord, RequestRecord
+from gateway.records.ledger import Ledger
+from gateway.records.ledger.rows import AuditEvent, ModelCallRecord, RequestRecord
 
 DAY = 86400
 KEYS, USERS, MODELS, TOOLS = 40, 1000, 8, 20

@@ -8,8 +8,8 @@ import msgspec
 
 from gateway import Config, build
 from gateway.core.tokens import usage_of
-from gateway.telemetry import ModelActivity, Observer, RequestActivity, TurnActivity, logs
-from gateway.telemetry.activities import request_id
+from gateway.records import ModelActivity, Observer, RequestActivity, TurnActivity, logs
+from gateway.records.activities import request_id
 
 ROUNDS, REQUESTS = 200, 200  # a round is a tenth of a second's traffic, at 2,000 requests a second
 

@@ -20,8 +20,8 @@ from gateway.api.services import Services
 from gateway.api.urls import with_whole_ids
 from gateway.common.patterns import matches
 from gateway.errors import ErrorScope, ForbiddenError, GatewayError
-from gateway.telemetry import RequestActivity
-from gateway.telemetry.activities import current_request, request_id
+from gateway.records import RequestActivity
+from gateway.records.activities import current_request, request_id
 
 Headers = list[tuple[bytes, bytes]]
 

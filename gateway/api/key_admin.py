@@ -14,7 +14,7 @@ from gateway.errors import UnavailableError
 from gateway.identity import Keyring, Meter
 from gateway.identity.earlier_spend import count_earlier_spend
 from gateway.identity.live_keys import LiveKeys, StoredKey
-from gateway.ledger import Ledger
+from gateway.records.ledger import Ledger
 
 Expiry = datetime | float | None
 

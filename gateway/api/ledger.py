@@ -13,11 +13,11 @@ from msgspec import Struct
 
 from gateway.api.request import ApiRequest, admin_only
 from gateway.errors import BadRequestError, NotFoundError
-from gateway.ledger.ledger import LedgerStatus
-from gateway.ledger.reading import Filter
-from gateway.ledger.records import AuditEvent, Kind, RequestRecord, RequestSummary
-from gateway.ledger.schema import TOTAL_SUMS
-from gateway.ledger.usage import Group, UsageQuery, UsageRow
+from gateway.records.ledger.ledger import LedgerStatus
+from gateway.records.ledger.reading import Filter
+from gateway.records.ledger.rows import AuditEvent, Kind, RequestRecord, RequestSummary
+from gateway.records.ledger.schema import TOTAL_SUMS
+from gateway.records.ledger.usage import Group, UsageQuery, UsageRow
 
 Text = FromQuery[str | None]
 Key = Annotated[str | None, QueryParameter(description="A key's name.")]

@@ -17,7 +17,7 @@ async def read_metrics(request: ApiRequest) -> Response[str]:
     """Requests, tokens, tools, cache and upstreams, in Prometheus's text format. With Redis, of all the replicas."""
     from prometheus_client import generate_latest
 
-    from gateway.telemetry.prometheus import Snapshot
+    from gateway.records.prometheus import Snapshot
 
     services = request.services
     totals, worker = await services.metrics.read()

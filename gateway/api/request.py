@@ -16,7 +16,7 @@ from gateway.core.options import GatewayOptions
 from gateway.errors import BadRequestError, TooLargeError
 from gateway.executor.links import own_url
 from gateway.identity import Policy, Principal
-from gateway.telemetry import RequestActivity
+from gateway.records import RequestActivity
 
 T = TypeVar("T")
 

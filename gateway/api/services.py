@@ -10,14 +10,14 @@ from gateway.common.tasks import Background
 from gateway.config import Config
 from gateway.executor import Plugins, ToolExecutor, ToolRegistry, Waits
 from gateway.identity import Access
-from gateway.ledger import Ledger
+from gateway.records import Observer
+from gateway.records.ledger import Ledger
+from gateway.records.metrics import Metrics
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.gate import Gate
 from gateway.session import SessionManager
 from gateway.store import Store
-from gateway.telemetry import Observer
-from gateway.telemetry.metrics import Metrics
 from gateway.tools.mcp import McpServers
 from gateway.upstream import Upstreams
 from retrieval import KnowledgeBase

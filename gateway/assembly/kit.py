@@ -23,7 +23,11 @@ from gateway.formatters import ToolResultFormatter
 from gateway.identity import Access, Keyring, LocalMeter, RedisMeter
 from gateway.identity.live_keys import POLL_SECONDS
 from gateway.jobs import Queue, Webhooks
-from gateway.ledger import Ledger
+from gateway.records import Observer, tracing
+from gateway.records.labels import ModelLabels
+from gateway.records.ledger import Ledger
+from gateway.records.metrics import Metrics
+from gateway.records.requests import RequestLog
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.gate import Gate
@@ -31,10 +35,6 @@ from gateway.runs.records import DAY
 from gateway.session import SessionManager
 from gateway.session.reader import Reach
 from gateway.store import MemoryStore, RedisStore, SqliteStore, Store
-from gateway.telemetry import Observer, tracing
-from gateway.telemetry.labels import ModelLabels
-from gateway.telemetry.metrics import Metrics
-from gateway.telemetry.requests import RequestLog
 from gateway.toolspec import Tool
 from gateway.upstream import Upstreams
 from gateway.upstream.local import LocalModel

@@ -111,7 +111,7 @@ def _run(
     from gateway.common.redaction import Secrets
     from gateway.identity import Keyring, LocalMeter, RedisMeter
     from gateway.identity.live_keys import LiveKeys
-    from gateway.ledger import Ledger
+    from gateway.records.ledger import Ledger
 
     config = load(path, verbose)
     if config.sessions.store == "memory" and not config.redis_url:

@@ -69,7 +69,7 @@ def load(path: Path | None, verbosity: int = 0, *, local: bool = False) -> "Conf
 
     from gateway.common.redaction import Secrets
     from gateway.config import Config
-    from gateway.telemetry import logs
+    from gateway.records import logs
 
     config = Config.from_env(path)
     logs.set_up(Secrets(config.secrets()), logging.WARNING - 10 * verbosity)

@@ -23,7 +23,7 @@ from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
 from gateway.identity import Keyring
 from gateway.identity.live_keys import LiveKeys
-from gateway.ledger import Ledger
+from gateway.records.ledger import Ledger
 from gateway.store import Change, MemoryStore
 from gateway.store.redis import UNKNOWN_POLICY
 from gateway.tools import headers

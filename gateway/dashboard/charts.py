@@ -7,7 +7,7 @@ from datetime import datetime, tzinfo
 from itertools import groupby
 
 from gateway.dashboard import figures
-from gateway.ledger.history import History
+from gateway.records.ledger.history import History
 
 Values = Sequence[float | None]
 

@@ -8,7 +8,7 @@ from typing import Any
 from gateway.api.ledger import span
 from gateway.api.request import ApiRequest
 from gateway.dashboard.figures import NONE
-from gateway.ledger.reading import Filter
+from gateway.records.ledger.reading import Filter
 
 _SHOWN = 50
 

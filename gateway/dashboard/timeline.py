@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 from itertools import takewhile
 
 from gateway.errors import UnavailableError
-from gateway.ledger import Ledger
-from gateway.ledger.reading import Filter
-from gateway.ledger.records import AuditEvent
+from gateway.records.ledger import Ledger
+from gateway.records.ledger.reading import Filter
+from gateway.records.ledger.rows import AuditEvent
 from gateway.session import Entry, SessionRecord
 
 _MOST_EVENTS = 1000

@@ -33,9 +33,9 @@ from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatte
 from gateway.formatters.values import MAX_LAZY_ITEMS
 from gateway.identity import Policy
 from gateway.jobs import Queue, Webhooks
+from gateway.records import Observer, ToolActivity
 from gateway.session.records import Untrusted
 from gateway.store import MemoryStore, Store
-from gateway.telemetry import Observer, ToolActivity
 from gateway.toolspec import Attachment, ToolContext, ToolError, ToolResult
 
 T = TypeVar("T")

@@ -28,9 +28,9 @@ from gateway.errors import ConflictError, NotFoundError, UnavailableError
 from gateway.executor.calls import Approval, CallSite, ToolCall
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN
+from gateway.records import DecisionActivity, Observer
 from gateway.session.records import Untrusted
 from gateway.store import Change, Store
-from gateway.telemetry import DecisionActivity, Observer
 from gateway.toolspec import ToolError
 
 KIND = "wait"

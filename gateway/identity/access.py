@@ -23,9 +23,9 @@ from gateway.identity.keys import (
 from gateway.identity.live_keys import LiveKeys
 from gateway.identity.meters import LocalMeter, Meter
 from gateway.identity.policy import Policy
+from gateway.records.activities import current_request
 from gateway.session import Session, SessionManager
 from gateway.store import Store
-from gateway.telemetry.activities import current_request
 
 
 class Access:

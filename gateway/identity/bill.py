@@ -10,8 +10,8 @@ from gateway.errors import ForbiddenError, GoneError, RateLimitError, Unavailabl
 from gateway.identity.budgets import Budget, Cost, budget_of_session, budgets_of_key
 from gateway.identity.meters import Hold, Meter
 from gateway.identity.policy import Policy
+from gateway.records import ModelActivity
 from gateway.session import Session
-from gateway.telemetry import ModelActivity
 
 Holds = list[tuple[Meter, Hold]]
 

@@ -10,8 +10,8 @@ from gateway.dialects.costs import Receipt
 from gateway.dialects.sink import STREAM_HEADERS, Sink
 from gateway.dialects.tap import Tap
 from gateway.identity import Bill
+from gateway.records import ModelActivity
 from gateway.relay.relayed import Tapped
-from gateway.telemetry import ModelActivity
 from gateway.upstream import ModelCall, Response, Upstreams
 from gateway.upstream.attempt import Outcome
 

@@ -6,7 +6,7 @@ from gateway.dialects.reading import ended_too_soon
 from gateway.dialects.sink import STREAM_HEADERS, Sink
 from gateway.dialects.tap import Tap
 from gateway.errors import UpstreamError
-from gateway.telemetry import ModelActivity
+from gateway.records import ModelActivity
 from gateway.upstream import Attempt, Request, Response
 from gateway.upstream.attempt import Outcome
 

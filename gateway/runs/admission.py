@@ -20,13 +20,13 @@ from gateway.dialects import DIALECTS, RESPONSES
 from gateway.dialects.responses import asking, ids
 from gateway.errors import BadRequestError, ForbiddenError, NotFoundError
 from gateway.identity import Policy, Principal
+from gateway.records.activities import current_request
 from gateway.relay.passthrough import Passthrough
 from gateway.runs.engine import Engine
 from gateway.runs.records import StoredRun
 from gateway.runs.responses import Recalled, not_found
 from gateway.session import Session
 from gateway.session.records import SessionRecord
-from gateway.telemetry.activities import current_request
 from gateway.turn import Turn, pinned
 from gateway.turn.turn import Position, Relaying
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from gateway.config import DEFAULT_AGENT, AgentSettings, Config
 from gateway.executor import ToolExecutor
 from gateway.identity import Access
+from gateway.records import Observer
 from gateway.runs.responses import StoredResponses
 from gateway.session import SessionManager
 from gateway.store import Store
-from gateway.telemetry import Observer
 from gateway.upstream import Upstreams
 
 

@@ -15,6 +15,7 @@ from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS, Sink
 from gateway.errors import GatewayError, SideEffectError
 from gateway.events import Event
 from gateway.identity import Principal
+from gateway.records import RequestActivity
 from gateway.runs import admission, repeats
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
@@ -24,7 +25,6 @@ from gateway.runs.repeats import REPLAYED, Claim, Outcome, SentReply
 from gateway.runs.responses import Recalled
 from gateway.runs.run import Run, reason_for
 from gateway.runs.standard import Answer
-from gateway.telemetry import RequestActivity
 from gateway.turn import Turn
 
 log = logging.getLogger("toolway")

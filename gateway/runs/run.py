@@ -17,6 +17,7 @@ from gateway.dialects.sink import Sink
 from gateway.errors import GatewayError, GoneError, SideEffectError, TurnTimeoutError, UpstreamError
 from gateway.events import Emit, Finished
 from gateway.executor.pages import PageSize
+from gateway.records import TurnActivity
 from gateway.runs import history
 from gateway.runs.auto import AutoMode, check_possible
 from gateway.runs.calls import CallRunner
@@ -29,7 +30,6 @@ from gateway.runs.standard import Answer, StandardMode
 from gateway.session import Entry, Session
 from gateway.session.draft import Draft
 from gateway.session.tape import Tape
-from gateway.telemetry import TurnActivity
 from gateway.turn import Turn, files, reasoning
 from gateway.turn.conversation import Conversation
 from gateway.turn.notes import Notes

@@ -12,11 +12,11 @@ from gateway.errors import AuthenticationError
 from gateway.executor.links import own_url
 from gateway.identity import Principal
 from gateway.identity.keys import LOCAL_KEY, Keyring, fingerprint_of
+from gateway.records.activities import request_id
 from gateway.runs.admission import admit
 from gateway.runs.engine import Engine
 from gateway.runs.records import RunRecord
 from gateway.session import Session
-from gateway.telemetry.activities import request_id
 from gateway.turn import Turn
 
 

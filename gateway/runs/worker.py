@@ -24,6 +24,8 @@ from gateway.executor.links import own_url
 from gateway.executor.waits import messages_name, wait_name
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN, job_name
+from gateway.records import RequestActivity
+from gateway.records.activities import current_request, request_id
 from gateway.runs.engine import Engine
 from gateway.runs.events import Began, Ended, Paused, StoredError
 from gateway.runs.following import final_response
@@ -33,8 +35,6 @@ from gateway.runs.records import run_name
 from gateway.runs.run import Run, answered
 from gateway.runs.task import Task
 from gateway.store import Record, Store
-from gateway.telemetry import RequestActivity
-from gateway.telemetry.activities import current_request, request_id
 
 CANCEL = "cancel"
 """The kind of job that stops a run. Its body is an error to fail the run with, if there is one.

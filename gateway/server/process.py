@@ -15,9 +15,9 @@ import uvloop
 
 from gateway.assembly import Kit, build
 from gateway.config import Config
+from gateway.records import logs
 from gateway.server.connections import limited_protocol
 from gateway.server.reloading import Reloader
-from gateway.telemetry import logs
 
 log = logging.getLogger("toolway")
 

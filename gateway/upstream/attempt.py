@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gateway.core.tokens import Usage
 from gateway.dialects.costs import Receipt
 from gateway.errors import UpstreamError
-from gateway.telemetry import ModelActivity
+from gateway.records import ModelActivity
 from gateway.upstream.client import Request
 from gateway.upstream.response import Response
 

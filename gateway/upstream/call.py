@@ -16,8 +16,8 @@ from gateway.errors import UpstreamError
 from gateway.identity import Bill
 from gateway.identity.bill import Holds
 from gateway.identity.budgets import Cost
-from gateway.telemetry import ModelActivity, Observer
-from gateway.telemetry.activities import current_request
+from gateway.records import ModelActivity, Observer
+from gateway.records.activities import current_request
 from gateway.upstream.adapting import Adapter
 from gateway.upstream.attempt import Attempt, Outcome
 from gateway.upstream.client import Upstream

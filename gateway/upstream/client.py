@@ -20,7 +20,7 @@ from gateway.dialects import DIALECTS, Dialect
 from gateway.dialects.cures import Cure
 from gateway.dialects.faults import error_of
 from gateway.errors import ConfigError, TurnTimeoutError, UpstreamError
-from gateway.telemetry import ModelActivity
+from gateway.records import ModelActivity
 from gateway.upstream import providers
 from gateway.upstream.health import Health
 from gateway.upstream.oauth import TokenSource

@@ -8,7 +8,7 @@ from gateway.dialects import sse
 from gateway.dialects.reading import IncomingReply, ended_too_soon
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
-from gateway.telemetry import ModelActivity
+from gateway.records import ModelActivity
 from gateway.upstream.attempt import Attempt, Outcome
 from gateway.upstream.client import Request
 from gateway.upstream.response import Response

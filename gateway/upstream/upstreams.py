@@ -21,7 +21,7 @@ from gateway.core.tokens import Usage, estimate_json
 from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError, UpstreamError
 from gateway.identity import Bill
 from gateway.identity.bill import payer
-from gateway.telemetry import Observer
+from gateway.records import Observer
 from gateway.upstream.call import ModelCall
 from gateway.upstream.client import Upstream
 from gateway.upstream.pools import Affinity, Placement

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from gateway import tool
-from gateway.ledger.records import RequestRecord
+from gateway.records.ledger.rows import RequestRecord
 from tests.support.background import eventually
 from tests.support.model import CUT, DONE, call, chunk, say, stream, whole
 

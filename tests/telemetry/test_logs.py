@@ -9,7 +9,7 @@ import pytest
 
 from gateway.common.redaction import Secrets
 from gateway.errors import ConfigError
-from gateway.telemetry import logs
+from gateway.records import logs
 from tests.support.background import eventually
 from tests.support.gateways import clean_environment
 from tests.support.model import call, fail, say
@@ -106,7 +106,7 @@ def test_a_host_program_gets_the_lines_as_ordinary_records(gateway, model, caplo
 def test_a_terminal_gets_text():
     ours, theirs = pty.openpty()
     program = (
-        "import logging, gateway.common.redaction as r, gateway.telemetry.logs as l;"
+        "import logging, gateway.common.redaction as r, gateway.records.logs as l;"
         "l.set_up(r.Secrets()); logging.warning('Mind the gap')"
     )
     subprocess.run([sys.executable, "-c", program], stderr=theirs, env=clean_environment(NO_COLOR="1"), check=True)

@@ -2,8 +2,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gateway import tool
-from gateway.telemetry.histograms import BOUNDS, quantile
-from gateway.telemetry.labels import MOST_LEARNT
+from gateway.records.histograms import BOUNDS, quantile
+from gateway.records.labels import MOST_LEARNT
 from tests.support.background import eventually
 from tests.support.model import call, fail, say
 

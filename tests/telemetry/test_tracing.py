@@ -139,6 +139,6 @@ async def main():
         print([name for name in sys.argv[1:] if name in sys.modules])
 asyncio.run(main())
 """
-    command = [sys.executable, "-c", program, "opentelemetry.sdk", "gateway.telemetry.spans", "prometheus_client"]
+    command = [sys.executable, "-c", program, "opentelemetry.sdk", "gateway.records.spans", "prometheus_client"]
 
     assert subprocess.check_output(command, cwd=tmp_path, env=clean_environment(), text=True) == "[]\n"

@@ -7,7 +7,7 @@ from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
 from gateway.dashboard.charts import Chart, Period
 from gateway.dashboard.rendering import ledger_page
-from gateway.ledger.history import Figures
+from gateway.records.ledger.history import Figures
 
 
 @get("/")

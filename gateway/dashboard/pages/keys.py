@@ -11,7 +11,7 @@ from gateway.api.request import ApiRequest
 from gateway.config import KeySettings
 from gateway.dashboard.rendering import page
 from gateway.errors import NotFoundError, UnavailableError
-from gateway.ledger.usage import UsageQuery
+from gateway.records.ledger.usage import UsageQuery
 
 _LISTS = [each.name for each in msgspec.structs.fields(KeySettings) if each.type == list[str] | None]
 """The settings that narrow a key to some names, such as its models."""

@@ -10,7 +10,7 @@ from gateway.api.ledger import moment, require_request
 from gateway.api.request import ApiRequest
 from gateway.dashboard.filters import FilterForm
 from gateway.dashboard.rendering import ledger_page, page
-from gateway.ledger.records import ModelCallRecord, ToolCallRecord
+from gateway.records.ledger.rows import ModelCallRecord, ToolCallRecord
 
 _FIELDS = ("key", "user", "model", "session_id", "failed_upstream")
 

@@ -15,7 +15,7 @@ from gateway.dashboard.rendering import ledger_page
 from gateway.errors import UnavailableError
 from gateway.identity import Access
 from gateway.identity.budgets import Budget, budgets_of_key
-from gateway.ledger.usage import UsageQuery, UsageRow
+from gateway.records.ledger.usage import UsageQuery, UsageRow
 
 By = Literal["key", "user", "model"]
 Span = Literal["7d", "30d", "90d"]

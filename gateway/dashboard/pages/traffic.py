@@ -11,7 +11,7 @@ from gateway.dashboard import figures
 from gateway.dashboard.charts import Chart, Period
 from gateway.dashboard.health import Health
 from gateway.dashboard.rendering import ledger_page
-from gateway.ledger.history import Figures, History, Label
+from gateway.records.ledger.history import Figures, History, Label
 
 By = Literal["key", "model", "upstream"]
 

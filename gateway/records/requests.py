@@ -5,8 +5,8 @@ import time
 
 from gateway.common.redaction import Secrets
 from gateway.core.tokens import Usage
-from gateway.telemetry import logs
-from gateway.telemetry.activities import (
+from gateway.records import logs
+from gateway.records.activities import (
     Activity,
     ModelActivity,
     Observer,

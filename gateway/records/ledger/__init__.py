@@ -5,6 +5,6 @@ The `recorder` hears of activities and makes `records` of them. They wait in the
 their SQL. `reading`, `usage` and `history` hold the questions that can be asked, and `Ledger` puts it all together.
 """
 
-from gateway.ledger.ledger import Ledger
+from gateway.records.ledger.ledger import Ledger
 
 __all__ = ["Ledger"]

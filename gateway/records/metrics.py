@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from gateway.common.redis_link import RedisLink
 from gateway.core.tokens import Usage
 from gateway.errors import UnavailableError
-from gateway.telemetry.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, TurnActivity
-from gateway.telemetry.counters import (
+from gateway.records.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, TurnActivity
+from gateway.records.counters import (
     BUCKETS,
     COUNT,
     INPUT_TOKENS,
@@ -22,8 +22,8 @@ from gateway.telemetry.counters import (
     Table,
     merge,
 )
-from gateway.telemetry.histograms import bucket_of
-from gateway.telemetry.labels import OTHER, ModelLabels
+from gateway.records.histograms import bucket_of
+from gateway.records.labels import OTHER, ModelLabels
 
 log = logging.getLogger("toolway")
 

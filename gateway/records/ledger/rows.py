@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
-from gateway.telemetry.activities import ToolOutcome
+from gateway.records.activities import ToolOutcome
 
 Kind = Literal["tool_call", "decision", "admin", "deletion"]
 Outcome = Literal[ToolOutcome, "unfinished", "approved", "timed_out"]

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from gateway.common.redis_link import RedisLink
-from gateway.telemetry.histograms import BOUNDS
+from gateway.records.histograms import BOUNDS
 
 Kind = Literal["request", "turn", "model", "first_token", "tool"]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from gateway import private
-from gateway.ledger import schema
-from gateway.ledger.database import Database, Statement, check_version, unavailable
+from gateway.records.ledger import schema
+from gateway.records.ledger.database import Database, Statement, check_version, unavailable
 
 T = TypeVar("T")
 

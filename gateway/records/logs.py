@@ -15,7 +15,7 @@ import msgspec
 
 from gateway.common.redaction import Secrets
 from gateway.errors import ConfigError
-from gateway.telemetry.activities import request_id
+from gateway.records.activities import request_id
 
 Line = dict[str, Any]
 """`time` in seconds since 1970, `level`, `logger`, `message`, and any other fields."""

@@ -7,9 +7,9 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from gateway.errors import BadRequestError
-from gateway.ledger.database import Database
-from gateway.ledger.records import AuditEvent, RequestRecord, RequestSummary
-from gateway.ledger.schema import position_of
+from gateway.records.ledger.database import Database
+from gateway.records.ledger.rows import AuditEvent, RequestRecord, RequestSummary
+from gateway.records.ledger.schema import position_of
 
 T = TypeVar("T")
 

@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
-from gateway.ledger import schema
-from gateway.ledger.database import Statement
-from gateway.ledger.records import AuditEvent, RequestRecord
-from gateway.ledger.usage import Share, add_shares
-from gateway.telemetry.histograms import bucket_of
+from gateway.records.histograms import bucket_of
+from gateway.records.ledger import schema
+from gateway.records.ledger.database import Statement
+from gateway.records.ledger.rows import AuditEvent, RequestRecord
+from gateway.records.ledger.usage import Share, add_shares
 
 _ROWS_AT_ONCE = (256, 32, 4, 1)
 """Few sizes, so that each statement is prepared once. One for each row would take turns with the event loop at the

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from gateway.common.heavy import off_loop
 from gateway.errors import UnavailableError
-from gateway.ledger import schema
-from gateway.ledger.batch import Batch
-from gateway.ledger.database import Database, Statement
-from gateway.ledger.records import AuditEvent, RequestRecord
+from gateway.records.ledger import schema
+from gateway.records.ledger.batch import Batch
+from gateway.records.ledger.database import Database, Statement
+from gateway.records.ledger.rows import AuditEvent, RequestRecord
 
 log = logging.getLogger("toolway")
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from gateway.errors import BadRequestError, UnavailableError
-from gateway.ledger.database import Database
-from gateway.ledger.schema import PERIODS, SLOT_COUNTS, SLOT_SUMS
-from gateway.telemetry.histograms import quantile
+from gateway.records.histograms import quantile
+from gateway.records.ledger.database import Database
+from gateway.records.ledger.schema import PERIODS, SLOT_COUNTS, SLOT_SUMS
 
 Kind = Literal["request", "call", "first_token", "tool"]
 Label = Literal["key", "model", "name"]

@@ -8,16 +8,16 @@ from msgspec import Struct
 from gateway.common.redaction import Secrets
 from gateway.config import Config
 from gateway.errors import ConfigError, UnavailableError
-from gateway.ledger import reading
-from gateway.ledger.database import Database, NoDatabase
-from gateway.ledger.history import History, Kind
-from gateway.ledger.masking import Mask
-from gateway.ledger.reading import Filter, Found
-from gateway.ledger.recorder import Recorder
-from gateway.ledger.records import AuditEvent, RequestRecord, RequestSummary
-from gateway.ledger.sqlite import SqliteDatabase
-from gateway.ledger.usage import UsageQuery, UsageRow, read_usage
-from gateway.ledger.writer import Writer
+from gateway.records.ledger import reading
+from gateway.records.ledger.database import Database, NoDatabase
+from gateway.records.ledger.history import History, Kind
+from gateway.records.ledger.masking import Mask
+from gateway.records.ledger.reading import Filter, Found
+from gateway.records.ledger.recorder import Recorder
+from gateway.records.ledger.rows import AuditEvent, RequestRecord, RequestSummary
+from gateway.records.ledger.sqlite import SqliteDatabase
+from gateway.records.ledger.usage import UsageQuery, UsageRow, read_usage
+from gateway.records.ledger.writer import Writer
 
 
 class LedgerStatus(Struct, kw_only=True):
@@ -109,7 +109,7 @@ def _database(config: Config, secrets: Secrets, is_on: bool) -> Database:
     if not config.ledger.url:
         return SqliteDatabase(config.data_dir / "ledger.db")
     try:
-        from gateway.ledger.postgres import PostgresDatabase
+        from gateway.records.ledger.postgres import PostgresDatabase
     except ImportError:
         raise ConfigError(
             'ledger.url needs the postgres extra. Run `pip install ".[postgres]"` in your clone of Toolway.'

@@ -13,8 +13,8 @@ from typing import Any
 import asyncpg
 
 from gateway.common.redaction import Secrets
-from gateway.ledger import schema
-from gateway.ledger.database import Database, Statement, check_version, unavailable
+from gateway.records.ledger import schema
+from gateway.records.ledger.database import Database, Statement, check_version, unavailable
 
 _CONNECT_SECONDS = 3
 _QUERY_SECONDS = 15

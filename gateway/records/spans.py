@@ -9,7 +9,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from gateway.common.redaction import Secrets
 from gateway.core.tokens import Usage, detail_of
-from gateway.telemetry.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, TurnActivity
+from gateway.records.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, TurnActivity
 
 _LONGEST = 200
 

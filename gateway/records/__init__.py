@@ -4,7 +4,7 @@
 `requests` makes their lines for the `logs`. `tracing` decides whether they become `spans`.
 """
 
-from gateway.telemetry.activities import (
+from gateway.records.activities import (
     Activity,
     DecisionActivity,
     ModelActivity,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from gateway.common.redaction import Secrets
 from gateway.errors import ConfigError
-from gateway.telemetry.activities import Observer
+from gateway.records.activities import Observer
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
@@ -20,7 +20,7 @@ def start(secrets: Secrets, stack: AsyncExitStack) -> Observer | None:
         if not (exporters := _exporters()):
             return None
         stack.push_async_callback(asyncio.to_thread, _install(exporters).force_flush)
-    from gateway.telemetry.spans import Spans
+    from gateway.records.spans import Spans
 
     return Spans(secrets)
 

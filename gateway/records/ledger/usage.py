@@ -11,9 +11,9 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
 from gateway.common.heavy import off_loop
-from gateway.ledger.database import Database
-from gateway.ledger.records import RequestRecord
-from gateway.ledger.schema import DAY, HOUR, TOTAL_SUMS
+from gateway.records.ledger.database import Database
+from gateway.records.ledger.rows import RequestRecord
+from gateway.records.ledger.schema import DAY, HOUR, TOTAL_SUMS
 
 Group = Literal["key", "user", "model", "day"]
 

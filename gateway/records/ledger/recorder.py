@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from gateway.core.tokens import detail_of
-from gateway.ledger.masking import Mask
-from gateway.ledger.records import AuditEvent, Kind, ModelCallRecord, Outcome, RequestRecord, ToolCallRecord, now
-from gateway.ledger.writer import Writer
-from gateway.telemetry import Activity, DecisionActivity, ModelActivity, Observer, RequestActivity, ToolActivity
-from gateway.telemetry.activities import TurnActivity, request_id
+from gateway.records import Activity, DecisionActivity, ModelActivity, Observer, RequestActivity, ToolActivity
+from gateway.records.activities import TurnActivity, request_id
+from gateway.records.ledger.masking import Mask
+from gateway.records.ledger.rows import AuditEvent, Kind, ModelCallRecord, Outcome, RequestRecord, ToolCallRecord, now
+from gateway.records.ledger.writer import Writer
 
 _MOST_TOKENS = 10**9  # a provider can report any number
 _MOST_TOOL_CALLS = 200  # in one request's record; the audit trail has them all

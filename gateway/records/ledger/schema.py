@@ -7,7 +7,7 @@ rare combination is found without reading the rows.
 
 from datetime import UTC, datetime, timedelta
 
-from gateway.telemetry.histograms import BOUNDS
+from gateway.records.histograms import BOUNDS
 
 VERSION = 1
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gateway.errors import UnavailableError
-from gateway.ledger.schema import VERSION
+from gateway.records.ledger.schema import VERSION
 
 
 class Statement(NamedTuple):

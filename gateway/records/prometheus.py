@@ -9,8 +9,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from gateway.telemetry.counters import BUCKETS, COUNT, INPUT_TOKENS, MICROSECONDS, OUTPUT_TOKENS, Kind, Table, sums_by
-from gateway.telemetry.histograms import BOUNDS
+from gateway.records.counters import BUCKETS, COUNT, INPUT_TOKENS, MICROSECONDS, OUTPUT_TOKENS, Kind, Table, sums_by
+from gateway.records.histograms import BOUNDS
 
 _EDGES = [*map(floatToGoString, BOUNDS), "+Inf"]
 
