@@ -4,6 +4,7 @@ Of a response that was relayed, the gateway keeps whose it is, and a copy, so th
 """
 
 import hashlib
+import secrets
 import time
 from dataclasses import dataclass, field
 
@@ -195,6 +196,7 @@ class StoredResponses:
         if await self._store.commit(taking.put(HOME, writer.home.encode(), expires=run.expires_at)):
             run.id = provider_id
         else:
+            run.id = f"resp_{secrets.token_hex(24)}"
             run.upstream = None
             await self._disown(provider_id)
         self.keep_input(writer, items, quoted, is_whole=not run.parent)
