@@ -2,15 +2,15 @@
 
 - A `Turn` is what was asked, by whom, under which permissions. `admission` settles it, and it never changes.
 - A `Run` is that turn under way. It has a bill, and a place in a `history`: a path of messages on a tape.
-- Its `Log` is the events that happen in it. Committing the log is the one way in which a run is stored.
+- Its `Log` is the events that happen in it. Committing it, through its `writer`, is how a run is stored.
 - The `loop` folds those events into a state, and says what to do next. It does no I/O.
 - A mode does it: `auto` asks the model and runs its `calls` until there is an answer, and `standard` asks it once.
 
 To see how a turn works, read `responder`, `run`, `auto`, `loop` and `log`, in that order.
 
-The rest is read from the stored run (`records`): stored `responses`, the answer to `repeats`, the hidden steps that a
-follow-up gets back, and a `background` run's stream. A background run is the same run, which a `worker` reads back from
-its log and its `task`, and which anybody may be `following`.
+The rest is read from the stored run (`records`): stored `responses` or a `relayed_copy` of one, the answer to
+`repeats`, and the hidden steps that a follow-up gets back. A `background` run is the same run, which a `worker` reads
+back from its log and its `task`, and which anybody may be `following`.
 
 A `responder` takes a turn for an HTTP client, and an `agent` for a Python program. Both pass the `gate`. A `direct`
 call of a tool, `counting` tokens and editing `conversations` take no turn.

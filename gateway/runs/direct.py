@@ -13,7 +13,8 @@ from gateway.errors import GatewayError, SideEffectError
 from gateway.identity import Policy
 from gateway.runs import repeats
 from gateway.runs.engine import Engine
-from gateway.runs.records import RunRecord, RunWriter
+from gateway.runs.records import RunRecord
+from gateway.runs.writer import RunWriter
 
 
 @dataclass

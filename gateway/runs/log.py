@@ -20,7 +20,8 @@ from gateway.identity import Bill
 from gateway.runs import history, steps
 from gateway.runs.events import Attached, Batch, Ended, LogEvent, Started, Stepped, cancelled
 from gateway.runs.loop import State
-from gateway.runs.records import RunWriter, StoredRun, batch_name, part_name
+from gateway.runs.records import StoredRun, batch_name, part_name
+from gateway.runs.writer import RunWriter
 from gateway.session import Entry
 from gateway.session.draft import Draft
 from gateway.session.records import Failure

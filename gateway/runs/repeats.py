@@ -18,9 +18,16 @@ from msgspec import Struct
 from gateway.config import Limits
 from gateway.core.ask import Ask
 from gateway.dialects.sink import Sink
-from gateway.errors import BadRequestError, SideEffectError, TurnTimeoutError, UnavailableError
+from gateway.errors import (
+    BadRequestError,
+    ConflictError,
+    GatewayError,
+    SideEffectError,
+    TurnTimeoutError,
+    UnavailableError,
+)
 from gateway.identity import Policy
-from gateway.runs.records import DAY, RunRecord, taken_over
+from gateway.runs.records import DAY, RunRecord
 from gateway.store import Change, Store
 
 REPLAYED = {"idempotent-replayed": "true"}
@@ -148,6 +155,11 @@ async def in_turn(store: Store, limits: Limits, claim: Claim, deadline: float) -
             raise TurnTimeoutError.after(limits.turn_seconds) from None
         await claim.load()
         yield
+
+
+def taken_over() -> GatewayError:
+    problem = "A repeat of this request, or another replica, has taken it over. Send it again for that one's reply."
+    return ConflictError(problem, code="taken_over")
 
 
 def sameness_of(ask: Ask) -> list[object]:

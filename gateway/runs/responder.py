@@ -1,6 +1,5 @@
 """Answering one request of an HTTP client, in the client's API."""
 
-import logging
 from collections.abc import Mapping
 
 import msgspec
@@ -21,13 +20,12 @@ from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
 from gateway.runs.events import Ended, cancelled
 from gateway.runs.following import Feed
+from gateway.runs.relayed_copy import RelayedCopy
 from gateway.runs.repeats import REPLAYED, Claim, Outcome, SentReply
 from gateway.runs.responses import Recalled
 from gateway.runs.run import Run, reason_for
 from gateway.runs.standard import Answer
 from gateway.turn import Turn
-
-log = logging.getLogger("toolway")
 
 _RETRIES = "x-stainless-retry-count"
 
@@ -57,7 +55,7 @@ class Responder:
         self._sent: bytearray | None = None
         """What has gone out, where a repeat will want it."""
         self._has_sent = False
-        self._provider_id: str | None = None
+        self._copy: RelayedCopy | None = None
 
     async def answer(self, principal: Principal, ask: Ask, query: str = "") -> Feed | None:
         """Returns the feed of a background response, where the answer is its stream, which is yet to be sent."""
@@ -167,8 +165,8 @@ class Responder:
         """Ready the reply to be stored with the run's end. Returns its last bytes, as the client is to get them."""
         run = self._run
         data = replied.last_bytes
-        if run.log.run.is_response and run.turn.relaying:
-            data = await self._keep_relayed(data)
+        if self._copy:
+            data = await self._copy.last(data)
         elif run.log.run.is_response and (body := objects.response_in(data)):
             self._keep_response(bytes(body))
         sent = self._sent
@@ -200,46 +198,6 @@ class Responder:
         items = self._recalled.items_of(self._ask, self._engine.config.limits)
         is_whole = not (turn.position or self._run.log.run.parent)
         self._engine.responses.keep_input(self._run.log.writer, items, self._recalled.quoted, is_whole=is_whole)
-
-    async def _keep_relayed(self, data: bytes) -> bytes:
-        body = objects.response_in(data)
-        gist = objects.gist_of(body) if body else None
-        if not (body and gist):
-            return self._under_our_id(data)
-        writer = self._run.log.writer
-        if self._provider_id is None:
-            await self._adopt(gist.id)
-        if gist.store is False:  # some providers store nothing
-            writer.run.upstream = None
-        if writer.run.is_relayed:
-            kept = self._under_our_id(bytes(body))
-            writer.keep("response", kept)
-            try:
-                await self._engine.responses.index_items(writer, kept)
-            except GatewayError as error:
-                log.warning("The items of a relayed response were not recorded: %s", error.message)
-        return self._under_our_id(data)
-
-    async def _adopt(self, provider_id: str, *, at_once: bool = False) -> None:
-        run = self._run
-        self._provider_id = provider_id
-        run.log.run.upstream = run.relayed_to
-        items = self._recalled.items_of(self._ask, self._engine.config.limits)
-        try:
-            await self._engine.responses.adopt(run.log.writer, provider_id, items)
-            if at_once:
-                await run.log.commit()
-        except GatewayError as error:
-            log.warning("A relayed response was not recorded, so its key cannot read it: %s", error.message)
-            run.log.run.id = provider_id
-            run.log.run.is_relayed = False
-
-    def _under_our_id(self, data: bytes) -> bytes:
-        """Where the provider has given this response an earlier one's id."""
-        ours = self._run.log.run.id
-        if self._provider_id in (None, ours):
-            return data
-        return data.replace(msgspec.json.encode(self._provider_id), msgspec.json.encode(ours))
 
     @property
     def _most_kept(self) -> int:
@@ -288,9 +246,10 @@ class Responder:
         return None
 
     def _begin(self, turn: Turn) -> Run:
-        if turn.ask.storage and turn.ask.storage.references:
-            self._recalled.items_of(self._ask, self._engine.config.limits)  # too much is refused before any work
         self._run = Run(self._engine, turn)
+        self._copy = None
+        if turn.relaying and self._run.log.run.is_response:
+            self._copy = RelayedCopy(self._run, self._recalled.items_of(self._ask, self._engine.config.limits))
         self._has_run = not self._run.log.run.is_background
         return self._run
 
@@ -326,12 +285,8 @@ class Responder:
         self._sink.begin(status, headers)
 
     async def write(self, data: bytes) -> None:
-        run = self._run
-        if run.turn.relaying and run.log.run.is_response:
-            # A provider stores a response even if its stream is dropped, so its owner is noted as soon as it has an id.
-            if self._provider_id is None and (provider_id := objects.id_in(data)):
-                await self._adopt(provider_id, at_once=True)
-            data = self._under_our_id(data)
+        if self._copy:
+            data = await self._copy.passing(data)
         if self._sent is not None and len(self._sent) <= self._most_kept:
             self._sent += data
         self._has_sent = True

@@ -18,18 +18,8 @@ from gateway.dialects.responses.items import Item, listed
 from gateway.errors import NotFoundError, TooLargeError
 from gateway.identity import Principal
 from gateway.jobs.queue import RUN, job_name
-from gateway.runs.records import (
-    HOME,
-    RUNS,
-    Part,
-    RunWriter,
-    StoredRun,
-    batch_name,
-    find_run,
-    own_home,
-    part_name,
-    run_name,
-)
+from gateway.runs.records import HOME, RUNS, Part, StoredRun, batch_name, find_run, own_home, part_name, run_name
+from gateway.runs.writer import RunWriter
 from gateway.session import Session, SessionManager
 from gateway.session.layout import HOLDS
 from gateway.store import Change

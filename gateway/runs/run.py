@@ -24,9 +24,10 @@ from gateway.runs.calls import CallRunner
 from gateway.runs.engine import Engine
 from gateway.runs.events import Ended, StoredError
 from gateway.runs.log import Log
-from gateway.runs.records import DAY, RunRecord, RunWriter
+from gateway.runs.records import DAY, RunRecord
 from gateway.runs.responses import not_found
 from gateway.runs.standard import Answer, StandardMode
+from gateway.runs.writer import RunWriter
 from gateway.session import Entry, Session
 from gateway.session.draft import Draft
 from gateway.session.tape import Tape
