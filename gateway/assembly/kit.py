@@ -20,7 +20,7 @@ from gateway.config import Config, UpstreamSettings
 from gateway.config.folders import close_off
 from gateway.executor import Plugin, Plugins, ToolExecutor, Waits
 from gateway.formatters import ToolResultFormatter
-from gateway.identity import Access, Keyring, LocalMeter, RedisMeter
+from gateway.identity import Access, Keyring, Meter
 from gateway.identity.live_keys import POLL_SECONDS
 from gateway.jobs import Queue, Webhooks
 from gateway.records import Observer, tracing
@@ -90,9 +90,9 @@ async def build(
         sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), cache.forget, reach)
         ledger = Ledger(config, secrets, beside_own_store=has_own_store)
         stack.push_async_callback(ledger.close)
-        meter = RedisMeter(redis) if redis else LocalMeter(store)
+        meter = Meter(store, redis)
         access = Access(Keyring(config.keys), sessions, meter, store, ledger.spend_since)
-        stack.push_async_callback(access.flush)
+        stack.push_async_callback(meter.flush)
         await access.live_keys.poll()
         if not redis:
             await cache_limits.apply(await cache_limits.saved(store, config.cache), cache)
@@ -208,7 +208,7 @@ def _start_housekeeping(kit: Kit) -> None:
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)
     every(_FLUSH_SECONDS, kit.access.configured_budgets.poll)
-    for flush in (kit.access.flush, kit.metrics.flush, kit.ledger.flush):
+    for flush in (kit.access.meter.flush, kit.metrics.flush, kit.ledger.flush):
         every(_FLUSH_SECONDS, flush)
 
 

@@ -109,7 +109,7 @@ def _run(
     from gateway.api.key_admin import KeyAdmin
     from gateway.assembly import open_store
     from gateway.common.redaction import Secrets
-    from gateway.identity import Keyring, LocalMeter, RedisMeter
+    from gateway.identity import Keyring, Meter
     from gateway.identity.live_keys import LiveKeys
     from gateway.records.ledger import Ledger
 
@@ -122,7 +122,7 @@ def _run(
             store, redis = await open_store(config, stack)
             keyring, ledger = Keyring(config.keys), Ledger(config, Secrets(config.secrets()))
             stack.push_async_callback(ledger.close)
-            meter = RedisMeter(redis) if redis else LocalMeter(store)
+            meter = Meter(store, redis)
             stack.push_async_callback(meter.flush)
             outcome = await work(KeyAdmin(LiveKeys(store, keyring), keyring, meter, ledger))
             if action:

@@ -7,7 +7,7 @@ Keys, from the configuration or from `live_keys`, and tokens make a `Principal`,
 from gateway.identity.access import Access
 from gateway.identity.bill import Bill
 from gateway.identity.keys import LOCAL_KEY, Keyring, Principal
-from gateway.identity.meters import LocalMeter, Meter, RedisMeter
+from gateway.identity.meter import Meter
 from gateway.identity.policy import Policy
 
-__all__ = ["LOCAL_KEY", "Access", "Bill", "Keyring", "LocalMeter", "Meter", "Policy", "Principal", "RedisMeter"]
+__all__ = ["LOCAL_KEY", "Access", "Bill", "Keyring", "Meter", "Policy", "Principal"]

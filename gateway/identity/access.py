@@ -2,13 +2,12 @@
 
 import hmac
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import partial
 
 from gateway.config import KeySettings
 from gateway.core.options import GatewayOptions
-from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError, UnavailableError
-from gateway.identity.bill import Arrears, Bill, payer
+from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError
+from gateway.identity.bill import Bill, payer
 from gateway.identity.earlier_spend import ConfiguredBudgets, SpendSince
 from gateway.identity.keys import (
     KEY_PREFIX,
@@ -21,7 +20,7 @@ from gateway.identity.keys import (
     token_hash,
 )
 from gateway.identity.live_keys import LiveKeys
-from gateway.identity.meters import LocalMeter, Meter
+from gateway.identity.meter import Meter
 from gateway.identity.policy import Policy
 from gateway.records.activities import current_request
 from gateway.session import Session, SessionManager
@@ -34,10 +33,7 @@ class Access:
     ) -> None:
         self.keyring = keyring
         self.meter = meter
-        self.session_meter = LocalMeter(store)
-        """A session's spend is kept beside it in its store, whichever that is, and is deleted with it."""
         self.live_keys = LiveKeys(store, keyring)
-        self.arrears = Arrears()
         self.configured_budgets = ConfiguredBudgets(keyring, meter, spend_since)
         self._sessions = sessions
 
@@ -66,12 +62,6 @@ class Access:
             key = self.keyring.find(secret)
         return key
 
-    async def flush(self) -> None:
-        """Store the spend that is still only in memory."""
-        for owing in (self.meter, self.session_meter, self.arrears):
-            with suppress(UnavailableError):
-                await owing.flush()
-
     async def policy(self, principal: Principal, options: GatewayOptions, user: str | None = None) -> Policy:
         """Get or create the session that the request names. `user` is the body's, the last in line."""
         await self.configured_budgets.wait()
@@ -95,7 +85,7 @@ class Access:
 
     def bill(self, policy: Policy) -> Bill:
         payer.set(partial(self.bill, policy))
-        return Bill(policy, self.meter, self.session_meter, self.arrears)
+        return Bill(policy, self.meter)
 
     def key_name(self, principal: Principal, asked: str | None) -> str:
         """Whose sessions a request is about: only an admin may ask for another key's."""

@@ -10,7 +10,7 @@ from gateway.config import KeySettings
 from gateway.errors import UnavailableError
 from gateway.identity.budgets import Budget, Cost, budgets_of_key
 from gateway.identity.keys import Keyring
-from gateway.identity.meters import Meter
+from gateway.identity.meter import Meter
 
 SpendSince = Callable[[datetime], Awaitable[Mapping[str, tuple[int, float | None]]]]
 """Tokens and dollars, by the key's name."""
@@ -27,7 +27,7 @@ async def count_earlier_spend(keys: Iterable[KeySettings], meter: Meter, spend_s
         spend = await spend_since(began)
         for name, budget in budgets:
             if name in spend:
-                await meter.raise_to(budget.counter, min(budget.amount_of(Cost(*spend[name])), 2**53))
+                await meter.raise_to(budget, budget.amount_of(Cost(*spend[name])))
 
 
 class ConfiguredBudgets:

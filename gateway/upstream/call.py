@@ -14,7 +14,6 @@ from gateway.dialects.fields import tools_of
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
 from gateway.identity import Bill
-from gateway.identity.bill import Holds
 from gateway.identity.budgets import Cost
 from gateway.records import ModelActivity, Observer
 from gateway.records.activities import current_request
@@ -95,8 +94,6 @@ class ModelCall:
         `prepare` makes each try, for the upstream that is next. `shrink` is told of each failure, and says whether the
         next prompt will be short enough to mend it.
         """
-        if self._bill:
-            await self._bill.check()
         while True:
             attempt = await prepare()
             try:
@@ -128,14 +125,17 @@ class ModelCall:
             self._move()
 
     async def _make_within_budget(self, attempt: Attempt) -> None:
-        if attempt.is_free or not (self._bill and self._bill.has_budget):
+        bill = self._bill
+        if bill is None:
             return await self._make(attempt)
-        holds: Holds = []
+        most = None
+        if bill.has_budget and not attempt.is_free:
+            most = await self._most(attempt)
+        hold = await bill.hold(self.model, most, self.route.deadline)
         try:
-            await self._bill.hold(holds, self.model, await self._most(attempt), self.route.deadline)
             return await self._make(attempt)
         finally:
-            await self._bill.release(holds)
+            await bill.release(hold)
 
     async def _most(self, attempt: Attempt) -> Cost:
         """What a try may cost."""
@@ -188,7 +188,7 @@ class ModelCall:
             if request := current_request.get():
                 request.fail(outcome.failure)
         if self._bill:
-            await self._bill.add(activity)
+            self._bill.add(activity)
 
     def _usage_of(self, attempt: Attempt, outcome: Outcome) -> Usage | None:
         """What the provider reported, with an estimate for what it did not."""

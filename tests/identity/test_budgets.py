@@ -1,10 +1,11 @@
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gateway.identity import meters
+from gateway.identity import meter
 from tests.support.background import eventually
 from tests.support.gateways import write_config
 from tests.support.model import call, fail, say
@@ -52,7 +53,7 @@ def test_a_burst_spends_no_more_than_one_request_after_another_would(serve, mode
 
 
 def test_a_call_that_finds_the_rest_held_is_told_to_try_again(serve, model, monkeypatch):
-    monkeypatch.setattr(meters, "_ROOM_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(meter, "_ROOM_WAIT_SECONDS", 0.05)
     gateway, done = serve(keys=keys(tokens_per_day=1000)), threading.Event()
     model.will(say("Slow").but(until=done), say("Quick"), say("Slow").but(until=done), say("Later"))
 
@@ -139,3 +140,36 @@ def test_a_server_far_from_the_limit_soon_learns_that_another_has_spent_it_all(s
     other.chat("Hi")
 
     eventually(lambda: one.post_chat().status_code == 429)
+
+
+ALL_LIMITS = {"requests_per_minute": 100, "tokens_per_day": 10**6, "usd_per_day": 100, "usd_per_month": 100}
+
+
+def test_all_of_a_keys_limits_hold_on_a_cluster(serve, model, cluster_url):
+    [key, admin] = keys(**ALL_LIMITS | {"usd_per_month": 0.04})
+    gateway = serve(keys=[key | {"name": "a {team} of ours"}, admin], upstream=PRICED, redis_url=cluster_url)
+    model.always(say("Hi"))
+
+    assert [gateway.post_chat().status_code for _ in range(3)] == [200, 200, 429]
+
+
+def test_spend_under_the_names_of_the_first_format_counts_once(serve, model, own_redis):
+    own_redis.client.set(f"toolway:tokens:{int(time.time() // 86400)}:web", 975)
+    replicas = [serve(keys=keys(tokens_per_day=1000), redis_url=own_redis.url) for _ in range(2)]
+    model.always(say("Hi"))
+
+    assert [each.post_chat().status_code for each in replicas * 2] == [200, 200, 429, 429]
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis"])
+def test_a_call_that_its_key_refuses_holds_nothing_of_its_session(serve, model, request, store):
+    redis_url = request.getfixturevalue("redis_url") if store == "redis" else None
+    admin = serve(keys=keys(), upstream=PRICED, redis_url=redis_url).using("admin-secret-for-tests")
+    app = admin.using(admin.api("POST", "/api/keys", {"name": "app", "tokens_per_day": 10})["key"])
+    token = app.using(app.create_session("s1", max_usd=1)["token"])
+    model.always(say("Hi"))
+
+    assert [token.post_chat(f"Hi {number}").status_code for number in range(2)] == [200, 429]
+    admin.api("PATCH", "/api/keys/app", {"tokens_per_day": 1000})
+
+    assert token.post_chat("Again").status_code == 200

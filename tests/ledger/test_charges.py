@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from gateway.identity import meters
+from gateway.identity import meter
 from tests.support import messages_api, responses_api
 from tests.support.background import eventually
 from tests.support.gateways import user
@@ -158,7 +158,7 @@ def test_a_stream_that_is_cut_pays_for_the_tier_that_it_asked_for(serve, model):
 
 
 def test_a_running_call_holds_the_price_of_its_tier(serve, model, monkeypatch):
-    monkeypatch.setattr(meters, "_ROOM_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(meter, "_ROOM_WAIT_SECONDS", 0.05)
     gateway = serve(keys=[{"name": "web", "key": "a-secret-of-the-web-app", "usd_per_day": 0.15}])
     done = threading.Event()
     model.will(say("Slow").but(until=done))

@@ -195,7 +195,7 @@ def test_the_spend_of_a_turn_that_could_not_be_saved_is_kept(serve, model, own_r
     own_redis.start()
 
     assert turn(gateway, "s1").status_code == 429
-    gateway.run(gateway.kit.access.arrears.flush())
+    gateway.run(gateway.kit.access.meter.flush())
     assert gateway.api("GET", "/api/sessions/s1")["tokens_spent"] == 15
 
 

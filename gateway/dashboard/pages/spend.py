@@ -63,7 +63,7 @@ async def _budgets(access: Access, only: str) -> list[tuple[str, Budget, int]]:
         (key.name, budget) for key in access.keyring.all() if only in ("", key.name) for budget in budgets_of_key(key)
     ]
     try:
-        budgets = [(name, budget, await access.meter.spent(budget.counter)) for name, budget in owned]
+        budgets = [(name, budget, await access.meter.spent(budget)) for name, budget in owned]
     except UnavailableError:
         return []
     return sorted(budgets, key=lambda each: -each[2] / each[1].limit)
