@@ -5,8 +5,9 @@ import hmac
 import secrets
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from gateway.common import tickets
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError, ForbiddenError
 from gateway.identity import Keyring, Principal
@@ -19,23 +20,28 @@ SCRIPT_HEADER = "x-toolway-dashboard"
 """Our scripts send it with every change. No form can, and another site's script cannot send it with our cookie."""
 
 
-async def new_ticket(key: KeySettings, keyring: Keyring, store: Store) -> str:
-    """The cookie's value. The key's secret signs it, so any replica can check it, and it ends with the key.
+class _SignIn(NamedTuple):
+    key: KeySettings
+    nonce: bytes
 
-    A live key has only its digest to sign with, which whoever reads the store knows. So its tickets are noted too.
+
+async def new_ticket(key: KeySettings, keyring: Keyring, store: Store) -> str:
+    """The cookie's value. The key's secret seals it, so any replica can check it, and it ends with the key.
+
+    A live key has only its digest to seal with, which whoever reads the store knows. So its tickets are noted too.
     """
-    claim = f"1.{key.name.encode().hex()}.{int(time.time()) + LIFETIME_SECONDS}.{secrets.token_hex(8)}"
-    ticket = f"{claim}.{_signature(key, claim)}"
+    nonce = secrets.token_bytes(16)
     if key.name not in keyring.configured:
-        await store.commit(_noting("signed-in", ticket))
-    return ticket
+        await store.commit(_noting("signed-in", nonce))
+    return f"{key.name.encode().hex()}.{tickets.seal(_sealing_key(key), nonce)}"
 
 
 async def holder_of(ticket: str, keyring: Keyring, store: Store) -> KeySettings | None:
-    key = _signer_of(ticket, keyring)
-    if key is None:
+    sign_in = _sign_in_of(ticket, keyring)
+    if sign_in is None:
         return None
-    signed_in, signed_out = await store.get(OWNER, _name("signed-in", ticket), _name("signed-out", ticket))
+    key, nonce = sign_in
+    signed_in, signed_out = await store.get(OWNER, _name("signed-in", nonce), _name("signed-out", nonce))
     if signed_out or not (signed_in or key.name in keyring.configured):
         return None
     return key
@@ -43,30 +49,35 @@ async def holder_of(ticket: str, keyring: Keyring, store: Store) -> KeySettings 
 
 async def revoke(ticket: str, keyring: Keyring, store: Store) -> None:
     """End every copy of a ticket, on every replica. Anybody may ask, so only a real ticket is noted."""
-    if _signer_of(ticket, keyring):
-        await store.commit(_noting("signed-out", ticket, even_when_full=True))
+    if sign_in := _sign_in_of(ticket, keyring):
+        await store.commit(_noting("signed-out", sign_in.nonce, even_when_full=True))
 
 
-def _noting(kind: str, ticket: str, *, even_when_full: bool = False) -> Change:
+def _noting(kind: str, nonce: bytes, *, even_when_full: bool = False) -> Change:
     change = Change(OWNER, even_when_full=even_when_full)
-    return change.put(_name(kind, ticket), b"1", expires=time.time() + LIFETIME_SECONDS)
+    return change.put(_name(kind, nonce), b"1", expires=time.time() + LIFETIME_SECONDS)
 
 
-def _name(kind: str, ticket: str) -> str:
-    return f"{kind}:1:{hashlib.sha256(ticket.encode()).hexdigest()}"
+def _name(kind: str, nonce: bytes) -> str:
+    return f"{kind}:2:{hashlib.sha256(nonce).hexdigest()}"
 
 
-def _signer_of(ticket: str, keyring: Keyring) -> KeySettings | None:
+def _sign_in_of(ticket: str, keyring: Keyring) -> _SignIn | None:
     """None for a ticket that is forged or has expired."""
-    claim, _, signature = ticket.rpartition(".")
+    name_in_hex, _, sealed = ticket.partition(".")
     try:
-        _, name, expires, _ = claim.split(".")
-        keys = keyring.versions(bytes.fromhex(name).decode()) if int(expires) > time.time() else []
-        return next(
-            (key for key in keys if hmac.compare_digest(signature.encode(), _signature(key, claim).encode())), None
-        )
+        name = bytes.fromhex(name_in_hex).decode()
     except ValueError:
         return None
+    for key in keyring.versions(name):
+        unsealed = tickets.unseal([_sealing_key(key)], sealed)
+        if unsealed and unsealed.age < LIFETIME_SECONDS:
+            return _SignIn(key, unsealed.contents)
+    return None
+
+
+def _sealing_key(key: KeySettings) -> bytes:
+    return hmac.digest(key.key.encode(), b"dashboard:2", "sha256")
 
 
 async def admit(request: Any, _: object) -> None:
@@ -102,10 +113,6 @@ def require_same_origin(headers: Mapping[str, str]) -> None:
         hosts = (headers.get("host", "").lower(), headers.get("x-forwarded-host", headers.get("host", "")).lower())
         if headers["origin"].lower().partition("://")[2] not in hosts:
             raise _cross_site()
-
-
-def _signature(key: KeySettings, claim: str) -> str:
-    return hmac.new(key.key.encode(), f"dashboard:{claim}".encode(), "sha256").hexdigest()
 
 
 def _cross_site() -> ForbiddenError:

@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.api import cache_limits
-from gateway.dashboard import access as dashboard
 from gateway.executor import Approval, untrusted, waits
 from gateway.identity import live_keys
 from gateway.identity.budgets import SPEND_OF_KEYS
@@ -89,8 +88,8 @@ class _Notes:
             case ["credentials", "1", _]:
                 owner, _, name = note.name.rpartition(":")
                 return [note.copied(owner, name)]
-            case ["signed-in" | "signed-out", "1", _]:
-                return [note.copied(dashboard.OWNER, note.name)]
+            case ["signed-in" | "signed-out", "1", _]:  # no cookie of that format is taken any more
+                return []
             case ["cache-limit", "1", name]:
                 return [note.copied(cache_limits.OWNER, name)]
             case ["usd", "1", rest] if rest.startswith("session:"):

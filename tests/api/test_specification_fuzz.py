@@ -161,7 +161,7 @@ class Target:
         case.path_parameters = {name: known.get(name, value) for name, value in case.path_parameters.items()}
         case.query = {name: known.get(name, value) for name, value in case.query.items() if name != "key"}
         if case.path.startswith("/files/"):
-            case.query = {name: known.get(name, "") for name in ("holder", "expires", "signature")}
+            case.query = {"ticket": known.get("ticket", "")}
         if case.path.endswith(("/chat/completions", "/responses", "/messages", "_tokens")) and isinstance(
             case.body, dict
         ):

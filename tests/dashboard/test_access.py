@@ -1,4 +1,3 @@
-import time
 from urllib.parse import urljoin
 
 import httpx
@@ -108,19 +107,27 @@ def test_signing_out_ends_a_copy_of_the_cookie_on_every_replica(serve, request, 
 def test_an_altered_or_expired_cookie_is_refused(serve, monkeypatch):
     gateway = serve(keys=KEYS)
 
-    def new_ticket():
-        return gateway.run(access.new_ticket(KeySettings(**OPS), gateway.kit.access.keyring, gateway.kit.store))
+    ticket = sign_in(gateway)[0].cookies[access.COOKIE]
+    postdated = ticket.replace(".gAAAAA", ".gAAAAB")
 
-    ticket = new_ticket()
-    version, name, _, nonce, signature = ticket.split(".")
-    extended = ".".join([version, name, str(int(time.time()) + 10**6), nonce, signature])
+    def status(cookie):
+        headers = {"cookie": f"{access.COOKIE}={cookie}".encode()}
+        return gateway.using(None).http.get("/dashboard", headers=headers).status_code
+
+    assert status(ticket) == 200
+    assert [status(each) for each in (postdated, ticket[:-8], "", "zz.x", "é", f"{b'ops'.hex()}.é")] == [401] * 6
     monkeypatch.setattr(access, "LIFETIME_SECONDS", -1)
-    tickets = [ticket, extended, new_ticket(), "", "1.zz.x.y.z", "é"]
+    assert status(ticket) == 401
 
-    client = gateway.using(None).http
-    replies = [client.get("/dashboard", headers={"cookie": f"{access.COOKIE}={each}".encode()}) for each in tickets]
 
-    assert [reply.status_code for reply in replies] == [200, 401, 401, 401, 401, 401]
+def test_signing_out_ends_a_cookie_however_it_is_spelt(serve):
+    gateway = serve(keys=KEYS)
+    browser, _ = sign_in(gateway)
+    respelt = {"cookie": f"{access.COOKIE}={browser.cookies[access.COOKIE].replace('.g', '.g!')}"}
+
+    browser.post("/dashboard/sign-out")
+
+    assert gateway.using(None).http.get("/dashboard", headers=respelt).status_code == 401
 
 
 def test_a_change_must_come_from_the_dashboards_own_page(serve):

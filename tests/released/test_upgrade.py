@@ -2,9 +2,11 @@
 
 import asyncio
 import hashlib
+import hmac
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 from itertools import count
 
@@ -334,10 +336,14 @@ def test_a_side_effect_that_was_only_about_to_start_is_not_started_again(old, se
     assert gateway.post_chat("Pay", model="agent", headers={"idempotency-key": "broken"}).status_code == 424
 
 
-@pytest.mark.anyio
 @pytest.mark.parametrize("kind", ["sqlite"])
-async def test_a_sign_out_still_counts(old):
-    name = f"signed-out:1:{hashlib.sha256(b'ticket').hexdigest()}"
+def test_a_sign_out_still_counts(old, serve, sample, settings):
+    key = {"name": "boss", "key": "the-secret-of-the-boss", "admin": True}
+    claim = f"1.{b'boss'.hex()}.{int(time.time()) + 600}.0011223344556677"
+    cookie = f"{claim}.{hmac.new(key['key'].encode(), f'dashboard:{claim}'.encode(), 'sha256').hexdigest()}"
+    name = f"signed-out:1:{hashlib.sha256(cookie.encode()).hexdigest()}"
     old.query(f"INSERT INTO notes VALUES ('{name}', NULL, strftime('%s') + 600, x'31')")
 
-    assert await old.use(lambda store: store.value(dashboard.OWNER, dashboard._name("signed-out", "ticket")))
+    browser = serve(*sample.tools(), **settings | {"keys": [key]}).using(None).http
+
+    assert browser.get("/dashboard", headers={"cookie": f"{dashboard.COOKIE}={cookie}"}).status_code == 401

@@ -91,7 +91,7 @@ def test_a_link_needs_no_key_serves_one_file_and_never_as_a_page(serve, model, s
     assert (download.text[:8], download.headers["content-type"]) == ("<script>", "application/octet-stream")
     assert download.headers["content-disposition"].startswith("attachment")
     other_file = page["url"].partition("?")[0] + "?" + plot["url"].partition("?")[2]
-    for changed in (other_file, plot["url"].replace("expires=", "expires=9"), plot["url"].partition("?")[0]):
+    for changed in (other_file, plot["url"].replace("ticket=gAAAAA", "ticket=gAAAAB"), plot["url"].partition("?")[0]):
         assert browser.get(changed).status_code == 403
     gateway.api("DELETE", "/api/sessions/s1")
     assert browser.get(plot["url"]).status_code == 404
