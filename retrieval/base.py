@@ -29,6 +29,7 @@ from retrieval.types import (
     Status,
     check_collection,
     shown,
+    whole_characters,
 )
 
 if TYPE_CHECKING:  # these bring in numpy and Qdrant, which take seconds, so they wait until the base is opened
@@ -206,7 +207,7 @@ class KnowledgeBase:
         from retrieval.ranking import rank, rerank
         from retrieval.recall import recall
 
-        query = query[:MAX_QUERY_CHARS].encode(errors="replace").decode()
+        query = whole_characters(query[:MAX_QUERY_CHARS])
         pool = self.settings.rerank_pool_size if self._reranker else 0
         matches = rank(index, query, self.settings.fusion, max(top_k, pool), searched)
         if self._reranker:

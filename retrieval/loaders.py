@@ -11,7 +11,7 @@ import msgspec
 
 from retrieval import office, tables
 from retrieval.errors import DocumentError
-from retrieval.types import DEFAULT_COLLECTION, WEB_URL, Document, Source
+from retrieval.types import DEFAULT_COLLECTION, WEB_URL, Document, Source, whole_characters
 
 Loader = Callable[[str, bytes], list[Document]]
 
@@ -152,7 +152,7 @@ def _pdf(name: str, data: bytes) -> list[Document]:
     if reader.is_encrypted and not reader.decrypt(""):
         raise DocumentError("it has a password; save a copy without one")
     text = "\f".join(page.extract_text().replace("\f", "\n") for page in reader.pages)
-    text = text.encode(errors="replace").decode()  # a broken font can map to half of a character
+    text = whole_characters(text)  # a broken font can map to half of a character
     if not text.strip():
         raise DocumentError("it has no text, so it is probably a scan; run it through OCR first")
     title = str(reader.metadata.title or "").strip() if reader.metadata else ""

@@ -30,6 +30,11 @@ def shown(collection: str, name: str) -> str:
     return name if collection == DEFAULT_COLLECTION else f"{collection}:{name}"
 
 
+def whole_characters(text: str) -> str:
+    """Half of a surrogate pair cannot be encoded, so it becomes the replacement character."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
 class Document(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     """A text to be found. One with the `doc_id` of an earlier one in its collection replaces it."""
 

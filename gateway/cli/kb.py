@@ -62,7 +62,10 @@ def search(
     verbose: Verbosity = 0,
 ) -> None:
     """Show the best documents, each with its best passages. With --json, they are whole."""
-    settings, text = load(config, verbose), " ".join(query).encode(errors="replace").decode()
+    from retrieval.types import whole_characters
+
+    settings = load(config, verbose)
+    text = whole_characters(" ".join(query))
     if not text.strip():
         raise typer.BadParameter("Give a question, or a few words to search for.", param_hint="QUERY")
     budget = None if as_json else _EXCERPT_CHARS * (top_k or settings.rag.top_k)
@@ -106,10 +109,11 @@ def remove(
     verbose: Verbosity = 0,
 ) -> None:
     """Remove documents, by id or by the name of the added file. To remove a watched one, delete its file."""
+    from retrieval.types import whole_characters
 
     async def work(base: Base) -> None:
         for doc_id in dict.fromkeys(doc_ids):
-            if not await base.remove(doc_id.encode(errors="replace").decode(), collection):
+            if not await base.remove(whole_characters(doc_id), collection):
                 raise NotFoundError(f"There is no document {doc_id!r} in {collection}. See `toolway kb list`.")
             _print(f"Removed {doc_id}")
 

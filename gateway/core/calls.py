@@ -1,7 +1,6 @@
 """A model's call of a tool, and how its name and arguments are read."""
 
 import hashlib
-import json
 import secrets
 import string
 from dataclasses import dataclass, field
@@ -9,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.core.decoding import nests_deeper
+from gateway.core.decoding import nests_deeper, repaired
 
 _MAX_ARGUMENT_DEPTH = 128
 _ID_ALPHABET = string.ascii_letters + string.digits
@@ -48,8 +47,11 @@ class Call:
         if text.strip() in ("", "null"):
             text = "{}"
         arguments = read_arguments(text)
-        if arguments is None and (arguments := read_arguments(escape_control_characters(text))) is not None:
-            text = escape_control_characters(text)
+        if arguments is None:
+            strict = repaired(text)
+            arguments = read_arguments(strict)
+            if arguments is not None:
+                text = strict
         return cls(call_id, name or "unnamed", text, arguments, extras or {})
 
     def unwrapped(self) -> list["Call"]:
@@ -81,14 +83,6 @@ class Call:
 def read_arguments(text: str) -> dict[str, Any] | None:
     value = _decode(text)
     return value if isinstance(value, dict) else None
-
-
-def escape_control_characters(text: str) -> str:
-    """Models write line breaks bare inside a JSON string. Text that has any other fault comes back as it is."""
-    try:
-        return json.dumps(json.loads(text, strict=False), ensure_ascii=False, allow_nan=False).encode().decode()
-    except (ValueError, RecursionError):
-        return text
 
 
 def _decode(text: str) -> Any:

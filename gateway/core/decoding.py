@@ -1,7 +1,8 @@
-"""Reading JSON that a client sent, with errors that name the field."""
+"""Reading JSON. msgspec reads it all: a client's with errors that name the field, and others' once it is repaired."""
 
 import codecs
 import gc
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -103,16 +104,39 @@ def decode(body: bytes | msgspec.Raw, decoder: "msgspec.json.Decoder[T]", within
         raise invalid(error, within) from None
     except msgspec.DecodeError as error:
         problem = str(error)
-    mended = _without_half_characters(bytes(body))
+    mended = without_half_characters(bytes(body))
     if mended != bytes(body):
         return decode(mended, decoder, within)
     raise BadRequestError(f"The body is not valid JSON: {problem}.", code="invalid_json")
 
 
-def _without_half_characters(document: bytes) -> bytes:
-    """A client that cuts text in UTF-16 can send half of an emoji. That becomes the replacement character."""
+def without_half_characters(document: bytes) -> bytes:
+    """A program that cuts text in UTF-16 can write half of an emoji. That becomes the replacement character."""
     masked = document.replace(b"\\\\", b"\xff")  # an escaped backslash begins no escape; UTF-8 has no such byte
     return _HALF_CHARACTER.sub(rb"\\ufffd", masked).replace(b"\xff", b"\\\\")
+
+
+def repaired(text: str, *, quotes_nan: bool = False) -> str:
+    """JSON as models and servers write it, made strict. Text that has any other fault comes back as it is.
+
+    They leave line breaks bare inside a string, and write half characters. With `quotes_nan`, NaN and Infinity become
+    strings.
+    """
+    try:
+        value = json.loads(text, strict=False, parse_constant=str if quotes_nan else None)
+        escaped = json.dumps(value, allow_nan=False).encode()
+        return msgspec.json.encode(msgspec.json.decode(without_half_characters(escaped))).decode()
+    except (ValueError, RecursionError):
+        return text
+
+
+def as_data(text: str) -> Any:
+    """JSON that a server or a database wrote as data, and any other text as it is."""
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(text)
+    with suppress(ValueError, RecursionError):
+        return msgspec.json.decode(repaired(text, quotes_nan=True))
+    return text
 
 
 def convert(value: Any, to: type[T], within: str = "") -> T:

@@ -5,7 +5,8 @@ from typing import Any
 
 import msgspec
 
-from gateway.core.calls import Call, escape_control_characters, read_arguments
+from gateway.core.calls import Call, read_arguments
+from gateway.core.decoding import repaired
 from gateway.core.reply import Delta
 from gateway.dialects.cures import without
 from gateway.dialects.fields import Tool
@@ -141,7 +142,7 @@ def _takes_text(schema: Any) -> bool:
 
 def _from_json(body: str) -> Call:
     """Hermes' form: `{"name": ..., "arguments": {...}}`."""
-    given = read_arguments(escape_control_characters(body))
+    given = read_arguments(repaired(body))
     if given is None or not isinstance(given.get("name"), str):
         named = _NAME.search(body)
         return Call("", named[1] if named else "unnamed", body, None)

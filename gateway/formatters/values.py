@@ -28,6 +28,7 @@ from typing import Any
 import msgspec
 
 from gateway.toolspec import ToolError
+from retrieval.types import whole_characters
 
 MAX_DEPTH = 100
 MAX_DIGITS = 100_000
@@ -47,7 +48,7 @@ def json_text(data: Any) -> str:
 def _plain(value: Any, depth: int) -> Any:
     kind = type(value)
     if kind is str:
-        return value if value.isascii() else _valid_text(value)
+        return value if value.isascii() else whole_characters(value)
     if value is None or kind is bool:
         return value
     if kind is int:
@@ -73,10 +74,6 @@ def _object(value: dict[Any, Any], depth: int) -> dict[str, Any]:
             name += "_"
         result[name] = _plain(item, depth)
     return result
-
-
-def _valid_text(text: str) -> str:
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _digits(number: int) -> str:

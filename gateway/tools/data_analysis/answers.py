@@ -7,6 +7,7 @@ from typing import Any
 
 from duckdb import DuckDBPyRelation, ParserException, Statement, StatementType
 
+from gateway.core.decoding import as_data
 from gateway.tools.data_analysis.table import Table, distinct_names, identifier
 from gateway.tools.files.pages import most_that_fit
 from gateway.toolspec import ToolError
@@ -118,7 +119,7 @@ def cast(column: str, kind: str) -> str:
 
 def _plain(value: Any, kind: str) -> Any:
     if kind in _NESTED and value is not None:
-        return json.loads(value, parse_constant=str)
+        return as_data(value)
     if isinstance(value, Decimal):
         return float(value) if Decimal(repr(float(value))) == value else str(value)
     if isinstance(value, float):  # 15 digits, as in a spreadsheet, so that 0.1 + 0.2 is 0.3

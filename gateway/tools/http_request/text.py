@@ -4,14 +4,11 @@ HTML converters multiply their input (a `colspan`, a long base URL, deep lists),
 This one makes a single pass, and stops at the cap.
 """
 
-import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
 from urllib.parse import urljoin
 
-import msgspec
 from lxml import etree  # type: ignore[import-untyped]
 from w3lib.encoding import html_to_unicode
 
@@ -47,16 +44,6 @@ def readable(body: bytes, content_type: str, url: str, max_chars: int) -> tuple[
         return etree.fromstring(text.encode(), etree.HTMLParser(encoding="utf-8", huge_tree=True, target=page)), True
     except _PastLimitError:
         return page.close(), False
-
-
-def as_data(text: str) -> Any:
-    """JSON as data, and other text as it is. Real servers also write NaN, and half of a surrogate pair."""
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(text)
-    with suppress(ValueError, RecursionError):
-        strict = json.dumps(json.loads(text, parse_constant=str), ensure_ascii=False)
-        return msgspec.json.decode(strict.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
-    return text
 
 
 class _PastLimitError(Exception):

@@ -9,6 +9,7 @@ from urllib.parse import quote
 import msgspec
 
 from gateway.common.redaction import Secrets
+from gateway.core.decoding import as_data
 from gateway.tools.headers import is_header, per_user
 from gateway.tools.http_request.settings import HttpRequestSettings
 from gateway.toolspec import Tool, ToolContext, ToolError, ToolResult, in_thread
@@ -97,7 +98,7 @@ class HttpRequest(Tool):
         return GuardedClient(self.settings)
 
     def _result(self, reply: "Reply", ctx: ToolContext) -> ToolResult:
-        from gateway.tools.http_request.text import as_data, readable
+        from gateway.tools.http_request.text import readable
 
         content_type = reply.headers.get("content-type", "")
         text, whole = readable(reply.body, content_type, reply.url, self.settings.max_bytes)

@@ -10,15 +10,13 @@ from typing import Any
 
 import httpx2
 
+from gateway.core.decoding import without_half_characters
+
 ENCODING = "toolway_mended_json"
 """UTF-8, with the halves replaced. An encoding is the only hold that the SDK gives us on a program's output."""
 
-_HIGH, _LOW = r"\\u[dD][89abAB][0-9a-fA-F]{2}", r"\\u[dD][c-fC-F][0-9a-fA-F]{2}"
-_ESCAPE = re.compile(
-    rf"\\\\|{_HIGH}{_LOW}"
-    rf"|(?P<unfinished>(?=\\)(?:{_HIGH})?(?:\\(?:u[0-9a-fA-F]{{0,3}})?)?\Z)"
-    rf"|(?P<half>{_HIGH}|{_LOW})"
-)
+_UNFINISHED = re.compile(r"(\\ud[89ab][0-9a-f]{2})?(\\(u[0-9a-f]{0,3})?)?\Z", re.IGNORECASE)
+_LONGEST_UNFINISHED = len(r"\ud83d\ude0")
 
 
 class Mender(codecs.IncrementalDecoder):
@@ -28,14 +26,11 @@ class Mender(codecs.IncrementalDecoder):
         self._held = ""  # an escape that the next bytes may complete
 
     def decode(self, input: Any, final: bool = False) -> str:
-        text, self._held = self._held + self._utf8.decode(input, final), ""
-        return _ESCAPE.sub(self._mend, text) + (self._held if final else "")
-
-    def _mend(self, escape: re.Match[str]) -> str:
-        if escape["unfinished"]:
-            self._held = escape[0]
-            return ""
-        return r"\ufffd" if escape["half"] else escape[0]
+        text = self._held + self._utf8.decode(input, final)
+        ending = text.replace("\\\\", "  ")[-_LONGEST_UNFINISHED:]  # an escaped backslash begins no escape
+        unfinished = _UNFINISHED.search(ending)
+        self._held = unfinished[0] if unfinished and not final else ""
+        return without_half_characters(text.removesuffix(self._held).encode()).decode()
 
 
 class MendedStream(httpx2.AsyncByteStream):

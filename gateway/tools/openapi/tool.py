@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 
+from gateway.core.decoding import as_data
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import plain_name
 from gateway.tools.headers import per_user
 from gateway.tools.http_request.client import READS, GuardedClient, Reply
-from gateway.tools.http_request.text import as_data, is_text, readable
+from gateway.tools.http_request.text import is_text, readable
 from gateway.tools.http_request.tool import SHOWN_HEADERS
 from gateway.tools.openapi import request
 from gateway.tools.openapi.operation import Operation

@@ -1,11 +1,11 @@
 """SmolLM2's published weights (bfloat16 safetensors) as an 8-bit GGUF file for llama.cpp, with no need of torch."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,10 +13,10 @@ Tensor = NDArray[np.float32]
 
 
 def convert(config_file: Path, tokenizer_file: Path, weights_file: Path, target: Path) -> None:
-    config = json.loads(config_file.read_bytes())
+    config = msgspec.json.decode(config_file.read_bytes())
     writer = gguf.GGUFWriter(target, arch="llama")
     _add_dimensions(writer, config)
-    _add_tokenizer(writer, json.loads(tokenizer_file.read_bytes()), config)
+    _add_tokenizer(writer, msgspec.json.decode(tokenizer_file.read_bytes()), config)
     _add_weights(writer, weights_file, config)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
@@ -77,7 +77,7 @@ def _read_safetensors(file: Path) -> Iterator[tuple[str, Tensor]]:
     """The safetensors library cannot give bfloat16 to numpy, which lacks the type. It is a float32's upper half."""
     with file.open("rb") as stream:
         header_size = int.from_bytes(stream.read(8), "little")
-        header = json.loads(stream.read(header_size))
+        header = msgspec.json.decode(stream.read(header_size))
         header.pop("__metadata__", None)
         for name, entry in header.items():
             start, end = entry["data_offsets"]
