@@ -1,5 +1,6 @@
 """Keeping the gateway's credentials out of errors, logs and tool results."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,6 +8,16 @@ import msgspec
 
 _MASK = "[redacted]"
 SHORTEST = 8  # below this it is a placeholder such as "none" or "ollama", and masking it would garble ordinary text
+_SECRET_WORD = r"key|token|secret|passw(or)?d|credentials?|auth(orization)?|cookie|sig(nature)?|(?<![a-z])pat(?![a-z])"
+
+
+def is_secret_name(name: str, *, anywhere: bool = False) -> bool:
+    """Whether it ends in a word such as `key` or `token`, so that `API_KEY` is one and `KEY_FILE` is not.
+
+    With `anywhere`, the word may be any part of it. That suits values which no ordinary text would hold.
+    """
+    pattern = _SECRET_WORD if anywhere else f"({_SECRET_WORD})$"
+    return re.search(pattern, name, re.IGNORECASE) is not None
 
 
 class Secrets:

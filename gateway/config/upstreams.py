@@ -1,16 +1,14 @@
 """The settings of a provider."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
+from gateway.common.redaction import is_secret_name
 from gateway.config.section import Count, Name, SecondsOrZero, Section, check_url
 
 Api = Literal["chat", "responses", "messages"]
-
-_CREDENTIAL = re.compile("auth|key|token|secret|password|cookie|sig", re.IGNORECASE)
 
 
 class OAuthSettings(Section, kw_only=True, frozen=True):
@@ -111,6 +109,6 @@ class UpstreamSettings(Section, kw_only=True, frozen=True):
             raise ValueError("api_key and headers cannot hold line breaks or control characters")
 
     def secrets(self) -> list[str | None]:
-        named = [value for name, value in (self.headers | self.query).items() if _CREDENTIAL.search(name)]
+        named = [value for name, value in (self.headers | self.query).items() if is_secret_name(name, anywhere=True)]
         bare = [value.removeprefix("Bearer ") for value in named]
         return [self.api_key, self.oauth.client_secret if self.oauth else None, *bare]

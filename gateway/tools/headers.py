@@ -5,14 +5,12 @@ import string
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote
 
+from gateway.common.redaction import is_secret_name
 from gateway.toolspec import ToolContext, ToolError
 
 CREDENTIAL_NAME = r"[A-Za-z0-9_.-]{1,64}"
 
 _PLACEHOLDER = re.compile(rf"\{{\{{\s*(?:user|credential\.({CREDENTIAL_NAME}))\s*\}}\}}")
-_SECRET_NAME = re.compile(
-    r"(key|token|secret|password|passwd|credentials?|auth|authorization|cookie|\bpat|_pat)$", re.I
-)
 _KEPT_IN_A_USER = string.punctuation.replace("%", "")
 
 
@@ -48,7 +46,7 @@ def secrets_among(named: Iterable[tuple[str, str]]) -> list[str]:
 
     Other values are left alone: redacting `LOG_LEVEL: info` would mangle every result that says "info".
     """
-    values = [value.strip() for name, value in named if _SECRET_NAME.search(name) and not value.startswith("--")]
+    values = [value.strip() for name, value in named if is_secret_name(name) and not value.startswith("--")]
     return [*values, *(value.split()[-1] for value in values if len(value.split()) == 2)]
 
 
