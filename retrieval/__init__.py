@@ -4,7 +4,8 @@ A file is loaded (`loaders`, `office`, `tables`, `folder`) as documents. Each is
 (`splitting`) into chunks, and those into passages that fit the embedder; that makes its record (`records`).
 
 Writes (`uploads`, `writing`, `ordering`) go in batches to the `index`, which keeps records and vectors in Qdrant
-(`store`), either `embedded` or `served`, and finds them by meaning (`models`) and by words (`bm25`, `terms`).
+(`store`), either `embedded` or `served`, and finds them by meaning (`models`) and by words (`terms`, `bm25`,
+`keyword_index`).
 
 A query may be rewritten (`rewriting`). Its hits are fused and reranked (`ranking`), and grow back into documents
 (`recall`). `base` puts it all behind `KnowledgeBase`.

@@ -1,95 +1,31 @@
-"""rank-bm25, made fit for a base that changes: texts come and go, and a query scores only those that hold its terms.
+"""BM25, for passages and for tools. A term's score in a text is its `rarity` times its `weight` there.
 
-`sparse_passage` and `sparse_query` give the same weights as vectors, for a Qdrant server to multiply.
+`sparse_passage` and `sparse_query` give the weights as vectors, for a Qdrant server to multiply.
 """
 
 import math
-import sys
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from typing import Generic, TypeVar
+from collections import Counter
 
-import numpy as np
-from rank_bm25 import BM25Okapi  # type: ignore[import-untyped]
-
-K = TypeVar("K", bound=Hashable)
-
-K1, B = 1.5, 0.75
+K1 = 1.5
+B = 0.75
 TYPICAL_LENGTH = 150
 """In terms. A stored weight cannot follow the mean length of passages, so this stands for it."""
 
 
-def counted(terms: Iterable[str]) -> Counter[str]:
-    return Counter(map(sys.intern, terms))
+def rarity(holders: int, texts: int) -> float:
+    """Lucene's IDF, which stays positive. That of rank-bm25 is 0 or less for a term in half of the texts."""
+    return math.log(1 + (texts - holders + 0.5) / (holders + 0.5))
 
 
-class KeywordIndex(BM25Okapi, Generic[K]):  # type: ignore[misc]
-    """Texts, as counted terms, under keys. Not safe for threads."""
-
-    k1, b = K1, B
-
-    def __init__(self) -> None:  # the parent's takes a whole corpus, and cannot take an empty one
-        self.doc_freqs: list[Counter[str]] = []
-        self.doc_len = np.zeros(64)
-        self._keys: list[K] = []
-        self._slots: dict[K, int] = {}
-        self._holders: defaultdict[str, list[int]] = defaultdict(list)
-        self._removed_holders: Counter[str] = Counter()
-        self.total_length = 0
-
-    def add(self, key: K, terms: Counter[str]) -> None:
-        slot = self._slots[key] = len(self._keys)
-        if slot == len(self.doc_len):
-            self.doc_len = np.resize(self.doc_len, 2 * slot)
-        self._keys.append(key)
-        self.doc_freqs.append(terms)
-        self.doc_len[slot] = terms.total()
-        self.total_length += terms.total()
-        for term in terms:
-            self._holders[term].append(slot)
-
-    def remove(self, key: K) -> None:
-        """Empty the text's slot. Once most slots are empty, the index is built afresh."""
-        slot = self._slots.pop(key)
-        self._removed_holders.update(self.doc_freqs[slot].keys())
-        self.total_length -= self.doc_freqs[slot].total()
-        self.doc_freqs[slot] = Counter()
-        if len(self._keys) > 2 * len(self._slots):
-            kept = [(key, self.doc_freqs[slot]) for key, slot in self._slots.items()]
-            KeywordIndex.__init__(self)
-            for entry in kept:
-                self.add(*entry)
-
-    def __len__(self) -> int:
-        return len(self._slots)
-
-    def holders(self, term: str) -> int:
-        """How many of the texts have the term."""
-        return len(self._holders.get(term, ())) - self._removed_holders[term]
-
-    def best(self, weights: dict[str, float], mean_length: float, limit: int) -> dict[K, float]:
-        self.idf, self.avgdl = weights, mean_length
-        scores = np.zeros(len(self._keys))
-        for term in weights:
-            if slots := self._holders.get(term):
-                scores[slots] += self.get_batch_scores([term], slots)
-        found = np.flatnonzero(scores)
-        return {self._keys[slot]: float(scores[slot]) for slot in found[np.argsort(-scores[found])[:limit]]}
+def worth(length: int, mean_length: float) -> float:
+    """What one occurrence of a term counts for: less than 1 in a text that is longer than most."""
+    return 1 / (1 - B + B * length / mean_length)
 
 
-def search(indexes: Sequence[KeywordIndex[K]], query: list[str], limit: int) -> dict[K, float]:
-    """The texts that score highest, best first, as if these indexes were one and there were no other."""
-    texts, length = sum(map(len, indexes)), sum(index.total_length for index in indexes)
-    if not length:
-        return {}
-    weights = {}
-    for term, times in Counter(query).items():
-        # Lucene's IDF, which stays positive. That of rank-bm25 is 0 or less for a term in half of the texts.
-        holders = sum(index.holders(term) for index in indexes)
-        weights[term] = times * math.log(1 + (texts - holders + 0.5) / (holders + 0.5))
-    hits = [hit for index in indexes for hit in index.best(weights, length / texts, limit).items()]
-    return dict(sorted(hits, key=lambda hit: -hit[1])[:limit])
+def weight(count: float, k1: float = K1) -> float:
+    """`count` sums the `worth` of the occurrences. Each adds less than the one before."""
+    return count * (k1 + 1) / (count + k1)
 
 
 def sparse_query(terms: list[str]) -> dict[int, float]:
@@ -97,6 +33,6 @@ def sparse_query(terms: list[str]) -> dict[int, float]:
 
 
 def sparse_passage(terms: list[str]) -> dict[int, float]:
-    """BM25's weight for each term, less the IDF, which Qdrant applies."""
-    saturation = K1 * (1 - B + B * len(terms) / TYPICAL_LENGTH)
-    return {term: times * (K1 + 1) / (times + saturation) for term, times in sparse_query(terms).items()}
+    """Each term's weight. Qdrant applies the rarity."""
+    each = worth(len(terms), TYPICAL_LENGTH)
+    return {term: weight(times * each) for term, times in sparse_query(terms).items()}

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from qdrant_client import models
 
-from retrieval import bm25
 from retrieval.index import Census, Hits, Index
+from retrieval.keyword_index import KeywordIndex, counted, search
 from retrieval.models import Vectors
 from retrieval.progress import Progress
 from retrieval.records import Entry, Record, digest, passage_of
@@ -33,7 +33,7 @@ class EmbeddedIndex(Index):
         """By key."""
         self._flagged: dict[Address, Entry] = {}
         self._documents: Counter[str] = Counter()
-        self._keywords: defaultdict[str, bm25.KeywordIndex[tuple[str, int]]] = defaultdict(bm25.KeywordIndex)
+        self._keywords: defaultdict[str, KeywordIndex[tuple[str, int]]] = defaultdict(KeywordIndex)
         self._memory = threading.Lock()
         if store.header()[0] != FORMAT:  # its records and vectors are those of `default` as they stand
             store.new_revision()
@@ -66,7 +66,7 @@ class EmbeddedIndex(Index):
 
     def keyword_hits(self, terms: list[str], collections: Collection[str], limit: int) -> Hits:
         with self._memory:
-            return bm25.search([self._keywords[name] for name in collections if name in self._keywords], terms, limit)
+            return search([self._keywords[name] for name in collections if name in self._keywords], terms, limit)
 
     def vector_hits(self, vector: Vectors, collections: Collection[str], limit: int) -> Hits:
         points = []
@@ -131,7 +131,7 @@ class EmbeddedIndex(Index):
     def _publish(self, address: Address, record: Record | None) -> None:
         """Put a record in the place of the document's last one, in memory."""
         collection = address[0]
-        texts = [bm25.counted(terms(record.in_context(passage))) for passage in record.passages] if record else []
+        texts = [counted(terms(record.in_context(passage))) for passage in record.passages] if record else []
         entry = record.entry() if record else None
         with self._memory:
             keywords = self._keywords[collection]

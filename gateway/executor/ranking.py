@@ -8,10 +8,11 @@ from itertools import pairwise
 from typing import Any
 
 from gateway.executor.registry import Listing
+from retrieval import bm25
 from retrieval.terms import terms
 
 _FIELD_WEIGHTS = (2, 1, 1)  # of the name, the description and the parameters
-_K1, _B = 2.0, 0.75
+_K1 = 2.0  # above that of passages, since an occurrence in a name counts twice
 _HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _BEGINNING = 4
 
@@ -23,8 +24,8 @@ class ToolIndex:
         self._scores: dict[str, dict[int, float]] = {}
         """For each term, what it adds to the score of each tool that has it."""
         for term, counts in _weighted_counts(listings).items():
-            rarity = math.log(1 + (len(listings) - len(counts) + 0.5) / (len(counts) + 0.5))
-            self._scores[term] = {position: rarity * count / (count + _K1) for position, count in counts.items()}
+            rarity = bm25.rarity(len(counts), len(listings))
+            self._scores[term] = {position: rarity * bm25.weight(count, _K1) for position, count in counts.items()}
 
     def ranked(self, query: str) -> Iterator[Listing]:
         """The tools that share a term with the query, best first. One that it names exactly leads."""
@@ -45,9 +46,9 @@ def _weighted_counts(listings: list[Listing]) -> dict[str, dict[int, float]]:
     counts: defaultdict[str, defaultdict[int, float]] = defaultdict(lambda: defaultdict(float))
     for field, weight in enumerate(_FIELD_WEIGHTS):
         texts = [Counter(_terms(tool[field])) for tool in tools]
-        total_length = sum(text.total() for text in texts) or 1
+        mean_length = sum(text.total() for text in texts) / max(len(texts), 1) or 1
         for position, text in enumerate(texts):
-            worth = weight / (1 - _B + _B * text.total() * len(texts) / total_length)
+            worth = weight * bm25.worth(text.total(), mean_length)
             for term, times in text.items():
                 counts[term][position] += worth * times
     return dict(counts)
