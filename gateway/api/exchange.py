@@ -26,7 +26,7 @@ class Exchange:
     def __init__(self, request: ApiRequest, work: Callable[["Exchange"], Awaitable[None]]) -> None:
         self.keep_alive: Callable[[], Awaitable[None]] | None = None
         """Set by work that may have something to write while a stream is quiet."""
-        self.last_event: Callable[[GatewayError], bytes] = _error_chunk
+        self.last_event: Callable[[GatewayError], bytes] = CHAT.broken_off
         """How a stream ends that fails after it has begun."""
         self.explain: Callable[[GatewayError], GatewayError] | None = None
         """Set by work that has something to add, however it fails."""
@@ -67,7 +67,7 @@ class Exchange:
             await self._fail(as_gateway_error(error))
         finally:
             gate.leave(self.stop)
-            self.explain, self.last_event = None, _error_chunk  # the work holds us too, and a cycle is freed late
+            self.explain, self.last_event = None, CHAT.broken_off  # the work holds us too, and a cycle is freed late
 
     def stop(self, cause: GatewayError | None) -> None:
         """Cancel the work. With no cause, nobody is left to tell."""
@@ -140,7 +140,3 @@ class Exchange:
         if self.keep_alive:
             await self.keep_alive()
         del self._helpers["comment"]
-
-
-def _error_chunk(error: GatewayError) -> bytes:
-    return b"\n" + CHAT.error_event(error)  # the provider's last event may lack its blank line

@@ -1,6 +1,7 @@
 """What the routes of all three APIs share: taking a turn, counting its tokens, and relaying another path."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -12,37 +13,56 @@ from gateway.api.following import follow
 from gateway.api.request import ApiRequest
 from gateway.common.patterns import matches
 from gateway.dialects import DIALECTS, Dialect
+from gateway.dialects.asking import invalid
 from gateway.dialects.faults import lacks_api
 from gateway.dialects.sink import Sink
 from gateway.errors import UpstreamError
 from gateway.relay.passthrough import Passthrough
+from gateway.relay.relay import relay
 from gateway.runs import admission
 from gateway.runs.admission import admit_other_path, check_path
 from gateway.runs.counting import count_tokens
 from gateway.runs.responder import Responder
+from gateway.runs.responses import Recalled
 
 PREFIXES = ("/v1", "/openai/v1")
 ANTHROPIC_PREFIX = "/anthropic/v1"
 TURN_PATHS = {f"{prefix}/{each.path}": each for prefix in PREFIXES for each in DIALECTS.values()}
 TURN_PATHS[f"{ANTHROPIC_PREFIX}/messages"] = DIALECTS["messages"]
 
+_NOTHING_RECALLED = Recalled()
+"""Only a request to Responses names what is stored, or writes to what has been recalled for it."""
+
 
 async def take_turn(request: ApiRequest, dialect: Dialect) -> ASGIApp:
-    body = await request.read_json()
+    return Exchange(request, partial(_answer, request, dialect, await request.read_json()))
 
-    async def work(exchange: Exchange) -> None:
-        services = request.services
-        responder = Responder(services.engine, services.runs, dialect, request.activity, exchange)
-        exchange.explain = responder.explain
-        exchange.keep_alive = responder.keep_alive
-        exchange.last_event = responder.last_event
-        feed = await responder.answer(
-            request.principal, dialect.read_request(body, request.plain_headers), _query(request)
-        )
-        if feed:
-            await follow(exchange, feed, services.gate)
 
-    return Exchange(request, work)
+async def _answer(request: ApiRequest, dialect: Dialect, body: bytes, exchange: Exchange) -> None:
+    """As a plain relay, where the gateway adds nothing to the request and keeps nothing of it. Else with a run."""
+    services = request.services
+    engine = services.engine
+    principal = request.principal
+    headers = request.plain_headers
+    ask = dialect.read_request(body, headers)
+    for name in dialect.required_fields:
+        if ask.get(name) is None:
+            raise invalid(name, "is missing")
+    admission.check_size(engine, ask)
+    recalled = await engine.responses.recall(principal, ask) if ask.storage else _NOTHING_RECALLED
+    as_relay = await admission.relayed(engine, principal, ask, recalled, headers, _query(request))
+    is_kept = headers.get("idempotency-key") or (ask.storage and ask.storage.keep)
+    if as_relay and not is_kept:
+        exchange.last_event = dialect.broken_off
+        if await relay(as_relay, engine.upstreams, engine.access.bill(as_relay.policy), engine.observers, exchange):
+            return
+    responder = Responder(engine, services.runs, dialect, request.activity, exchange)
+    exchange.explain = responder.explain
+    exchange.keep_alive = responder.keep_alive
+    exchange.last_event = responder.last_event
+    feed = await responder.answer(principal, ask, recalled, as_relay)
+    if feed:
+        await follow(exchange, feed, services.gate)
 
 
 async def count(request: ApiRequest, dialect: Dialect, path: str, **more: Any) -> ASGIApp:
@@ -56,11 +76,11 @@ async def count(request: ApiRequest, dialect: Dialect, path: str, **more: Any) -
 
     admission.check_size(engine, ask)
     recalled = await engine.responses.recall(request.principal, ask)
-    turn = await admission.relayed(engine, request.principal, ask, recalled, request.plain_headers, "")
-    if not (turn and turn.relaying):
+    as_relay = await admission.relayed(engine, request.principal, ask, recalled, request.plain_headers, "")
+    if as_relay is None:
         return Exchange(request, estimate)
-    upstream = turn.relaying.stored_at or engine.upstreams.serving(turn.model).name
-    body = msgspec.json.encode(ask.fields | {"model": turn.model})
+    upstream = as_relay.stored_at or engine.upstreams.serving(as_relay.model).name
+    body = msgspec.json.encode(ask.fields | {"model": as_relay.model})
     return relay_to(upstream, request, path, body, otherwise=estimate)
 
 

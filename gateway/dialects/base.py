@@ -132,6 +132,10 @@ class Dialect(ABC):
     def error_event(self, error: GatewayError) -> bytes:
         """How a relayed stream ends that fails after it has begun."""
 
+    def broken_off(self, error: GatewayError) -> bytes:
+        """The `error_event`, after the blank line that the provider's last event may lack."""
+        return b"\n" + self.error_event(error)
+
 
 def status_that_is_not_retried(error: GatewayError) -> int:
     """Codex and Claude Code send a request again after a 424."""

@@ -64,6 +64,8 @@ class Tap:
         self.reply = reply
         """Is fed the whole reply, and dropped if that cannot be read."""
         self.receipt = Receipt()
+        self.estimates = estimates
+        """Without this, a reply that reports no usage goes uncounted."""
         self._dialect = dialect
         self._last_event = dialect.last_event
         self._events = EventReader() if reply else None
@@ -71,12 +73,7 @@ class Tap:
         self._uncounted = bytearray()
         self._tokens = 0
         self._redact = redact
-        self._estimates = estimates
         self._hides_usage = hides_usage
-
-    @property
-    def failed(self) -> bool:
-        return self.failure is not None
 
     @property
     def usage(self) -> Usage | None:
@@ -87,7 +84,6 @@ class Tap:
         """Whether either ending has come. It is asked at the end, so the search waits until then."""
         return self.done or any(map(_FINISH.search, self._latest))
 
-    @property
     def written(self) -> int:
         """An estimate of the tokens so far, if `estimates` is set."""
         if self._uncounted:
@@ -101,7 +97,7 @@ class Tap:
     def feed_body(self, body: bytes) -> bytes:
         self.done = True
         self._skim(body)
-        if self._estimates and not self.receipt.usage:
+        if self.estimates and not self.receipt.usage:
             self._uncounted += body
         if self.reply:
             try:
@@ -123,7 +119,7 @@ class Tap:
                     self.reply.feed(payload)
             except UpstreamError:
                 self.reply = None
-        if self._estimates:
+        if self.estimates:
             self._uncounted += block
             if len(self._uncounted) > _COUNTED_AT_ONCE:
                 self._count()

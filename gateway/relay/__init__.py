@@ -1,5 +1,5 @@
-"""Requests for which the gateway runs no tools.
+"""Requests to which the gateway adds nothing.
 
-A request is `relayed` as the client's own bytes where the upstream speaks its API. `passthrough` relays the other
-paths.
+A `relay` sends a request up in its client's own API, and each try's reply is `relayed` as the provider's own bytes.
+`passthrough` does the same for the other paths.
 """

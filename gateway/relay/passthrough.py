@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from gateway.common.patterns import matches
-from gateway.core.tokens import estimate_body
 from gateway.dialects import CHAT, DIALECTS
 from gateway.dialects.costs import Receipt
 from gateway.dialects.sink import STREAM_HEADERS, Sink
@@ -47,7 +46,7 @@ class Passthrough:
         dialect = next((each for each in DIALECTS.values() if self.path.startswith(each.path)), CHAT)
         estimates = self.method == "POST" and self.path in _CHARGED_BY_TOKENS
         tap = Tap(dialect, call.upstream.secrets.redact_bytes, estimates=estimates)
-        passed = _Passed(request, tap, sink, (lambda: estimate_body(self.body)) if estimates else None)
+        passed = _Passed(request, tap, sink)
         passed.only_reads = self.method == "GET"
         # One with no body only reads, cancels or deletes what was paid for before.
         passed.is_free = not self.body or self.path in _COUNTING

@@ -1,7 +1,6 @@
 """A try whose reply goes to the client as the provider sent it."""
 
-from collections.abc import Callable
-
+from gateway.core.tokens import estimate_body
 from gateway.dialects.reading import ended_too_soon
 from gateway.dialects.sink import STREAM_HEADERS, Sink
 from gateway.dialects.tap import Tap
@@ -12,14 +11,13 @@ from gateway.upstream.attempt import Outcome
 
 
 class Tapped(Attempt):
-    def __init__(self, request: Request, tap: Tap, sink: Sink, estimate_prompt: Callable[[], int] | None) -> None:
-        """Without `estimate_prompt`, a reply that reports no usage goes uncounted."""
+    def __init__(self, request: Request, tap: Tap, sink: Sink, *, asked_to_stream: bool = False) -> None:
         self.request = request
         self.tap = tap
         self.ending = b""
         """The last bytes of the reply. They wait until it has been stored and paid for."""
         self._sink = sink
-        self._estimate_prompt = estimate_prompt
+        self._asked_to_stream = asked_to_stream
 
     def outcome(self) -> Outcome:
         tap = self.tap
@@ -29,9 +27,11 @@ class Tapped(Attempt):
         return self.reached_client
 
     def estimate(self) -> tuple[int, int] | None:
-        if self._estimate_prompt is None or (self.tap.failed and not self.tap.written):
+        tap = self.tap
+        written = tap.written()
+        if not tap.estimates or (tap.failure and not written):
             return None
-        return self.prompt_tokens or self._estimate_prompt(), self.tap.written
+        return self.prompt_tokens or estimate_body(self.request.body or b""), written
 
     async def _send(self, data: bytes) -> None:
         self.reached_client = True
@@ -41,10 +41,8 @@ class Tapped(Attempt):
 class Relayed(Tapped):
     """A model's reply in standard mode."""
 
-    asked_to_stream = False
-
     async def read(self, response: Response, activity: ModelActivity) -> None:
-        if response.is_stream(self.asked_to_stream):
+        if response.is_stream(self._asked_to_stream):
             self._sink.begin(response.status, STREAM_HEADERS | response.headers)
             self.ending = await self._stream(response, activity)
         else:
@@ -53,7 +51,8 @@ class Relayed(Tapped):
 
     async def _stream(self, response: Response, activity: ModelActivity) -> bytes:
         """Send the events as they come, and return those that end the reply."""
-        tap, held = self.tap, bytearray()
+        tap = self.tap
+        held = bytearray()
         while not tap.done:
             try:
                 block = await response.next_lines()
@@ -72,6 +71,6 @@ class Relayed(Tapped):
                 response.check_size(len(held))
             elif passed:
                 await self._send(passed)
-        if not (tap.finished or tap.failed):  # SDKs would take it for a whole reply
+        if not (tap.finished or tap.failure):  # SDKs would take it for a whole reply
             raise ended_too_soon()
         return bytes(held) + (await response.drain() if tap.done else b"")

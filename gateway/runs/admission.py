@@ -1,6 +1,6 @@
-"""From a request to a turn: its session, its model, its mode and its permissions.
+"""From a request to a relay, where the gateway has nothing to add, or else to a turn.
 
-It is relayed where that can be done, and else translated.
+Either settles its model and its permissions, and a turn also its session and its mode.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,13 +22,14 @@ from gateway.errors import BadRequestError, ForbiddenError, NotFoundError
 from gateway.identity import Policy, Principal
 from gateway.records.activities import current_request
 from gateway.relay.passthrough import Passthrough
+from gateway.relay.relay import Relay
 from gateway.runs.engine import Engine
 from gateway.runs.records import StoredRun
 from gateway.runs.responses import Recalled, not_found
 from gateway.session import Session
 from gateway.session.records import SessionRecord
 from gateway.turn import Turn, pinned
-from gateway.turn.turn import Position, Relaying
+from gateway.turn.turn import Position
 
 DEFAULT_PROMPT = "You are a helpful assistant. Use the tools when they help, and answer from their results."
 
@@ -43,22 +44,42 @@ _ROUTING = msgspec.json.Decoder(_Routing)
 
 async def relayed(
     engine: Engine, principal: Principal, ask: Ask, recalled: Recalled, headers: Mapping[str, str], query: str
-) -> Turn | None:
+) -> Relay | None:
     """None where the gateway has something to add to the request, or the upstream does not speak its API."""
-    dialect = DIALECTS[ask.api]
-    has_session = principal.token_of or ask.options.session_id is not None
-    if has_session or ask.needs_translation or ask.options.tools or ask.model in engine.agents:
+    options = ask.options
+    if principal.token_of or options.session_id is not None or ask.needs_translation or options.tools:
         return None
-    if not any(ask.api in each.apis for each in engine.upstreams):
+    if ask.model in engine.agents or _mode(engine, principal, ask) != "standard":
+        return None
+    model = ask.model or engine.upstreams.default_model()
+    if model in engine.agents or not engine.upstreams.speaks(model, ask.api):
         return None
     if ask.storage and not await _may_relay(engine, principal, ask.storage, recalled):
         return None
-    turn = await admit(engine, principal, ask)
-    if turn.mode != "standard" or ask.api not in engine.upstreams.serving(turn.model).apis:
-        return None
-    forwarded = {name: headers[name] for name in dialect.client_headers if name in headers}
-    stored_at = next(iter(recalled.upstreams), None)
-    return structs.replace(turn, relaying=Relaying(forwarded, query, stored_at))
+    deadline = monotonic() + engine.config.limits.turn_seconds
+    policy = await engine.access.policy(principal, options, ask.user)
+    _check_model(policy, model, ask.fields)
+    if ask.hosted:
+        served, _ = _hosted(engine, policy, ask, may_run_tools=options.mode is None)
+        if served:
+            return None
+    if ask.api == "chat":  # only its body goes up
+        return Relay(ask, policy, model, deadline, {}, "", None)
+    forwarded = {name: headers[name] for name in DIALECTS[ask.api].client_headers if name in headers}
+    return Relay(ask, policy, model, deadline, forwarded, query, next(iter(recalled.upstreams), None))
+
+
+def as_turn(relay: Relay) -> Turn:
+    """For a relay of which something is to be kept."""
+    return Turn(
+        ask=relay.ask,
+        policy=relay.policy,
+        mode="standard",
+        name=relay.model,
+        model=relay.model,
+        deadline=relay.deadline,
+        is_relayed=True,
+    )
 
 
 async def _may_relay(engine: Engine, principal: Principal, storage: Storage, recalled: Recalled) -> bool:
@@ -162,7 +183,10 @@ async def admit(engine: Engine, principal: Principal, ask: Ask) -> Turn:
     name = ask.model or (record and record.model) or engine.upstreams.default_model()
     _check_model(policy, name, ask.fields)
     agent = engine.agents.get(name)
-    mode = _mode(engine, policy, ask, agent)
+    if principal.pinned:
+        mode = _pinned_mode(engine, policy, ask, agent)
+    else:
+        mode = _mode(engine, principal, ask, record, agent)
     model = (agent.model or engine.upstreams.default_model()) if agent else name
     if agent:
         policy = policy.within(agent.collections)
@@ -219,14 +243,28 @@ def check_size(engine: Engine, ask: Ask) -> None:
         raise BadRequestError(problem, param="messages", code="too_many_messages")
 
 
-def _mode(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings | None) -> Mode:
-    principal, session = policy.principal, policy.session
-    usual = "auto" if agent else (session and session.record.mode) or principal.key.mode or engine.config.default_mode
-    if not principal.pinned:
-        return ask.options.mode or ("auto" if ask.options.tools else usual)
+def _mode(
+    engine: Engine,
+    principal: Principal,
+    ask: Ask | None,
+    record: SessionRecord | None = None,
+    agent: AgentSettings | None = None,
+) -> Mode:
+    """The request's own, or else the usual one."""
+    if ask and ask.options.mode:
+        return ask.options.mode
+    if agent or (ask and ask.options.tools):
+        return "auto"
+    return (record and record.mode) or principal.key.mode or engine.config.default_mode
+
+
+def _pinned_mode(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings | None) -> Mode:
+    """The request has no say."""
+    assert policy.session
+    mode = _mode(engine, policy.principal, None, policy.session.record, agent)
     whole = replace(policy, limits=[agent.tools] if agent else [])  # whatever this request narrows it to
-    pinned.check_request(ask, usual, lambda name: name in engine.executor.registry and whole.allows(name))
-    return usual
+    pinned.check_request(ask, mode, lambda name: name in engine.executor.registry and whole.allows(name))
+    return mode
 
 
 async def _instructions(engine: Engine, policy: Policy, agent: AgentSettings | None, mode: Mode) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import msgspec
 from gateway.dialects.responses import objects
 from gateway.dialects.responses.items import Item
 from gateway.errors import GatewayError
+from gateway.relay.relay import Relay
 from gateway.runs.run import Run
 
 log = logging.getLogger("toolway")
@@ -18,7 +19,8 @@ log = logging.getLogger("toolway")
 class RelayedCopy:
     """Each method takes bytes of the provider's reply, and returns them as the client is to get them."""
 
-    def __init__(self, run: Run, items: list[Item]) -> None:
+    def __init__(self, run: Run, relay: Relay, items: list[Item]) -> None:
+        self._relay = relay
         self._run = run
         self._items = items
         self._provider_id: str | None = None
@@ -60,7 +62,8 @@ class RelayedCopy:
 
     async def _adopt(self, provider_id: str) -> None:
         self._provider_id = provider_id
-        self._run.log.run.upstream = self._run.relayed_to
+        assert self._relay.route
+        self._run.log.run.upstream = self._relay.route.upstream.name
         await self._run.engine.responses.adopt(self._run.log.writer, provider_id, self._items)
         self._is_adopted = True
 

@@ -1,4 +1,4 @@
-"""Answering one request of an HTTP client, in the client's API."""
+"""Answering an HTTP client with a run, in the client's API."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,6 @@ import msgspec
 
 from gateway.core.ask import Ask
 from gateway.dialects import Dialect, ReplyWriter, sse
-from gateway.dialects.asking import invalid
 from gateway.dialects.base import Ending
 from gateway.dialects.responses import objects
 from gateway.dialects.responses.writer import ResponseWriter
@@ -15,6 +14,7 @@ from gateway.errors import GatewayError, SideEffectError
 from gateway.events import Event
 from gateway.identity import Principal
 from gateway.records import RequestActivity
+from gateway.relay.relay import Relay, send
 from gateway.runs import admission, repeats
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
@@ -35,6 +35,7 @@ class Responder:
 
     _ask: Ask
     """As it came, before any translation."""
+    _recalled: Recalled
     _run: Run
 
     def __init__(
@@ -45,7 +46,7 @@ class Responder:
         self._dialect = dialect
         self._request = request
         self._sink = sink
-        self._recalled = Recalled()
+        self._relay: Relay | None = None
         self._has_run = False
         self._claim: Claim | None = None
         self._writer: ReplyWriter | None = None
@@ -57,19 +58,17 @@ class Responder:
         self._has_sent = False
         self._copy: RelayedCopy | None = None
 
-    async def answer(self, principal: Principal, ask: Ask, query: str = "") -> Feed | None:
-        """Returns the feed of a background response, where the answer is its stream, which is yet to be sent."""
+    async def answer(self, principal: Principal, ask: Ask, recalled: Recalled, relay: Relay | None) -> Feed | None:
+        """Returns the feed of a background response, where the answer is its stream, which is yet to be sent.
+
+        A `relay` is sent, unless it has been already and has come to an upstream that needs it translated.
+        """
         engine = self._engine
-        for name in self._dialect.required_fields:
-            if ask.get(name) is None:
-                raise invalid(name, "is missing")
         self._ask = ask
-        if ask.is_raw:
-            admission.check_size(engine, ask)
-            self._recalled = await engine.responses.recall(principal, ask)
-            turn = await admission.relayed(engine, principal, ask, self._recalled, self._request.headers, query)
-            if turn and await self._take(turn):
-                return None
+        self._recalled = recalled
+        self._relay = relay
+        if relay and not relay.route and await self._take(admission.as_turn(relay)):
+            return None
         turn = await admission.translated(engine, principal, ask, self._recalled)
         if ask.storage and ask.storage.background:
             return await self._submit(turn)
@@ -143,12 +142,17 @@ class Responder:
         run = self._run
         turn = run.turn
         sink = self if self._sent is not None or run.log.run.is_response else self._sink
-        if turn.mode == "standard" and (turn.relaying or turn.ask.api == "chat"):
-            return await run.standard(sink)
+        relay = self._relay
+        if relay and turn.is_relayed:
+            relayed = await send(relay, self._engine.upstreams, run.bill, sink)
+            return Answer.of(relayed, run.bill.usage) if relayed else None
+        route = relay.route if relay else None
+        if turn.mode == "standard" and turn.ask.api == "chat":
+            return await run.standard(sink, route=route)
         self._writer = writer = self._dialect.new_writer(turn.ask, turn.facts)
         sink.begin(200, STREAM_HEADERS if turn.ask.stream else JSON_HEADERS)
         if turn.mode == "standard":
-            return await run.standard(sink, writer)
+            return await run.standard(sink, writer, route)
 
         async def emit(event: Event) -> None:
             if data := writer.render(event, run.model_name):
@@ -248,8 +252,9 @@ class Responder:
     def _begin(self, turn: Turn) -> Run:
         self._run = Run(self._engine, turn)
         self._copy = None
-        if turn.relaying and self._run.log.run.is_response:
-            self._copy = RelayedCopy(self._run, self._recalled.items_of(self._ask, self._engine.config.limits))
+        if self._relay and turn.is_relayed and self._run.log.run.is_response:
+            items = self._recalled.items_of(self._ask, self._engine.config.limits)
+            self._copy = RelayedCopy(self._run, self._relay, items)
         self._has_run = not self._run.log.run.is_background
         return self._run
 
@@ -266,7 +271,7 @@ class Responder:
     def last_event(self, error: GatewayError) -> bytes:
         if self._writer:
             return self._writer.fail(error, self._run.model_name)
-        return b"\n" + self._dialect.error_event(error)  # the provider's last event may lack its blank line
+        return self._dialect.broken_off(error)
 
     async def keep_alive(self) -> None:
         """A relayed stream is left as its provider sends it."""

@@ -36,6 +36,7 @@ from gateway.turn.conversation import Conversation
 from gateway.turn.notes import Notes
 from gateway.turn.step import UpstreamModel
 from gateway.turn.toolset import Toolset
+from gateway.upstream.route import Route
 
 logger = logging.getLogger("toolway")
 
@@ -71,10 +72,6 @@ class Run:
     def model_name(self) -> str:
         """Of the model that is answering."""
         return self._model.name if self._model else self.turn.model
-
-    @property
-    def relayed_to(self) -> str | None:
-        return self._model.relayed_to if isinstance(self._model, StandardMode) else None
 
     async def check(self) -> None:
         """Raise what is sure to go wrong, for a run that will begin only later."""
@@ -116,7 +113,7 @@ class Run:
     def _needs_conversation(self) -> bool:
         """Without one, standard mode leaves the messages as the client sent them."""
         turn = self.turn
-        is_translated = turn.ask.api != "chat" and not turn.relaying
+        is_translated = turn.ask.api != "chat" and not turn.is_relayed
         return bool(turn.mode == "auto" or is_translated or turn.session or turn.agent)
 
     async def _take_tape(self, stack: AsyncExitStack, is_alone: bool) -> Tape:
@@ -200,15 +197,12 @@ class Run:
         self._last_entries = self._auto.last_entries
         return finished
 
-    async def standard(self, sink: Sink, writer: ReplyWriter | None = None) -> Answer | None:
-        """With a `writer`, the request has been translated, and so is its reply.
-
-        None: it was to be relayed, and has come to an upstream that cannot take it.
-        """
+    async def standard(self, sink: Sink, writer: ReplyWriter | None = None, route: Route | None = None) -> Answer:
+        """With a `writer`, the request has been translated, and so is its reply. It goes on along a relay's `route`."""
         conversation = Conversation(self.turn, self.log.draft, self._notes) if self.log.draft else None
         self._model = StandardMode(self.turn, sink, writer, self.engine.executor, self.bill, self._notes, conversation)
-        replied = await self._model.run(self.engine.upstreams)
-        if replied and replied.entry:
+        replied = await self._model.run(self.engine.upstreams, route)
+        if replied.entry:
             self._last_entries = [replied.entry]
         return replied
 
@@ -297,7 +291,7 @@ def _new_log(engine: Engine, turn: Turn) -> Log:
     if storage:
         run.parent = storage.previous
         run.is_response = storage.keep
-        run.is_background = storage.background and not turn.relaying
+        run.is_background = storage.background and not turn.is_relayed
     log = Log(RunWriter(engine.store, run, turn.session if is_taped else turn.policy.session))
     log.is_taped = is_taped
     log.model = turn.model

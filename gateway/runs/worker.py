@@ -168,7 +168,6 @@ class Worker:
         await run.resume()
         if run.turn.mode == "standard":
             replied = await run.standard(Collector(), _ToLog(self._log))
-            assert replied
             ended = Ended(replied.ending)
         elif finished := await run.auto(_tell_nobody):
             ended = answered(finished)

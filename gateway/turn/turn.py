@@ -41,15 +41,6 @@ class Position(Struct, frozen=True, array_like=True):
         return cls(draft.entries[-1].id if draft.entries else None, draft.system.id if draft.system else 0)
 
 
-class Relaying(Struct, frozen=True):
-    """How a raw request goes to a provider."""
-
-    headers: dict[str, str]
-    query: str
-    stored_at: str | None
-    """The one upstream that has what the request refers to."""
-
-
 class Turn(Struct, frozen=True, kw_only=True):
     id: str = field(default_factory=lambda: secrets.token_hex(12))
     created_at: float = field(default_factory=time.time)
@@ -75,7 +66,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     """The private place of the run that it follows, where that was not its chain's."""
     is_taped: bool = True
     """False where it reads a tape, and is not to be stored on it."""
-    relaying: Relaying | None = None
+    is_relayed: bool = False
+    """It goes up as its client wrote it. It is a turn only because something of it is kept."""
 
     @property
     def session(self) -> Session | None:
@@ -111,18 +103,23 @@ class Turn(Struct, frozen=True, kw_only=True):
         return self.agent.defaults().get(name)
 
     def conversation_key(self) -> str:
-        """The same for every turn of a conversation. With no session, that is known by its first user message."""
+        """The same for every turn of a conversation."""
         if self.session:
             return self.session.record.uid
-        given = self.ask.fields.get(DIALECTS[self.ask.api].transcript_field if self.ask.is_raw else "messages")
-        messages = decode(given or b"[]", _TRANSCRIPT)
-        if isinstance(messages, str):
-            return f"{self.policy.owner}:{messages}"
-        for raw in messages or ():
-            message = decode(raw, _OPENING)
-            if message.role == "user":
-                return f"{self.policy.owner}:{_words_of(message.content)}"
-        return self.policy.owner
+        return opening_of(self.ask, self.policy)
+
+
+def opening_of(ask: Ask, policy: Policy) -> str:
+    """Names a conversation by its caller and its first user message."""
+    given = ask.fields.get(DIALECTS[ask.api].transcript_field if ask.is_raw else "messages")
+    messages = decode(given or b"[]", _TRANSCRIPT)
+    if isinstance(messages, str):
+        return f"{policy.owner}:{messages}"
+    for raw in messages or ():
+        message = decode(raw, _OPENING)
+        if message.role == "user":
+            return f"{policy.owner}:{_words_of(message.content)}"
+    return policy.owner
 
 
 def _words_of(content: Any) -> str:

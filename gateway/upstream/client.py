@@ -91,13 +91,16 @@ class Upstream:
     def serves(self, model: str) -> bool:
         return matches(self.settings.models, model) or model == self.settings.default_model
 
-    def request(self, dialect: Dialect, body: bytes) -> Request:
-        url, headers = self._endpoints[dialect.name]
-        return Request(url, headers, body)
-
-    def relayed_request(self, dialect: Dialect, body: bytes, headers: Mapping[str, str], query: str) -> Request:
-        all_headers = self._headers(dialect, {"content-type": "application/json", **headers})
-        return Request(self._url(dialect.path, query), all_headers, body)
+    def request(
+        self, dialect: Dialect, body: bytes, headers: Mapping[str, str] | None = None, query: str = ""
+    ) -> Request:
+        """To a model. `headers` and `query` are those of a client whose request is relayed."""
+        url, all_headers = self._endpoints[dialect.name]
+        if query:
+            url = self._url(dialect.path, query)
+        if headers:
+            all_headers = self._headers(dialect, {"content-type": "application/json", **headers})
+        return Request(url, all_headers, body)
 
     def request_for_path(self, method: str, path: str, query: str, headers: Mapping[str, str], body: bytes) -> Request:
         return Request(self._url(path, query), self._headers(DIALECTS[self.apis[0]], headers), body or None, method)

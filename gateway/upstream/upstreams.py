@@ -89,6 +89,11 @@ class Upstreams:
         self.first()
         raise NotFoundError(f"No upstream serves the model {model[:200]!r}.", param="model", code="model_not_found")
 
+    def speaks(self, model: str, api: str) -> bool:
+        """Whether the model's first upstream does."""
+        upstream = self._first_serving(model)
+        return upstream is not None and api in upstream.apis
+
     def first_api(self, model: str) -> str:
         """The one that the gateway's own calls to this model try first."""
         upstream = self.serving(model)
@@ -98,6 +103,10 @@ class Upstreams:
     def call(self, model: str, deadline: float, bill: Bill | None = None, affinity: Affinity = _ANYWHERE) -> ModelCall:
         """A call that may go to any member of the model's pool, and then to their fallbacks."""
         return ModelCall(self._route(model, deadline, affinity), bill, self._observers)
+
+    def call_along(self, route: Route, bill: Bill) -> ModelCall:
+        """A call that goes on from where another has got to."""
+        return ModelCall(route, bill, self._observers)
 
     def call_other_path(
         self, model: str | None, deadline: float, bill: Bill, *, stateless: bool, at: str | None = None
@@ -171,7 +180,7 @@ class Upstreams:
         await upstream.close()
 
     def _first_serving(self, model: str) -> Upstream | None:
-        for upstream in self:
+        for upstream in self._upstreams.values():
             if matches(upstream.settings.models, model):
                 return upstream
         return next((upstream for upstream in self if upstream.settings.default_model == model), None)

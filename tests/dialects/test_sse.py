@@ -67,7 +67,7 @@ def test_the_tap_passes_every_line_on_and_hears_the_same_reply():
 
     assert b"".join(map(tap.feed, AWKWARD.splitlines(keepends=True))) == AWKWARD
     assert outcome(tap.whole_reply) == outcome(assembled(*events_in([AWKWARD])))
-    assert (tap.usage, tap.done, tap.failed) == (USAGE, True, False)
+    assert (tap.usage, tap.done, tap.failure) == (USAGE, True, None)
 
 
 def test_events_need_no_blank_line_between_them_or_at_the_end():

@@ -217,3 +217,21 @@ def test_a_fallback_that_speaks_only_chat_gets_a_translation(serve, model, new_m
     reply = {"responses": respond, "messages": send_message}[api](gateway, model="test-model", stream=streamed)
 
     assert (reply.text, spare.last.path) == ("Yes.", "/v1/chat/completions")
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_a_relay_of_which_nothing_is_kept_takes_no_turn(serve, model, monkeypatch, api):
+    gateway = serve(keys=KEYS, upstreams=[{"base_url": model.url, "apis": [api]}])
+    monkeypatch.setattr("gateway.api.turns.Responder", None)
+    monkeypatch.setattr("gateway.runs.admission.Turn", None)
+    model.will(say("Yes."))
+
+    if api == "chat":
+        reply = gateway.chat("Hi", model="test-model")
+    elif api == "responses":
+        reply = respond(gateway, model="test-model", store=False)
+    else:
+        reply = send_message(gateway, model="test-model")
+
+    assert reply.text == "Yes."
