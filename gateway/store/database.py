@@ -1,4 +1,7 @@
-"""SQLite for an event loop: reads in place, and writes on one thread that commits them in groups."""
+"""SQLite for an event loop: reads in place, and writes on one thread that commits them in groups.
+
+The store and the ledger each have a file of their own.
+"""
 
 import asyncio
 import queue
@@ -10,7 +13,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from gateway.errors import UnavailableError
+from gateway import private
 from gateway.store.reserve import Reserve
 
 T = TypeVar("T")
@@ -33,12 +36,14 @@ class _DiskFullError(Exception):
     pass
 
 
-class Database:
+class SqliteFile:
     """In WAL mode a read never waits for a writer and takes microseconds, so it is not worth a thread. A commit waits
     for the disk, so all the writes that queue up meanwhile share the next one."""
 
-    def __init__(self, path: Path, reserve: Reserve) -> None:
+    def __init__(self, path: Path, translate: Callable[[Exception], Exception], reserve: Reserve | None = None) -> None:
+        """`translate` makes the error that a failed read or write raises."""
         self._folder = path.parent
+        self._translate = translate
         self._reserve = reserve
         self._writer = sqlite3.connect(path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False)
         try:
@@ -57,7 +62,7 @@ class Database:
         try:
             return self._reader.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
-            raise _unavailable(error) from None
+            raise self._translate(error) from None
 
     @contextmanager
     def rows(self, sql: str, parameters: Sequence[Any]) -> Iterator[Iterator[Any]]:
@@ -66,7 +71,7 @@ class Database:
             with closing(self._reader.execute(sql, parameters)) as cursor:
                 yield cursor
         except sqlite3.Error as error:
-            raise _unavailable(error) from None
+            raise self._translate(error) from None
 
     async def write(
         self, job: Callable[[sqlite3.Connection], T], size: int = 0, *, is_urgent: bool = False, frees: bool = False
@@ -76,7 +81,7 @@ class Database:
         An urgent job works on a full disk too. After one that `frees`, no file has the text that was deleted.
         """
         if self._closed:
-            raise UnavailableError("The session database has been closed.")
+            raise self._translate(sqlite3.ProgrammingError("it has been closed"))
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._jobs.put(_Job(job, done, size, frees, is_urgent))
         return await done
@@ -105,7 +110,7 @@ class Database:
             if jobs := [job for job in batch if job]:
                 outcomes = self._outcomes(jobs)
                 with suppress(RuntimeError):  # the loop has closed
-                    jobs[0].done.get_loop().call_soon_threadsafe(_settle, jobs, outcomes)
+                    jobs[0].done.get_loop().call_soon_threadsafe(self._settle, jobs, outcomes)
             if None in batch:
                 return
 
@@ -121,10 +126,12 @@ class Database:
                 return [error] * len(jobs)
             if len(jobs) > 1:
                 return [outcome for job in jobs for outcome in self._outcomes([job])]
-            return [self._with_reserve(jobs[0]) if full and jobs[0].is_urgent else error]
+            if full and jobs[0].is_urgent and self._reserve:
+                return [self._with_reserve(jobs[0], self._reserve)]
+            return [error]
 
-    def _with_reserve(self, job: _Job) -> Any:
-        self._reserve.release()
+    def _with_reserve(self, job: _Job, reserve: Reserve) -> Any:
+        reserve.release()
         self._empty_log()
         # Overwriting one huge row could take more than the reserve. Its pages are about to be cut off the file anyway.
         self._writer.execute("PRAGMA secure_delete=FAST")
@@ -135,7 +142,7 @@ class Database:
             return error
         finally:
             self._writer.execute("PRAGMA secure_delete=ON")
-            self._reserve.refill()
+            reserve.refill()
 
     def _commit(self, jobs: list[_Job]) -> list[Any]:
         size = sum(job.size for job in jobs)
@@ -143,7 +150,7 @@ class Database:
         # A write that fits in the log, but not in the database as well, would stay in the log and block deleting.
         needs_room = size > _LARGE_BYTES and not all(job.is_urgent for job in jobs)
         if needs_room and shutil.disk_usage(self._folder).free < 2 * size:
-            raise _DiskFullError
+            raise _DiskFullError("the disk is full")
         with self._writer:
             self._writer.execute("BEGIN IMMEDIATE")
             results = [job.work(self._writer) for job in jobs]
@@ -159,24 +166,28 @@ class Database:
         with suppress(sqlite3.Error):
             self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
+    def _settle(self, jobs: list[_Job], outcomes: list[Any]) -> None:
+        for job, outcome in zip(jobs, outcomes, strict=True):
+            if job.done.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                job.done.set_exception(self._translate(outcome))
+            else:
+                job.done.set_result(outcome)
+
+
+def prepare_file(path: Path) -> int:
+    """Make the file if there is none, for its owner alone. Return its format version: 0 where it has no tables yet."""
+    if not path.exists():  # closing any descriptor of a database would drop this process's locks on it
+        private.make_folder(path.parent)
+        path.touch(mode=0o600)
+        return 0
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as untouched:
+        [version] = untouched.execute("PRAGMA user_version").fetchone()
+    return int(version)
+
 
 def is_full(error: Exception) -> bool:
     """A quota or a limit on file size shows as an I/O error, and so does a lack of room for the shared memory."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     return isinstance(error, _DiskFullError) or code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-
-
-def _settle(jobs: list[_Job], outcomes: list[Any]) -> None:
-    for job, outcome in zip(jobs, outcomes, strict=True):
-        if job.done.cancelled():
-            continue
-        if isinstance(outcome, Exception):
-            job.done.set_exception(_unavailable(outcome))
-        else:
-            job.done.set_result(outcome)
-
-
-def _unavailable(error: Exception) -> UnavailableError:
-    cause = "the disk is full" if isinstance(error, _DiskFullError) else error
-    hint = "; the disk may be full" if "I/O" in str(error) else ""
-    return UnavailableError(f"The session database is unavailable: {cause}{hint}. What it holds is unharmed.")

@@ -16,10 +16,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from gateway import private
 from gateway.errors import ConfigError, UnavailableError
 from gateway.store.base import PIECE_BYTES, STORE_VERSION, Change, Record, Store, check_format, joined, pieces
-from gateway.store.database import Database, is_full
+from gateway.store.database import SqliteFile, is_full, prepare_file
 from gateway.store.reserve import Reserve
 
 _DISCARD = "WHEN old.first_piece IS NOT NULL BEGIN INSERT INTO discarded VALUES (old.first_piece, old.last_piece); END"
@@ -65,8 +64,8 @@ class SqliteStore(Store):
         super().__init__()
         self.path = Path(path).absolute()
         self._reserve = Reserve(self.path.with_suffix(".reserve"))
-        self._connected: Database | None = None
-        self._database: Database | None = None
+        self._connected: SqliteFile | None = None
+        self._database: SqliteFile | None = None
         """The same, once it is in today's format."""
         self._opening = asyncio.Lock()
         self._leases = -1
@@ -163,7 +162,7 @@ class SqliteStore(Store):
 
     # Opening
 
-    async def _opened(self) -> Database:
+    async def _opened(self) -> SqliteFile:
         """By `open`, or else at its first use."""
         async with self._opening:
             if self._connected is None:
@@ -173,7 +172,7 @@ class SqliteStore(Store):
             self._database = self._connected
             return self._database
 
-    async def _upgrade(self, database: Database) -> None:
+    async def _upgrade(self, database: SqliteFile) -> None:
         from gateway.upgrade import OldTables, upgrade
 
         unguarded = copy.copy(self)  # everybody else waits
@@ -183,7 +182,7 @@ class SqliteStore(Store):
         except UnavailableError as error:
             raise ConfigError(f"{self.path}: {error.message}") from None
 
-    def _connect(self) -> Database:
+    def _connect(self) -> SqliteFile:
         try:
             try:
                 database = self._connect_alone()
@@ -197,29 +196,24 @@ class SqliteStore(Store):
         self._reserve.refill()
         return database
 
-    def _connect_alone(self) -> Database:
+    def _connect_alone(self) -> SqliteFile:
         """One process at a time: when two switch a new file to WAL mode, SQLite refuses one without waiting."""
-        version = self._check_file()
+        version = prepare_file(self.path)
+        check_format(version, str(self.path))
         if self._leases < 0:
             self._leases = os.open(self.path.with_suffix(".leases"), os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.lockf(self._leases, fcntl.LOCK_EX, 1, _byte_for("connecting"))
         try:
             if version < STORE_VERSION:
                 _create_tables(self.path)
-            return Database(self.path, self._reserve)
+            return SqliteFile(self.path, _unavailable, self._reserve)
         finally:
             fcntl.lockf(self._leases, fcntl.LOCK_UN, 1, _byte_for("connecting"))
 
-    def _check_file(self) -> int:
-        """Its format version: 0 for one that has no tables yet."""
-        if not self.path.exists():
-            private.make_folder(self.path.parent)
-            self.path.touch(mode=0o600)
-            return 0
-        with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", uri=True)) as untouched:
-            [version] = untouched.execute("PRAGMA user_version").fetchone()
-        check_format(version, str(self.path))
-        return int(version)
+
+def _unavailable(error: Exception) -> UnavailableError:
+    hint = "; the disk may be full" if "I/O" in str(error) else ""
+    return UnavailableError(f"The session database is unavailable: {error}{hint}. What it holds is unharmed.")
 
 
 def _create_tables(path: Path) -> None:
@@ -245,7 +239,7 @@ def _byte_for(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
 
 
-async def _whole(database: Database, rows: Sequence[Any]) -> list[Record] | None:
+async def _whole(database: SqliteFile, rows: Sequence[Any]) -> list[Record] | None:
     """The rows as records. None if a large value was deleted or replaced while it was being read."""
     records = []
     for owner, name, value, due, expires, first_piece, last_piece in rows:
@@ -263,7 +257,7 @@ async def _whole(database: Database, rows: Sequence[Any]) -> list[Record] | None
     return records
 
 
-async def _erase(database: Database) -> None:
+async def _erase(database: SqliteFile) -> None:
     while database.read(_ANY_LOOSE):
         await database.delete(_erase_some)
     await database.shrink()

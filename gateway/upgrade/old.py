@@ -16,7 +16,7 @@ import msgspec
 from gateway.common.redis_link import RedisLink
 from gateway.session import SessionRecord, layout
 from gateway.store.base import PIECE_BYTES, Change
-from gateway.store.database import Database
+from gateway.store.database import SqliteFile
 from gateway.store.redis import UPGRADING
 
 _FOR_EVER = 9 * 365 * 86400
@@ -66,7 +66,7 @@ class OldData(ABC):
 
 
 class OldTables(OldData):
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: SqliteFile) -> None:
         self._database = database
 
     async def exists(self) -> bool:

@@ -18,7 +18,7 @@ from gateway.common.redis_link import RedisLink
 from gateway.dashboard import access as dashboard
 from gateway.errors import UnavailableError
 from gateway.store import RedisStore, lua
-from gateway.store.database import Database
+from gateway.store.database import SqliteFile
 from gateway.upgrade import notes, sessions, writer
 from tests.released.test_format_2 import check_sessions, response
 from tests.support.background import eventually
@@ -51,8 +51,8 @@ class OnDisk:
             await store.close()
 
     def before_each_write(self, patch, hook):
-        write = Database.write
-        patch.setattr(Database, "write", lambda *arguments, **options: hook() or write(*arguments, **options))
+        write = SqliteFile.write
+        patch.setattr(SqliteFile, "write", lambda *arguments, **options: hook() or write(*arguments, **options))
 
     def query(self, sql):
         with closing(sqlite3.connect(self.path)) as db, db:

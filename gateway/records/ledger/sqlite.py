@@ -1,4 +1,4 @@
-"""The ledger in a file, with one thread that writes and one that reads."""
+"""The ledger in a file. It uses the store's driver, but reads on a thread, since a report can take a second."""
 
 import asyncio
 import sqlite3
@@ -7,89 +7,67 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gateway import private
 from gateway.records.ledger import schema
 from gateway.records.ledger.database import Database, Statement, check_version, unavailable
+from gateway.store.database import SqliteFile, prepare_file
 
 T = TypeVar("T")
-
-_LOCK_WAIT_SECONDS = 1.5
 
 
 class SqliteDatabase(Database):
     name = "SQLite"
 
     def __init__(self, path: Path) -> None:
-        self._reader, self._writer = _Connection(path), _Connection(path)
+        self._path = path.absolute()
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="toolway-ledger")
+        self._file: SqliteFile | None = None
+        self._has_tables = False
 
     async def read(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Any]:
-        return await self._reader.run(lambda connection: connection.execute(sql, values).fetchall())
+        file = await self._opened()
+        return await self._on_thread(lambda: file.read(sql, values))
 
     async def write(self, statements: Sequence[Statement]) -> int:
-        def transact(connection: sqlite3.Connection) -> int:
-            with connection:
-                connection.execute("BEGIN IMMEDIATE")
-                return sum(connection.execute(*statement).rowcount for statement in statements)
-
-        return await self._writer.run(transact)
+        file = await self._opened()
+        return await file.write(lambda db: sum(db.execute(*statement).rowcount for statement in statements))
 
     async def close(self) -> None:
-        await self._reader.close()
-        await self._writer.close()
+        await asyncio.to_thread(self._thread.shutdown)
+        if self._file:
+            await self._file.close()
 
     def through(self, index: str) -> str:
         return f"INDEXED BY {index}"
 
+    async def _opened(self) -> SqliteFile:
+        file = self._file or await self._on_thread(self._connect)
+        if not self._has_tables:
+            await file.write(_create_tables)
+            self._has_tables = True
+        return file
 
-class _Connection:
-    def __init__(self, path: Path) -> None:
-        self._path = path.absolute()
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="toolway-ledger")
-        self._open: sqlite3.Connection | None = None
+    def _connect(self) -> SqliteFile:
+        if self._file is None:  # an earlier job of this thread may have connected
+            version = prepare_file(self._path)
+            check_version(version)
+            self._has_tables = version > 0
+            self._file = SqliteFile(self._path, _translated)
+        return self._file
 
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def _on_thread(self, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.wrap_future(self._thread.submit(self._run, work))
+            return await asyncio.wrap_future(self._thread.submit(work))
         except (sqlite3.Error, OSError, RuntimeError) as error:  # the last: it has been closed
             raise unavailable(error) from None
 
-    async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self._disconnect))
-        self._thread.shutdown(wait=False)
 
-    def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        self._open = self._open or self._connect()
-        return work(self._open)
-
-    def _disconnect(self) -> None:
-        if self._open:
-            self._open.close()
-
-    def _connect(self) -> sqlite3.Connection:
-        private.make_folder(self._path.parent)
-        if not self._path.exists():  # closing any descriptor of a database would drop this process's locks on it
-            self._path.touch(0o600)
-        connection = sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
-        try:
-            check_version(version := _version(connection))
-            connection.execute("PRAGMA journal_mode=WAL")
-            connection.execute("PRAGMA synchronous=FULL")
-            if not version:
-                _create(connection)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+def _translated(error: Exception) -> Exception:
+    """Any other error is the fault of a record, which would fail again however long it waited."""
+    return unavailable(error) if isinstance(error, sqlite3.Error) else error
 
 
-def _version(connection: sqlite3.Connection) -> int:
-    return int(connection.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _create(connection: sqlite3.Connection) -> None:
-    with connection:
-        connection.execute("BEGIN IMMEDIATE")
-        if not _version(connection):  # another process may have been quicker
-            for sql in schema.tables("INTEGER", "WITHOUT ROWID"):
-                connection.execute(sql)
-            connection.execute(f"PRAGMA user_version={schema.VERSION}")
+def _create_tables(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA user_version").fetchone() == (0,):  # another process may have been quicker
+        for sql in schema.tables("INTEGER", "WITHOUT ROWID"):
+            db.execute(sql)
+        db.execute(f"PRAGMA user_version={schema.VERSION}")
