@@ -1,6 +1,7 @@
-"""The CPU that the counters and the log line add to a relayed request: python benchmarks/telemetry.py 2>/tmp/log"""
+"""The CPU of a relayed request's record, and of what is made of it: python benchmarks/telemetry.py 2>/tmp/log"""
 
 import asyncio
+import tempfile
 import time
 from statistics import median
 
@@ -8,44 +9,52 @@ import msgspec
 
 from gateway import Config, build
 from gateway.core.tokens import usage_of
-from gateway.records import ModelActivity, Observer, RequestActivity, TurnActivity, logs
-from gateway.records.activities import request_id
+from gateway.records import ModelActivity, Recorder, RequestActivity, TurnActivity, logs
+from gateway.records.activities import current_request
+from gateway.records.requests import RequestLog
 
-ROUNDS, REQUESTS = 200, 200  # a round is a tenth of a second's traffic, at 2,000 requests a second
+ROUNDS = 20
+REQUESTS = 1000  # in a round, which is a second's traffic
 
 
-def report(observers: list[Observer]) -> None:
+def report(recorder: Recorder) -> None:
     """What the gateway reports of one request."""
     usage = usage_of(500, 50)
-    with RequestActivity(observers, id="req_1", method="POST", headers={}, key="web") as request:
-        turn = TurnActivity(
-            observers, key="web", model="m", is_agent=False, mode="standard", session_id=None, usage=usage
-        )
-        with turn as request.turn, ModelActivity(observers, key="web", upstream="main", model="m", usage=usage):
-            request.route, request.status = "/v1/chat/completions", 200
+    request = RequestActivity(recorder, id=f"req_{time.time_ns():x}", method="POST", headers={}, key="web")
+    current_request.set(request)
+    turn = TurnActivity(recorder, key="web", model="m", is_agent=False, mode="standard", usage=usage)
+    with request, turn, ModelActivity(recorder, key="web", upstream="main", model="m", usage=usage):
+        request.route = "/v1/chat/completions"
+        request.status = 200
 
 
-async def main() -> None:
-    settings = {"sessions": {"store": "memory"}, "tools": {"python_exec": {"enabled": False}}}
-    async with await build(msgspec.convert(settings, Config)) as kit:
+async def main(folder: str) -> None:
+    settings = {"data_dir": folder, "sessions": {"store": "memory"}, "tools": {"python_exec": {"enabled": False}}}
+    async with await build(msgspec.convert(settings, Config, dec_hook=lambda kind, value: kind(value))) as kit:
         kit.secrets.add(["an-upstream-key", "a-key-of-our-own"])
         logs.set_up(kit.secrets)
-        request_id.set("req_0123456789abcdef01234567")
-        output, (counters, log) = logs.output(), kit.observers
-        cases = {"nothing": [], "counters": [counters], "log line": [log], "both": [counters, log]}
+        counting = Recorder()
+        counting.count_in(kit.metrics)
+        cases = {
+            "the record": Recorder(),
+            "with counters": counting,
+            "with a log line": Recorder(RequestLog(kit.secrets)),
+            "with the ledger": Recorder(ledger=kit.ledger),
+        }
         costs: dict[str, list[float]] = {name: [] for name in cases}
         for _ in range(ROUNDS):
-            for name, observers in cases.items():
-                started = time.thread_time()
+            for name, recorder in cases.items():
+                started = time.process_time()
                 for _ in range(REQUESTS):
-                    report(observers)
-                output.flush()
+                    report(recorder)
+                recorder.hand_over()
                 await kit.metrics.flush()
-                costs[name].append((time.thread_time() - started) / REQUESTS * 1e6)
-        bare = median(costs.pop("nothing"))
+                await kit.ledger.writer.save()
+                costs[name].append((time.process_time() - started) / REQUESTS * 1e6)
         for name, rounds in costs.items():
-            print(f"{name}: {median(rounds) - bare:.1f} µs")
+            print(f"{name}: {median(rounds):.1f} µs")
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    with tempfile.TemporaryDirectory() as scratch:
+        asyncio.run(main(scratch))

@@ -22,4 +22,4 @@ async def record_change(message: Any, scope: Any) -> None:
         arguments = activity.change or dict(parse_qsl(scope["query_string"].decode("latin-1"))) or None
         kind = "admin" if principal.admin else "deletion"
         action = f"{scope['method']} {path}"
-        await services.ledger.recorder.change(kind, principal.key.name, action, arguments, activity.user)
+        await services.ledger.keep_change(kind, principal.key.name, action, arguments, activity.user)

@@ -10,7 +10,7 @@ from gateway.common.tasks import Background
 from gateway.config import Config
 from gateway.executor import Plugins, ToolExecutor, ToolRegistry, Waits
 from gateway.identity import Access
-from gateway.records import Observer
+from gateway.records import Recorder
 from gateway.records.ledger import Ledger
 from gateway.records.metrics import Metrics
 from gateway.runs import Agent, Engine
@@ -45,7 +45,7 @@ class Services:
     redis: RedisLink | None
     secrets: Secrets
     background: Background
-    observers: list[Observer]
+    observers: Recorder
     metrics: Metrics
     ledger: Ledger
     local_start: "asyncio.Task[None] | None"

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,7 +23,7 @@ from gateway.formatters import ToolResultFormatter
 from gateway.identity import Access, Keyring, Meter
 from gateway.identity.live_keys import POLL_SECONDS
 from gateway.jobs import Queue, Webhooks
-from gateway.records import Observer, tracing
+from gateway.records import Recorder, tracing
 from gateway.records.labels import ModelLabels
 from gateway.records.ledger import Ledger
 from gateway.records.metrics import Metrics
@@ -88,7 +88,7 @@ async def build(
         cache = ToolCallCache(config.cache.ttl, config.cache.max_size, config.cache.max_bytes, redis=redis)
         reach = Reach(lambda: max((upstream.window for upstream in models), default=0), limits.body_bytes)
         sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), cache.forget, reach)
-        ledger = Ledger(config, secrets, beside_own_store=has_own_store)
+        ledger = Ledger(config, secrets, store, beside_own_store=has_own_store)
         stack.push_async_callback(ledger.close)
         meter = Meter(store, redis)
         access = Access(Keyring(config.keys), sessions, meter, store, ledger.spend_since)
@@ -98,16 +98,12 @@ async def build(
             await cache_limits.apply(await cache_limits.saved(store, config.cache), cache)
 
         local = LocalModel() if config.local else None
-        observers: list[Observer] = []
-        models = Upstreams([_settings_of(local)] if local else config.upstreams, limits, secrets, observers)
+        recorder = Recorder(RequestLog(secrets), ledger, tracing.start(secrets, stack))
+        models = Upstreams([_settings_of(local)] if local else config.upstreams, limits, secrets, recorder)
         stack.push_async_callback(models.close)
         metrics = Metrics(ModelLabels(config, models), redis)
         stack.push_async_callback(metrics.close)
-        observers += [metrics, stack.enter_context(closing(RequestLog(secrets)))]
-        if ledger.is_on:
-            observers.append(ledger.recorder)
-        if spans := tracing.start(secrets, stack):
-            observers.append(spans)
+        recorder.count_in(metrics)
 
         toolbox = Toolbox(config, secrets)
         registry = toolbox.registry
@@ -121,7 +117,7 @@ async def build(
 
         queue = Queue(store, background)
         webhooks = Webhooks(config.webhooks, queue)
-        waits = Waits(store, config.approvals, secrets, observers, queue, webhooks)
+        waits = Waits(store, config.approvals, secrets, recorder, queue, webhooks)
         executor = ToolExecutor(
             registry=registry,
             cache=cache,
@@ -133,7 +129,7 @@ async def build(
             attachments=attachments,
             limits=limits,
             secrets=secrets,
-            observers=observers,
+            recorder=recorder,
         )
         engine = Engine(
             config=config,
@@ -142,7 +138,7 @@ async def build(
             upstreams=models,
             sessions=sessions,
             store=store,
-            observers=observers,
+            observers=recorder,
         )
 
         stack.push_async_callback(background.close)
@@ -170,7 +166,7 @@ async def build(
             redis=redis,
             secrets=secrets,
             background=background,
-            observers=observers,
+            observers=recorder,
             metrics=metrics,
             ledger=ledger,
             local_start=_start(local, models, stack) if local else None,

@@ -120,14 +120,14 @@ def _run(
     async def run() -> Any:
         async with AsyncExitStack() as stack:
             store, redis = await open_store(config, stack)
-            keyring, ledger = Keyring(config.keys), Ledger(config, Secrets(config.secrets()))
+            keyring, ledger = Keyring(config.keys), Ledger(config, Secrets(config.secrets()), store)
             stack.push_async_callback(ledger.close)
             meter = Meter(store, redis)
             stack.push_async_callback(meter.flush)
             outcome = await work(KeyAdmin(LiveKeys(store, keyring), keyring, meter, ledger))
             if action:
                 arguments = msgspec.to_builtins(details)
-                await ledger.recorder.change("admin", "(terminal)", f"toolway keys {action}", arguments, _login())
+                await ledger.keep_change("admin", "(terminal)", f"toolway keys {action}", arguments, _login())
             return outcome
 
     return asyncio.run(run())

@@ -74,7 +74,7 @@ class Health:
 
     def _with_last_call(self, probed: Part) -> Part:
         """A real request says more than a list of models: a provider may list them for a key that has no credit."""
-        ended, call = self._services.ledger.recorder.latest_call(probed.name)
+        ended, call = self._services.ledger.latest_call(probed.name)
         if call is None or ended < time.time() - _CALL_COUNTS_FOR_SECONDS or call.status in _CLIENTS_FAULTS:
             return probed
         if call.failed:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -33,7 +33,7 @@ from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatte
 from gateway.formatters.values import MAX_LAZY_ITEMS
 from gateway.identity import Policy
 from gateway.jobs import Queue, Webhooks
-from gateway.records import Observer, ToolActivity
+from gateway.records import Recorder, ToolActivity
 from gateway.session.records import Untrusted
 from gateway.store import MemoryStore, Store
 from gateway.toolspec import Attachment, ToolContext, ToolError, ToolResult
@@ -52,7 +52,7 @@ _OUTCOME_UNKNOWN = (
 def _own_waits() -> Waits:
     store = MemoryStore()
     queue = Queue(store, Background())
-    return Waits(store, ApprovalSettings(), Secrets(), (), queue, Webhooks([], queue))
+    return Waits(store, ApprovalSettings(), Secrets(), Recorder(), queue, Webhooks([], queue))
 
 
 @dataclass
@@ -68,7 +68,7 @@ class ToolExecutor:
     attachments: Attachments = field(default_factory=Attachments)
     limits: Limits = field(default_factory=Limits)
     secrets: Secrets = field(default_factory=Secrets)
-    observers: Sequence[Observer] = ()
+    recorder: Recorder = field(default_factory=Recorder)
 
     @cached_property
     def search(self) -> ToolSearch:
@@ -123,17 +123,19 @@ class ToolExecutor:
     async def attempt(self, site: CallSite, asked: Call) -> CallReport | None:
         """`execute`, at a site whose calls can be made again later. None: this one waits for a person."""
         listing = site.own_tool(asked.name) or self.registry.get(asked.name)
-        activity = self._activity(site.policy, asked, listing)
+        activity = self._activity(site, asked, listing)
         try:
             with activity:
                 return await self._execute(site, asked, listing, activity)
         finally:
-            if activity.has_side_effects and activity.admitted:
-                await uninterrupted(activity.save())
+            if activity.has_started_effect and self.recorder.ledger:
+                await uninterrupted(self.recorder.ledger.keep_call(activity))
 
-    def _activity(self, policy: Policy, asked: Call, listing: Listing | None) -> ToolActivity:
+    def _activity(self, site: CallSite, asked: Call, listing: Listing | None) -> ToolActivity:
+        policy = site.policy
+        resumable = site.resumable(asked.id)
         return ToolActivity(
-            self.observers,
+            self.recorder,
             key=policy.principal.key.name,
             user=policy.user,
             session_id=policy.session.session_id if policy.session else None,
@@ -141,7 +143,7 @@ class ToolExecutor:
             asked_for=asked.name,
             call_id=asked.id,
             arguments=asked.text if asked.arguments is None else asked.arguments,
-            has_side_effects=bool(listing and listing.side_effects),
+            event_id=resumable.approval_id.replace("apr_", "evt_") if resumable else None,
         )
 
     async def _execute(
@@ -168,7 +170,7 @@ class ToolExecutor:
 
     async def refuse(self, site: CallSite, asked: Call, reason: str) -> CallReport:
         running = RunningCall(site, asked.id, self.credentials, self.execute)
-        with self._activity(site.policy, asked, self.registry.get(asked.name)) as activity:
+        with self._activity(site, asked, self.registry.get(asked.name)) as activity:
             return await self._turn_away(running, asked, reason, activity)
 
     async def _turn_away(self, running: RunningCall, asked: Call, reason: str, activity: ToolActivity) -> CallReport:
@@ -177,6 +179,7 @@ class ToolExecutor:
         if resumable and resumable.announced:
             await self.waits.withdraw(resumable.home, resumable.approval_id)
         if running.site.was_cut_short(asked.id):
+            activity.was_cut_short = True
             reason = f"{_OUTCOME_UNKNOWN} It was not run again. {reason}"
         return await self._report(running, asked, ToolResult(error=reason), activity)
 
@@ -240,7 +243,8 @@ class ToolExecutor:
             activity.is_parked = True
             return None
         site.decided(asked.id, answer.approve, answer.reason)
-        activity.waited = max(activity.waited, answer.waited)
+        activity.seconds_before = max(answer.waited - activity.waited, 0)
+        activity.waited += activity.seconds_before
         activity.approved = answer.approve
         activity.approver = answer.decided_by
         activity.reason = answer.reason
@@ -258,7 +262,8 @@ class ToolExecutor:
         async def run() -> ToolResult:
             arguments = await off_loop_if_heavy(call.arguments, lambda: plain(call.arguments))  # a copy to change
             if listing.side_effects:
-                await activity.save()  # so that even a crash leaves a trace of it
+                if self.recorder.ledger:  # so that even a crash leaves a trace of it
+                    await self.recorder.ledger.keep_call(activity)
                 await running.site.starting(call.ctx.call_id, is_repeatable=listing.idempotent)
                 await running.site.before_side_effect(listing.name)
             try:

@@ -13,7 +13,7 @@ import asyncio
 import math
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
@@ -28,7 +28,7 @@ from gateway.errors import ConflictError, NotFoundError, UnavailableError
 from gateway.executor.calls import Approval, CallSite, ToolCall
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN
-from gateway.records import DecisionActivity, Observer
+from gateway.records import Recorder
 from gateway.session.records import Untrusted
 from gateway.store import Change, Store
 from gateway.toolspec import ToolError
@@ -78,13 +78,13 @@ class Waits:
         store: Store,
         settings: ApprovalSettings,
         secrets: Secrets,
-        observers: Sequence[Observer],
+        recorder: Recorder,
         queue: Queue,
         webhooks: Webhooks,
     ) -> None:
         self.can_go_on: Callable[[str], Awaitable[bool]] | None = None
         """Tells whether the background run of this id is still there to hear an answer."""
-        self._observers = observers
+        self._ledger = recorder.ledger
         self._store = store
         self._settings = settings
         self._secrets = secrets
@@ -241,18 +241,8 @@ class Waits:
         if not await self._store.commit(change):
             return False
         self._queue.notice(change.records)
-        await DecisionActivity(
-            self._observers,
-            key=approval.key,
-            user=approval.user,
-            session_id=approval.session_id,
-            tool=approval.tool_name,
-            call_id=approval.call_id,
-            arguments=approval.arguments,
-            approved=answer.approve,
-            approver=answer.decided_by,
-            reason=answer.reason,
-        ).report()
+        if self._ledger:
+            await self._ledger.keep_decision(approval, answer.approve, answer.decided_by, answer.reason)
         return True
 
     async def _is_heard(self, approval: Approval) -> bool:

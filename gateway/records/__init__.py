@@ -1,25 +1,16 @@
-"""What the gateway is doing: the code that works reports `activities`, and observers make logs, metrics and spans.
+"""What the gateway has done: one flat record of each request, from which its logs, metrics and ledger are made.
 
-`metrics` keeps `counters` of them, with bounded `labels` and `histograms` of their durations, for `prometheus`.
-`requests` makes their lines for the `logs`. `tracing` decides whether they become `spans`.
+The code that works fills in `activities`: one for the request, which gathers those of its turn and its calls. Once they
+have ended, the `recorder` hands them on in batches:
+
+- to `requests`, which makes their lines for the `logs`;
+- to `metrics`, which keeps `counters` with bounded `labels` and `histograms`, for `prometheus`;
+- to the `ledger`.
+
+Only `spans` are made while the work goes on, and only if `tracing` is on.
 """
 
-from gateway.records.activities import (
-    Activity,
-    DecisionActivity,
-    ModelActivity,
-    Observer,
-    RequestActivity,
-    ToolActivity,
-    TurnActivity,
-)
+from gateway.records.activities import ModelActivity, RequestActivity, ToolActivity, TurnActivity
+from gateway.records.recorder import Recorder
 
-__all__ = [
-    "Activity",
-    "DecisionActivity",
-    "ModelActivity",
-    "Observer",
-    "RequestActivity",
-    "ToolActivity",
-    "TurnActivity",
-]
+__all__ = ["ModelActivity", "Recorder", "RequestActivity", "ToolActivity", "TurnActivity"]

@@ -1,48 +1,42 @@
-"""What is reported: a request, the turn in it, that turn's model calls and tool calls, and a person's decisions."""
+"""The record of a request while it is being made. Use each activity in a `with`, and fill in what becomes known.
+
+A turn or a call joins the request that its task works for. Outside any request, it gets a record of its own.
+"""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from time import monotonic
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from msgspec import Struct
 
 from gateway.core.tokens import Usage
 from gateway.errors import GatewayError
+
+if TYPE_CHECKING:
+    from gateway.records.ledger.carrying import CarriedWork
+    from gateway.records.ledger.rows import AuditEvent
+    from gateway.records.recorder import Recorder
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 current_request: ContextVar["RequestActivity | None"] = ContextVar("current_request", default=None)
 """For the code that learns who is asking, and for what."""
 
-ToolOutcome = Literal["ok", "cached", "failed", "denied", "refused", "cancelled", "waiting"]
+ToolOutcome = Literal["ok", "cached", "failed", "denied", "refused", "cancelled", "waiting", "unfinished"]
 """`denied`: unknown, not permitted, or stopped by a hook or its schema. `refused`: not approved.
-`waiting`: a background turn has put it down until a person decides, and then makes it again."""
+`waiting`: a background run has put it down until a person decides.
+`unfinished`: it has side effects and is under way, or its process died before it ended."""
+
+POLLED = ("/health", "/ready", "/metrics", "/dashboard")
+"""The routes that a probe, a scraper or an open dashboard reads every few seconds."""
 
 
-def polls(method: str, route: str) -> bool:
-    """Whether a request is of the kind that a probe, a scraper or an open dashboard sends every few seconds."""
-    return method == "GET" and route.startswith(("/health", "/ready", "/metrics", "/dashboard"))
-
-
-class Observer:
-    """`began` and `ended` are called on the event loop, in the task that works. They must be quick, and not raise."""
-
-    def began(self, activity: "Activity") -> None:
-        """Only the fields that are known beforehand are set."""
-
-    def ended(self, activity: "Activity") -> None:
-        """Observers hear of an end in the reverse of their order."""
-
-    async def save(self) -> None:
-        """Return once what has been reported is on disk, or once it is clear that it cannot be. Never raise."""
-
-
-@dataclass(slots=True)
-class Activity:
-    """Use it in a `with`, and fill in its fields as they become known."""
-
-    observers: Sequence[Observer]
+class Activity(Struct, eq=False):
+    recorder: "Recorder"
     started: float = 0.0
+    """By the monotonic clock."""
     seconds: float = 0.0
     error: str | None = None
     """An error's code or type, or `cancelled`. A provider may have chosen it, so it is no bounded label."""
@@ -52,39 +46,31 @@ class Activity:
     """The error in words. It may quote a user, so it is for the ledger, and not for logs or spans."""
     trace: Any = None
     """For the tracer's own use."""
-    draft: Any = None
-    """For the ledger's own use."""
 
-    def fail(self, error: GatewayError) -> None:
-        self.error, self.error_status, self.message = error.code or error.type, error.status, error.message
-
-    async def save(self) -> None:
-        for observer in self.observers:
-            await observer.save()
-
-    def __enter__(self) -> Self:
-        self.started = monotonic()
-        for observer in self.observers:
-            observer.began(self)
-        return self
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self.seconds = monotonic() - self.started
+    def fail(self, error: BaseException) -> None:
         if isinstance(error, GatewayError):
-            self.fail(error)
-        elif error:
-            is_cancelled = isinstance(error, asyncio.CancelledError | GeneratorExit)
-            self.error = "cancelled" if is_cancelled else type(error).__name__
-        for observer in reversed(self.observers):
-            observer.ended(self)
+            self.error = error.code or error.type
+            self.error_status = error.status
+            self.message = error.message
+        elif isinstance(error, asyncio.CancelledError | GeneratorExit):
+            self.error = "cancelled"
+        else:
+            self.error = type(error).__name__
+
+    def fail_as(self, other: "Activity") -> None:
+        self.error = other.error
+        self.error_status = other.error_status
+        self.message = other.message
 
 
-@dataclass(slots=True, kw_only=True)
-class RequestActivity(Activity):
+class RequestActivity(Activity, kw_only=True):
     id: str
     method: str
+    """Empty for work outside any HTTP request."""
     headers: Mapping[str, str]
     """Names are in lower case. They hold the caller's credentials."""
+    began: float = 0.0
+    """In seconds since 1970."""
     route: str = ""
     """The path's template; empty where none matched."""
     status: int = 0
@@ -94,20 +80,77 @@ class RequestActivity(Activity):
     session_id: str | None = None
     model: str | None = None
     """As the client named it. It is known even where the request is refused before its turn."""
-    turn: "TurnActivity | None" = None
     change: Any = None
     """What the audit trail may show of a request that changes something. It holds no secret."""
 
+    turn: "TurnActivity | None" = None
+    model_calls: list["ModelActivity"] = []
+    tool_calls: list["AuditEvent"] = []
+    running: int = 0
+    """Itself and its parts. A call may outlast the reply, and the ledger waits for it."""
+    last_end: float = 0.0
+    """When the last of them ended, by the monotonic clock."""
 
-@dataclass(slots=True, kw_only=True)
-class TurnActivity(Activity):
+    is_continued: bool = False
+    """It has made a background run, whose work joins its row in the ledger."""
+    continues: "CarriedWork | None" = None
+    """Set where this is a worker's stretch of such a run."""
+
+    def __enter__(self) -> Self:
+        self.began = time.time()
+        self.started = monotonic()
+        self.running = 1
+        if self.recorder.spans:
+            self.recorder.spans.began(self)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.recorder.end(self, self, error)
+
+
+class Part(Activity, kw_only=True):
+    """A turn or a call."""
+
     key: str
     user: str | None = None
+    session_id: str | None = None
+    request: RequestActivity | None = None
+    """Only while it runs."""
+
+    def __enter__(self) -> Self:
+        self.started = monotonic()
+        request = current_request.get()
+        if request is None or not request.running:
+            request = self._own_request()
+        self.request = request
+        request.running += 1
+        if isinstance(self, TurnActivity) and not (request.turn and request.turn.request):  # a tool may take a turn
+            request.turn = self
+        if self.recorder.spans:
+            self.recorder.spans.began(self)
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        request = self.request
+        assert request
+        self.request = None
+        self.recorder.end(self, request, error)
+
+    def _own_request(self) -> RequestActivity:
+        request = RequestActivity(self.recorder, self.started, id=request_id.get() or "", method="", headers={})
+        request.began = time.time()
+        request.key = self.key
+        request.user = self.user
+        request.session_id = self.session_id
+        current_request.set(request)
+        return request
+
+
+class TurnActivity(Part, kw_only=True):
     model: str
     """As the client named it: an agent, or any text at all."""
     is_agent: bool
     mode: str
-    session_id: str | None
     usage: Usage
     """Summed over the steps. Empty where a relayed reply reported none, and no budget called for an estimate."""
     last_call: "ModelActivity | None" = None
@@ -117,14 +160,12 @@ class TurnActivity(Activity):
         """A relayed reply may hold the provider's error. Nothing is raised then, but the turn has failed."""
         self.last_call = call
         if call and call.error and self.mode == "standard":
-            self.error, self.error_status, self.message = call.error, call.error_status, call.message
+            self.fail_as(call)
 
 
-@dataclass(slots=True, kw_only=True)
-class ModelActivity(Activity):
+class ModelActivity(Part, kw_only=True):
     """One try at one upstream."""
 
-    key: str
     operation: str = "chat"
     """`relay` for another path, such as `embeddings`."""
     upstream: str
@@ -147,18 +188,15 @@ class ModelActivity(Activity):
     saved_usd: float | None = None
     """By the provider's prompt cache."""
     finish_reason: str | None = None
-    wants_content: bool = False
-    """An observer sets this at the beginning, to be given `prompt` and `answer`."""
     prompt: str | None = None
+    """With `answer`, only where the recorder `keeps_content`."""
     answer: str | None = None
 
     def output_began(self) -> None:
         self.first_output = monotonic() - self.started
 
 
-@dataclass(slots=True, kw_only=True)
-class ToolActivity(Activity):
-    key: str
+class ToolActivity(Part, kw_only=True):
     tool: str | None
     """None where the name is not a registered tool's."""
     call_id: str
@@ -168,22 +206,28 @@ class ToolActivity(Activity):
     """The name that was called, registered or not."""
     arguments: Any = None
     """As the caller gave them, before any hook."""
-    user: str | None = None
-    session_id: str | None = None
-    has_side_effects: bool = False
     admitted: bool = False
     """It passed every check, so it ran or came from the cache."""
+    has_started_effect: bool = False
     waited: float = 0.0
     """Seconds spent waiting for a person."""
+    seconds_before: float = 0.0
+    """Those of them that passed before this try at the call, while its run was put down."""
     is_parked: bool = False
+    was_cut_short: bool = False
+    """An earlier try started its side effect and never ended, and this one does not run it."""
     approved: bool | None = None
     approver: str | None = None
     reason: str | None = None
     event_id: str | None = None
-    """For the ledger's own use."""
+    """Of its row in the audit trail. Every try at a background run's call has the same."""
+    event: "AuditEvent | None" = None
+    """That row, once the call has ended."""
 
     @property
     def outcome(self) -> ToolOutcome:
+        if self.was_cut_short:
+            return "unfinished"
         if self.error == "cancelled":
             return "cancelled"
         if self.is_parked:
@@ -193,24 +237,3 @@ class ToolActivity(Activity):
         if self.approved is False:
             return "refused"
         return "failed" if self.admitted or self.error else "denied"
-
-
-@dataclass(slots=True, kw_only=True)
-class DecisionActivity(Activity):
-    """An approval was decided. `key` and `user` are those of the call that was waiting."""
-
-    key: str
-    user: str | None
-    session_id: str | None
-    tool: str
-    call_id: str
-    arguments: Any
-    approved: bool
-    approver: str | None
-    """None where time ran out."""
-    reason: str | None
-
-    async def report(self) -> None:
-        with self:
-            pass
-        await self.save()

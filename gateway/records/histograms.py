@@ -1,6 +1,5 @@
 """Durations as histograms, which can be added up wherever they were counted."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 
 BOUNDS = (
@@ -9,10 +8,6 @@ BOUNDS = (
 )
 """The upper ends of the buckets, in seconds; one more holds the rest. A change is a new format, in Redis and in the
 ledger."""
-
-
-def bucket_of(seconds: float) -> int:
-    return bisect_left(BOUNDS, seconds)
 
 
 def quantile(buckets: Sequence[int], total_seconds: float, share: float) -> float | None:

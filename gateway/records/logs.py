@@ -1,6 +1,5 @@
 """The process's logs: readable in a terminal, JSON elsewhere, and with the secrets masked in both."""
 
-import asyncio
 import logging
 import os
 import re
@@ -21,7 +20,6 @@ Line = dict[str, Any]
 """`time` in seconds since 1970, `level`, `logger`, `message`, and any other fields."""
 
 _OURS = ("toolway", "gateway", "retrieval")
-_HOLD_SECONDS = 0.1
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _BARE = re.compile(r"[\w./:@-]+")
 _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31", "critical": "31"}
@@ -29,20 +27,13 @@ _encode = msgspec.json.Encoder().encode
 
 
 class Output(logging.Handler):
-    """Writes to standard error: the records of `logging` at once, and the lines that it holds within a moment."""
+    """Writes to standard error."""
 
     def __init__(self, secrets: Secrets, as_json: bool) -> None:
         super().__init__()
         self._secrets = secrets
         self._render = _as_json if as_json else self._as_text
         self._coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-        self._held: list[Line] = []
-
-    def hold(self, line: Line) -> None:
-        """For the event loop. It saves each request a log record and a system call."""
-        self._held.append(line)
-        if len(self._held) == 1:
-            asyncio.get_running_loop().call_later(_HOLD_SECONDS, self.flush)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -52,20 +43,17 @@ class Output(logging.Handler):
                 line["request_id"] = identifier
             if record.exc_info:
                 line["exception"] = _encodable(logging.Formatter().formatException(record.exc_info))
-            self.flush()
-            self._write([line])
+            self.write([line])
         except Exception:
             self.handleError(record)
 
-    def flush(self) -> None:
-        assert self.lock
-        with self.lock:
-            lines, self._held = self._held, []
-            self._write(lines)
+    def write(self, lines: list[Line]) -> None:
+        """Many at once save a log record and a system call each.
 
-    def _write(self, lines: list[Line]) -> None:
-        """Workers share one pipe, which keeps a write whole only up to `PIPE_BUF`."""
-        with suppress(OSError, ValueError):  # nobody is reading any more
+        Workers share one pipe, which keeps a write whole only up to `PIPE_BUF`.
+        """
+        assert self.lock
+        with self.lock, suppress(OSError, ValueError):  # nobody is reading any more
             block = ""
             for text in map(self._render, lines):
                 if len(block) + len(text) > select.PIPE_BUF:
@@ -103,8 +91,6 @@ def set_up(secrets: Secrets, level: int = logging.INFO) -> None:
     style = os.environ.get("TOOLWAY_LOG_FORMAT") or ("text" if sys.stderr.isatty() else "json")
     if style not in ("text", "json"):
         raise ConfigError(f"TOOLWAY_LOG_FORMAT must be text or json, not {style!r}.")
-    if earlier := output():
-        earlier.flush()
     libraries = logging.INFO if level < logging.DEBUG else logging.WARNING
     logging.basicConfig(level=libraries, handlers=[Output(secrets, style == "json")], force=True)
     for name in _OURS:

@@ -2,13 +2,15 @@
 
 import asyncio
 import logging
+from bisect import bisect_left
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gateway.common.redis_link import RedisLink
 from gateway.core.tokens import Usage
 from gateway.errors import UnavailableError
-from gateway.records.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, TurnActivity
+from gateway.records.activities import Activity, ModelActivity, RequestActivity, ToolActivity, TurnActivity
 from gateway.records.counters import (
     BUCKETS,
     COUNT,
@@ -22,7 +24,7 @@ from gateway.records.counters import (
     Table,
     merge,
 )
-from gateway.records.histograms import bucket_of
+from gateway.records.histograms import BOUNDS
 from gateway.records.labels import OTHER, ModelLabels
 
 log = logging.getLogger("toolway")
@@ -47,9 +49,11 @@ class Reading(NamedTuple):
     """Set while Redis is away: the counts are then those of this process alone, which this names."""
 
 
-class Metrics(Observer):
+class Metrics:
     def __init__(self, labels: ModelLabels, redis: RedisLink | None = None) -> None:
         self.labels = labels
+        self.catch_up: Callable[[], None] = lambda: None
+        """Has the recorder hand over what it holds."""
         self._fresh: dict[tuple[Any, ...], Row] = {}
         """By kind and the values of its `_LABELS`, with models still as their clients named them."""
         self._own: Table = {}
@@ -57,26 +61,28 @@ class Metrics(Observer):
         self._flushing = asyncio.Lock()
         self._away = False
 
-    def ended(self, activity: Activity) -> None:
-        outcome, seconds = _OUTCOMES.get(activity.error) or _failure(activity.error_status), activity.seconds
-        if isinstance(activity, RequestActivity):
-            method = activity.method if activity.method in _METHODS else OTHER
-            outcome = "error" if activity.status >= 400 else outcome
-            self._count(("request", outcome, activity.key or "", activity.route, method, activity.status), seconds)
-        elif isinstance(activity, TurnActivity):
-            model = activity.model[:_LONGEST_MODEL]
-            self._count(("turn", outcome, activity.key, model, activity.mode), seconds, activity.usage)
-        elif isinstance(activity, ModelActivity):
-            model = activity.model[:_LONGEST_MODEL]
-            self._count(("model", outcome, activity.key, model, activity.upstream), seconds, activity.usage)
-            if activity.first_output is not None:
-                self._count(("first_token", model, activity.upstream), activity.first_output)
-        elif isinstance(activity, ToolActivity) and not activity.is_parked:
-            if outcome != "cancelled":
-                outcome = "error" if not activity.success else "cached" if activity.cached else "ok"
-            self._count(("tool", outcome, activity.tool or "(unknown)"), seconds)
+    def count(self, ended: list[Activity]) -> None:
+        for activity in ended:
+            outcome = _OUTCOMES.get(activity.error) or _failure(activity.error_status)
+            seconds = activity.seconds
+            if isinstance(activity, RequestActivity):
+                method = activity.method if activity.method in _METHODS else OTHER
+                if activity.status >= 400:
+                    outcome = "error"
+                self._count(("request", outcome, activity.key or "", activity.route, method, activity.status), seconds)
+            elif isinstance(activity, TurnActivity):
+                model = activity.model[:_LONGEST_MODEL]
+                self._count(("turn", outcome, activity.key, model, activity.mode), seconds, activity.usage)
+            elif isinstance(activity, ModelActivity):
+                model = activity.model[:_LONGEST_MODEL]
+                self._count(("model", outcome, activity.key, model, activity.upstream), seconds, activity.usage)
+                if activity.first_output is not None:
+                    self._count(("first_token", model, activity.upstream), activity.first_output)
+            elif isinstance(activity, ToolActivity) and not activity.is_parked:
+                self._count(("tool", _outcome_of_call(activity), activity.tool or "(unknown)"), seconds)
 
     async def flush(self) -> None:
+        self.catch_up()
         async with self._flushing:
             fresh, self._fresh = self._fresh, {}
             try:
@@ -106,12 +112,13 @@ class Metrics(Observer):
             row = self._fresh[labels] = [0] * WIDTH
         row[COUNT] += 1
         row[MICROSECONDS] += int(seconds * 1e6)
-        row[BUCKETS + bucket_of(seconds)] += 1
+        row[BUCKETS + bisect_left(BOUNDS, seconds)] += 1
         if usage:
             row[INPUT_TOKENS] += min(usage["prompt_tokens"], _MOST_TOKENS)
             row[OUTPUT_TOKENS] += min(usage["completion_tokens"], _MOST_TOKENS)
 
     def _enter_fresh(self) -> None:
+        self.catch_up()
         fresh, self._fresh = self._fresh, {}
         self._enter(fresh)
 
@@ -139,6 +146,14 @@ class Metrics(Observer):
             self._away = True
         else:
             self._away = False
+
+
+def _outcome_of_call(call: ToolActivity) -> str:
+    if call.error == "cancelled":
+        return "cancelled"
+    if not call.success:
+        return "error"
+    return "cached" if call.cached else "ok"
 
 
 def _failure(status: int) -> str:

@@ -1,89 +1,92 @@
 """A log line for each request, and at DEBUG for each model call and tool call. None holds a message's text."""
 
 import logging
-import time
 
 from gateway.common.redaction import Secrets
-from gateway.core.tokens import Usage
 from gateway.records import logs
-from gateway.records.activities import (
-    Activity,
-    ModelActivity,
-    Observer,
-    RequestActivity,
-    ToolActivity,
-    polls,
-    request_id,
-)
+from gateway.records.activities import POLLED, Activity, ModelActivity, RequestActivity, ToolActivity
+
+Ended = tuple[Activity, RequestActivity]
+"""An activity, and the request that it is or is part of."""
 
 log = logging.getLogger("toolway.requests")
 
 _LONGEST = 200
+_LEVELS = {"debug": logging.DEBUG, "info": logging.INFO}
+_NO_FIELDS = ("time", "level", "logger", "message")
 
 
-class RequestLog(Observer):
+class RequestLog:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
 
-    def ended(self, activity: Activity) -> None:
-        if isinstance(activity, RequestActivity):
-            routine = polls(activity.method, activity.route) and activity.status < 400
-            level = logging.DEBUG if routine else logging.INFO
-            if log.isEnabledFor(level):
-                message = f"{activity.method} {activity.route or '(no route)'} {activity.status}"
-                self._write(level, message, activity, self._request(activity))
-        elif log.isEnabledFor(logging.DEBUG):
-            if isinstance(activity, ModelActivity):
-                self._write(logging.DEBUG, "Model call", activity, self._model(activity))
-            elif isinstance(activity, ToolActivity):
+    def write(self, ended: list[Ended]) -> None:
+        if not log.isEnabledFor(logging.INFO):
+            return
+        is_verbose = log.isEnabledFor(logging.DEBUG)
+        lines = []
+        for activity, request in ended:
+            if activity is request:
+                is_routine = request.method == "GET" and request.status < 400 and request.route.startswith(POLLED)
+                if is_verbose or not is_routine:
+                    lines.append(self._request_line(request, "debug" if is_routine else "info"))
+            elif is_verbose and isinstance(activity, ModelActivity):
+                lines.append(self._model_line(activity, request))
+            elif is_verbose and isinstance(activity, ToolActivity):
                 fields = {"tool": activity.tool, "success": activity.success, "cached": activity.cached}
-                self._write(logging.DEBUG, "Tool call", activity, fields)
-
-    def close(self) -> None:
+                lines.append(self._line("debug", "Tool call", activity, request, fields))
         if output := logs.output():
-            output.flush()
+            output.write(lines)
+        else:
+            for line in lines:
+                self._tell_host(line)
 
-    def _request(self, request: RequestActivity) -> logs.Line:
+    def _request_line(self, request: RequestActivity, level: str) -> logs.Line:
         fields: logs.Line = {"status": request.status}
         if request.key:
             fields["key"] = request.key
         if turn := request.turn:
-            fields["model"], fields["mode"] = self._clip(turn.model), turn.mode
+            fields["model"] = turn.model
+            fields["mode"] = turn.mode
             if turn.session_id:
                 fields["session_id"] = turn.session_id
             if call := turn.last_call:
                 fields["upstream"] = call.upstream
-                fields["response_model"] = self._clip(call.response_model or call.model)
-            _add_usage(fields, turn.usage)
-        return fields
+                fields["response_model"] = call.response_model or call.model
+            if turn.usage:
+                fields["input_tokens"] = turn.usage["prompt_tokens"]
+                fields["output_tokens"] = turn.usage["completion_tokens"]
+        message = f"{request.method} {request.route or '(no route)'} {request.status}"
+        return self._line(level, message, request, request, fields)
 
-    def _model(self, call: ModelActivity) -> logs.Line:
-        fields: logs.Line = {"upstream": call.upstream, "model": self._clip(call.model)}
+    def _model_line(self, call: ModelActivity, request: RequestActivity) -> logs.Line:
+        fields: logs.Line = {"upstream": call.upstream, "model": call.model}
         if call.response_model:
-            fields["response_model"] = self._clip(call.response_model)
+            fields["response_model"] = call.response_model
         if call.first_output is not None:
             fields["first_token_ms"] = round(call.first_output * 1000, 1)
-        _add_usage(fields, call.usage)
-        return fields
+        if call.usage:
+            fields["input_tokens"] = call.usage["prompt_tokens"]
+            fields["output_tokens"] = call.usage["completion_tokens"]
+        return self._line("debug", "Model call", call, request, fields)
 
-    def _write(self, level: int, message: str, activity: Activity, fields: logs.Line) -> None:
+    def _line(
+        self, level: str, message: str, activity: Activity, request: RequestActivity, fields: logs.Line
+    ) -> logs.Line:
         fields["duration_ms"] = int(activity.seconds * 10_000) / 10
         if activity.error:
-            fields["error"] = self._clip(activity.error)
-        if identifier := request_id.get():
-            fields["request_id"] = identifier
-        if output := logs.output():
-            name = "info" if level == logging.INFO else "debug"
-            output.hold({"time": time.time(), "level": name, "logger": log.name, "message": message, **fields})
-        else:
-            fields = self._secrets.redact_data(fields)
-            log.log(level, "%s %r", message, fields, extra={"toolway": fields})
+            fields["error"] = activity.error
+        if request.id:
+            fields["request_id"] = request.id
+        for name in ("model", "response_model", "error"):
+            if len(fields.get(name, "")) > _LONGEST:  # masked first, since half of a secret would not be recognised
+                fields[name] = self._secrets.redact(fields[name])[:_LONGEST]
+        ended = request.began + activity.started - request.started + activity.seconds
+        if isinstance(activity, ToolActivity):
+            ended -= activity.seconds_before
+        return {"time": ended, "level": level, "logger": log.name, "message": message, **fields}
 
-    def _clip(self, text: str) -> str:
-        """A secret is masked first, since half of one would not be recognised."""
-        return text if len(text) <= _LONGEST else self._secrets.redact(text)[:_LONGEST]
-
-
-def _add_usage(fields: logs.Line, usage: Usage | None) -> None:
-    if usage:
-        fields["input_tokens"], fields["output_tokens"] = usage["prompt_tokens"], usage["completion_tokens"]
+    def _tell_host(self, line: logs.Line) -> None:
+        """As an ordinary record, for a program that looks after its own logs."""
+        fields = self._secrets.redact_data({name: value for name, value in line.items() if name not in _NO_FIELDS})
+        log.log(_LEVELS[line["level"]], "%s %r", line["message"], fields, extra={"toolway": fields})

@@ -9,7 +9,7 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 
 from gateway.common.redaction import Secrets
 from gateway.core.tokens import Usage, detail_of
-from gateway.records.activities import Activity, ModelActivity, Observer, RequestActivity, ToolActivity, TurnActivity
+from gateway.records.activities import Activity, ModelActivity, RequestActivity, ToolActivity, TurnActivity
 
 _LONGEST = 200
 
@@ -17,7 +17,7 @@ _turn: ContextVar[Context | None] = ContextVar("turn", default=None)
 """A turn's span is never made current: a turn may run in a generator, whose reader would find itself inside it."""
 
 
-class Spans(Observer):
+class Spans:
     def __init__(self, secrets: Secrets) -> None:
         self._tracer = trace.get_tracer("toolway")
         self._secrets = secrets

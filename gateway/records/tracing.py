@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 
 from gateway.common.redaction import Secrets
 from gateway.errors import ConfigError
-from gateway.records.activities import Observer
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.trace import TracerProvider
 
+    from gateway.records.spans import Spans
 
-def start(secrets: Secrets, stack: AsyncExitStack) -> Observer | None:
+
+def start(secrets: Secrets, stack: AsyncExitStack) -> "Spans | None":
     """A host program's tracer provider comes first. Without one, the OTEL_* variables may ask for ours."""
     if not _has_provider():
         if not (exporters := _exporters()):

@@ -1,12 +1,11 @@
 """The parts that turns are run with."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from gateway.config import DEFAULT_AGENT, AgentSettings, Config
 from gateway.executor import ToolExecutor
 from gateway.identity import Access
-from gateway.records import Observer
+from gateway.records import Recorder
 from gateway.runs.responses import StoredResponses
 from gateway.session import SessionManager
 from gateway.store import Store
@@ -21,7 +20,7 @@ class Engine:
     upstreams: Upstreams
     sessions: SessionManager
     store: Store
-    observers: Sequence[Observer]
+    observers: Recorder
     agents: dict[str, AgentSettings] = field(init=False)
     responses: StoredResponses = field(init=False)
 

@@ -13,6 +13,7 @@ from gateway.core.tokens import Usage
 from gateway.dialects.base import Ending
 from gateway.errors import ConflictError, GatewayError
 from gateway.events import Event, Finished, Report, StopReason
+from gateway.records.ledger.carrying import Work
 
 
 class Began(Struct):
@@ -100,13 +101,17 @@ class Ended(Struct):
     failure: StoredError | None = None
     at: float = field(default_factory=time.time)
 
+    def error(self) -> GatewayError | None:
+        if self.failure:
+            return self.failure.error()
+        return None if self.ending else cancelled()
+
     def finished(self) -> Finished:
         """For a program: the last event of the turn, or else its error."""
-        if self.failure:
-            raise self.failure.error()
-        if self.ending is None:
-            raise cancelled()
+        if error := self.error():
+            raise error
         ending = self.ending
+        assert ending
         report = ending.report or Report(None, 1, "answered", [])
         return Finished(ending.message, ending.reason, ending.usage, report, ending.last_usage)
 
@@ -124,6 +129,8 @@ class Batch(Struct):
     seconds: float
     """That workers have spent on the run so far."""
     encoded: list[tuple[str, Raw]]
+    work: Work | None = None
+    """What the ledger has yet to be given."""
 
     def events(self) -> list[LogEvent]:
         return [msgspec.json.decode(raw, type=_BY_KIND[kind]) for kind, raw in self.encoded]

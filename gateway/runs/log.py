@@ -17,8 +17,9 @@ from gateway.common.tasks import uninterrupted
 from gateway.errors import GatewayError, UnavailableError
 from gateway.events import ToolReturned
 from gateway.identity import Bill
+from gateway.records.ledger.carrying import CarriedWork, Work
 from gateway.runs import history, steps
-from gateway.runs.events import Attached, Batch, Ended, LogEvent, Started, Stepped, cancelled
+from gateway.runs.events import Attached, Batch, Ended, LogEvent, Paused, Started, Stepped, cancelled
 from gateway.runs.loop import State
 from gateway.runs.records import StoredRun, batch_name, part_name
 from gateway.runs.writer import RunWriter
@@ -48,6 +49,10 @@ class Log:
         """The one that is answering."""
         self.events: list[LogEvent] = []
         """Only a background run keeps them."""
+        self.carried: list[Work] = []
+        """For the ledger, by the commits of earlier workers."""
+        self.work: CarriedWork | None = None
+        """A worker sets it, where there is a ledger."""
         self._unwritten: list[tuple[str, Raw]] = []
         self._lock = asyncio.Lock()
         """Held while the draft and the events change together, and while they are written."""
@@ -63,6 +68,8 @@ class Log:
         async for batch in read_batches(store, stored.home, stored.record.id, 0, stored.record.batches):
             log.model = batch.model
             seconds = batch.seconds
+            if batch.work:
+                log.carried.append(batch.work)
             for event in batch.events():
                 log.state.add(event)
                 log.events.append(event)
@@ -186,7 +193,8 @@ class Log:
     async def _write(self, draft: Draft | None) -> None:
         self.check()
         if self._unwritten:
-            batch = msgspec.json.encode(Batch(self.model, self.seconds, self._unwritten))
+            work = await self._work_to_carry()
+            batch = msgspec.json.encode(Batch(self.model, self.seconds, self._unwritten, work))
             self.writer.put(Record(self.writer.home, batch_name(self.run.id, self.run.batches), batch))
             self.run.batches += 1
             self._unwritten = []
@@ -199,6 +207,16 @@ class Log:
             raise
         if self.bill:
             self.bill.unstored -= tokens
+
+    async def _work_to_carry(self) -> Work | None:
+        """The ledger gets it all before a worker's last commit, since no other worker may come."""
+        if self.work is None:
+            return None
+        if ended := self.state.ended:
+            await self.work.end(ended.error(), self.state.step.started if self.state.step else ())
+        elif any(kind == Paused.kind for kind, _ in self._unwritten):
+            await self.work.put_down()
+        return self.work.take_news()
 
 
 async def read_batches(

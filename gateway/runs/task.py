@@ -1,5 +1,6 @@
 """What a background run was asked, and by whom. Its messages are on its tape."""
 
+import time
 from pathlib import Path
 from time import monotonic
 
@@ -12,7 +13,8 @@ from gateway.errors import AuthenticationError
 from gateway.executor.links import own_url
 from gateway.identity import Principal
 from gateway.identity.keys import LOCAL_KEY, Keyring, fingerprint_of
-from gateway.records.activities import request_id
+from gateway.records import Recorder, RequestActivity
+from gateway.records.activities import current_request
 from gateway.runs.admission import admit
 from gateway.runs.engine import Engine
 from gateway.runs.records import RunRecord
@@ -33,12 +35,17 @@ class Task(Struct, kw_only=True):
     own_url: str = ""
     """Where the request reached the gateway, for the links in its answer."""
     request_id: str | None = None
+    """With `request_began`, it names the row of the ledger that shows the run's work."""
+    request_began: float | None = None
+    request_user: str | None = None
+    """Its session or its body may name a user that its credentials do not."""
+    session_id: str | None = None
 
     @classmethod
     def of(cls, turn: Turn, is_the_programs: bool) -> "Task":
         principal = turn.policy.principal
         fields = turn.ask.fields | {"messages": Raw(b"[]")}
-        return cls(
+        task = cls(
             facts=turn.facts,
             ask=replace(turn.ask, fields=fields, earlier={}, model=turn.name, stream=True),
             model=turn.model,
@@ -48,8 +55,26 @@ class Task(Struct, kw_only=True):
             user=principal.user,
             workspace=str(turn.policy.workspace) if turn.policy.place.kind == "program" else None,
             own_url=own_url.get()(),
-            request_id=request_id.get(),
+            request_began=time.time(),
+            request_user=turn.policy.user,
+            session_id=turn.session_id,
         )
+        request = current_request.get()
+        if request and request.running and request.method == "POST":
+            request.is_continued = True
+            task.request_id = request.id
+            task.request_began = request.began
+        return task
+
+    def origin(self, recorder: Recorder, run_id: str) -> RequestActivity:
+        """The request that made the run, as far as the ledger needs it. A program's is named after the run."""
+        request = RequestActivity(recorder, id=self.request_id or run_id, method="", headers={})
+        request.began = self.request_began or self.facts.created_at
+        request.key = self.key
+        request.user = self.request_user or self.user
+        request.session_id = self.session_id
+        request.model = self.ask.model
+        return request
 
     def principal(self, keyring: Keyring, session: Session) -> Principal:
         key = keyring.holding(self.key, self.fingerprint) if self.fingerprint else LOCAL_KEY

@@ -1,6 +1,6 @@
 """The only way to a model: routing, retries, fallback, adapting to refusals, and counting the cost."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import msgspec
@@ -15,7 +15,7 @@ from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
 from gateway.identity import Bill
 from gateway.identity.budgets import Cost
-from gateway.records import ModelActivity, Observer
+from gateway.records import ModelActivity, Recorder
 from gateway.records.activities import current_request
 from gateway.upstream.adapting import Adapter
 from gateway.upstream.attempt import Attempt, Outcome
@@ -33,7 +33,7 @@ _ASSUMED_OUTPUT_TOKENS = 4096
 
 
 class ModelCall:
-    def __init__(self, route: Route, bill: Bill | None, observers: Sequence[Observer], operation: str = "chat") -> None:
+    def __init__(self, route: Route, bill: Bill | None, recorder: Recorder, operation: str = "chat") -> None:
         self.route = route
         self.upstream: Upstream = route.upstream
         """Where the next try goes. After `run`, the one that answered."""
@@ -41,7 +41,7 @@ class ModelCall:
         self.usage: Usage | None = None
         """Of the latest try that cost anything."""
         self._bill = bill
-        self._observers = observers
+        self._recorder = recorder
         self._operation = operation
         self._adapter: Adapter | None = None
 
@@ -53,7 +53,7 @@ class ModelCall:
 
     def alongside(self) -> "ModelCall":
         """Another call, such as a summary's, that begins at the upstream which this one has got to."""
-        return ModelCall(self.route.copy(), self._bill, self._observers)
+        return ModelCall(self.route.copy(), self._bill, self._recorder)
 
     def follow(self, other: "ModelCall") -> None:
         """Go on from where that call has got to, so that an upstream which failed it is not tried again."""
@@ -148,7 +148,7 @@ class ModelCall:
     async def _make(self, attempt: Attempt) -> None:
         upstream, bill = self.upstream, self._bill
         activity = ModelActivity(
-            self._observers,
+            self._recorder,
             key=bill.key_name if bill else "",
             operation=self._operation,
             upstream=upstream.name,
@@ -156,7 +156,7 @@ class ModelCall:
             model=self.model,
         )
         with activity, await upstream.send(attempt.request, self.route.deadline, activity) as response:
-            if activity.wants_content:
+            if self._recorder.keeps_content:
                 response.copy = bytearray()
             try:
                 await attempt.read(response, activity)

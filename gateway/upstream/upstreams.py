@@ -21,7 +21,7 @@ from gateway.core.tokens import Usage, estimate_json
 from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError, UpstreamError
 from gateway.identity import Bill
 from gateway.identity.bill import payer
-from gateway.records import Observer
+from gateway.records import Recorder
 from gateway.upstream.call import ModelCall
 from gateway.upstream.client import Upstream
 from gateway.upstream.pools import Affinity, Placement
@@ -37,11 +37,11 @@ class Upstreams:
     """The model client."""
 
     def __init__(
-        self, settings: Sequence[UpstreamSettings], limits: Limits, secrets: Secrets, observers: Sequence[Observer] = ()
+        self, settings: Sequence[UpstreamSettings], limits: Limits, secrets: Secrets, recorder: Recorder | None = None
     ) -> None:
         self._limits = limits
         self._secrets = secrets
-        self._observers = observers
+        self._recorder = recorder or Recorder()
         self._placement = Placement()
         self._retiring = Background()
         self._retired: list[Upstream] = []
@@ -102,7 +102,7 @@ class Upstreams:
 
     def call(self, model: str, deadline: float, bill: Bill | None = None, affinity: Affinity = _ANYWHERE) -> ModelCall:
         """A call that may go to any member of the model's pool, and then to their fallbacks."""
-        return ModelCall(self._route(model, deadline, affinity), bill, self._observers)
+        return ModelCall(self._route(model, deadline, affinity), bill, self._recorder)
 
     def call_along(self, route: Route, bill: Bill) -> ModelCall:
         """A call that goes on from where another has got to."""
@@ -116,7 +116,7 @@ class Upstreams:
         upstream = self.named(at or "") or (self.serving(model) if model else self.first())
         members = self._members(upstream, model) if model and stateless else [upstream]
         stops = [Stop(each, model or "") for each in self._placement.order(members, os.urandom(8), None)]
-        return ModelCall(Route(stops, deadline), bill, self._observers, operation="relay")
+        return ModelCall(Route(stops, deadline), bill, self._recorder, operation="relay")
 
     async def complete(
         self, messages: list[Message], model: str | None = None, *, timeout: float | None = None, **fields: Any

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,9 +13,10 @@ from typing import Any
 
 import msgspec
 
-from gateway.records.histograms import bucket_of
+from gateway.records.histograms import BOUNDS
 from gateway.records.ledger import schema
 from gateway.records.ledger.database import Statement
+from gateway.records.ledger.joining import Joined, JoinedEvent
 from gateway.records.ledger.rows import AuditEvent, RequestRecord
 from gateway.records.ledger.usage import Share, add_shares
 
@@ -22,7 +24,9 @@ _ROWS_AT_ONCE = (256, 32, 4, 1)
 """Few sizes, so that each statement is prepared once. One for each row would take turns with the event loop at the
 interpreter's lock, and fall behind."""
 _FINEST_STEP = min(step for step, _ in schema.PERIODS.values())
-_BUCKETS = len(schema.SLOT_COUNTS)
+_TOTAL, _FAILED, _CACHED, _MICROSECONDS, _INPUT, _OUTPUT, _SAVED, _BUCKETS = range(len(schema.SLOT_COUNTS) + 1)
+_DELETE_IF_UNCHANGED = "DELETE FROM requests WHERE position = ? AND record = ?"
+_REPLACING_AN_EVENT = "ON CONFLICT (id) DO UPDATE SET failed = excluded.failed, record = excluded.record"
 _FAILURES = ("failed", "denied")
 
 _encode = msgspec.json.Encoder().encode
@@ -31,31 +35,94 @@ _encode = msgspec.json.Encoder().encode
 @dataclass
 class Batch:
     requests: list[RequestRecord]
+    parts: list[RequestRecord]
+    """Requests of which the database may have a row already."""
     events: list[AuditEvent]
     lost: int
     """The records that were dropped before this batch."""
     mark: tuple[int, str] = field(default_factory=lambda: (int(time.time()), os.urandom(8).hex()))
     """Is stored with it. A batch whose commit went unanswered is known by this, and is not added twice."""
 
-    def statements(self) -> list[Statement]:
-        """Should a position be taken, by another process, the batch fails, and gets others at its next try."""
-        positions = _Positions()
+    @property
+    def size(self) -> int:
+        return len(self.requests) + len(self.parts) + len(self.events)
+
+    def statements(self, parts: list[Joined], events: list[JoinedEvent]) -> list[Statement]:
+        """With its parts and its events as they are once joined.
+
+        Should another process take a position, or change a row that was joined, an insert fails, and so does this try.
+        """
         statements = [Statement("INSERT INTO batches VALUES (?, ?)", self.mark)]
         if self.lost:
             statements.append(Statement("INSERT INTO losses VALUES (?, ?)", (self.mark[0], self.lost)))
-        statements += _inserts("requests", [_request_row(each, positions) for each in self.requests])
-        finish = "ON CONFLICT (id) DO UPDATE SET failed = excluded.failed, record = excluded.record"
-        statements += _inserts("events", [_event_row(each, positions) for each in self.events], finish)
-        for table, rows in self._totals().items():
-            statements += _inserts(table, rows, _adding(table, schema.TOTAL_LABELS, schema.TOTAL_SUMS))
-        statements += _inserts("slots", self._slots(), _adding("slots", schema.SLOT_LABELS, schema.SLOT_SUMS))
+        sums = _Sums()
+        for position, _, stored in parts:
+            if stored:
+                statements.append(Statement(_DELETE_IF_UNCHANGED, (position, stored)))
+                sums.add_requests([msgspec.json.decode(stored, type=RequestRecord)], sign=-1)
+        requests = [*self.requests, *(part.row for part in parts)]
+        taken = [part.position for part in parts]
+        statements += _inserts("requests", _request_rows(requests, _positions(self.requests, set(taken)) + taken))
+        rows = [event.row for event in events]
+        statements += _inserts("events", _event_rows(rows, _positions(rows, set())), _REPLACING_AN_EVENT)
+        sums.add_requests(requests)
+        sums.add_events([event.row for event in events if event.is_first_end])
+        for table, totals in sums.totals().items():
+            statements += _inserts(table, totals, _adding(table, schema.TOTAL_LABELS, schema.TOTAL_SUMS))
+        slots = sums.slots(self.mark[0])
+        statements += _inserts("slots", slots, _adding("slots", schema.SLOT_LABELS, schema.SLOT_SUMS))
         return statements
 
-    def _totals(self) -> dict[str, list[tuple[Any, ...]]]:
-        """By table. The rows are sorted, here and in `_slots`, so that two replicas lock them in one order."""
-        hours: dict[tuple[Any, ...], Share] = {}
-        for request in self.requests:
-            add_shares(hours, request, int(request.created_at.timestamp() // schema.HOUR))
+
+class _Sums:
+    """What rows add to the totals and to the charts. Something counts in the hour and the slot in which it began."""
+
+    def __init__(self) -> None:
+        self._hours: dict[tuple[Any, ...], Share] = {}
+        self._slots: dict[tuple[str, int, str, str, str], list[int]] = {}
+        """Rows of `SLOT_SUMS`, by kind, finest slot, key, model and name."""
+
+    def add_requests(self, requests: list[RequestRecord], sign: int = 1) -> None:
+        for request in requests:
+            began = int(request.created_at.timestamp())
+            add_shares(self._hours, request, began // schema.HOUR, sign)
+            labels = (began // _FINEST_STEP, request.key or "", request.model or "")
+            row = self._count(("request", *labels, ""), request.duration_ms, sign)
+            row[_FAILED] += sign * request.failed
+            row[_INPUT] += sign * request.input_tokens
+            row[_OUTPUT] += sign * request.output_tokens
+            for call in request.model_calls:
+                row = self._count(("call", *labels, call.upstream), call.duration_ms, sign)
+                row[_INPUT] += sign * call.input_tokens
+                row[_OUTPUT] += sign * call.output_tokens
+                row[_CACHED] += sign * call.cached_tokens
+                if call.error:
+                    row[_FAILED] += sign * call.failed
+                if call.saved_usd:
+                    row[_SAVED] += sign * round(call.saved_usd * 1e9)
+                if call.first_token_ms is not None:
+                    self._count(("first_token", *labels, call.upstream), call.first_token_ms, sign)
+
+    def add_events(self, events: list[AuditEvent]) -> None:
+        for event in events:
+            if event.kind == "tool_call" and event.duration_ms is not None:
+                place = ("tool", int(event.created_at.timestamp() // _FINEST_STEP), "", "", event.tool_name or "")
+                row = self._count(place, max(event.duration_ms - (event.waited_ms or 0), 0), 1)
+                row[_FAILED] += event.outcome in _FAILURES
+                row[_CACHED] += event.outcome == "cached"
+
+    def _count(self, place: tuple[str, int, str, str, str], ms: float, sign: int) -> list[int]:
+        row = self._slots.get(place)
+        if row is None:
+            row = self._slots[place] = [0] * len(schema.SLOT_SUMS)
+        row[_TOTAL] += sign
+        row[_MICROSECONDS] += sign * int(ms * 1000)
+        row[_BUCKETS + bisect_left(BOUNDS, ms / 1000)] += sign
+        return row
+
+    def totals(self) -> dict[str, list[tuple[Any, ...]]]:
+        """By table. The rows are sorted, here and in `slots`, so that two replicas lock them in one order."""
+        hours = self._hours
         days: dict[tuple[Any, ...], Share] = {}
         key_days: dict[tuple[Any, ...], Share] = {}
         for (hour, key, user, model), share in hours.items():
@@ -66,103 +133,53 @@ class Batch:
             "key_totals": _total_rows(schema.DAY, key_days),
         }
 
-    def _slots(self) -> list[tuple[Any, ...]]:
-        finest = _Slots()
-        for request in self.requests:
-            finest.add_request(request)
-        for event in self.events:
-            finest.add_event(event)
+    def slots(self, now: int) -> list[tuple[Any, ...]]:
         rows: dict[tuple[Any, ...], list[int]] = {}
-        for (kind, slot, *labels), row in finest.rows.items():
+        for (kind, slot, *labels), row in self._slots.items():
             for step, length in schema.PERIODS.values():
-                if slot * _FINEST_STEP < self.mark[0] - step * (length + 1):
+                if slot * _FINEST_STEP < now - step * (length + 1):
                     continue  # it has waited so long that this chart no longer reaches it
                 place = (step, kind, slot * _FINEST_STEP // step, *labels)
                 rows[place] = list(map(add, rows[place], row)) if place in rows else row
         return [(*place, *rows[place]) for place in sorted(rows)]
 
 
-class _Slots:
-    """Rows of `SLOT_SUMS`, by kind, slot, key, model and name. Something counts in the slot in which it began."""
-
-    def __init__(self) -> None:
-        self.rows: dict[tuple[str, int, str, str, str], list[int]] = {}
-
-    def add_request(self, request: RequestRecord) -> None:
-        slot, key, model = int(request.created_at.timestamp() // _FINEST_STEP), request.key or "", request.model or ""
-        tokens = request.input_tokens, request.output_tokens
-        self._count(("request", slot, key, model, ""), request.duration_ms, request.failed, tokens)
-        for call in request.model_calls:
-            tokens = call.input_tokens, call.output_tokens
-            place = ("call", slot, key, model, call.upstream)
-            self._count(place, call.duration_ms, call.failed, tokens, call.cached_tokens, call.saved_usd)
-            if call.first_token_ms is not None:
-                self._count(("first_token", slot, key, model, call.upstream), call.first_token_ms)
-
-    def add_event(self, event: AuditEvent) -> None:
-        if event.kind == "tool_call" and event.duration_ms is not None:
-            place = ("tool", int(event.created_at.timestamp() // _FINEST_STEP), "", "", event.tool_name or "")
-            running = max(event.duration_ms - (event.waited_ms or 0), 0)
-            self._count(place, running, event.outcome in _FAILURES, cached=event.outcome == "cached")
-
-    def _count(
-        self,
-        place: tuple[str, int, str, str, str],
-        ms: float,
-        failed: bool = False,
-        tokens: tuple[int, int] = (0, 0),
-        cached: int = 0,
-        saved_usd: float | None = None,
-    ) -> None:
-        row = self.rows.get(place)
-        if row is None:
-            row = self.rows[place] = [0] * len(schema.SLOT_SUMS)
-        row[0] += 1
-        row[1] += failed
-        row[2] += cached
-        row[3] += int(ms * 1000)
-        row[4] += tokens[0]
-        row[5] += tokens[1]
-        if saved_usd:
-            row[6] += round(saved_usd * 1e9)
-        row[_BUCKETS + bucket_of(ms / 1000)] += 1
-
-
-class _Positions:
-    def __init__(self) -> None:
-        self._offset = random.randrange(1000)
-        self._taken: set[int] = set()
-
-    def of(self, record: RequestRecord | AuditEvent) -> int:
-        position = schema.position_of(record.created_at) + self._offset
-        while position in self._taken:
+def _positions(rows: Sequence[RequestRecord | AuditEvent], taken: set[int]) -> list[int]:
+    """The offset makes it unlikely that another process has taken one."""
+    offset = random.randrange(1000)
+    positions = []
+    for row in rows:
+        position = schema.position_of(row.created_at) + offset
+        while position in taken:
             position += 1
-        self._taken.add(position)
-        return position
+        taken.add(position)
+        positions.append(position)
+    return positions
 
 
 def _total_rows(step: int, shares: dict[tuple[Any, ...], Share]) -> list[tuple[Any, ...]]:
     return [(step, *labels, *shares[labels].sums()) for labels in sorted(shares)]
 
 
-def _request_row(request: RequestRecord, positions: _Positions) -> tuple[Any, ...]:
-    failed_upstreams = [call.upstream for call in request.model_calls if call.error and call.failed]
-    return (
-        positions.of(request),
-        request.id,
-        request.key or "",
-        request.user,
-        request.session_id,
-        request.model or "",
-        int(request.failed),
-        _encode(sorted(set(failed_upstreams))).decode() if failed_upstreams else None,
-        _encode(request).decode(),
-    )
+def _request_rows(requests: list[RequestRecord], positions: list[int]) -> list[tuple[Any, ...]]:
+    rows = []
+    for position, request in zip(positions, requests, strict=True):
+        failed_at = set()
+        for call in request.model_calls:
+            if call.error and call.failed:
+                failed_at.add(call.upstream)
+        failed_upstreams = _encode(sorted(failed_at)).decode() if failed_at else None
+        labels = (request.id, request.key or "", request.user, request.session_id, request.model or "")
+        rows.append((position, *labels, int(request.failed), failed_upstreams, _encode(request).decode()))
+    return rows
 
 
-def _event_row(event: AuditEvent, positions: _Positions) -> tuple[Any, ...]:
-    labels = (event.id, event.kind, event.key, event.user, event.session_id, event.tool_name)
-    return (positions.of(event), *labels, int(event.outcome in _FAILURES), _encode(event).decode())
+def _event_rows(events: list[AuditEvent], positions: list[int]) -> list[tuple[Any, ...]]:
+    rows = []
+    for position, event in zip(positions, events, strict=True):
+        labels = (event.id, event.kind, event.key, event.user, event.session_id, event.tool_name)
+        rows.append((position, *labels, int(event.outcome in _FAILURES), _encode(event).decode()))
+    return rows
 
 
 def _inserts(table: str, rows: Sequence[tuple[Any, ...]], ending: str = "") -> Iterator[Statement]:

@@ -1,23 +1,51 @@
 """The ledger, as the rest of the gateway uses it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
+from typing import Any, Protocol
 
 from msgspec import Struct
 
 from gateway.common.redaction import Secrets
 from gateway.config import Config
 from gateway.errors import ConfigError, UnavailableError
+from gateway.records.activities import RequestActivity, ToolActivity
 from gateway.records.ledger import reading
+from gateway.records.ledger.aside import Aside
 from gateway.records.ledger.database import Database, NoDatabase
 from gateway.records.ledger.history import History, Kind
+from gateway.records.ledger.making import RowMaker
 from gateway.records.ledger.masking import Mask
 from gateway.records.ledger.reading import Filter, Found
-from gateway.records.ledger.recorder import Recorder
-from gateway.records.ledger.rows import AuditEvent, RequestRecord, RequestSummary
+from gateway.records.ledger.rows import (
+    MOST_TOOL_CALLS,
+    AuditEvent,
+    ModelCallRecord,
+    Outcome,
+    RequestRecord,
+    RequestSummary,
+    Rows,
+)
+from gateway.records.ledger.rows import Kind as EventKind
 from gateway.records.ledger.sqlite import SqliteDatabase
 from gateway.records.ledger.usage import UsageQuery, UsageRow, read_usage
 from gateway.records.ledger.writer import Writer
+from gateway.store import MemoryStore, Store
+
+_API = ("/v1", "/openai", "/anthropic", "/api", "/mcp", "/dashboard/api", "/dashboard/chat")
+_WATCHING = ("/api/requests", "/api/audit", "/api/usage", "/api/ledger", "/api/approvals", "/dashboard")
+
+
+class Decided(Protocol):
+    """A call that waited for a person."""
+
+    key: str
+    user: str | None
+    session_id: str | None
+    tool_name: str
+    call_id: str
+    arguments: Any
 
 
 class LedgerStatus(Struct, kw_only=True):
@@ -36,43 +64,119 @@ class LedgerStatus(Struct, kw_only=True):
 class Ledger:
     """Whatever is read holds all that this process has recorded. Other processes' records come within a second."""
 
-    def __init__(self, config: Config, secrets: Secrets, *, beside_own_store: bool = False) -> None:
+    def __init__(
+        self, config: Config, secrets: Secrets, store: Store | None = None, *, beside_own_store: bool = False
+    ) -> None:
         """A program that has chosen where its data goes gets no file that it has not asked for."""
         self.settings = settings = config.ledger
         self.is_on = bool(settings.url or not beside_own_store) if settings.enabled is None else settings.enabled
         self.database = _database(config, secrets, self.is_on)
-        self.writer = Writer(self.database, self.settings.backlog)
-        self.recorder = Recorder(self.writer, Mask(secrets), keeps_content=self.settings.content)
+        self._aside = None
+        if self.is_on and store and not isinstance(store, MemoryStore):
+            self._aside = Aside(store, settings.backlog)
+        self.writer = Writer(self.database, settings.backlog, self._aside)
+        self.rows = RowMaker(Mask(secrets))
+        self.catch_up: Callable[[], None] = lambda: None
+        """Has the recorder hand over what it holds."""
         self._may_have_replicas = config.redis_url is not None
 
+    # What is written within a second
+
+    def add_requests(self, requests: list[RequestActivity]) -> None:
+        for request in requests:
+            if request.continues:
+                if not request.continues.is_recorded:  # its worker broke off
+                    self.writer.add(request.continues.rows())
+                continue
+            # Probes, pages, sign-ins and paths that do not exist are not the API's traffic. Nor is watching it.
+            is_watching = request.method == "GET" and request.route.startswith(_WATCHING) and request.status != 401
+            if not request.method or (request.route.startswith(_API) and not is_watching):
+                self.writer.add_request(self.rows.request(request), is_part=request.is_continued)
+
+    def add_tool_call(self, call: ToolActivity, request: RequestActivity) -> None:
+        """One that has started a side effect is left to `keep_call`."""
+        call.event = self.rows.ended_call(call)
+        if not call.has_started_effect:
+            self.writer.add_event(call.event)
+        if len(request.tool_calls) < MOST_TOOL_CALLS:
+            request.tool_calls.append(call.event)
+
+    # What is on a disk before the work goes on
+
+    async def keep_call(self, call: ToolActivity) -> None:
+        """Before its side effect starts, and again once it has ended."""
+        call.has_started_effect = True
+        await self._keep(call.event or self.rows.started_call(call))
+
+    async def keep_decision(self, call: Decided, approved: bool, approver: str | None, reason: str | None) -> None:
+        """With no `approver`, time ran out."""
+        outcome: Outcome = "timed_out"
+        if approved:
+            outcome = "approved"
+        elif approver:
+            outcome = "refused"
+        event = self.rows.event("decision", outcome, call.key, call.user, call.arguments)
+        self.rows.name_call(event, call.session_id, call.tool_name, call.call_id)
+        event.approver = approver
+        event.reason = self.rows.mask.text(reason)
+        await self._keep(event)
+
+    async def keep_change(
+        self, kind: EventKind, key: str, action: str, arguments: Any = None, user: str | None = None
+    ) -> None:
+        event = self.rows.event(kind, "ok", key, user, arguments)
+        event.action = self.rows.mask.text(action, 500)
+        await self._keep(event)
+
+    async def _keep(self, event: AuditEvent) -> None:
+        self.catch_up()
+        await self.writer.keep(Rows(events=[event]))
+
+    # Housekeeping
+
     async def flush(self) -> None:
-        self.recorder.hand_over()
+        self.catch_up()
         if self.writer.waiting or self.writer.unreported:
             self.writer.start()
+        with suppress(UnavailableError):  # requests report that the store is away
+            await self.writer.take_back()
 
     async def prune(self) -> None:
+        if self._aside:
+            self._aside.may_have_rows = True  # of a replica that has gone
         with suppress(UnavailableError):  # the writer has said so
             await self.writer.prune(self.settings.days)
 
     async def close(self) -> None:
-        self.recorder.hand_over()
+        self.catch_up()
         await self.writer.close()
         await self.database.close()
 
+    # Reading
+
+    def latest_call(self, upstream: str) -> tuple[float, ModelCallRecord | None]:
+        """When its last try in this process ended, and that try."""
+        self.catch_up()
+        return self.rows.latest_calls.get(upstream, (0, None))
+
+    async def _save(self) -> None:
+        self.catch_up()
+        await self.writer.save()
+
     async def requests(self, wanted: Filter) -> Found[RequestSummary]:
-        await self.recorder.save()
+        await self._save()
         return await reading.find_requests(self.database, wanted)
 
     async def request(self, request_id: str, at: datetime | None = None) -> RequestRecord | None:
-        await self.recorder.save()
+        await self._save()
         return await reading.find_request(self.database, request_id, at)
 
     async def events(self, wanted: Filter) -> Found[AuditEvent]:
-        await self.recorder.save()
+        await self._save()
         return await reading.find_events(self.database, wanted)
 
     async def usage(self, query: UsageQuery) -> list[UsageRow]:
-        await self.recorder.save()
+        await self._save()
         return await read_usage(self.database, query, self.settings.days)
 
     async def spend_since(self, since: datetime) -> dict[str, tuple[int, float | None]]:
@@ -81,11 +185,11 @@ class Ledger:
         return {row.key: (row.input_tokens + row.output_tokens, row.usd) for row in rows if isinstance(row.key, str)}
 
     async def history(self, kind: Kind, period: str) -> History:
-        await self.recorder.save()
+        await self._save()
         return History.of(NoDatabase() if self.writer.problem else self.database, kind, period)
 
     async def status(self) -> LedgerStatus:
-        self.recorder.hand_over()
+        self.catch_up()
         writer = self.writer
         status = LedgerStatus(
             database=self.database.name,

@@ -1,7 +1,7 @@
 """Making text and arguments fit to keep: with no secrets, of a bounded size, and storable in any database."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -14,21 +14,30 @@ _LONGEST_SECRET = 4000
 _ARGUMENT_CHARS = 8000
 _MOST_ITEMS = 100
 _DEEPEST = 10
+_MOST_LABELS = 4096
 _OWN_SECRET = re.compile(r"\btw[ks]_[\w.-]{20,}")
 """Live keys and session tokens. Only their digests are known, so they are found by their shape."""
 _SECRET_NAME = re.compile(r"(password|passwd|secret|authorization|cookie|api.?key|private.?key|token)$", re.IGNORECASE)
 
 
+class _Labels(dict[str | None, str | None]):
+    def __init__(self, mask: Callable[[str], str]) -> None:
+        self._mask = mask
+
+    def __missing__(self, text: str | None) -> str | None:
+        label = self._mask(text) if text else None
+        if len(self) >= _MOST_LABELS:
+            self.clear()
+        if len(text or "") <= _LONGEST_NAME:
+            self[text] = label
+        return label
+
+
 class Mask:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
-        self._remembered = lru_cache(4096)(self._name)
-
-    def label(self, text: str | None) -> str | None:
-        """For what comes again and again, such as the name of a model or a user."""
-        if not text:
-            return None
-        return self._remembered(text) if len(text) <= _LONGEST_NAME else self._name(text)
+        self.labels = _Labels(self._name)
+        """Look a text up to mask it. It is for what comes again and again, such as the name of a model or a user."""
 
     def text(self, text: str | None, longest: int = _LONGEST_TEXT) -> str | None:
         """A secret is masked before the text is cut, since half of one would not be recognised."""

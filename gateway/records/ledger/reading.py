@@ -9,7 +9,7 @@ import msgspec
 from gateway.errors import BadRequestError
 from gateway.records.ledger.database import Database
 from gateway.records.ledger.rows import AuditEvent, RequestRecord, RequestSummary
-from gateway.records.ledger.schema import position_of
+from gateway.records.ledger.schema import POSITIONS_OF_A_MOMENT, position_of
 
 T = TypeVar("T")
 
@@ -69,7 +69,7 @@ async def find_events(database: Database, wanted: Filter) -> Found[AuditEvent]:
 
 async def find_request(database: Database, request_id: str, at: datetime | None = None) -> RequestRecord | None:
     """Clients may choose their ids, and repeat them. This is the latest, or the one that began `at` that moment."""
-    wanted = Filter(limit=1, after=str(position_of(at) + 2000) if at else None)
+    wanted = Filter(limit=1, after=str(position_of(at) + POSITIONS_OF_A_MOMENT) if at else None)
     found = await _find(database, "requests", _equals("id", request_id), wanted, RequestRecord)
     return found.records[0] if found.records else None
 

@@ -8,7 +8,10 @@ from msgspec import Struct, field
 from gateway.records.activities import ToolOutcome
 
 Kind = Literal["tool_call", "decision", "admin", "deletion"]
-Outcome = Literal[ToolOutcome, "unfinished", "approved", "timed_out"]
+Outcome = Literal[ToolOutcome, "approved", "timed_out"]
+
+MOST_TOOL_CALLS = 200
+"""In one request's record. The audit trail has them all."""
 
 
 def now() -> datetime:
@@ -81,6 +84,8 @@ class ToolCallRecord(Struct, kw_only=True):
     """The name of the key that decided it, if it needed approval."""
     reason: str | None = None
     """The reason that the approver gave."""
+    event_id: str | None = None
+    """The id of its event in the audit trail."""
 
 
 class RequestSummary(Struct, kw_only=True):
@@ -109,7 +114,7 @@ class RequestSummary(Struct, kw_only=True):
     message: str | None
     """The error's message, if there was one."""
     duration_ms: float
-    """Milliseconds that the request took."""
+    """Milliseconds that the request took. For a background response, until its run was last put down or ended."""
     input_tokens: int
     """Tokens in the prompts of all its model calls, cached or not."""
     cached_tokens: int
@@ -125,6 +130,16 @@ class RequestRecord(RequestSummary, kw_only=True):
     """Each try at an upstream, failed ones too."""
     tool_calls: list[ToolCallRecord]
     """Each call of one of the gateway's tools."""
+
+    def add_model_call(self, call: ModelCallRecord) -> None:
+        self.model_calls.append(call)
+        self.model = self.model or call.model or None
+        self.upstream = call.upstream
+        self.input_tokens += call.input_tokens
+        self.cached_tokens += call.cached_tokens
+        self.output_tokens += call.output_tokens
+        if call.usd is not None:
+            self.usd = (self.usd or 0) + call.usd
 
 
 class AuditEvent(Struct, kw_only=True):
@@ -162,3 +177,10 @@ class AuditEvent(Struct, kw_only=True):
     """The name of the key that decided the call, if one did."""
     reason: str | None = None
     """The reason that the approver gave."""
+
+
+class Rows(Struct):
+    """Any of them may be a part of a row that the ledger has, or that very row again."""
+
+    requests: list[RequestRecord] = []
+    events: list[AuditEvent] = []

@@ -70,17 +70,22 @@ class Share:
         return [getattr(self, name) for name in TOTAL_SUMS]
 
 
-def add_shares(shares: dict[tuple[Any, ...], Share], request: RequestRecord, slot: int) -> None:
-    """Add a request's calls, by slot, key, user and model."""
+def add_shares(shares: dict[tuple[Any, ...], Share], request: RequestRecord, slot: int, sign: int = 1) -> None:
+    """Add a request's calls, by slot, key, user and model. A `sign` of -1 takes them out again."""
     for call in request.model_calls:
         place = (slot, request.key or "", request.user or "", call.model)
-        unpriced = call.input_tokens + call.output_tokens if call.usd is None else 0
-        is_last = int(call is request.model_calls[-1])
-        share = Share(is_last, call.input_tokens, call.cached_tokens, call.output_tokens, unpriced, call.usd)
-        if place in shares:
-            shares[place].add(share)
+        share = shares.get(place)
+        if share is None:
+            share = shares[place] = Share()
+        share.input_tokens += sign * call.input_tokens
+        share.cached_tokens += sign * call.cached_tokens
+        share.output_tokens += sign * call.output_tokens
+        if call.usd is None:
+            share.unpriced_tokens += sign * (call.input_tokens + call.output_tokens)
         else:
-            shares[place] = share
+            share.usd = (share.usd or 0) + sign * call.usd
+        if call is request.model_calls[-1]:
+            share.requests += sign
 
 
 @dataclass(frozen=True, kw_only=True)

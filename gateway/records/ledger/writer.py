@@ -9,9 +9,11 @@ from contextlib import suppress
 from gateway.common.heavy import off_loop
 from gateway.errors import UnavailableError
 from gateway.records.ledger import schema
+from gateway.records.ledger.aside import Aside
 from gateway.records.ledger.batch import Batch
 from gateway.records.ledger.database import Database, Statement
-from gateway.records.ledger.rows import AuditEvent, RequestRecord
+from gateway.records.ledger.joining import join_events, join_requests, supersedes
+from gateway.records.ledger.rows import AuditEvent, RequestRecord, Rows
 
 log = logging.getLogger("toolway")
 
@@ -23,7 +25,7 @@ _RECORD_BYTES = 1024
 
 
 class Writer:
-    def __init__(self, database: Database, backlog: int) -> None:
+    def __init__(self, database: Database, backlog: int, aside: Aside | None) -> None:
         """Requests and events each have a backlog of their own, so a flood of the one never pushes out the other."""
         self.problem: str | None = None
         """Why the last write failed. None once one has succeeded."""
@@ -33,7 +35,9 @@ class Writer:
         """Those of them that the database has yet to be told of."""
         self._database = database
         self._backlog = backlog
-        self._requests: deque[tuple[RequestRecord, int]] = deque()
+        self._aside = aside
+        self._requests: deque[tuple[RequestRecord, int, bool]] = deque()
+        """Each with its weight, and whether it is a part."""
         self._weight = 0
         self._events: dict[str, AuditEvent] = {}
         self._batch: Batch | None = None
@@ -42,22 +46,69 @@ class Writer:
 
     @property
     def waiting(self) -> int:
-        in_batch = len(self._batch.requests) + len(self._batch.events) if self._batch else 0
+        in_batch = self._batch.size if self._batch else 0
         return len(self._requests) + len(self._events) + in_batch
 
-    def add_request(self, request: RequestRecord) -> None:
-        weight = _weight_of(request)
+    def add_request(self, request: RequestRecord, *, is_part: bool = False) -> None:
+        """An ordinary request weighs 1. One with many calls or with content counts as several."""
+        weight = len(request.tool_calls) + len(request.model_calls) or 1
+        for call in request.model_calls:
+            weight += (len(call.prompt or "") + len(call.answer or "")) // _RECORD_BYTES
         if self._requests and self._weight + weight > self._backlog:
             self._lose(1)
         else:
-            self._requests.append((request, weight))
+            self._requests.append((request, weight, is_part))
             self._weight += weight
 
     def add_event(self, event: AuditEvent) -> None:
-        if len(self._events) >= self._backlog and event.id not in self._events:
-            self._lose(event.outcome != "unfinished")  # that one comes again when the call ends
-        else:
+        if len(self._events) < self._backlog or event.id in self._events:
+            self._put_event(event)
+        elif event.duration_ms is not None or event.kind != "tool_call":  # or it comes again when the call ends
+            self._lose(1)
+
+    def add(self, rows: Rows) -> None:
+        for request in rows.requests:
+            self.add_request(request, is_part=True)
+        for event in rows.events:
+            self.add_event(event)
+
+    async def keep(self, rows: Rows) -> bool:
+        """Get them onto a disk: the ledger's, or else the store's. False if they can only wait in memory."""
+        if self.problem:
+            if await self._set_aside(rows):
+                return True
+            self.add(rows)
+            return False
+        self._add_however_full(rows)
+        await self.save()
+        return not self.problem or await self._set_aside(rows)
+
+    async def take_back(self) -> None:
+        """Write what any process has set aside. Returns at once where there is known to be nothing."""
+        while self._aside and self._aside.may_have_rows and not self.problem:
+            oldest = await self._aside.oldest()
+            if not oldest:
+                return
+            for rows in oldest.values():
+                self._add_however_full(rows)
+            await self.start().wait()
+            if not self.problem:
+                await self._aside.remove(list(oldest))
+
+    def _add_however_full(self, rows: Rows) -> None:
+        """They are about to be written, so they do not wait for room."""
+        for request in rows.requests:
+            self._requests.append((request, 0, True))
+        for event in rows.events:
+            self._put_event(event)
+
+    def _put_event(self, event: AuditEvent) -> None:
+        earlier = self._events.get(event.id)
+        if earlier is None or supersedes(event.outcome, earlier.outcome):
             self._events[event.id] = event
+
+    async def _set_aside(self, rows: Rows) -> bool:
+        return bool(self._aside and not self._aside.is_full and await self._aside.add(rows))
 
     def start(self) -> asyncio.Event:
         """Have all that is waiting now written. The event is set once that has been done, or has failed."""
@@ -82,8 +133,21 @@ class Writer:
                 await self.start().wait()
         if self._writing and self._writing.cancel():
             await asyncio.wait([self._writing])
-        if left := self.waiting + self.unreported:
+        left = self.waiting
+        if left and self._aside and await self._aside.add(self._unwritten()):
+            log.warning("%d records never reached the ledger, and wait in the store. %s", left, self.problem or "")
+            left = 0
+        if left := left + self.unreported:
             log.error("%d records never reached the ledger, and are lost. %s", left, self.problem or "")
+
+    def _unwritten(self) -> Rows:
+        rows = Rows()
+        if self._batch:
+            rows.requests += self._batch.requests + self._batch.parts
+            rows.events += self._batch.events
+        rows.requests += [request for request, _, _ in self._requests]
+        rows.events += self._events.values()
+        return rows
 
     async def prune(self, days: float) -> None:
         """Delete what is past its time, a little at once, so that records are written in between."""
@@ -117,17 +181,25 @@ class Writer:
 
     def _take(self) -> Batch:
         events = [self._events.pop(name) for name in list(self._events)[:_BATCH]]
-        taken = [self._requests.popleft() for _ in range(min(len(self._requests), _BATCH))]
-        self._weight -= sum(weight for _, weight in taken)
-        return Batch([request for request, _ in taken], events, self.unreported)
+        batch = Batch([], [], events, self.unreported)
+        for _ in range(min(len(self._requests), _BATCH)):
+            request, weight, is_part = self._requests.popleft()
+            self._weight -= weight
+            if is_part:
+                batch.parts.append(request)
+            else:
+                batch.requests.append(request)
+        return batch
 
     async def _write(self, batch: Batch, is_retry: bool = False) -> None:
-        size = len(batch.requests) + len(batch.events)
+        size = batch.size
         try:
-            if not (is_retry and await self._has_arrived(batch)):
-                await self._database.write(
-                    batch.statements() if size < _LIGHT_BATCH else await off_loop(batch.statements)
-                )
+            try:
+                await self._try(batch, is_retry)
+            except UnavailableError:
+                if is_retry or not batch.parts:
+                    raise
+                await self._try(batch, is_retry=True)  # another process may have written another part just then
             self.unreported -= batch.lost
         except UnavailableError as error:
             self._note(error.message)
@@ -139,8 +211,17 @@ class Writer:
             log.warning("The ledger is taking records again")
         self._batch = self.problem = None
 
-    async def _has_arrived(self, batch: Batch) -> bool:
-        return bool(await self._database.read("SELECT 1 FROM batches WHERE written_at = ? AND id = ?", batch.mark))
+    async def _try(self, batch: Batch, is_retry: bool) -> None:
+        database = self._database
+        if is_retry and await database.read("SELECT 1 FROM batches WHERE written_at = ? AND id = ?", batch.mark):
+            return
+        parts = await join_requests(database, batch.parts)
+        events = await join_events(database, batch.events)
+        if batch.size < _LIGHT_BATCH:
+            statements = batch.statements(parts, events)
+        else:
+            statements = await off_loop(lambda: batch.statements(parts, events))
+        await database.write(statements)
 
     def _note(self, problem: str) -> None:
         if not self.problem:
@@ -150,11 +231,3 @@ class Writer:
     def _lose(self, records: int) -> None:
         self.lost += records
         self.unreported += records
-
-
-def _weight_of(request: RequestRecord) -> int:
-    """An ordinary request weighs 1. One with many calls or with content counts as several."""
-    weight = len(request.tool_calls)
-    for call in request.model_calls:
-        weight += 1 + (len(call.prompt or "") + len(call.answer or "")) // _RECORD_BYTES
-    return weight or 1
