@@ -106,6 +106,8 @@ class Host:
 
     printed: Callable[[], str] = str
     """Set by a tool that has output so far. That is added to the error if the call times out."""
+    before_waiting: Callable[[], None] | None = None
+    """Set by a tool that calls others, to be told before one waits for a person. `ToolError` refuses that call."""
 
     async def credential(self, name: str) -> str:
         raise ToolError(f"The credential {name!r} is missing: this tool is not being run by a gateway.")

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gateway.errors import UnavailableError
-from gateway.executor.clock import Clock
 from gateway.executor.pages import PageSize
 from gateway.executor.registry import Listing
 from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMetadata
@@ -196,14 +195,14 @@ class DirectSite(CallSite):
 class CodeSite(DirectSite):
     """A running call that makes calls of its own. Their results go to it and to the tape, and not to the model."""
 
-    def __init__(self, outer: CallSite, clock: Clock) -> None:
+    def __init__(self, outer: CallSite, waiting: Callable[[], AbstractContextManager[None]]) -> None:
         whole = PageSize(max(outer.page_size.chars, _CHARS_FOR_CODE))
         super().__init__(outer.policy, OutputFormat.JSON, whole, outer.messages, outer.history, outer.untrusted)
         self.open_step = outer.open_step
         self.chain = outer.chain
         self.guard = outer.before_side_effect
         self._outer = outer
-        self._clock = clock
+        self._waiting = waiting
 
     def awaiting_approval(self, approval: Approval) -> None:
         self._outer.awaiting_approval(approval)
@@ -215,7 +214,7 @@ class CodeSite(DirectSite):
         return self._outer.seconds_left()
 
     def waiting_for_a_person(self) -> AbstractContextManager[None]:
-        return self._clock.stopped()
+        return self._waiting()
 
 
 def trace_of(error: BaseException) -> str:

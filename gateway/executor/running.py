@@ -3,7 +3,8 @@
 import base64
 import html
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -84,12 +85,21 @@ class RunningCall(Host):
         self.called_tools = True
         try:
             await self.site.starting(self._call_id, is_repeatable=False)
-            report = await self._execute(CodeSite(self.site, self.clock), Call(mint_id(), name, "", arguments))
+            site = CodeSite(self.site, self._waiting_for_a_person)
+            report = await self._execute(site, Call(mint_id(), name, "", arguments))
         except GatewayError as error:
             self.failure = error
             return ToolResult(error=error.message)
         self.untrusted = self.untrusted or report.untrusted
         return report.result
+
+    @contextmanager
+    def _waiting_for_a_person(self) -> Iterator[None]:
+        """One of its calls does. So then does any call that made this one."""
+        if self.before_waiting:
+            self.before_waiting()
+        with self.site.waiting_for_a_person(), self.clock.stopped():
+            yield
 
 
 def _echoes_of(credential: str) -> list[str]:

@@ -16,6 +16,8 @@ class PythonExecSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unkno
     """Code that prints more than this is stopped."""
     max_concurrent: Annotated[int, msgspec.Meta(ge=1)] = 8
     """Calls that run at once in one worker. Others wait, within their time limit."""
+    max_waiting: Annotated[int, msgspec.Meta(ge=1)] = 8
+    """Calls of one key, in one worker, whose code has had to wait for a person. They are not among `max_concurrent`."""
     max_tool_calls: Annotated[int, msgspec.Meta(ge=0)] = 200
     """Calls of other tools that one piece of code may make. With 0, it can make none."""
     ast_check: bool = True

@@ -1,6 +1,5 @@
 """The `python_exec` tool."""
 
-import asyncio
 import logging
 import stat
 import tempfile
@@ -21,6 +20,7 @@ from gateway.tools.python_exec import bridge
 from gateway.tools.python_exec.check import check
 from gateway.tools.python_exec.sandboxes import Bubblewrap, Monty, UnusableError
 from gateway.tools.python_exec.settings import PythonExecSettings
+from gateway.tools.python_exec.slots import Slots
 from gateway.tools.python_exec.unlinked import unlinked_bytes
 from gateway.toolspec import Attachment, Host, Tool, ToolContext, ToolError, ToolResult, in_thread
 
@@ -58,7 +58,7 @@ class PythonExec(Tool):
         self.calls_tools = settings.max_tool_calls > 0
         self._quota_bytes = quota_bytes
         self._sandbox: Bubblewrap | Monty | None = None
-        self._slots = asyncio.Semaphore(settings.max_concurrent)
+        self._slots = Slots(settings.max_concurrent, settings.max_waiting)
 
     async def start(self) -> None:
         await self._choose()
@@ -70,11 +70,13 @@ class PythonExec(Tool):
             raise ToolError(f"The code is over {MAX_CODE_CHARS:,} characters. Put its data in a file.")
         code = code.removeprefix("\ufeff")
         if self.settings.ast_check:
-            await self._check(code)
+            await self._check(code, ctx.key)
         sandbox = self._sandbox or await self._choose()
-        workspace, outcome = Workspace(ctx.workspace, self._quota_bytes), Outcome()
+        workspace = Workspace(ctx.workspace, self._quota_bytes)
+        outcome = Outcome()
         ctx.host.printed = lambda: _shorten(outcome.stdout.decode(errors="replace"), ctx.max_chars // 2)
-        async with self._slots:
+        async with self._slots.taken(ctx.key) as step_aside:
+            ctx.host.before_waiting = step_aside
             before = await in_thread(lambda: _versions(workspace))
             await self._run(sandbox, workspace, code, ctx.host, outcome)
         data = self._report(outcome, ctx.max_chars)
@@ -82,12 +84,12 @@ class PythonExec(Tool):
         made = [path for path, version in after.items() if before.get(path) != version]
         return ToolResult(data=data, attachments=[Attachment(path=path) for path in made[:_MOST_FILES]])
 
-    async def _check(self, code: str) -> None:
+    async def _check(self, code: str, key: str) -> None:
         """No other thread runs while Python parses, so long code is checked in a process of its own."""
         if len(code) <= _CHECKED_IN_PLACE_CHARS:
             return await off_loop(lambda: check(code))
         command = Command.python(str(Path(__file__).with_name("check.py")))
-        async with self._slots:
+        async with self._slots.taken(key):
             outcome = await supervise(command, _as_line(code), memory_mb=1024, max_output_bytes=100_000)
         if outcome.stdout or outcome.status:
             raise ToolError(outcome.stdout.decode() or "The code is too complex to check. Put its data in a file.")

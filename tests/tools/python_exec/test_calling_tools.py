@@ -144,6 +144,44 @@ def test_untrusted_text_binds_the_codes_later_calls_and_the_wait_stops_its_clock
     assert "approval_required" in [event["event"] for event in reply.result().events]
 
 
+def test_code_that_waits_for_a_person_leaves_room_for_other_code_and_other_keys(serve, sandbox):
+    keys = [{"name": name, "key": f"{name}-secret-for-tests", "admin": True} for name in ("busy", "other")]
+    busy = serve(send_mail, keys=keys, tools={"python_exec": {"sandbox": sandbox}, "send_mail": {"approval": True}})
+    other = busy.using("other-secret-for-tests")
+
+    with ThreadPoolExecutor(9) as pool:
+        try:
+            waiting = [pool.submit(run, busy, "tools.send_mail()", f"s{number}") for number in range(8)]
+            eventually(lambda: len(busy.approvals()) == 8)
+            sums = [run(other, "1 + 1"), run(busy, "1 + 1")]
+            ninth = run(busy, "tools.send_mail()")
+            waiting.append(pool.submit(run, other, "tools.send_mail()"))
+            eventually(lambda: len(busy.approvals()) == 9)
+        finally:
+            for approval in busy.approvals():
+                busy.approve(approval)
+
+    assert sums == ["2\n", "2\n"]
+    assert "max_waiting" in ninth
+    assert [each.result() for each in waiting] == ["'Sent.'\n"] * 9
+
+
+def test_code_that_has_waited_gives_its_place_back_however_it_ends(serve, sandbox):
+    options = {"sandbox": sandbox, "max_concurrent": 1, "max_waiting": 1}
+    gateway = serve(send_mail, tools={"python_exec": options, "send_mail": {"approval": True}})
+    printed = []
+
+    with ThreadPoolExecutor() as pool:
+        for code in ("tools.send_mail()\n1 / 0", "tools.send_mail()"):
+            ran = pool.submit(run, gateway, code)
+            [approval] = eventually(gateway.approvals)
+            gateway.approve(approval)
+            printed.append(ran.result())
+
+    assert "ZeroDivisionError" in printed[0]
+    assert printed[1] == "'Sent.'\n"
+
+
 def test_code_that_times_out_returns_what_it_printed_and_leaves_no_call_running(start):
     ended = []
 
