@@ -1,6 +1,6 @@
 """A request to which the gateway adds nothing. It goes up as its client wrote it, and so its reply comes back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,8 +14,7 @@ from gateway.dialects.reading import IncomingReply
 from gateway.dialects.sink import Sink
 from gateway.dialects.tap import Tap
 from gateway.identity import Bill, Policy
-from gateway.records import Observer, TurnActivity
-from gateway.records.activities import current_request
+from gateway.records import Recorder, TurnActivity
 from gateway.relay.relayed import Relayed
 from gateway.turn.turn import opening_of
 from gateway.upstream import Affinity, ModelCall, Upstreams
@@ -41,10 +40,10 @@ class _CannotRelayError(Exception):
     """The request has come to an upstream that cannot take it as it is."""
 
 
-async def relay(given: Relay, upstreams: Upstreams, bill: Bill, observers: Sequence[Observer], sink: Sink) -> bool:
+async def relay(given: Relay, upstreams: Upstreams, bill: Bill, recorder: Recorder, sink: Sink) -> bool:
     """Answer a request of which nothing is kept. False: it has to be translated, and nothing has been sent."""
     activity = TurnActivity(
-        observers,
+        recorder,
         key=bill.key_name,
         user=given.policy.user,
         model=given.model,
@@ -53,8 +52,6 @@ async def relay(given: Relay, upstreams: Upstreams, bill: Bill, observers: Seque
         session_id=None,
         usage=bill.usage,
     )
-    if request := current_request.get():
-        request.turn = activity
     with activity:
         try:
             answered = await send(given, upstreams, bill, sink)
