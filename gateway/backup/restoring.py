@@ -24,7 +24,9 @@ from gateway.backup import layout
 from gateway.backup.scratch import scratch_folder
 from gateway.config import Config
 from gateway.config.folders import close_off
-from gateway.errors import BadRequestError, ConflictError
+from gateway.errors import BadRequestError, ConflictError, GatewayError
+from gateway.identity.keys import Keyring
+from gateway.identity.live_keys import LiveKeys
 from gateway.runs.background import fail_unfinished
 from gateway.store import SqliteStore, Store
 
@@ -58,7 +60,7 @@ def restore(config: Config, source: IO[bytes], *, replace: bool = False) -> Rest
             raise BadRequestError(problem) from None
         _check_unused(config)  # unpacking may have taken long
         if "data" in staging.unpacked:
-            _prepare_sessions(staging.unpacked["data"] / "sessions.db")
+            _prepare_sessions(staging.unpacked["data"] / "sessions.db", folders["data"] / "sessions.db")
         if config.redis_url:
             fail_unfinished_runs(config)
         close_off(config)
@@ -84,10 +86,26 @@ def fail_unfinished_runs(config: Config, store: Store | None = None) -> None:
     asyncio.run(work())
 
 
-def _prepare_sessions(database: Path) -> None:
-    """Before it is in its place, so that no server ever finds the runs free to go on."""
+def _prepare_sessions(database: Path, replaced: Path) -> None:
+    """Before it is in its place, so that no server ever finds the runs free to go on, or a revoked key valid."""
     if database.exists():
         fail_unfinished_runs(Config(), SqliteStore(database))
+        if replaced.exists():
+            asyncio.run(_keep_withdrawals(database, replaced))
+
+
+async def _keep_withdrawals(database: Path, replaced: Path) -> None:
+    async with AsyncExitStack() as stack:
+
+        async def keys_in(path: Path) -> LiveKeys:
+            store, _ = await open_store(Config(), stack, SqliteStore(path))
+            return LiveKeys(store, Keyring([]))
+
+        try:
+            later = await (await keys_in(replaced)).read()
+        except GatewayError:  # a damaged one is a reason to restore
+            return
+        await (await keys_in(database)).keep_withdrawals(later)
 
 
 class _Staging:

@@ -78,7 +78,7 @@ def restore(
     restored = backup.restore(settings, file, replace=replace)
     _say(
         f"Restored {counted(restored.files, 'file')}, as of {restored.created_at:%Y-%m-%d %H:%M} UTC. "
-        "A key that was revoked since then works again.",
+        "Check the keys: a revocation since then holds only where the replaced data recorded it.",
         _RUNS_FAIL,
         *(f"What was there before is in {folder}." for folder in restored.set_aside),
         *backup.held_elsewhere(settings),

@@ -140,6 +140,19 @@ class LiveKeys:
             key.secrets, key.revoked_at = [], datetime.now(UTC)
             return key
 
+    async def keep_withdrawals(self, later: Mapping[str, StoredKey]) -> None:
+        """The store has been put back to an earlier time. A secret that was withdrawn since must not work again."""
+        made_at = {key.created_at for key in later.values()}
+        if not any(key.created_at in made_at for key in (await self.read()).values()):
+            return  # they are another gateway's keys
+        async with self._changing() as keys:
+            for name in keys.keys() & later.keys():
+                key, since = keys[name], later[name]
+                if since.created_at == key.created_at:
+                    key.secrets, key.revoked_at = since.secrets, since.revoked_at
+                else:  # only a revoked key's name is given out again
+                    key.secrets, key.revoked_at = [], since.created_at
+
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator[dict[str, StoredKey]]:
         try:

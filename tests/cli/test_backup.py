@@ -146,6 +146,27 @@ def test_what_a_restore_replaces_is_kept_and_is_in_no_later_backup(machine):
         assert later.getnames()[1:] == ["workspaces", "workspaces/a"]
 
 
+def test_a_secret_that_was_withdrawn_since_the_backup_stays_withdrawn(serve, tmp_path):
+    config = Config(data_dir=tmp_path / "here")
+    gateway = serve(data_dir=config.data_dir)
+    secrets = {"ops": gateway.api("POST", "/api/keys", {"name": "ops", "admin": True})["key"]}
+    admin = gateway.using(secrets["ops"])
+    for name in ("revoked", "rotated", "reused"):
+        secrets[name] = admin.api("POST", "/api/keys", {"name": name})["key"]
+    content = saved(config)
+    admin.api("DELETE", "/api/keys/revoked")
+    admin.api("DELETE", "/api/keys/reused")
+    secrets["new"] = admin.api("POST", "/api/keys/rotated/rotate", {})["key"]
+    secrets["namesake"] = admin.api("POST", "/api/keys", {"name": "reused", "reuse_name": True})["key"]
+    gateway.stop()
+
+    backup.restore(config, io.BytesIO(content), replace=True)
+
+    gateway = serve(data_dir=config.data_dir)
+    working = [name for name, secret in secrets.items() if gateway.using(secret).http.get("/api/tools").is_success]
+    assert working == ["ops", "new"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["sqlite", "redis", "redis alone"])
 def test_runs_that_were_unfinished_come_back_as_failed_and_do_nothing_again(shop, model, tmp_path, request, way):
