@@ -16,7 +16,7 @@ calls = Counter()
 
 def count(frame, event, _):
     if event == "call":
-        module = frame.f_globals.get("__name__", "")
+        module = frame.f_globals.get("__name__") or ""
         if module.partition(".")[0] == "gateway":
             calls[f"{module}:{frame.f_code.co_qualname}"] += 1
 
