@@ -34,6 +34,7 @@ def main():
         "--peers", nargs="*", choices=peers, default=list(peers), help="by default, all that are installed"
     )
     parser.add_argument("--chart", type=Path, help="write an SVG chart here")
+    parser.add_argument("--cost", action="store_true", help="only requests and turns, as ratios to TensorZero's")
     options = parser.parse_args()
     isolate()
     if not is_isolated():
@@ -52,6 +53,13 @@ def main():
             return target
 
         mock = keep(targets.upstream(folder))
+        if options.cost:
+            toolway = keep(targets.toolway(folder, mock))
+            if not (is_isolated() and keep(targets.tensorzero(folder, mock))):
+                sys.exit("This needs bubblewrap, and TensorZero from `make bench-peers`.")
+            uvloop.run(scenarios.cost(everyone[1:], toolway, options.rounds, options.scale, results))
+            print(report.costs(results))
+            return check_replies(results)
         uvloop.run(scenarios.resources(folder, mock, options.rounds, results))
         toolway = keep(targets.toolway(folder, mock))
         for name in options.peers:
@@ -66,6 +74,10 @@ def main():
     print(report.markdown(results, names))
     if options.chart:
         options.chart.write_text(report.chart(results, names))
+    return check_replies(results)
+
+
+def check_replies(results):
     if wrong := [
         each["error"]
         for (_, name), rounds in results.items()

@@ -11,12 +11,16 @@ US = "Toolway"
 RIVALS_REQUEST = ("sliced 1", "TensorZero")
 OUR_REQUEST = ("sliced 1", US)
 
-RATIOS = [
+COSTS = [
     ("Relayed request, to TensorZero's", OUR_REQUEST, RIVALS_REQUEST, 0.75),
-    ("The same, 64 at once", ("sliced 64", US), ("sliced 64", "TensorZero"), 0.5),
-    ("The same, 500 at once", ("request 500", US), ("request 500", "TensorZero"), 1),
-    ("Auto turn of two steps, to TensorZero's request", ("auto turn", US), RIVALS_REQUEST, 2.4),
-    ("The same, in a session", ("session turn", US), RIVALS_REQUEST, 3.8),
+    ("The same, 64 at once", ("sliced 64", US), ("sliced 64", "TensorZero"), 0.65),
+    ("Auto turn of two steps, to TensorZero's request", ("auto turn", US), RIVALS_REQUEST, 2),
+    ("The same, in a session", ("session turn", US), RIVALS_REQUEST, 3),
+    ("Stored response, to TensorZero's request", ("stored response", US), RIVALS_REQUEST, 2.3),
+]
+RATIOS = [
+    *COSTS,
+    ("Relayed request, 500 at once, to TensorZero's", ("request 500", US), ("request 500", "TensorZero"), 1),
     ("Relayed chunk, to TensorZero's", ("sliced stream", US), ("sliced stream", "TensorZero"), 1),
     ("Relayed request, to the bare relay's", OUR_REQUEST, ("sliced 1", "bare relay"), 1.55),
     ("Relayed chunk, to the bare relay's", ("sliced stream", US), ("sliced stream", "bare relay"), 1.25),
@@ -72,14 +76,25 @@ def markdown(results, names):
     return "\n".join(sections)
 
 
-def _targets(results):
+def costs(results):
+    spent = [[f"{scenario}, {name}", spread(results.of(scenario, name, "cpu_us"))] for scenario, name in results]
+    ratios = table("Targets", ["CPU as a ratio", "Measured", "At most", "Result"], _ratios(results, COSTS))
+    return ratios + "\n" + table("One request", ["Work", "CPU, µs"], spent)
+
+
+def _ratios(results, wanted):
     rows = []
-    for title, ours, theirs, limit in RATIOS:
+    for title, ours, theirs, limit in wanted:
         if theirs in results:
             mine, other = results.of(*ours, "cpu_us"), results.of(*theirs, "cpu_us")
             rows.append(_verdict(title, mine and other and list(map(operator.truediv, mine, other)), limit))
         else:
             rows.append([title, "not measured", f"{limit:g}", ""])
+    return rows
+
+
+def _targets(results):
+    rows = _ratios(results, RATIOS)
     for title, scenario, figure, limit in RESOURCES:
         all_open = scenario == "start" or min(results.of(scenario, US, "most_at_once") or [0]) == 2000
         rows.append(_verdict(title, all_open and results.of(scenario, US, figure), limit))

@@ -64,13 +64,7 @@ async def compare(everyone, toolway, rounds, scale, results):
                 await run(name, target, load)
                 if target is toolway and load is CHUNKS:
                     await run("auto chunk", target, replace(load, agent=True))
-        for clients, seconds in ((1, 0.15 * scale), (64, 0.25 * scale)):
-            request, turn = Load(clients, seconds=seconds), replace(TURN, clients=clients, seconds=seconds)
-            cases = [(f"sliced {clients}", each, request) for each in everyone if each.name in (toolway.name, *RIVALS)]
-            if clients == 1:
-                cases += [("auto turn", toolway, turn), ("session turn", toolway, replace(turn, session="chat"))]
-                cases += [(name, toolway, replace(request, **changes)) for name, changes in VARIANTS.items()]
-            await side_by_side(cases, results)
+        await requests_in_slices(everyone, toolway, scale, VARIANTS, results)
         chunks = replace(CHUNKS, chunks=round(CHUNKS.chunks * scale))
         cases = [("sliced stream", each, chunks) for each in everyone if each.name in (toolway.name, *RIVALS)]
         await side_by_side([*cases, ("sliced auto stream", toolway, replace(chunks, agent=True))], results, 4)
@@ -78,6 +72,26 @@ async def compare(everyone, toolway, rounds, scale, results):
         tapes = {"tape of 1,000": f"tape-{number}", "tape of 10,000": "tape-long"}
         cases = [(name, toolway, replace(TURN, session=session, requests=10)) for name, session in tapes.items()]
         await side_by_side(cases, results)
+
+
+async def requests_in_slices(everyone, toolway, scale, variants, results):
+    for clients, seconds in ((1, 0.15 * scale), (64, 0.25 * scale)):
+        request = Load(clients, seconds=seconds)
+        cases = [(f"sliced {clients}", each, request) for each in everyone if each.name in (toolway.name, *RIVALS)]
+        if clients == 1:
+            turn = replace(TURN, seconds=seconds)
+            cases += [("auto turn", toolway, turn), ("session turn", toolway, replace(turn, session="chat"))]
+            cases += [(name, toolway, replace(request, **VARIANTS[name])) for name in variants]
+        await side_by_side(cases, results)
+
+
+async def cost(everyone, toolway, rounds, scale, results):
+    """Only the requests and turns whose CPU is compared with TensorZero's."""
+    for target in everyone:
+        await drive(target, Load(8, seconds=3 * scale))
+    await requests_in_slices(everyone, toolway, scale / 3, ["stored response"], Results())  # to warm up
+    for _ in range(rounds):
+        await requests_in_slices(everyone, toolway, scale, ["stored response"], results)
 
 
 async def side_by_side(cases, results, count=10):
