@@ -53,7 +53,7 @@ async def relay_other_path(request: ApiRequest, path: FromPath[str]) -> ASGIApp:
 
 async def _models(request: ApiRequest) -> list[dict[str, Any]]:
     principal, agents = request.principal, request.services.engine.agents
-    pinned = principal.token_of.record.model if principal.token_of else None
+    pinned = principal.pinned or None
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "toolway"} for name in agents]
     listed += [model for model in await request.services.models.models() if model["id"] not in agents]
     if "anthropic-version" in request.plain_headers:  # Anthropic's SDKs need these

@@ -62,7 +62,7 @@ async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], 
     services, name = request.services, _as_sent(request, path)
     if request.plain_headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise BadRequestError("Send the file's own bytes, not a form. With curl, use -T FILE.", param="Content-Type")
-    if key is None and not request.principal.token_of:
+    if key is None and request.principal.proof != "token":
         session = await services.sessions.get_or_create_session(session_id, key=request.principal.key.name)
     else:
         session = await services.access.session(request.principal, session_id, key)

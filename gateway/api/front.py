@@ -78,9 +78,15 @@ class Front:
         """What Litestar would do for these routes. Its own way there costs a fifth of a relayed request."""
         request = ApiRequest(scope, receive, send)
         try:
-            await request.authenticate()
-            respond = await turns.take_turn(request, turns.TURN_PATHS[scope["path"]])
-            await respond(scope, receive, send)
+            await request.authenticate(may_count_later=True)
+            principal = request.principal
+            try:
+                respond = await turns.take_turn(request, turns.TURN_PATHS[scope["path"]])
+                await respond(scope, receive, send)
+            finally:
+                if not principal.is_counted:  # it was refused on the way to its model call
+                    with suppress(GatewayError):
+                        await self._services.access.count(principal)
         except Exception as error:
             await answer_error(request, error).to_asgi_response(None, request)(scope, receive, send)
 

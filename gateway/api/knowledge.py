@@ -242,7 +242,7 @@ async def read_passage(
     policy = await request.policy()
     pinned_model = policy.session.record.model if policy.session else None
     if agent := request.services.engine.agents.get(pinned_model or ""):
-        policy = policy.narrowed(agent.tools).within(agent.collections)
+        policy.narrow(agent.tools, agent.collections)
     return await _passage(request, policy, collection, doc_id, label)
 
 

@@ -40,8 +40,9 @@ class ApiRequest(Request[Any, Principal, Any]):
         principal: Principal = self.scope["auth"]
         return principal
 
-    async def authenticate(self) -> None:
-        principal = self.scope["auth"] = await self.services.access.authenticate(self.plain_headers)
+    async def authenticate(self, *, may_count_later: bool = False) -> None:
+        principal = await self.services.access.authenticate(self.plain_headers, may_count_later=may_count_later)
+        self.scope["auth"] = principal
         self.activity.key = principal.key.name
         own_url.set(partial(_own_url, self.plain_headers, self.scope.get("scheme"), self.scope.get("root_path", "")))
 

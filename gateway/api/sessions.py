@@ -182,7 +182,7 @@ def _view(request: ApiRequest, session: Session, token: str | None = None) -> Se
     view = SessionView.of(session.record, request.services.sessions.zone)
     if token:
         view.token = token
-    if request.principal.token_of:  # the context is for tools, and may hold what a browser should not
+    if request.principal.proof == "token":  # the context is for tools, and may hold what a browser should not
         view.context = None
     return view
 

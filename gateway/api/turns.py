@@ -56,6 +56,7 @@ async def _answer(request: ApiRequest, dialect: Dialect, body: bytes, exchange: 
         exchange.last_event = dialect.broken_off
         if await relay(as_relay, engine.upstreams, engine.access.bill(as_relay.policy), engine.observers, exchange):
             return
+    await engine.access.count(principal)
     responder = Responder(engine, services.runs, dialect, request.activity, exchange)
     exchange.explain = responder.explain
     exchange.keep_alive = responder.keep_alive
@@ -131,7 +132,7 @@ def may_be_the_providers(request: ApiRequest, path: str) -> bool:
     """Whether to ask the provider for a response or a conversation that the gateway has no record of."""
     first, principal = next(iter(request.services.models), None), request.principal
     speaks_it = first and "responses" in first.apis
-    return bool(speaks_it and not principal.token_of and matches(principal.key.relay_paths, path))
+    return bool(speaks_it and principal.proof != "token" and matches(principal.key.relay_paths, path))
 
 
 def _passthrough(request: ApiRequest, path: str, body: bytes, upstream: str | None = None) -> Passthrough:

@@ -386,7 +386,9 @@ def _as_approved(arguments: dict[str, Any], as_shown: dict[str, Any], approved: 
 
 
 def _announce(site: CallSite, asked: Call, approval: Approval) -> None:
-    if site.policy.principal.token_of:  # a hook may have added what a browser must not see, such as a credential
+    if (
+        site.policy.principal.proof == "token"
+    ):  # a hook may have added what a browser must not see, such as a credential
         approval = msgspec.structs.replace(approval, arguments=asked.arguments)
     site.awaiting_approval(approval)
 

@@ -1,13 +1,16 @@
-"""Who may do what.
+"""Who may do what, and how much.
 
-Keys, from the configuration or from `live_keys`, and tokens make a `Principal`, and a request makes of it a `Policy`. A
-`Bill` adds up what the request spends, and a `Meter` counts that against the `budgets` of its key and its session.
+- A `Principal` is who asks. `Access` finds it from a key, of the configuration or of `live_keys`, or from a token.
+- A `Policy` is what one request of it may use: the key's, the session's, the agent's and the request's lists together.
+- A `Bill` adds up what that request spends. Each model call is handed it.
+- The `Meter` counts requests and spend against the rate and the `budgets` of a key and a session.
 """
 
 from gateway.identity.access import Access
 from gateway.identity.bill import Bill
-from gateway.identity.keys import LOCAL_KEY, Keyring, Principal
+from gateway.identity.keys import LOCAL_KEY, Keyring
 from gateway.identity.meter import Meter
 from gateway.identity.policy import Policy
+from gateway.identity.principal import Principal, StoredPrincipal
 
-__all__ = ["LOCAL_KEY", "Access", "Bill", "Keyring", "Meter", "Policy", "Principal"]
+__all__ = ["LOCAL_KEY", "Access", "Bill", "Keyring", "Meter", "Policy", "Principal", "StoredPrincipal"]

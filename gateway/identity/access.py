@@ -2,26 +2,25 @@
 
 import hmac
 from collections.abc import Mapping
-from functools import partial
 
 from gateway.config import KeySettings
 from gateway.core.options import GatewayOptions
 from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError
-from gateway.identity.bill import Bill, payer
+from gateway.identity.bill import Bill
 from gateway.identity.earlier_spend import ConfiguredBudgets, SpendSince
 from gateway.identity.keys import (
     KEY_PREFIX,
     LOCAL_KEY,
     TOKEN_PREFIX,
     Keyring,
-    Principal,
     new_token,
     token_address,
     token_hash,
 )
 from gateway.identity.live_keys import LiveKeys
 from gateway.identity.meter import Meter
-from gateway.identity.policy import Policy
+from gateway.identity.policy import Policy, current_policy
+from gateway.identity.principal import Principal
 from gateway.records.activities import current_request
 from gateway.session import Session, SessionManager
 from gateway.store import Store
@@ -37,10 +36,14 @@ class Access:
         self.configured_budgets = ConfiguredBudgets(keyring, meter, spend_since)
         self._sessions = sessions
 
-    async def authenticate(self, headers: Mapping[str, str]) -> Principal:
-        """Find the caller, and count the request against its key. Header names are in lower case."""
+    async def authenticate(self, headers: Mapping[str, str], *, may_count_later: bool = False) -> Principal:
+        """Find who asks, and count the request against its key. Header names are in lower case.
+
+        With `may_count_later`, a relay's `Bill` may count it as it holds the budgets, which saves a trip to Redis.
+        Call `count` before any other work for the request, and at its end.
+        """
         secret = _secret_in(headers)
-        key = await self.find_key(secret)
+        key = self.keyring.find(secret) or await self.find_key(secret)
         if key is None and secret.startswith(TOKEN_PREFIX):
             principal = await self._token_holder(secret)
         elif key or self.keyring.open:
@@ -49,9 +52,19 @@ class Access:
             problem = "The API key is not valid." if secret else "An API key is needed, as `Authorization: Bearer KEY`."
             raise AuthenticationError(problem, headers={"www-authenticate": "Bearer"})
         if request := current_request.get():  # now, so that a refusal is counted under its key
-            request.key, request.user = principal.key.name, principal.user
-        await self.meter.count_request(principal.key)
+            request.key = principal.key.name
+            request.user = principal.user
+        if may_count_later and self.meter.gains_by_counting_later(principal.key):
+            principal.is_counted = False
+        else:
+            await self.meter.count_request(principal.key)
         return principal
+
+    async def count(self, principal: Principal) -> None:
+        """Count its request against its key's rate, unless that has been done."""
+        if not principal.is_counted:
+            principal.is_counted = True
+            await self.meter.count_request(principal.key)
 
     async def find_key(self, secret: str) -> KeySettings | None:
         """A key that was made on another replica a moment ago works too. Until the live keys have been read once, it
@@ -65,26 +78,27 @@ class Access:
     async def policy(self, principal: Principal, options: GatewayOptions, user: str | None = None) -> Policy:
         """Get or create the session that the request names. `user` is the body's, the last in line."""
         await self.configured_budgets.wait()
-        if session := principal.token_of:
+        session = principal.session
+        context = options.context
+        user = principal.user or user
+        if session:
             _check_own(session, options.session_id)
-            user, context = session.record.user, session.record.context
+            user = session.record.user
+            context = session.record.context
         elif options.session_id is not None:
             session = await self._sessions.get_or_create_session(options.session_id, key=principal.key.name)
-            user = session.record.user or principal.user or user
-            context = session.record.context if options.context is None else options.context
-        else:
-            user, context = principal.user or user, options.context
+            user = session.record.user or user
+            if context is None:
+                context = session.record.context
         if request := current_request.get():
-            request.user, request.session_id = user or None, session.session_id if session else None
-        policy = Policy(
-            principal, session, user or None, context, [options.tools], self._sessions.workspaces, self.keyring
-        )
-        policy = policy.within(options.collections)
-        payer.set(partial(self.bill, policy))
+            request.user = user or None
+            request.session_id = session.session_id if session else None
+        policy = Policy(principal, session, user or None, context, self._sessions.workspaces, self.keyring, self.meter)
+        policy.narrow(options.tools, options.collections)
+        current_policy.set(policy)
         return policy
 
     def bill(self, policy: Policy) -> Bill:
-        payer.set(partial(self.bill, policy))
         return Bill(policy, self.meter)
 
     def key_name(self, principal: Principal, asked: str | None) -> str:
@@ -97,9 +111,9 @@ class Access:
     async def session(self, principal: Principal, session_id: str, key: str | None = None) -> Session:
         """An existing session that the caller may reach."""
         key = self.key_name(principal, key)
-        if principal.token_of:
-            _check_own(principal.token_of, session_id)
-            return principal.token_of
+        if principal.session:
+            _check_own(principal.session, session_id)
+            return principal.session
         return await self._sessions.require_session(session_id, key=key)
 
     def require_known_key(self, name: str) -> None:

@@ -1,19 +1,12 @@
 """What one request spends: held against its key's and its session's budgets, and charged to both."""
 
-import math
-from collections.abc import Callable
-from contextvars import ContextVar
-from time import monotonic
-
+from gateway.config import KeySettings
 from gateway.core.tokens import Usage, add_usage
 from gateway.errors import AuthenticationError, ForbiddenError
 from gateway.identity.budgets import NOTHING, Cost, Hold, budgets_of_key, dollars_of_session, tokens_of_session
 from gateway.identity.meter import Meter
-from gateway.identity.policy import Policy
+from gateway.identity.policy import Policy, current_policy
 from gateway.records import ModelActivity
-
-payer: ContextVar["Callable[[], Bill] | None"] = ContextVar("payer", default=None)
-"""Makes a bill for the caller that this task works for, so that a model call inside a tool is charged to it too."""
 
 
 class Bill:
@@ -25,15 +18,21 @@ class Bill:
         self.last_call: ModelActivity | None = None
         self.unstored = 0
         """Tokens that are yet to be added to the session's spend."""
-        self.patience = math.inf
-        """The most seconds that a call waits for room in a budget."""
+        self.waits_for_room = True
+        """While other calls hold the rest of a budget. A background run goes back to its queue instead."""
         self._policy = policy
         self._meter = meter
         self._uncharged = NOTHING
 
+    @classmethod
+    def of_this_task(cls) -> "Bill | None":
+        """A new one, for the request that the task works for, if there is one."""
+        policy = current_policy.get()
+        return cls(policy, policy.meter) if policy and policy.meter else None
+
     @property
     def has_budget(self) -> bool:
-        key = self._policy.key
+        key = self._policy.current_key() or self._policy.principal.key
         if key.tokens_per_day or key.usd_per_day or key.usd_per_month:
             return True
         session = self._policy.session
@@ -41,21 +40,24 @@ class Bill:
 
     async def check(self, *, needs_room: bool = False) -> None:
         """Raise if a budget is spent. With `needs_room`, also if the calls in flight hold the rest of one."""
-        self._policy.check_credentials()
-        await self._meter.reserve(self._new_hold(NOTHING if needs_room else None))
+        key = self._policy.check_credentials()
+        await self._meter.reserve(self._new_hold(key, NOTHING if needs_room else None))
 
     async def hold(self, model: str, most: Cost | None, deadline: float) -> Hold:
         """Count a try against the budgets as the `most` that it may cost. None: it is free, or there is no budget.
 
         A turn may have waited long, or run long, since its credentials were read, so they are checked too.
         """
-        self._policy.check_credentials()
-        if most is None:
-            return Hold(self._policy.key)
-        hold = self._new_hold(most)
-        if most.usd is None:
+        key = self._policy.check_credentials()
+        hold = Hold(key) if most is None else self._new_hold(key, most)
+        if most and most.usd is None:
             _refuse_dollars(hold, model)
-        await self._meter.reserve(hold, min(deadline, monotonic() + self.patience))
+        principal = self._policy.principal
+        hold.is_request = bool(key.requests_per_minute and not principal.is_counted)
+        principal.is_counted = True
+        if not (most or hold.is_request):
+            return hold
+        await self._meter.reserve(hold, deadline if self.waits_for_room else 0)
         try:
             self._policy.check_credentials()  # it may have waited
         except AuthenticationError:
@@ -76,7 +78,7 @@ class Bill:
         cost = self._uncharged
         self._uncharged = NOTHING
         session = self._policy.session
-        hold.of_key = budgets_of_key(self._policy.key) or hold.of_key
+        hold.of_key = budgets_of_key(self._policy.current_key() or hold.key) or hold.of_key
         hold.of_session = dollars_of_session(session) if session else ()
         await self._meter.settle(hold, cost)
 
@@ -86,10 +88,9 @@ class Bill:
         if self.unstored and session:
             cost = Cost(self.unstored, 0)
             self.unstored = 0
-            await self._meter.settle(Hold(self._policy.key, of_session=[tokens_of_session(session)]), cost)
+            await self._meter.settle(Hold(self._policy.principal.key, of_session=[tokens_of_session(session)]), cost)
 
-    def _new_hold(self, most: Cost | None) -> Hold:
-        key = self._policy.key
+    def _new_hold(self, key: KeySettings, most: Cost | None) -> Hold:
         hold = Hold(key, of_key=budgets_of_key(key), most=most, unstored=self.unstored)
         if session := self._policy.session:
             budgets = dollars_of_session(session)

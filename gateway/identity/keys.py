@@ -1,4 +1,4 @@
-"""API keys, session tokens, and the caller that either one proves."""
+"""API keys and session tokens."""
 
 import base64
 import hashlib
@@ -6,15 +6,12 @@ import hmac
 import math
 import secrets
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 
 from gateway.config import DEFAULT_KEY, KeySettings
-from gateway.errors import ForbiddenError
-from gateway.session import Session
 
 KEY_PREFIX = "twk_"
 TOKEN_PREFIX = "tws_"
@@ -23,48 +20,17 @@ LOCAL_KEY = KeySettings(name=DEFAULT_KEY, key="none", admin=True, relay_paths=["
 """Stands for everybody where there are no keys, and for the library and the terminal."""
 
 
-@dataclass(frozen=True, slots=True)
-class Principal:
-    key: KeySettings = LOCAL_KEY
-    user: str | None = None
-    token_of: Session | None = None
-    """Set where the caller holds a session's token, not the key itself."""
-    token_hash: str | None = None
-
-    @property
-    def admin(self) -> bool:
-        return self.key.admin and not self.token_of
-
-    @property
-    def pinned(self) -> bool:
-        """A token whose session pins a model may do little but talk to that model."""
-        return bool(self.token_of and self.token_of.record.model)
-
-    def require_admin(self) -> None:
-        if not self.admin:
-            raise ForbiddenError("This needs an admin key.")
-
-    def require_approver(self) -> None:
-        if self.token_of or not (self.key.admin or self.key.approver):
-            raise ForbiddenError("This needs an admin or approver key.")
-
-    def require_key(self) -> None:
-        if self.token_of:
-            raise ForbiddenError("This needs an API key; a session token cannot do it.")
-
-    def require_unpinned(self) -> None:
-        if self.pinned:
-            raise ForbiddenError(
-                "This session's token can only talk to its model, read its messages and use its files."
-            )
-
-
 class Credential(NamedTuple):
     """One secret of a key. A key that is being rotated has several."""
 
     key: KeySettings
     digest: str
     until: float = math.inf
+    succeeds: Collection[str] = ()
+    """The fingerprints of the secrets that the same key had before."""
+
+
+_LOCAL = Credential(LOCAL_KEY, "")
 
 
 class Keyring:
@@ -73,6 +39,8 @@ class Keyring:
     def __init__(self, keys: Sequence[KeySettings]) -> None:
         self.open = True
         """No keys are set. Once there have been any, removing them all locks the gateway; it never opens it."""
+        self.version = 0
+        """It grows whenever a key may have changed."""
         self._live: Mapping[str, Sequence[Credential]] = {}
         self.replace(keys)
 
@@ -101,23 +69,36 @@ class Keyring:
         now = time.time()
         return [each.key for each in self._by_name.get(name, ()) if each.until > now]
 
-    def holding(self, name: str, fingerprint: str) -> KeySettings | None:
-        """`current`, for work that is stored, and so knows its key only by its name and its `fingerprint_of`."""
-        return next((key for key in self.versions(name) if fingerprint_of(key) == fingerprint), None)
-
-    def current(self, key: KeySettings) -> KeySettings | None:
-        """The key as it is now, after any change. None if it has been revoked, or its secret has been replaced."""
+    def current(self, key: KeySettings, *, or_successor: bool) -> Credential | None:
+        """The key as it is now, after any change. None if it has been revoked, or this secret of it has ended."""
         if key is LOCAL_KEY:
-            return key
+            return _LOCAL
         for each in self._by_name.get(key.name, ()):
             if each.key.key == key.key and each.until > time.time():
-                return each.key
+                return each
+        return self.holding(key.name, fingerprint_of(key), or_successor=True) if or_successor else None
+
+    def holding(self, name: str, fingerprint: str, *, or_successor: bool) -> Credential | None:
+        """`current`, for work that is stored, and so knows its key only by its name and its `fingerprint_of`.
+
+        A successor is the secret that rotation has put in its place. A new key with the same name is none.
+        """
+        credentials = self._by_name.get(name, ())
+        if self.open and name == LOCAL_KEY.name:
+            credentials = [_LOCAL]
+        working = [each for each in credentials if each.until > time.time()]
+        for each in working:
+            if fingerprint_of(each.key) == fingerprint:
+                return each
+        if or_successor and working and fingerprint in working[0].succeeds:
+            return working[0]
         return None
 
     def all(self) -> list[KeySettings]:
         return [key for name in sorted(self._by_name) if (key := self.named(name))]
 
     def _index(self) -> None:
+        self.version += 1
         self.open = self.open and not (self.configured or self._live)
         configured = {name: [Credential(key, digest_of(key.key.strip()))] for name, key in self.configured.items()}
         self._by_name = {**self._live, **configured}

@@ -16,7 +16,7 @@ from msgspec import Struct, field
 from gateway.config import KeySettings
 from gateway.core.decoding import convert
 from gateway.errors import BadRequestError, ConflictError, GatewayError, NotFoundError, UnavailableError
-from gateway.identity.keys import KEY_PREFIX, Credential, Keyring, digest_of
+from gateway.identity.keys import KEY_PREFIX, Credential, Keyring, digest_of, fingerprint_of
 from gateway.session import SessionManager
 from gateway.store import Change, Store
 
@@ -30,6 +30,7 @@ STAMP = "stamp"
 """It changes with the keys, and is small."""
 
 _LEASE_WAIT_SECONDS = 10
+_MOST_EARLIER = 100
 _NAME = re.compile(r"\w([\w.@+ -]{0,126}\w)?")
 
 
@@ -45,6 +46,8 @@ class StoredKey(Struct, kw_only=True):
     """Those of a key in toolway.yaml, less its name and its secret."""
     secrets: list[Secret] = []
     """The newest first."""
+    earlier: list[str] = []
+    """The fingerprints of the secrets that it had before the newest. Background runs that began under them go on."""
     created_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
@@ -56,7 +59,7 @@ class StoredKey(Struct, kw_only=True):
     def credentials(self) -> list[Credential]:
         expiry = self.expires_at.timestamp() if self.expires_at else float("inf")
         return [
-            Credential(self.with_secret(each.digest), each.digest, min(each.until or expiry, expiry))
+            Credential(self.with_secret(each.digest), each.digest, min(each.until or expiry, expiry), self.earlier)
             for each in self.secrets
         ]
 
@@ -119,7 +122,8 @@ class LiveKeys:
     async def change(self, name: str, changes: Mapping[str, Any]) -> StoredKey:
         """`changes` are settings, and `expires_at`."""
         async with self._changing() as keys:
-            key, settings = self._changeable(keys, name), dict(changes)
+            key = self._changeable(keys, name)
+            settings = dict(changes)
             if "expires_at" in settings:
                 key.expires_at = _in_utc(settings.pop("expires_at"))
             key.settings |= settings
@@ -129,7 +133,10 @@ class LiveKeys:
     async def rotate(self, name: str, overlap_seconds: float = 0) -> tuple[StoredKey, str]:
         """Earlier secrets, and their tokens, work for the overlap at most."""
         async with self._changing() as keys:
-            key, now = self._changeable(keys, name), time.time()
+            key = self._changeable(keys, name)
+            now = time.time()
+            fingerprints = [fingerprint_of(each.key) for each in key.credentials()]
+            key.earlier = list(dict.fromkeys(fingerprints + key.earlier))[:_MOST_EARLIER]
             ends = [(each.digest, min(each.until or float("inf"), now + overlap_seconds)) for each in key.secrets]
             key.secrets = [Secret(digest, until) for digest, until in ends if until > now]
             return key, key.add_secret()
@@ -137,7 +144,9 @@ class LiveKeys:
     async def revoke(self, name: str) -> StoredKey:
         async with self._changing() as keys:
             key = self._changeable(keys, name)
-            key.secrets, key.revoked_at = [], datetime.now(UTC)
+            key.secrets = []
+            key.earlier = []
+            key.revoked_at = datetime.now(UTC)
             return key
 
     async def keep_withdrawals(self, later: Mapping[str, StoredKey]) -> None:

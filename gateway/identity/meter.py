@@ -10,7 +10,7 @@ from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import uninterrupted
 from gateway.config import KeySettings
 from gateway.errors import UnavailableError
-from gateway.identity.budgets import NOTHING, Budget, Cost, Hold
+from gateway.identity.budgets import NOTHING, Budget, Cost, Hold, budgets_of_key
 from gateway.identity.local_counts import LocalCounts
 from gateway.identity.redis_counts import RedisCounts
 from gateway.store import Store
@@ -58,6 +58,13 @@ class Meter:
         """By itself. It needs no settling."""
         if key.requests_per_minute:
             await self.reserve(Hold(key, is_request=True))
+
+    def gains_by_counting_later(self, key: KeySettings) -> bool:
+        """Whether to count a request along with its model call. A key that has lately been too fast is counted at
+        once, so that a flood is refused before its bodies are read."""
+        if self._redis is None or not key.requests_per_minute:
+            return False
+        return bool(budgets_of_key(key)) and self._redis.too_fast_until.get(key.name, 0) < time.monotonic()
 
     async def spent(self, budget: Budget) -> int:
         """Of a key's budget."""

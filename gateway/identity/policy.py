@@ -2,6 +2,9 @@
 
 import copy
 import hashlib
+import math
+import time
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,78 +15,95 @@ import msgspec
 from gateway.common.patterns import matches, matching
 from gateway.config import KeySettings
 from gateway.errors import AuthenticationError
-from gateway.identity.keys import Keyring, Principal
+from gateway.identity.keys import Keyring
+from gateway.identity.meter import Meter
 from gateway.identity.places import Place
+from gateway.identity.principal import Principal
 from gateway.session import Session
+
+current_policy: ContextVar["Policy | None"] = ContextVar("current_policy", default=None)
+"""Of the request that this task works for. A tool that asks a model is handed none, and is charged by this."""
 
 
 @dataclass
 class Policy:
-    """A tool may run only if the key, the session and every list in `limits` allow it."""
+    """A tool may run only if the key, the session and every list in `limits` allow it.
+
+    Admission narrows it, and the whole run then shares it. The key is read again only when the keyring's version has
+    changed, or the secret's time is up. The session is as it was last read: see `refresh`.
+    """
 
     principal: Principal = field(default_factory=Principal)
     session: Session | None = None
     user: str | None = None
     context: Any = None
-    limits: list[list[str] | None] = field(default_factory=list)
-    """The agent's tools and the request's."""
     workspaces: Path = Path(".toolway/workspaces")
     keyring: Keyring | None = None
+    meter: Meter | None = None
+    limits: list[list[str] | None] = field(default_factory=list)
+    """The agent's tools and the request's."""
     collection_limits: tuple[list[str], ...] = ()
     """The agent's collections and the request's."""
     _place: Place | None = None
+    _key: KeySettings | None = None
+    _version: int | None = None
+    _until: float = math.inf
+
+    def narrow(self, tools: list[str] | None, collections: list[str] | None = None) -> None:
+        """None is no limit."""
+        if tools is not None:
+            self.limits = [*self.limits, tools]
+        if collections is not None:
+            self.collection_limits += (collections,)
+
+    def narrowed(self, tools: list[str] | None) -> "Policy":
+        """A copy with one more limit, for a part of the run."""
+        narrower = copy.copy(self)
+        narrower.narrow(tools)
+        return narrower
 
     def allows(self, tool_name: str) -> bool:
-        """By the session as last read. Call `refresh` first, if time may have passed."""
         return bool(self.allowed([tool_name]))
 
     def allowed(self, tool_names: list[str]) -> list[str]:
-        if (key := self._current_key()) is None:
+        key = self.current_key()
+        if key is None:
             return []
         for limit in (*self.limits, key.tools):
             if limit is not None:
                 tool_names = matching(limit, tool_names)
         return list(filter(self.session.permits, tool_names)) if self.session else tool_names
 
-    def narrowed(self, tools: list[str] | None) -> "Policy":
-        """The same, with one more limit."""
-        narrower = copy.copy(self)
-        narrower.limits = [*self.limits, tools]
-        return narrower
-
     def may_search(self, collection: str) -> bool:
         """Whether the key, the session, the agent and the request all allow this collection of the knowledge base."""
-        key = self._current_key()
+        key = self.current_key()
         if key is None or not key.may_search(collection):
             return False
         of_session = self.session.record.collections if self.session else None
         return all(matches(limit, collection) for limit in (*self.collection_limits, of_session))
 
-    def within(self, collections: list[str] | None) -> "Policy":
-        """The same, with one more limit on collections."""
-        if collections is None:
-            return self
-        narrower = copy.copy(self)
-        narrower.collection_limits = (*self.collection_limits, collections)
-        return narrower
-
-    def check_credentials(self) -> None:
-        if self._current_key() is None:
+    def check_credentials(self) -> KeySettings:
+        key = self.current_key()
+        if key is None:
             raise AuthenticationError("The API key or the session token was revoked during this request.")
+        return key
 
-    @property
-    def key(self) -> KeySettings:
-        """With the limits that it has now, which may have changed since the request began."""
-        return self._current_key() or self.principal.key
-
-    def _current_key(self) -> KeySettings | None:
-        """None once the key has been revoked, or the token replaced."""
+    def current_key(self) -> KeySettings | None:
+        """With the limits that it has now. None once it has been revoked, or the token replaced."""
         principal = self.principal
-        if principal.token_of and principal.token_of.record.token_hash != principal.token_hash:
+        if principal.session and principal.session.record.token_hash != principal.token_hash:
             return None
-        return self.keyring.current(principal.key) if self.keyring else principal.key
+        if self.keyring is None:
+            return principal.key
+        if self._version != self.keyring.version or self._until <= time.time():
+            credential = self.keyring.current(principal.key, or_successor=principal.outlasts_rotation)
+            self._version = self.keyring.version
+            self._key = credential.key if credential else None
+            self._until = credential.until if credential else 0
+        return self._key
 
     async def refresh(self) -> None:
+        """Read the session again. Another replica may have changed it."""
         if self.session:
             await self.session.refresh()
 
@@ -93,7 +113,7 @@ class Policy:
 
         A token is a caller of its own, named by its session's uid, so that what is its goes with the session.
         """
-        if session := self.principal.token_of:
+        if session := self.principal.session:
             return session.record.uid
         return hashlib.sha256(msgspec.json.encode([self.principal.key.name, self.user])).hexdigest()[:32]
 

@@ -47,8 +47,8 @@ class Passthrough:
         estimates = self.method == "POST" and self.path in _CHARGED_BY_TOKENS
         tap = Tap(dialect, call.upstream.secrets.redact_bytes, estimates=estimates)
         passed = _Passed(request, tap, sink)
-        passed.only_reads = self.method == "GET"
         # One with no body only reads, cancels or deletes what was paid for before.
+        passed.only_reads = self.method == "GET" or (not self.body and self.path.startswith("responses/"))
         passed.is_free = not self.body or self.path in _COUNTING
         return passed
 

@@ -47,7 +47,7 @@ async def relayed(
 ) -> Relay | None:
     """None where the gateway has something to add to the request, or the upstream does not speak its API."""
     options = ask.options
-    if principal.token_of or options.session_id is not None or ask.needs_translation or options.tools:
+    if principal.session or options.session_id is not None or ask.needs_translation or options.tools:
         return None
     if ask.model in engine.agents or _mode(engine, principal, ask) != "standard":
         return None
@@ -137,7 +137,7 @@ async def _admit_after(engine: Engine, principal: Principal, previous: StoredRun
     if record.outcome != "answered":
         problem = f"The response {record.id!r} has not finished with a reply, so nothing can follow it."
         raise BadRequestError(problem, param="previous_response_id", code="invalid_value")
-    names_its_session = principal.token_of is not None or ask.options.session_id is not None
+    names_its_session = principal.session is not None or ask.options.session_id is not None
     if not record.is_on_chain:
         turn = await _admit_in(engine, principal, previous.session, ask)
         turn = structs.replace(turn, position=record.position, is_taped=storage.keep or names_its_session)
@@ -161,8 +161,8 @@ def _in_two_places() -> BadRequestError:
 
 
 async def find_conversation(engine: Engine, principal: Principal, conversation_id: str) -> Session | None:
-    if principal.token_of:
-        return principal.token_of if principal.token_of.session_id == conversation_id else None
+    if principal.session:
+        return principal.session if principal.session.session_id == conversation_id else None
     try:
         return await engine.sessions.get_session(conversation_id, key=principal.key.name)
     except BadRequestError:
@@ -189,16 +189,16 @@ async def admit(engine: Engine, principal: Principal, ask: Ask) -> Turn:
         mode = _mode(engine, principal, ask, record, agent)
     model = (agent.model or engine.upstreams.default_model()) if agent else name
     if agent:
-        policy = policy.within(agent.collections)
-    if agent and agent.tools is not None:
-        policy = policy.narrowed(agent.tools)
+        policy.narrow(agent.tools, agent.collections)
     may_run_tools = mode == "auto" or not (principal.pinned or ask.options.mode)
     served, unserved = _hosted(engine, policy, ask, may_run_tools)
     if served and mode == "standard":
-        mode, policy = "auto", policy.narrowed(served)
+        mode = "auto"
+        policy.narrow(served)
     elif mode == "auto" and not _names_its_tools(ask, agent, record):
         usual = engine.upstreams.serving(model).settings.default_tools
-        policy = policy.narrowed(None if usual is None else [*usual, *served])
+        if usual is not None:
+            policy.narrow([*usual, *served])
     instructions = () if ask.is_side_task else await _instructions(engine, policy, agent, mode)
     loses_reasoning = ask.api != "chat" or (mode == "auto" and engine.upstreams.first_api(model) == "responses")
     return Turn(
@@ -262,7 +262,9 @@ def _pinned_mode(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings 
     """The request has no say."""
     assert policy.session
     mode = _mode(engine, policy.principal, None, policy.session.record, agent)
-    whole = replace(policy, limits=[agent.tools] if agent else [])  # whatever this request narrows it to
+    whole = replace(policy, limits=[])  # whatever this request narrows it to
+    if agent:
+        whole.narrow(agent.tools)
     pinned.check_request(ask, mode, lambda name: name in engine.executor.registry and whole.allows(name))
     return mode
 

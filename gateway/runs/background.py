@@ -130,7 +130,7 @@ class BackgroundRuns:
             await self._engine.responses.delete(ended)
 
     def _feed(self, home: str, run_id: str, task: Task, reader: Principal | None) -> Feed:
-        policy = Policy(reader, reader.token_of, keyring=self._engine.access.keyring) if reader else None
+        policy = Policy(reader, reader.session, keyring=self._engine.access.keyring) if reader else None
         return Feed(self._store, home, run_id, task, policy)
 
     async def _wake(self, run: StoredRun, kind: str) -> None:

@@ -34,7 +34,7 @@ class Feed:
         self.task = task
         self.has_ended = False
         self.batches_read = 0
-        self.hides_additions = bool(policy and policy.principal.token_of and not task.token_hash)
+        self.hides_additions = bool(policy and policy.principal.proof == "token" and not task.asked_by.token_hash)
         """A token can follow a run that its key began. It must not see what hooks have added to a call."""
         self._store = store
         self._policy = policy

@@ -75,9 +75,7 @@ class StoredRun:
     """Those that were asked for."""
 
     def is_for(self, principal: Principal) -> bool:
-        if principal.token_of and not (self.session and self.session.record.uid == principal.token_of.record.uid):
-            return False
-        return self.record.key == principal.key.name
+        return self.record.key == principal.key.name and principal.may_reach(self.session)
 
 
 async def find_run(sessions: SessionManager, run_id: str, *parts: Part) -> StoredRun | None:

@@ -77,7 +77,7 @@ class StoredResponses:
         run = await self.load(response_id, *parts)
         if run and run.is_for(principal):
             return run
-        if run or ids.turn_in(response_id) or principal.token_of:
+        if run or ids.turn_in(response_id) or principal.proof == "token":
             raise not_found(response_id, param)
         return None
 

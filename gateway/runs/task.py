@@ -11,8 +11,7 @@ from gateway.core.ask import Ask
 from gateway.dialects.base import TurnFacts
 from gateway.errors import AuthenticationError
 from gateway.executor.links import own_url
-from gateway.identity import Principal
-from gateway.identity.keys import LOCAL_KEY, Keyring, fingerprint_of
+from gateway.identity import Keyring, Principal, StoredPrincipal
 from gateway.records import Recorder, RequestActivity
 from gateway.records.activities import current_request
 from gateway.runs.admission import admit
@@ -26,11 +25,7 @@ class Task(Struct, kw_only=True):
     facts: TurnFacts
     ask: Ask
     model: str
-    key: str
-    fingerprint: str | None
-    """Of the key's secret. None for a program that uses the library."""
-    token_hash: str | None
-    user: str | None
+    asked_by: StoredPrincipal
     workspace: str | None = None
     own_url: str = ""
     """Where the request reached the gateway, for the links in its answer."""
@@ -43,16 +38,12 @@ class Task(Struct, kw_only=True):
 
     @classmethod
     def of(cls, turn: Turn, is_the_programs: bool) -> "Task":
-        principal = turn.policy.principal
         fields = turn.ask.fields | {"messages": Raw(b"[]")}
         task = cls(
             facts=turn.facts,
             ask=replace(turn.ask, fields=fields, earlier={}, model=turn.name, stream=True),
             model=turn.model,
-            key=principal.key.name,
-            fingerprint=None if is_the_programs else fingerprint_of(principal.key),
-            token_hash=principal.token_hash,
-            user=principal.user,
+            asked_by=StoredPrincipal.of(turn.policy.principal, is_the_programs=is_the_programs),
             workspace=str(turn.policy.workspace) if turn.policy.place.kind == "program" else None,
             own_url=own_url.get()(),
             request_began=time.time(),
@@ -66,21 +57,25 @@ class Task(Struct, kw_only=True):
             task.request_began = request.began
         return task
 
+    @property
+    def key(self) -> str:
+        return self.asked_by.key
+
     def origin(self, recorder: Recorder, run_id: str) -> RequestActivity:
         """The request that made the run, as far as the ledger needs it. A program's is named after the run."""
         request = RequestActivity(recorder, id=self.request_id or run_id, method="", headers={})
         request.began = self.request_began or self.facts.created_at
         request.key = self.key
-        request.user = self.request_user or self.user
+        request.user = self.request_user or self.asked_by.user
         request.session_id = self.session_id
         request.model = self.ask.model
         return request
 
     def principal(self, keyring: Keyring, session: Session) -> Principal:
-        key = keyring.holding(self.key, self.fingerprint) if self.fingerprint else LOCAL_KEY
-        if key is None or self.token_hash not in (None, session.record.token_hash):
+        principal = self.asked_by.restored(keyring, session, outlasts_rotation=True)
+        if principal is None:
             raise AuthenticationError("The API key or the session token that started this response has been revoked.")
-        return Principal(key, self.user, session if self.token_hash else None, self.token_hash)
+        return principal
 
     async def turn(self, engine: Engine, run: RunRecord, session: Session, seconds_used: float) -> Turn:
         """Under the permissions that hold now."""

@@ -1,6 +1,7 @@
 """Taking a background run as far as it can go now: to its end, or to a call that waits for a person."""
 
 import asyncio
+import time
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -16,12 +17,15 @@ from gateway.errors import (
     ConflictError,
     GatewayError,
     LostError,
+    RateLimitError,
     SideEffectError,
     UnavailableError,
 )
 from gateway.events import Abandoned, Event
 from gateway.executor.links import own_url
 from gateway.executor.waits import messages_name, wait_name
+from gateway.identity import Policy
+from gateway.identity.budgets import IN_FLIGHT
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN, job_name
 from gateway.records import RequestActivity
@@ -60,10 +64,11 @@ class Worker:
         self._log = log
         self._session = log.writer.session
         self._is_out_of_grace = False
+        self._lacks_room = False
         log.model = log.model or task.model
 
     async def work(self) -> float | None:
-        """Returns when the run is to be looked at again, if it waits: when the first of its approvals runs out."""
+        """Returns when the run is to be looked at again, if it waits for a budget or for an approval."""
         log = self._log
         most = self._engine.config.limits.run_tries
         if cancelled := await self._cancellation():
@@ -71,7 +76,7 @@ class Worker:
         elif log.state.tries >= most:
             problem = f"The response was tried {most} times, and its worker failed each time (limits.run_tries)."
             await self._end(self._failed(GatewayError(problem, code="too_many_tries")))
-        elif not await self._still_waits():
+        elif not (await self._still_waits() or await self._still_lacks_room()):
             self._gate.enter(self._stop, even_if_full=True)  # it may be full of those who wait for this run
             try:
                 await log.commit(Began(), *([Abandoned()] if log.state.unconfirmed else []))
@@ -79,6 +84,8 @@ class Worker:
             finally:
                 log.stop_timer()
                 self._gate.leave(self._stop)
+        if self._lacks_room:
+            return time.time()
         if log.state.ended or log.state.step is None:
             return None
         self._session.put_away()
@@ -98,6 +105,19 @@ class Worker:
             return False
         waits = self._engine.executor.waits
         return all([await waits.is_open(self._session.home, approval) for approval in state.step.waiting])
+
+    async def _still_lacks_room(self) -> bool:
+        """Whether other calls hold the rest of a budget. Until they do not, a paused run is left as it is."""
+        log = self._log
+        if log.state.is_waiting or not (log.events and isinstance(log.events[-1], Paused)):
+            return False
+        access = self._engine.access
+        try:
+            policy = Policy(self._task.principal(access.keyring, self._session), self._session, keyring=access.keyring)
+            await access.bill(policy).check(needs_room=True)
+        except (AuthenticationError, RateLimitError) as error:
+            self._lacks_room = error.code == IN_FLIGHT
+        return self._lacks_room
 
     def _stop(self, _: GatewayError) -> None:
         self._is_out_of_grace = True
@@ -154,12 +174,17 @@ class Worker:
             try:
                 turn = await self._task.turn(self._engine, log.run, self._session, log.seconds)
                 run = Run(self._engine, turn, log)
+                run.bill.waits_for_room = False
                 request.turn = run.activity
                 async with run.accounted():
                     await self._go_on(run)
             except GatewayError as error:
                 request.fail(error)
                 request.status = error.status
+                if isinstance(error, RateLimitError) and error.code == IN_FLIGHT:
+                    self._lacks_room = True
+                    await log.commit(Paused())
+                    return
                 if log.state.ended or isinstance(error, UnavailableError | ConflictError):
                     raise
                 await self._end(self._failed(error))

@@ -81,7 +81,7 @@ class Runs:
 
     async def created_at(self, response_id: str) -> float | None:
         plan = await self._old.note(f"run:1:{response_id}:plan")
-        return msgspec.json.decode(plan.value, type=Task).facts.created_at if plan else None
+        return _task_of(plan).facts.created_at if plan else None
 
     async def hidden_steps(self, note: Note) -> list[Change]:
         """Those of a stored response are copied with it."""
@@ -127,7 +127,7 @@ class Runs:
         """Returns the response, if the run has ended."""
         session = await layout.load(self._store, change.owner)
         assert session
-        task = msgspec.json.decode(plan.value, type=Task)
+        task = _task_of(plan)
         start = msgspec.json.decode(plan.value, type=_Placed).place or Position()
         run.is_background = True
         run.revision = 1
@@ -239,11 +239,18 @@ def _add_job(change: Change, kind: str, run: RunRecord, task: Task, due: float =
     change.records.append(job.record(due))
 
 
+def _task_of(plan: Note) -> Task:
+    """A plan had the fields of its principal among its own."""
+    fields = msgspec.json.decode(plan.value, type=dict[str, msgspec.Raw])
+    fields["asked_by"] = msgspec.Raw(plan.value)
+    return msgspec.json.decode(msgspec.json.encode(fields), type=Task)
+
+
 def _caller_of(task: Task, run: RunRecord, session: SessionRecord) -> str:
     """As `Policy.owner` named it."""
-    if task.token_hash:
+    if task.asked_by.token_hash:
         return session.uid
-    return hashlib.sha256(msgspec.json.encode([run.key, session.user or task.user])).hexdigest()[:32]
+    return hashlib.sha256(msgspec.json.encode([run.key, session.user or task.asked_by.user])).hexdigest()[:32]
 
 
 def _names_of_tools(ask: Ask) -> set[str]:

@@ -20,7 +20,6 @@ from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage, estimate_json
 from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError, UpstreamError
 from gateway.identity import Bill
-from gateway.identity.bill import payer
 from gateway.records import Recorder
 from gateway.upstream.call import ModelCall
 from gateway.upstream.client import Upstream
@@ -122,7 +121,7 @@ class Upstreams:
         self, messages: list[Message], model: str | None = None, *, timeout: float | None = None, **fields: Any
     ) -> tuple[str, Usage]:
         """Ask for one plain answer, with no tools, and return its text and usage. In a request, its caller pays."""
-        bill = new_bill() if (new_bill := payer.get()) else None
+        bill = Bill.of_this_task()
         deadline = time.monotonic() + (timeout or self._limits.turn_seconds)
         call = self.call(model or self.default_model(), deadline, bill)
         tools = [msgspec.Raw(msgspec.json.encode(tool)) for tool in fields.get("tools") or ()]

@@ -1,3 +1,4 @@
+import itertools
 import signal
 import threading
 import time
@@ -7,7 +8,7 @@ import pytest
 
 from gateway.identity import meter
 from tests.support.background import eventually
-from tests.support.gateways import write_config
+from tests.support.gateways import user, write_config
 from tests.support.model import call, fail, say
 
 PRICED = {"prices": {"test-model": {"input": 1000, "output": 2000}}}
@@ -173,3 +174,51 @@ def test_a_call_that_its_key_refuses_holds_nothing_of_its_session(serve, model, 
     admin.api("PATCH", "/api/keys/app", {"tokens_per_day": 1000})
 
     assert token.post_chat("Again").status_code == 200
+
+
+def test_a_relay_asks_redis_twice_for_all_its_limits(serve, model, own_redis):
+    gateway = serve(keys=keys(**ALL_LIMITS), upstream=PRICED, redis_url=own_redis.url)
+    model.always(say("Hi"))
+    gateway.chat("Hi")
+
+    with own_redis.client.monitor() as monitor:
+        gateway.chat("Hi")
+        own_redis.client.echo("the end")
+        heard = itertools.takewhile(lambda each: "the end" not in each["command"], monitor.listen())
+        sent = [each["command"] for each in heard if each["client_type"] != "lua"]
+
+    assert len([command for command in sent if "web" in command]) == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ({"messages": [user("Hi")]}, 200),
+        ({"messages": [user("Hi")], "model": "agent"}, 200),
+        ({"messages": [user("Hi")], "model": "unpriced"}, 403),
+        ({"messages": "Hi"}, 400),
+        ("No object", 400),
+    ],
+    ids=["relayed", "a turn", "refused", "invalid", "unreadable"],
+)
+def test_each_request_counts_once_against_the_rate_however_it_ends(serve, model, own_redis, body, status):
+    limits = ALL_LIMITS | {"requests_per_minute": 2}
+    gateway = serve(keys=keys(**limits), upstream=PRICED, redis_url=own_redis.url)
+    model.always(say("Hi"))
+
+    assert [gateway.http.post("/v1/chat/completions", json=body).status_code for _ in range(2)] == [status] * 2
+    eventually(lambda: own_redis.client.llen("toolway:meter:2:{web}:requests") == 2)
+    asked = len(model.requests)
+
+    refusals = [gateway.post_chat(), gateway.post_chat(model="agent"), gateway.http.get("/api/tools")]
+    refusals.append(gateway.http.post("/v1/chat/completions", json=body))
+    assert {(each.status_code, "requests_per_minute" in each.text) for each in refusals} == {(429, True)}
+    assert len(model.requests) == asked
+
+
+def test_a_turn_past_the_rate_makes_no_session(serve, model, redis_url):
+    gateway = serve(keys=keys(**ALL_LIMITS | {"requests_per_minute": 1}), upstream=PRICED, redis_url=redis_url)
+    gateway.http.get("/api/tools")
+
+    assert gateway.post_chat(gateway={"session_id": "s1"}).status_code == 429
+    assert gateway.using("admin-secret-for-tests").http.get("/api/sessions/s1?key=web").status_code == 404
