@@ -48,7 +48,7 @@ class _McpExchange(Exchange):
         policy = await self._request.policy(options)
         if not hasattr(sys.modules.get(_SERVER), "answer"):  # absent, or still loading for another request
             await in_thread(lambda: import_module(_SERVER))  # loading the SDK would stall other requests for a second
-        from gateway.api.mcp_server import Tools, answer
+        from gateway.api.mcp_server import ServedTools, answer
 
         if sse.CONTENT_TYPE in self._request.plain_headers.get("accept", ""):
             self.keep_alive = lambda: self.write(sse.KEEP_ALIVE)
@@ -57,7 +57,7 @@ class _McpExchange(Exchange):
         async def send(message: Message) -> None:
             sent.append(message)
 
-        tools = Tools(self._services.executor, policy, options.format, self._tool_search)
+        tools = ServedTools(self._services.executor, policy, options.format, self._tool_search)
         await answer(tools, dict(self._request.scope), self._unread.get, send)
         start, *parts = sent
         body = b"".join(part.get("body", b"") for part in parts)

@@ -22,7 +22,7 @@ from gateway.toolspec import Attachment, Tool, ToolError
 _VERSION = version("toolway")
 
 
-async def answer(tools: "Tools", scope: Any, receive: Any, send: Any) -> None:
+async def answer(tools: "ServedTools", scope: Any, receive: Any, send: Any) -> None:
     """Serve one ASGI request, whose caller, origin and size have been checked."""
     async with tools.tasks:
         server: Server[Any] = Server(
@@ -40,7 +40,7 @@ async def answer(tools: "Tools", scope: Any, receive: Any, send: Any) -> None:
 
 
 @dataclass
-class Tools:
+class ServedTools:
     executor: ToolExecutor
     policy: Policy
     output_format: str | None

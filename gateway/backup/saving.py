@@ -30,13 +30,13 @@ _DEEPEST = 200
 
 
 @dataclass
-class Saved:
+class SavedBackup:
     files: int = 0
     left_out: list[Path] = field(default_factory=list)
     """Symbolic links, special files, what cannot be read, and folders that lie too deep."""
 
 
-def save(config: Config, output: IO[bytes], scratch: Path | None = None) -> Saved:
+def save(config: Config, output: IO[bytes], scratch: Path | None = None) -> SavedBackup:
     """Each database is copied as it was at one moment, by way of a file under `scratch`.
 
     The sessions come first, so that every file and credential that they name can be read from what follows.
@@ -66,7 +66,7 @@ def save(config: Config, output: IO[bytes], scratch: Path | None = None) -> Save
 class _Archive:
     def __init__(self, tar: tarfile.TarFile, scratch: Path, apart: Collection[Path]) -> None:
         """The folders in `apart` are not entered from another one."""
-        self.saved = Saved()
+        self.saved = SavedBackup()
         self._tar = tar
         self._scratch = scratch
         self._apart = apart

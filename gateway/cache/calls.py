@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from gateway.cache.memory import MemoryStore
-from gateway.cache.redis import RedisStore
+from gateway.cache.memory import MemoryCacheStore
+from gateway.cache.redis import RedisCacheStore
 from gateway.cache.stats import CacheStats, summarise
-from gateway.cache.store import Entry, Key, LimitName, Limits, Store, digest
+from gateway.cache.store import CacheEntry, CacheStore, Key, LimitName, Limits, digest
 from gateway.common.redis_link import RedisLink
 from gateway.errors import BadRequestError
 from gateway.formatters import plain
@@ -43,7 +43,7 @@ class ToolCallCache:
         limits = Limits(ttl=ttl, max_size=max_size, max_bytes=max_bytes)
         for name, value in limits.items():
             _check_limit(name, value)
-        self._store: Store = MemoryStore(limits) if redis is None else RedisStore(redis, limits)
+        self._store: CacheStore = MemoryCacheStore(limits) if redis is None else RedisCacheStore(redis, limits)
         self._flights: dict[Key, _Flight] = {}
 
     async def get(self, tool_name: str, parameters: Mapping[str, Any], *, scope: str = "") -> Any:
@@ -64,7 +64,7 @@ class ToolCallCache:
             payload = _encode(ToolResult(data=plain(result.data)))
         else:
             return
-        await self._store.put(Key.of(tool_name, parameters, scope), Entry(payload, cost_us=0), ttl)
+        await self._store.put(Key.of(tool_name, parameters, scope), CacheEntry(payload, cost_us=0), ttl)
 
     async def get_or_run(
         self,
@@ -81,7 +81,9 @@ class ToolCallCache:
         Identical calls in this process share one run, which is cancelled only when all of them have left.
         """
         key = Key.of(tool_name, parameters, scope, version)
-        if isinstance(self._store, MemoryStore) and (entry := self._store.hit(key)):  # the common case needs no task
+        if isinstance(self._store, MemoryCacheStore) and (
+            entry := self._store.hit(key)
+        ):  # the common case needs no task
             return _decode(entry.payload), True
 
         flight = self._flights.get(key)
@@ -136,7 +138,7 @@ class ToolCallCache:
             if entry is None:
                 started = time.perf_counter()
                 result = await run()
-                entry = Entry(_encode(result), cost_us=round((time.perf_counter() - started) * 1e6))
+                entry = CacheEntry(_encode(result), cost_us=round((time.perf_counter() - started) * 1e6))
                 success = result.success
                 if success and self._flights.get(key) is flight:
                     await self._store.put(key, entry, ttl)

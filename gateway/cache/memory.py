@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 from cachetools import Cache, TLRUCache
 
-from gateway.cache.store import Counts, Entry, Key, LimitName, Limits
+from gateway.cache.store import CacheEntry, Counts, Key, LimitName, Limits
 
 
 class _Held(NamedTuple):
-    entry: Entry
+    entry: CacheEntry
     stored_at: float
     ttl: float | None
 
 
-class MemoryStore:
+class MemoryCacheStore:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._counts: Counts = defaultdict(Counter)
@@ -26,7 +26,7 @@ class MemoryStore:
             math.inf, self._expiry, getsizeof=lambda held: len(held.entry.payload)
         )
 
-    def hit(self, key: Key) -> Entry | None:
+    def hit(self, key: Key) -> CacheEntry | None:
         """`get` with no waiting, and with no miss counted."""
         try:
             entry = self._held[key].entry
@@ -37,13 +37,13 @@ class MemoryStore:
         counts["saved_us"] += entry.cost_us
         return entry
 
-    async def get(self, key: Key) -> Entry | None:
+    async def get(self, key: Key) -> CacheEntry | None:
         entry = self.hit(key)
         if entry is None:
             self._counts[key.tool]["misses"] += 1
         return entry
 
-    async def put(self, key: Key, entry: Entry, ttl: float | None) -> None:
+    async def put(self, key: Key, entry: CacheEntry, ttl: float | None) -> None:
         self._held.pop(key, None)
         if len(entry.payload) <= self._limits["max_bytes"]:
             self._held[key] = _Held(entry, time.monotonic(), ttl)

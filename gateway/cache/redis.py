@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from importlib.resources import files
 from typing import Any
 
-from gateway.cache.store import Counts, Entry, Key, LimitName, Limits
+from gateway.cache.store import CacheEntry, Counts, Key, LimitName, Limits
 from gateway.common.redis_link import EVEN_WHEN_FULL, RedisLink
 from gateway.errors import UnavailableError
 
@@ -23,7 +23,7 @@ STALL_SECONDS = 0.25
 """After a failure that took this long, calls go round Redis until it answers a probe."""
 
 
-class RedisStore:
+class RedisCacheStore:
     def __init__(self, link: RedisLink, limits: Limits) -> None:
         self._link = link
         self._configured = (limits["ttl"], limits["max_size"], limits["max_bytes"])
@@ -33,11 +33,11 @@ class RedisStore:
         self._stalled = False
         self._probe: asyncio.Task[Any] | None = None
 
-    async def get(self, key: Key) -> Entry | None:
+    async def get(self, key: Key) -> CacheEntry | None:
         found = await self._run_unless_stalled("get", key.tool, key.scope + key.call)
-        return Entry(*found) if found else None
+        return CacheEntry(*found) if found else None
 
-    async def put(self, key: Key, entry: Entry, ttl: float | None) -> None:
+    async def put(self, key: Key, entry: CacheEntry, ttl: float | None) -> None:
         if len(entry.payload) > LARGEST_BYTES:
             await self._run_unless_stalled("remove", key.scope + key.call)
         else:

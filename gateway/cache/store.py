@@ -38,19 +38,19 @@ class Key(NamedTuple):
         return cls(tool, digest(scope), digest(_CANONICAL.encode([tool, version, dict(parameters)])))
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     payload: bytes
     cost_us: int
     """How long the call took, which each hit saves."""
 
 
-class Store(Protocol):
+class CacheStore(Protocol):
     """`get`, `put` and `count` never fail. The others raise `UnavailableError` if the store is down."""
 
-    async def get(self, key: Key) -> Entry | None:
+    async def get(self, key: Key) -> CacheEntry | None:
         """Also counts the hit or the miss."""
 
-    async def put(self, key: Key, entry: Entry, ttl: float | None) -> None: ...
+    async def put(self, key: Key, entry: CacheEntry, ttl: float | None) -> None: ...
 
     async def count(self, tool: str, *, hits: int = 0, misses: int = 0, saved_us: int = 0) -> None:
         """Add calls that were answered without a `get` of their own."""

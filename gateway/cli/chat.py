@@ -23,14 +23,14 @@ def chat(
     `/tools` lists the tools, `/reset` starts afresh, and `/help` shows the rest. Where standard input is not a
     terminal, each of its lines is a message, and the exit code is 1 if a turn failed.
     """
-    from gateway.cli.conversation import Conversation
+    from gateway.cli.conversation import TerminalChat
     from gateway.cli.terminal import open_terminal, turn_options
 
     options = turn_options(session or f"chat-{secrets.token_hex(4)}", workspace, model, tools, max_steps)
 
     async def converse() -> bool:
         async with open_terminal(load(config, verbose, local=local), options, verbose) as terminal:
-            return await Conversation(terminal).hold()
+            return await TerminalChat(terminal).hold()
 
     if not asyncio.run(converse()):
         raise typer.Exit(1)

@@ -33,7 +33,7 @@ _KEYS = {"Ctrl-C": "Stop the turn, or clear the line", "Up, Ctrl-R": "Recall an 
 _COMMAND = re.compile(r"/\w*")  # a message may well begin with a path
 
 
-class Conversation:
+class TerminalChat:
     def __init__(self, terminal: Terminal) -> None:
         self._terminal = terminal
         self._say = terminal.display.say

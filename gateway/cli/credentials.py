@@ -22,13 +22,13 @@ def reencrypt(config: ConfigFile = None, verbose: Verbosity = 0) -> None:
     """
     from gateway.assembly import open_store
     from gateway.assembly.toolbox import credentials_and_attachments
-    from gateway.executor.credentials import Census
+    from gateway.executor.credentials import CredentialCensus
 
     settings = load(config, verbose)
     if settings.sessions.store == "memory" and not settings.redis_url:
         raise ConfigError("sessions.store is memory, so no credential outlasts a restart.")
 
-    async def run() -> Census:
+    async def run() -> CredentialCensus:
         async with AsyncExitStack() as stack:
             store, _ = await open_store(settings, stack)
             credentials, _ = credentials_and_attachments(settings, store)

@@ -16,11 +16,11 @@ from gateway.errors import ConfigError, GatewayError, NotFoundError
 
 if TYPE_CHECKING:
     from gateway.config import Config
-    from gateway.knowledge.remote import Server
+    from gateway.knowledge.remote import RemoteBase
     from retrieval import DocumentInfo, KnowledgeBase, Result, Status
 
 T = TypeVar("T")
-Base: TypeAlias = "KnowledgeBase | Server"
+Base: TypeAlias = "KnowledgeBase | RemoteBase"
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, as the routes give it.")]
 Into = Annotated[str, typer.Option("--collection", help="The collection.")]
 Among = Annotated[list[str] | None, typer.Option("--collection", help="Only this collection. May be repeated.")]

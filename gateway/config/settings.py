@@ -297,7 +297,7 @@ class Config(Section, kw_only=True, frozen=True):
     @classmethod
     def from_env(cls, path: str | Path | None = None, environ: Mapping[str, str] | None = None) -> "Config":
         """Read `path`, or ./toolway.yaml where it exists, and the environment."""
-        source = sources.Source.read(Path(path) if path else None, environ)
+        source = sources.ConfigSource.read(Path(path) if path else None, environ)
         config = source.convert(cls)
         for upstream in config.upstreams:
             if upstream.ca_file and not upstream.ca_file.is_file():

@@ -30,14 +30,14 @@ _SECTION_VARIABLES = {"TOOLWAY_QDRANT_URL": ("rag", "qdrant_url"), "TOOLWAY_LEDG
 
 
 @dataclass(repr=False)
-class Source:
+class ConfigSource:
     name: str
     folder: Path
     data: dict[str, Any]
     upstream_from_environment: bool = False
 
     @classmethod
-    def read(cls, path: Path | None, environ: Mapping[str, str] | None) -> "Source":
+    def read(cls, path: Path | None, environ: Mapping[str, str] | None) -> "ConfigSource":
         given = os.environ if environ is None else environ
         variables = {name: value.strip() for name, value in given.items() if value.strip()}
         file = path or Path("toolway.yaml")

@@ -30,7 +30,7 @@ class Period:
         return cls(history.period, history.step, times, str(starts[0]))
 
 
-class Chart:
+class TimeChart:
     """Named rows of values, as lines or as stacked bars. None is a slot in which nothing happened."""
 
     def __init__(

@@ -17,16 +17,16 @@ _MOST_ENTRIES = 200
 _LONGEST_RESULT = 20_000
 
 
-class Question(Struct, tag="question"):
+class ShownQuestion(Struct, tag="question"):
     text: str
     files: list[str]
 
 
-class Answer(Struct, tag="answer"):
+class ShownAnswer(Struct, tag="answer"):
     html: str
 
 
-class Step(Struct, tag="step"):
+class ShownCall(Struct, tag="step"):
     call_id: str
     tool_name: str
     arguments: str
@@ -37,7 +37,7 @@ class Step(Struct, tag="step"):
     elapsed_ms: float = 0
 
 
-class Note(Struct, tag="note"):
+class ShownNote(Struct, tag="note"):
     text: str
 
 
@@ -48,7 +48,7 @@ class _Report(Struct):
     sources: list[Any] = []
 
 
-class Ending(Struct, tag="ending"):
+class ResponseEnd(Struct, tag="ending"):
     """A response, less its output and its tools' results, which are on the tape."""
 
     status: str = "completed"
@@ -58,49 +58,49 @@ class Ending(Struct, tag="ending"):
     gateway: _Report | None = None
 
 
-Part = Question | Answer | Step | Note | Ending
+Part = ShownQuestion | ShownAnswer | ShownCall | ShownNote | ResponseEnd
 
 
-class History(Struct):
+class ChatHistory(Struct):
     parts: list[Part] = []
     response_id: str | None = None
     """The response that is running. Its steps are left out of `parts`, since its stream has them all."""
 
 
-async def history_of(session: Session, engine: Engine) -> History:
+async def history_of(session: Session, engine: Engine) -> ChatHistory:
     running = await engine.responses.load(session.record.response_id) if session.record.response_id else None
     tape = await session.tape()
     branch = tape.path_to(tape.message(running.record.question or 0)) if running else tape.branch
     entries = (await session.reader.page_of(branch[-_MOST_ENTRIES:][::-1]))[::-1]
     endings = {entry.id: await _ending(entry.turn, engine) for entry in entries if entry.turn}
     parts = await asyncio.to_thread(lambda: list(_parts(entries, endings)))
-    if parts and not running and not isinstance(parts[-1], Ending):
-        parts.append(Note("This turn has no answer. It may have been stopped, or have failed."))
+    if parts and not running and not isinstance(parts[-1], ResponseEnd):
+        parts.append(ShownNote("This turn has no answer. It may have been stopped, or have failed."))
     if len(entries) < len(branch):
-        parts.insert(0, Note("Earlier messages are on the timeline."))
-    return History(parts, running.record.id if running else None)
+        parts.insert(0, ShownNote("Earlier messages are on the timeline."))
+    return ChatHistory(parts, running.record.id if running else None)
 
 
-async def _ending(turn_id: str, engine: Engine) -> Ending | None:
+async def _ending(turn_id: str, engine: Engine) -> ResponseEnd | None:
     """Only a turn that came by the Responses API has one."""
     stored = await engine.responses.load(ids.of_response(turn_id), "response")
     body = stored.parts["response"] if stored else None
-    return msgspec.json.decode(body, type=Ending) if body else None
+    return msgspec.json.decode(body, type=ResponseEnd) if body else None
 
 
-def _parts(entries: list[Entry], endings: dict[int, Ending | None]) -> Iterator[Part]:
-    steps: dict[str, Step] = {}
+def _parts(entries: list[Entry], endings: dict[int, ResponseEnd | None]) -> Iterator[Part]:
+    steps: dict[str, ShownCall] = {}
     for entry in entries:
         message = entry.message or {}
         if entry.role == "user" and entry.seen:
-            yield Question(text_of(entry.seen), [_name_of(each) for each in attachments_of(entry.seen)])
+            yield ShownQuestion(text_of(entry.seen), [_name_of(each) for each in attachments_of(entry.seen)])
         elif entry.role == "assistant":
             if text := text_of(message) or message.get("refusal"):
-                yield Answer(answer_html(text))
+                yield ShownAnswer(answer_html(text))
             steps = {step.call_id: step for step in _steps_of(message)}
             yield from steps.values()
             if not steps:
-                yield endings.get(entry.id) or Ending()
+                yield endings.get(entry.id) or ResponseEnd()
         elif entry.role == "tool" and (step := steps.get(message["tool_call_id"])):
             step.formatted = text_of(message)[:_LONGEST_RESULT]
             if entry.call:
@@ -111,10 +111,10 @@ def _parts(entries: list[Entry], endings: dict[int, Ending | None]) -> Iterator[
                 )
 
 
-def _steps_of(message: Message) -> Iterator[Step]:
+def _steps_of(message: Message) -> Iterator[ShownCall]:
     for call in message.get("tool_calls") or ():
         function = call.get("function") or {}
-        yield Step(call["id"], function.get("name", ""), function.get("arguments", "{}"))
+        yield ShownCall(call["id"], function.get("name", ""), function.get("arguments", "{}"))
 
 
 def _name_of(attachment: dict[str, Any]) -> str:

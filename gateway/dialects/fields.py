@@ -44,7 +44,7 @@ class ToolSpec(Struct, omit_defaults=True):
     """Of a `custom` tool's input."""
 
 
-class Tool(Struct):
+class ToolEntry(Struct):
     """An entry of `tools`, or a `tool_choice` that names one."""
 
     type: str = "function"
@@ -59,8 +59,8 @@ class Tool(Struct):
         raise CannotCarryError("tools", f"a tool of the type {self.type[:50]!r}")
 
 
-class AllowedTools(Struct):
-    tools: list[Tool]
+class AllowedToolsChoice(Struct):
+    tools: list[ToolEntry]
     mode: Literal["auto", "required"] = "auto"
 
 
@@ -92,7 +92,7 @@ class File(Struct, omit_defaults=True):
         return self.file_data if self.file_data and self.file_data.startswith(("http://", "https://")) else None
 
 
-_TOOL = msgspec.json.Decoder(Tool)
+_TOOL = msgspec.json.Decoder(ToolEntry)
 
 
 def fields_of(prompt: Prompt, *, refused: Collection[str], hints: Collection[str] = ()) -> dict[str, Any]:
@@ -119,16 +119,16 @@ def take_max_tokens(fields: dict[str, Any]) -> int | None:
     return limit
 
 
-def tools_of(prompt: Prompt) -> list[Tool]:
+def tools_of(prompt: Prompt) -> list[ToolEntry]:
     return [decode(raw, _TOOL, f"tools[{index}]") for index, raw in enumerate(prompt.tools)]
 
 
-def read_tool_choice(choice: Any) -> str | Tool | AllowedTools:
+def read_tool_choice(choice: Any) -> str | ToolEntry | AllowedToolsChoice:
     if choice is None or choice in ("auto", "none", "required"):
         return choice or "auto"
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        return convert(choice.get("allowed_tools"), AllowedTools, "tool_choice.allowed_tools")
-    return convert(choice, Tool, "tool_choice")
+        return convert(choice.get("allowed_tools"), AllowedToolsChoice, "tool_choice.allowed_tools")
+    return convert(choice, ToolEntry, "tool_choice")
 
 
 def image_in(part: dict[str, Any]) -> ImageUrl:

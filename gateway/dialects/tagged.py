@@ -9,7 +9,7 @@ from gateway.core.calls import Call, read_arguments
 from gateway.core.decoding import repaired
 from gateway.core.reply import Delta
 from gateway.dialects.cures import without
-from gateway.dialects.fields import Tool
+from gateway.dialects.fields import ToolEntry
 
 _CLOSE = "</tool_call>"
 _QUOTES = {"<think>": "</think>", "```": "```"}
@@ -25,7 +25,7 @@ _NAME = re.compile(r'"name"\s*:\s*"([^"]{1,200})"')
 class TaggedCalls:
     """Takes a reply's text piece by piece, and lets through all that is not a call."""
 
-    def __init__(self, tools: list[Tool]) -> None:
+    def __init__(self, tools: list[ToolEntry]) -> None:
         self._schemas = {tool.function.name: tool.function.parameters or {} for tool in tools if tool.function}
         self._shown: list[str] = []
         self._bodies: list[list[str]] = []

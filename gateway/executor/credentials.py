@@ -35,7 +35,7 @@ class _Opened(NamedTuple):
 
 
 @dataclass
-class Census:
+class CredentialCensus:
     """How many credentials are stored, and how many of them need the operator."""
 
     total: int = 0
@@ -106,15 +106,15 @@ class Credentials:
     async def _all(self, key: str, user: str) -> list[Record]:
         return [record async for record in self._store.records(_owner(key, user), "")]
 
-    async def census(self) -> Census:
-        census = Census()
+    async def census(self) -> CredentialCensus:
+        census = CredentialCensus()
         for record in await self._store.due(KIND, LISTED, sys.maxsize):
             census.count(self._open(record))
         return census
 
-    async def reencrypt(self) -> Census:
+    async def reencrypt(self) -> CredentialCensus:
         """Put every credential that opens under the first secret key. Returns the counts as they were before."""
-        census = Census()
+        census = CredentialCensus()
         for record in await self._store.due(KIND, LISTED, sys.maxsize):
             opened = self._open(record)
             census.count(opened)

@@ -13,7 +13,7 @@ from gateway.config import Config, folders
 from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
 from gateway.knowledge import address
-from gateway.knowledge.remote import Server, ServerTool
+from gateway.knowledge.remote import RemoteBase, ServerTool
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams
 from retrieval import KnowledgeBase, KnowledgeError
@@ -47,11 +47,11 @@ def serving(config: Config, listener: socket.socket) -> AbstractContextManager[N
     return address.announced(config, listener) if embedded else nullcontext()
 
 
-def find_server(config: Config) -> Server | None:
+def find_server(config: Config) -> RemoteBase | None:
     """The running server that holds the embedded index, to be asked with the most able of the configuration's keys."""
     key = max(config.keys, key=lambda key: key.admin, default=None)
     url = address.find(config)
-    return Server(url, key.key if key else None) if url else None
+    return RemoteBase(url, key.key if key else None) if url else None
 
 
 def open_base(config: Config, rewriter: Rewriter | None = None) -> KnowledgeBase:

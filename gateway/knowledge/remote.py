@@ -14,7 +14,7 @@ from retrieval.rewriting import Rewriter, rewrite
 from retrieval.types import DEFAULT_COLLECTION
 
 
-class Server:
+class RemoteBase:
     """The `/api/knowledge` routes, under the names of `KnowledgeBase`'s methods."""
 
     def __init__(self, url: str, key: str | None) -> None:
@@ -99,7 +99,7 @@ class ServerTool(Tool):
     parameters = KnowledgeBaseTool.parameters
     side_effects = False
 
-    def __init__(self, server: Server, rewriter: Rewriter | None) -> None:
+    def __init__(self, server: RemoteBase, rewriter: Rewriter | None) -> None:
         self._server = server
         self._rewriter = rewriter
 

@@ -37,7 +37,7 @@ class Command:
 
 
 @dataclass
-class Outcome:
+class ProcessOutcome:
     status: int = 0
     stdout: bytearray = field(default_factory=bytearray)
     stderr: bytearray = field(default_factory=bytearray)
@@ -52,8 +52,8 @@ async def supervise(
     memory_mb: int,
     max_output_bytes: int,
     objection: Callable[[list[int]], str | None] = lambda processes: None,
-    outcome: Outcome | None = None,
-) -> Outcome:
+    outcome: ProcessOutcome | None = None,
+) -> ProcessOutcome:
     """Run a command, with `request` as one line on its input.
 
     `objection` blocks, and is asked as the command runs. It is given the ids of the command's processes.
@@ -80,7 +80,7 @@ async def supervise(
         return objection(list(family))
 
     watching = asyncio.ensure_future(
-        in_thread(lambda: _watch(process, request, max_output_bytes, passed_limit, outcome or Outcome()))
+        in_thread(lambda: _watch(process, request, max_output_bytes, passed_limit, outcome or ProcessOutcome()))
     )
     try:
         return await asyncio.shield(watching)
@@ -95,8 +95,8 @@ def _watch(
     request: bytes,
     max_output_bytes: int,
     passed_limit: Callable[[], str | None],
-    outcome: Outcome,
-) -> Outcome:
+    outcome: ProcessOutcome,
+) -> ProcessOutcome:
     """Read the output to its end, which comes only when the last process that could write it is gone."""
     stdin, stdout, stderr = cast(tuple[FileIO, ...], (process.stdin, process.stdout, process.stderr))
     next_check = time.monotonic() + _WATCH_SECONDS

@@ -5,7 +5,7 @@ from litestar.params import FromQuery
 
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
-from gateway.dashboard.charts import Chart, Period
+from gateway.dashboard.charts import Period, TimeChart
 from gateway.dashboard.rendering import ledger_page
 from gateway.records.ledger.history import Figures
 
@@ -18,7 +18,7 @@ async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Res
     history = (await services.ledger.history("tool", period)).where("name", *cacheable)
     rates = [slot.cached / slot.total if slot.total else None for slot in await history.over_time()]
     shown = Period.of(history, services.sessions.zone)
-    chart = Chart(shown.times, {"Hit rate": rates}, figures.percent, top=1)
+    chart = TimeChart(shown.times, {"Hit rate": rates}, figures.percent, top=1)
     calls = await services.ledger.history("call", period)
     slots = await calls.over_time()
     shares = [slot.cached / slot.input_tokens if slot.input_tokens else None for slot in slots]
@@ -30,6 +30,6 @@ async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Res
         chart=chart,
         cacheable=cacheable,
         prompts=Figures.sum(slots),
-        prompts_chart=Chart(shown.times, {"Cached share": shares}, figures.percent, top=1),
+        prompts_chart=TimeChart(shown.times, {"Cached share": shares}, figures.percent, top=1),
         prompts_by_upstream=sorted(each for each in (await calls.by("name")).items() if each[1].input_tokens),
     )

@@ -12,13 +12,13 @@ from gateway.api import responses
 from gateway.api.request import ApiRequest
 from gateway.common.patterns import is_glob, matches
 from gateway.dashboard.answers import answer_html
-from gateway.dashboard.chat_history import History, history_of
+from gateway.dashboard.chat_history import ChatHistory, history_of
 from gateway.dashboard.rendering import page, render
 from gateway.errors import NotFoundError
 from gateway.identity import Principal
 
 
-class Answer(Struct):
+class AnswerText(Struct):
     text: str
 
 
@@ -50,14 +50,14 @@ async def playground_page(
 
 
 @get("/history")
-async def read_history(request: ApiRequest, session: FromQuery[str], key: FromQuery[str]) -> History:
+async def read_history(request: ApiRequest, session: FromQuery[str], key: FromQuery[str]) -> ChatHistory:
     found = await request.services.sessions.get_session(session, key=key)
-    return await history_of(found, request.services.engine) if found else History()
+    return await history_of(found, request.services.engine) if found else ChatHistory()
 
 
 @post("/answer", status_code=200)
 async def render_answer(request: ApiRequest) -> dict[str, str]:
-    answer = await request.parse(Answer)
+    answer = await request.parse(AnswerText)
     return {"html": await asyncio.to_thread(answer_html, answer.text)}
 
 

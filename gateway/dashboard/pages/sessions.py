@@ -27,7 +27,7 @@ Position = Annotated[int, QueryParameter(ge=0, le=2**53)]
 
 
 @dataclass
-class Found:
+class FoundSessions:
     sessions: list[Session] = field(default_factory=list)
     """Most recently active first."""
     rest: Session | None = None
@@ -93,9 +93,9 @@ def _switches(services: Services, session: Session) -> list[tuple[str, bool, str
     return switches
 
 
-async def _scan(manager: SessionManager, after: tuple[str, str] | None) -> Found:
+async def _scan(manager: SessionManager, after: tuple[str, str] | None) -> FoundSessions:
     """Stores list by id, so the order of activity has to be found by reading them."""
-    found = Found()
+    found = FoundSessions()
     async with aclosing(manager.list_sessions(key=None, after=after)) as sessions:
         async for session in sessions:
             if len(found.sessions) == _SCANNED:
@@ -106,7 +106,7 @@ async def _scan(manager: SessionManager, after: tuple[str, str] | None) -> Found
     return found
 
 
-async def _narrow(found: Found, words: set[str], enough: int) -> None:
+async def _narrow(found: FoundSessions, words: set[str], enough: int) -> None:
     """Keep the sessions that have each of the words somewhere: in a name or, while time lasts, on the tape."""
     candidates, found.sessions, deadline = found.sessions, [], monotonic() + _SEARCH_SECONDS
     for session in candidates:

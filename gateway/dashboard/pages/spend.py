@@ -10,7 +10,7 @@ from litestar.params import FromQuery
 
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
-from gateway.dashboard.charts import Chart
+from gateway.dashboard.charts import TimeChart
 from gateway.dashboard.rendering import ledger_page
 from gateway.errors import UnavailableError
 from gateway.identity import Access
@@ -51,8 +51,8 @@ async def spend_page(
         daily=daily,
         usd=sum(row.usd or 0 for row in daily) if any(row.usd is not None for row in daily) else None,
         today=next((row.usd for row in daily if row.day == today), None),
-        money=Chart(times, _money(days, daily, parts, by, charted), figures.money, bars=True, least=0.0005),
-        tokens=Chart(times, tokens, bars=True),
+        money=TimeChart(times, _money(days, daily, parts, by, charted), figures.money, bars=True, least=0.0005),
+        tokens=TimeChart(times, tokens, bars=True),
         budgets=await _budgets(request.services.access, key),
     )
 

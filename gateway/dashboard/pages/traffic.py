@@ -8,7 +8,7 @@ from litestar.params import FromQuery
 
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
-from gateway.dashboard.charts import Chart, Period
+from gateway.dashboard.charts import Period, TimeChart
 from gateway.dashboard.health import Health
 from gateway.dashboard.rendering import ledger_page
 from gateway.records.ledger.history import Figures, History, Label
@@ -21,17 +21,17 @@ _MOST_FAILING = 50
 
 
 @dataclass
-class Row:
+class TrafficRow:
     name: str
     figures: Figures
-    chart: Chart
+    chart: TimeChart
     failures: dict[str, str]
     """The filter that finds its failed requests."""
 
 
 @dataclass
-class Table:
-    rows: list[Row]
+class TrafficTable:
+    rows: list[TrafficRow]
     left_out: int
 
 
@@ -66,7 +66,7 @@ async def traffic_page(
     )
 
 
-async def _table(history: History, by: By, times: list[str], failures: dict[str, str]) -> Table:
+async def _table(history: History, by: By, times: list[str], failures: dict[str, str]) -> TrafficTable:
     """The busiest rows, and any others that have failures."""
     if by == "upstream":
         history = replace(history, kind="call")
@@ -76,8 +76,11 @@ async def _table(history: History, by: By, times: list[str], failures: dict[str,
     failing = sorted((name for name in names[_BUSIEST:] if sums[name].failures), key=lambda name: -sums[name].failures)
     shown = names[:_BUSIEST] + failing[:_MOST_FAILING]
     slots = await history.where(label, *shown).counts_over_time(label)
-    rows = [Row(name, sums[name], _requests_chart(times, slots[name]), _narrowed(failures, by, name)) for name in shown]
-    return Table(rows, len(names) - len(shown))
+    rows = [
+        TrafficRow(name, sums[name], _requests_chart(times, slots[name]), _narrowed(failures, by, name))
+        for name in shown
+    ]
+    return TrafficTable(rows, len(names) - len(shown))
 
 
 def _narrowed(failures: dict[str, str], by: By, name: str) -> dict[str, str]:
@@ -86,16 +89,16 @@ def _narrowed(failures: dict[str, str], by: By, name: str) -> dict[str, str]:
     return failures | {by: name or figures.NONE}
 
 
-def _charts(times: list[str], slots: list[Figures]) -> dict[str, Chart]:
+def _charts(times: list[str], slots: list[Figures]) -> dict[str, TimeChart]:
     latency = {"p50": [slot.quantile(0.5) for slot in slots], "p95": [slot.quantile(0.95) for slot in slots]}
     tokens = {"Input": [slot.input_tokens for slot in slots], "Output": [slot.output_tokens for slot in slots]}
     return {
         "requests": _requests_chart(times, slots),
-        "latency": Chart(times, latency, figures.duration),
-        "tokens": Chart(times, tokens, bars=True),
+        "latency": TimeChart(times, latency, figures.duration),
+        "tokens": TimeChart(times, tokens, bars=True),
     }
 
 
-def _requests_chart(times: list[str], slots: list[Figures]) -> Chart:
+def _requests_chart(times: list[str], slots: list[Figures]) -> TimeChart:
     rows = {"OK": [slot.total - slot.failures for slot in slots], "Errors": [slot.failures for slot in slots]}
-    return Chart(times, rows, bars=True)
+    return TimeChart(times, rows, bars=True)

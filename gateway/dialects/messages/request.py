@@ -63,7 +63,7 @@ def _usual_max_tokens(fields: dict[str, Any], window: int) -> int:
 
 def _tools_and_choice(prompt: Prompt, one_at_a_time: bool) -> Body:
     tools, chosen = given.tools_of(prompt), given.read_tool_choice(prompt.tool_choice)
-    if isinstance(chosen, given.AllowedTools):
+    if isinstance(chosen, given.AllowedToolsChoice):
         names = {tool.spec.name for tool in chosen.tools}
         tools, chosen = [tool for tool in tools if tool.spec.name in names], chosen.mode
     if not tools:
@@ -78,7 +78,7 @@ def _tools_and_choice(prompt: Prompt, one_at_a_time: bool) -> Body:
     return {"tools": list(map(_tool, tools))} | ({} if choice == {"type": "auto"} else {"tool_choice": choice})
 
 
-def _tool(tool: given.Tool) -> Block:
+def _tool(tool: given.ToolEntry) -> Block:
     if tool.type != "function":
         raise given.CannotCarryError("tools", f"a tool of the type {tool.type[:50]!r}")
     spec = tool.spec

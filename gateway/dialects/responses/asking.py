@@ -15,7 +15,7 @@ from gateway.dialects.cures import without
 from gateway.dialects.responses import ids
 from gateway.dialects.responses.items import Item, kind_of, read_items
 from gateway.dialects.responses.request import ENCRYPTED_REASONING
-from gateway.dialects.responses.tools import Tools, echoed
+from gateway.dialects.responses.tools import RequestTools, echoed
 
 Metadata = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]], Meta(max_length=16)
@@ -196,8 +196,8 @@ def _narrowed(options: GatewayOptions, collections: list[str] | None) -> Gateway
     return msgspec.structs.replace(options, collections=[each for each in names if matches(options.collections, each)])
 
 
-def _read_tools(translation: Translation, asked: _Translated, items: list[Item]) -> Tools:
-    tools = Tools(translation)
+def _read_tools(translation: Translation, asked: _Translated, items: list[Item]) -> RequestTools:
+    tools = RequestTools(translation)
     tools.add(asked.tools or [], "tools")
     for index, item in enumerate(items):
         if item.get("type") == "additional_tools":

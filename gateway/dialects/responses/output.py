@@ -19,7 +19,7 @@ WireEvent = dict[str, Any]
 _OUR_LABEL = "gateway"
 
 
-class Output:
+class OutputItems:
     """Text goes into the last item, which stays open until something else comes. The gateway's calls stay open until
     they return, several at once."""
 

@@ -54,7 +54,7 @@ def _text_settings(fields: dict[str, Any]) -> dict[str, Any]:
     return text
 
 
-def _tool(tool: given.Tool) -> Item:
+def _tool(tool: given.ToolEntry) -> Item:
     described: Item = {"type": tool.type} | msgspec.to_builtins(tool.spec)
     if tool.type == "function":
         # Unlike Chat, this API is strict unless it is told not to be.
@@ -66,7 +66,7 @@ def _tool(tool: given.Tool) -> Item:
 
 def _tool_choice(choice: Any) -> Any:
     chosen = given.read_tool_choice(choice)
-    if isinstance(chosen, given.AllowedTools):
+    if isinstance(chosen, given.AllowedToolsChoice):
         named = [{"type": tool.type, "name": tool.spec.name} for tool in chosen.tools]
         return {"type": "allowed_tools", "mode": chosen.mode, "tools": named}
     return chosen if isinstance(chosen, str) else {"type": chosen.type, "name": chosen.spec.name}

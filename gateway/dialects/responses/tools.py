@@ -56,7 +56,7 @@ def echoed(tool: dict[str, Any]) -> dict[str, Any]:
     return echo
 
 
-class Tools:
+class RequestTools:
     def __init__(self, translation: Translation) -> None:
         self.theirs: dict[str, ClientTool] = {}
         """By the name that the model is given."""

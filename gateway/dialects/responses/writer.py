@@ -13,11 +13,10 @@ from gateway.dialects import sse
 from gateway.dialects.base import Ending, ReplyWriter, TurnFacts, details_of
 from gateway.dialects.faults import is_overflow
 from gateway.dialects.responses import ids
-from gateway.dialects.responses.output import Output, WireEvent
+from gateway.dialects.responses.output import OutputItems, WireEvent
 from gateway.dialects.responses.tools import read_client_tools
 from gateway.errors import GatewayError, SideEffectError
-from gateway.events import Event, ToolCalled, ToolReturned
-from gateway.events import Output as TextOutput
+from gateway.events import Event, Output, ToolCalled, ToolReturned
 
 _UNSET: dict[str, Any] = {
     **dict.fromkeys(("instructions", "max_output_tokens", "max_tool_calls", "previous_response_id")),
@@ -43,7 +42,7 @@ class ResponseWriter(ReplyWriter):
         self._ask = ask
         self._facts = facts
         self._theirs = read_client_tools(ask.for_writer.get("tools"))
-        self._output = Output(facts.id, bool(ask.for_writer.get("seals")), has_events=ask.stream)
+        self._output = OutputItems(facts.id, bool(ask.for_writer.get("seals")), has_events=ask.stream)
         self.ended_at: float | None = None
         """Set where the turn ended before now."""
         self._sent = 0
@@ -68,14 +67,14 @@ class ResponseWriter(ReplyWriter):
 
     def render(self, event: Event, model: str) -> bytes:
         self._begin(model)
-        if isinstance(event, TextOutput):
+        if isinstance(event, Output):
             for field, text in kinds_of_text(event.deltas):
                 self._output.write(field, text)
         elif isinstance(event, ToolCalled):
             self._output.open_call(event)
         elif isinstance(event, ToolReturned):
             self._output.close_call(event.report)
-        if self._ask.options.events and not isinstance(event, TextOutput):
+        if self._ask.options.events and not isinstance(event, Output):
             self._tell("in_progress", gateway=details_of(event))
         return self._flush()
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from gateway.tools.data_analysis import dates, numbers
-from gateway.tools.data_analysis.table import Column, Reading, Readings, Table, identifier, matches
+from gateway.tools.data_analysis.table import Column, ColumnReading, Readings, Table, identifier, matches
 from gateway.toolspec import ToolError
 
 # These mean "missing" only among numbers, dates or booleans: in a column of text, NA may be Namibia.
@@ -66,7 +66,7 @@ def _first_value(table: Table, name: str, key: str) -> tuple[Column, str] | None
     return column, first[1]
 
 
-def _choose_mark(column: Column, readings: Readings, elsewhere: str | None) -> Reading:
+def _choose_mark(column: Column, readings: Readings, elsewhere: str | None) -> ColumnReading:
     """1,234 is settled by the argument, by the other columns, or by the kind of file."""
     assert readings.doubt
     table, text = column.table, readings.doubt[1]
@@ -83,7 +83,7 @@ def _choose_mark(column: Column, readings: Readings, elsewhere: str | None) -> R
     )
 
 
-def _choose_order(column: Column, readings: Readings, elsewhere: str | None) -> Reading:
+def _choose_order(column: Column, readings: Readings, elsewhere: str | None) -> ColumnReading:
     assert readings.doubt
     if given := column.table.arguments.date_order:
         return readings.options[given]

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from gateway.tools.data_analysis.table import Column, Reading, Readings, identifier, literal, matches
+from gateway.tools.data_analysis.table import Column, ColumnReading, Readings, identifier, literal, matches
 
 _FIELDS = dict.fromkeys("mdHI", r"\d\d?") | dict.fromkeys("yMS", r"\d\d") | dict.fromkeys("ab", "[A-Za-z]{3}")
 _FIELDS |= dict.fromkeys("AB", "[A-Za-z]{4,9}")
@@ -60,7 +60,7 @@ def _from_digits(column: Column, example: str) -> Readings | None:
     if re.fullmatch(_COMPACT, example) and not column.first(
         f"NOT {matches(column.value, _COMPACT)} OR {parsed} IS NULL"
     ):
-        return Readings(dict.fromkeys(_ORDERS, Reading(parsed)))
+        return Readings(dict.fromkeys(_ORDERS, ColumnReading(parsed)))
     if re.fullmatch(_SERIAL, example) and not column.first(f"NOT {matches(column.value, _SERIAL)}"):
         column.table.notes.append(
             f"Column {column.name!r} has numbers such as {example}. If those are a spreadsheet's dates, "
@@ -103,8 +103,10 @@ def _parsed(column: Column, formats: list[str]) -> str:
     return f"CASE {' '.join(cases)} END" if cases else "NULL"
 
 
-def _reading(column: Column, formats: list[str]) -> Reading:
+def _reading(column: Column, formats: list[str]) -> ColumnReading:
     if not any("%M" in spelling for spelling in formats):
-        return Reading(f"CAST({_parsed(column, formats)} AS DATE)")
+        return ColumnReading(f"CAST({_parsed(column, formats)} AS DATE)")
     zoned = any("%z" in spelling for spelling in formats)
-    return Reading(_parsed(column, formats), f"Times in column {column.name!r} are changed to UTC." if zoned else None)
+    return ColumnReading(
+        _parsed(column, formats), f"Times in column {column.name!r} are changed to UTC." if zoned else None
+    )

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.tools.data_analysis.table import Column, Reading, Readings, literal, matches
+from gateway.tools.data_analysis.table import Column, ColumnReading, Readings, literal, matches
 
 # Neither 007 nor +4915112345678 nor a run of more than 18 digits is a quantity, so those stay text.
 _INTEGER = r"-?(0|[1-9]\d{0,17})"
@@ -26,13 +26,13 @@ def readings(column: Column, example: str) -> Readings | None:
     if re.fullmatch(_ADDRESS, example) and not column.first(f"NOT {matches(column.value, _ADDRESS)}"):
         return None  # 192.168.100.200 is not 192 billion
     if not column.first(f"NOT {matches(column.value, _INTEGER)}"):
-        return Readings(dict.fromkeys(".,", Reading(f"CAST({column.value} AS BIGINT)")))
+        return Readings(dict.fromkeys(".,", ColumnReading(f"CAST({column.value} AS BIGINT)")))
     may_be_phones = re.fullmatch(_PHONE, example) and not column.first(f"NOT {matches(column.value, _PHONE)}")
     if may_be_phones and _PHONE_NAME.search(column.name):
-        return Readings(dict.fromkeys(".,", Reading(column.value)))
+        return Readings(dict.fromkeys(".,", ColumnReading(column.value)))
     odd = column.first(f"NOT {matches(column.value, _PLAIN)}")
     if not odd and column.first(rf"contains({column.value}, '.') AND NOT {matches(column.value, _EITHER)}"):
-        return Readings({".": Reading(f"CAST({column.value} AS DOUBLE)")})
+        return Readings({".": ColumnReading(f"CAST({column.value} AS DOUBLE)")})
 
     text, unit = _without_unit(column, odd[1] if odd else example)
     note = f"Column {column.name!r} is read as numbers, without its {unit!r}." if unit else None
@@ -43,7 +43,7 @@ def readings(column: Column, example: str) -> Readings | None:
         if misfit := column.first(f"NOT {matches(text, _pattern(mark))}"):
             misfits.append(misfit)
         else:
-            options[mark] = Reading(_expression(column, text, mark), note)
+            options[mark] = ColumnReading(_expression(column, text, mark), note)
     doubt = column.first(f"regexp_matches({text}, '[.,]')") if len(options) == 2 else None
     return Readings(options, doubt, max(misfits, default=None))
 

@@ -30,7 +30,7 @@ class Arguments(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields
     encoding: str = "utf-8"
 
 
-class Request(msgspec.Struct, frozen=True):
+class AnalysisRequest(msgspec.Struct, frozen=True):
     arguments: Arguments
     settings: DataAnalysisSettings
     descriptor: int

@@ -79,7 +79,7 @@ def distinct_names(names: Iterable[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ColumnReading:
     """A way to read every value of a column."""
 
     expression: str
@@ -90,7 +90,7 @@ class Reading:
 class Readings:
     """The ways that fit a column, by the value of the argument that would choose each."""
 
-    options: Mapping[str, Reading]
+    options: Mapping[str, ColumnReading]
     doubt: tuple[int, str] | None = None
     """A cell on which they disagree."""
     misfit: tuple[int, str] | None = None

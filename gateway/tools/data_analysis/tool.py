@@ -12,7 +12,7 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 
 from gateway.tools import bubblewrap
-from gateway.tools.data_analysis.request import CHART_FILE, TABLE_FILE, Arguments, Request
+from gateway.tools.data_analysis.request import CHART_FILE, TABLE_FILE, AnalysisRequest, Arguments
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
 from gateway.tools.data_analysis.stability import is_stable
 from gateway.tools.files import Workspace
@@ -101,12 +101,12 @@ class DataAnalysis(Tool):
             with file, tempfile.TemporaryDirectory(prefix="toolway-") as scratch:
                 room = ctx.max_chars - (_CHARS_FOR_PATHS if arguments.chart or arguments.save_as else 0)
                 reply = await self._ask(
-                    Request(arguments, self.settings, file.fileno(), scratch, room, self._quota_bytes)
+                    AnalysisRequest(arguments, self.settings, file.fileno(), scratch, room, self._quota_bytes)
                 )
                 made = await in_thread(lambda: _keep_files(arguments, Workspace(Path(scratch), 0), workspace))
         return ToolResult(data=reply | made, attachments=[Attachment(path=path) for path in made.values()])
 
-    async def _command(self, request: Request) -> Command:
+    async def _command(self, request: AnalysisRequest) -> Command:
         """Under bubblewrap where that works, which the first call finds out."""
         confined = bubblewrap.confined_worker(_WORKER, request.scratch, [request.descriptor])
         if confined and self._confines is None:
@@ -118,7 +118,7 @@ class DataAnalysis(Tool):
             confined if confined and self._confines else Command.python("-m", _WORKER, descriptors=[request.descriptor])
         )
 
-    async def _ask(self, request: Request) -> dict[str, Any]:
+    async def _ask(self, request: AnalysisRequest) -> dict[str, Any]:
         outcome = await supervise(
             await self._command(request),
             msgspec.json.encode(request),

@@ -11,12 +11,12 @@ import duckdb
 import msgspec
 
 from gateway.tools.data_analysis import answers, charts, exports, sources
-from gateway.tools.data_analysis.request import CHART_FILE, TABLE_FILE, Request
+from gateway.tools.data_analysis.request import CHART_FILE, TABLE_FILE, AnalysisRequest
 from gateway.tools.data_analysis.table import Table
 from gateway.toolspec import ToolError
 
 
-def analyse(request: Request) -> dict[str, Any]:
+def analyse(request: AnalysisRequest) -> dict[str, Any]:
     arguments, settings = request.arguments, request.settings
     database = duckdb.connect(
         config={
@@ -49,7 +49,7 @@ def analyse(request: Request) -> dict[str, Any]:
         raise ToolError(f"{doing}: {cause}{answers.hint(table) if querying else ''}") from None
 
 
-def _answer(table: Table, request: Request) -> dict[str, Any]:
+def _answer(table: Table, request: AnalysisRequest) -> dict[str, Any]:
     arguments, result = request.arguments, answers.select(table)
     saved = {}
     if arguments.chart or arguments.save_as:
@@ -72,7 +72,7 @@ def die_with_gateway() -> None:
 def main() -> None:
     if not (line := sys.stdin.buffer.readline().strip()):  # the gateway is trying whether we can start
         return
-    request = msgspec.json.decode(line, type=Request)
+    request = msgspec.json.decode(line, type=AnalysisRequest)
     threading.Thread(target=die_with_gateway, daemon=True).start()
     os.chdir(request.scratch)
     gc.disable()  # a million rows would set it off all the time, and the process is short-lived

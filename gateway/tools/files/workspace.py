@@ -47,7 +47,7 @@ class FileInfo(msgspec.Struct, frozen=True):
     """When it last changed, as an ISO 8601 time in UTC."""
 
 
-class Entry(NamedTuple):
+class WalkEntry(NamedTuple):
     """Something met on a walk. `folder` is a descriptor, open until the walk goes on."""
 
     folder: int
@@ -131,7 +131,7 @@ class Workspace:
             entries = _walk(_enter(stack, name, folder), parts, recursive)
             return [_info(e.parts, e.status) for e in entries if not e.parts[-1].startswith(_PARTIAL)]
 
-    def walk(self) -> Iterator[Entry]:
+    def walk(self) -> Iterator[WalkEntry]:
         """Everything in the workspace, without following links."""
         with self._locate(".") as (root, _):
             yield from _walk(root, (), recursive=True)
@@ -256,7 +256,7 @@ def _link_target(name: str, folder: int) -> str | None:
         return None
 
 
-def _walk(folder: int, above: tuple[str, ...], recursive: bool) -> Iterator[Entry]:
+def _walk(folder: int, above: tuple[str, ...], recursive: bool) -> Iterator[WalkEntry]:
     for name in sorted(os.listdir(folder)):
         parts, inner, opaque = (*above, name), None, False
         with ExitStack() as stack:
@@ -269,7 +269,7 @@ def _walk(folder: int, above: tuple[str, ...], recursive: bool) -> Iterator[Entr
                 if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES):
                     continue  # changed since it was listed
                 raise
-            yield Entry(folder, parts, status, opaque)
+            yield WalkEntry(folder, parts, status, opaque)
             if inner is not None:
                 yield from _walk(inner, parts, recursive)
 

@@ -27,7 +27,7 @@ Body = str | bytes | None
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class HttpReply:
     url: str
     status: int
     headers: Mapping[str, str]
@@ -42,7 +42,7 @@ class _RedirectedWrite:
     """Whatever happens at the redirect's target must not read as the write's own failure, or it is sent again."""
 
     method: str
-    answer: Reply
+    answer: HttpReply
 
     def outcome(self) -> str:
         status = self.answer.status
@@ -55,14 +55,14 @@ class _RedirectedWrite:
             "Check before you send it again."
         )
 
-    def failed(self, cause: str) -> Reply:
+    def failed(self, cause: str) -> HttpReply:
         """The redirect could not be followed. Where it says that the write was accepted, that is the answer."""
         note = f"{self.outcome()} Following the redirect failed: {cause}"
         if self.answer.status != 303:
             raise ToolError(note) from None
         return replace(self.answer, note=note)
 
-    def ended(self, last: Reply) -> Reply:
+    def ended(self, last: HttpReply) -> HttpReply:
         if not _is_followed_by_get(self.method, self.answer.status):  # then `last` answers the write itself
             return last
         if self.answer.status == 303 and last.status >= 400:
@@ -78,7 +78,7 @@ class GuardedClient:
         self._tls = httpx.create_ssl_context()
         self._headers = {"user-agent": f"Toolway/{version('toolway')}", "accept": "*/*", "accept-encoding": "gzip"}
 
-    async def fetch(self, method: str, target: str, headers: dict[str, str], body: Body, ctx: ToolContext) -> Reply:
+    async def fetch(self, method: str, target: str, headers: dict[str, str], body: Body, ctx: ToolContext) -> HttpReply:
         """Make a request and follow its redirects. The names in `headers` are in lower case."""
         url = _parsed(target.strip())
         reply = await self._exchange(method, url, headers, body, ctx)
@@ -109,7 +109,7 @@ class GuardedClient:
 
     async def _exchange(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: Body, ctx: ToolContext
-    ) -> Reply:
+    ) -> HttpReply:
         _, host, port = _origin(url)
         own = await configured.filled(self._credentials.get(_origin(url), {}), ctx)
         headers = self._headers | headers | own | {"host": url.netloc.decode()}
@@ -137,7 +137,7 @@ class GuardedClient:
             raise ToolError(f"The host {host} was not found. Check its spelling.") from None
         return self._rules.reachable(host, port, (str(entry[4][0]) for entry in found))
 
-    async def _read(self, url: httpx.URL, response: httpx.Response) -> Reply:
+    async def _read(self, url: httpx.URL, response: httpx.Response) -> HttpReply:
         """httpx would inflate each chunk whole, a thousandfold at worst, so we inflate the raw bytes ourselves."""
         limit, body, whole = self._settings.max_bytes, bytearray(), True
         async with aclosing(response):
@@ -157,7 +157,7 @@ class GuardedClient:
                 answer = f"{url.host} answered HTTP {response.status_code}"
                 raise ToolError(f"{answer}, in an encoding that cannot be read: {encoding}.") from None
             whole = inflater.eof and not inflater.unused_data and len(content) <= limit
-        return Reply(str(url), response.status_code, response.headers, content[:limit], truncated=not whole)
+        return HttpReply(str(url), response.status_code, response.headers, content[:limit], truncated=not whole)
 
 
 def _is_followed_by_get(method: str, status: int) -> bool:

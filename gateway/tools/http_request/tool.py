@@ -15,7 +15,7 @@ from gateway.tools.http_request.settings import HttpRequestSettings
 from gateway.toolspec import Tool, ToolContext, ToolError, ToolResult, in_thread
 
 if TYPE_CHECKING:
-    from gateway.tools.http_request.client import GuardedClient, Reply
+    from gateway.tools.http_request.client import GuardedClient, HttpReply
 
 # These would change where a request goes, what it means, or how its bytes are counted.
 RESERVED_HEADERS = {
@@ -97,7 +97,7 @@ class HttpRequest(Tool):
 
         return GuardedClient(self.settings)
 
-    def _result(self, reply: "Reply", ctx: ToolContext) -> ToolResult:
+    def _result(self, reply: "HttpReply", ctx: ToolContext) -> ToolResult:
         from gateway.tools.http_request.text import readable
 
         content_type = reply.headers.get("content-type", "")

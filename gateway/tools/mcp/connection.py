@@ -38,7 +38,7 @@ NOTE_CHARS = 300
 STARTING = "it is still starting"
 
 
-class Catalogue(NamedTuple):
+class ServerOffer(NamedTuple):
     """What a server offers."""
 
     tools: list[types.Tool]
@@ -52,7 +52,7 @@ class Connection:
         self,
         name: str,
         server: McpServerSettings,
-        offer: Callable[["Connection", Catalogue], None],
+        offer: Callable[["Connection", ServerOffer], None],
         secrets: Secrets | None = None,
     ) -> None:
         self.name = name
@@ -226,12 +226,12 @@ class Connection:
         return self._secrets.redact(str(error) or type(error).__name__)
 
 
-async def _list_tools(client: Client, lenience: Lenience) -> Catalogue:
+async def _list_tools(client: Client, lenience: Lenience) -> ServerOffer:
     tools: list[types.Tool] = []
     cursor = None
     for _ in range(MAX_PAGES):
         page = await client.list_tools(cursor=cursor)
         tools += map(lenience.with_own_schemas, page.tools)
         if not (cursor := page.next_cursor):
-            return Catalogue(tools, lenience.unreadable, client.instructions)
+            return ServerOffer(tools, lenience.unreadable, client.instructions)
     raise ValueError(f"its list of tools goes on for more than {MAX_PAGES:,} pages")

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.errors import ConfigError
 from gateway.tools import headers
-from gateway.tools.mcp.connection import STARTING, Catalogue, Connection
+from gateway.tools.mcp.connection import STARTING, Connection, ServerOffer
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.tools.mcp.tool import McpTool
 from gateway.tools.mcp.users import UserConnections
@@ -59,17 +59,17 @@ class Server:
                 raise ToolError(f"The MCP server {self.name} cannot be reached as this user: {connection.error}")
             return await connection.call(tool, arguments, ctx.progress)
 
-    def _offer(self, _: Connection, catalogue: Catalogue) -> None:
+    def _offer(self, _: Connection, catalogue: ServerOffer) -> None:
         self._lists_to_anybody = bool(catalogue.tools)
         if catalogue.tools or self.users is None:
             self._register(catalogue)
 
-    def _offer_to_user(self, _: Connection, catalogue: Catalogue) -> None:
+    def _offer_to_user(self, _: Connection, catalogue: ServerOffer) -> None:
         """Users may be shown different tools, so their lists only add to ours. Instructions may be personal."""
         if not self._lists_to_anybody:
-            self._register(Catalogue([*self._listed.values(), *catalogue.tools], catalogue.unreadable, None))
+            self._register(ServerOffer([*self._listed.values(), *catalogue.tools], catalogue.unreadable, None))
 
-    def _register(self, catalogue: Catalogue) -> None:
+    def _register(self, catalogue: ServerOffer) -> None:
         """Bring the registry in line with a list. What has not changed is left alone."""
         before, now = self._listed, {alias(self.name, tool.name): tool for tool in catalogue.tools}
         self._listed = now

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gateway.common.redaction import Secrets
 from gateway.tools import headers
-from gateway.tools.mcp.connection import Catalogue, Connection
+from gateway.tools.mcp.connection import Connection, ServerOffer
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.toolspec import ToolContext, ToolError
 
@@ -28,7 +28,7 @@ class _Held:
 
 
 class UserConnections:
-    def __init__(self, name: str, server: McpServerSettings, offer: Callable[[Connection, Catalogue], None]) -> None:
+    def __init__(self, name: str, server: McpServerSettings, offer: Callable[[Connection, ServerOffer], None]) -> None:
         self._name = name
         self._server = server
         self._offer = offer

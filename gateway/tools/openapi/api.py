@@ -9,7 +9,7 @@ from gateway.tools import headers
 from gateway.tools.http_request.client import GuardedClient
 from gateway.tools.http_request.rules import Address, HostRules, canonical
 from gateway.tools.http_request.settings import HttpRequestSettings, Origin, origin
-from gateway.tools.openapi.document import Document, Node, UnusableError, methods_of, server_url
+from gateway.tools.openapi.document import ApiDocument, Node, UnusableApiError, methods_of, server_url
 from gateway.tools.openapi.operation import OperationReader, operation_id
 from gateway.tools.openapi.settings import BASE_URL, OpenApiSettings
 from gateway.tools.openapi.tool import OperationTool
@@ -19,13 +19,13 @@ from gateway.toolspec import ToolContext, ToolError, in_thread
 MAX_DOCUMENT_BYTES = 64 * 1024 * 1024
 
 
-async def read_document(api: OpenApiSettings) -> Document:
-    """Raises `ToolError` if its URL does not answer now, and `UnusableError` for what waiting will not mend."""
+async def read_document(api: OpenApiSettings) -> ApiDocument:
+    """Raises `ToolError` if its URL does not answer now, and `UnusableApiError` for what waiting will not mend."""
     if not api.spec_is_url:
         try:
-            return await in_thread(lambda: Document(Path(api.spec).read_bytes()))
+            return await in_thread(lambda: ApiDocument(Path(api.spec).read_bytes()))
         except OSError as error:
-            raise UnusableError(f"{api.spec} cannot be read: {error.strerror}") from None
+            raise UnusableApiError(f"{api.spec} cannot be read: {error.strerror}") from None
     is_the_apis = api.base_url is None or _origin_of(api.base_url) == _origin_of(api.spec)
     sent = headers.shared(api.headers) if is_the_apis else {}
     client = await in_thread(lambda: _client(api.spec, sent, api, MAX_DOCUMENT_BYTES))
@@ -33,11 +33,11 @@ async def read_document(api: OpenApiSettings) -> Document:
     if reply.status >= 300:
         raise ToolError(f"Its URL answered HTTP {reply.status}.")
     if reply.truncated:
-        raise UnusableError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes")
-    return await in_thread(lambda: Document(reply.body))
+        raise UnusableApiError(f"it is larger than {MAX_DOCUMENT_BYTES:,} bytes")
+    return await in_thread(lambda: ApiDocument(reply.body))
 
 
-def make_tools(name: str, api: OpenApiSettings, document: Document) -> dict[str, OperationTool | str | None]:
+def make_tools(name: str, api: OpenApiSettings, document: ApiDocument) -> dict[str, OperationTool | str | None]:
     """By operation id: its tool, or why it can have none. None is for one that the settings do not ask for."""
     base_url = _base_url(api, document)
     client = _client(base_url, api.headers, api, api.max_bytes)
@@ -46,13 +46,13 @@ def make_tools(name: str, api: OpenApiSettings, document: Document) -> dict[str,
     for path, written in document.paths():
         try:
             item = document.resolved(written)
-        except UnusableError as error:
+        except UnusableApiError as error:
             made[path] = str(error)
             continue
         for method in methods_of(item):
             try:
                 node = document.resolved(item[method])
-            except UnusableError as error:
+            except UnusableApiError as error:
                 # Its own id may be behind the reference, so `include` cannot tell that it is not wanted.
                 called = operation_id(method, path, item[method])
                 is_excluded = matches(list(api.exclude), called)
@@ -68,7 +68,7 @@ def make_tools(name: str, api: OpenApiSettings, document: Document) -> dict[str,
                 _check_server(node.get("servers") or item.get("servers"), api, base_url)
                 operation = reader.read(method.upper(), path, node, document.parameters(item))
                 made[called] = OperationTool(alias(name, called), operation, api, base_url, client)
-            except UnusableError as error:
+            except UnusableApiError as error:
                 made[called] = str(error)
             except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
                 made[called] = f"it does not follow the OpenAPI specification ({type(error).__name__}: {error})"
@@ -88,17 +88,19 @@ def _check_server(servers: list[Node] | None, api: OpenApiSettings, base_url: st
         return
     urls = [urljoin(api.spec if api.spec_is_url else base_url, server_url(each)).rstrip("/") for each in servers]
     if base_url not in urls:
-        raise UnusableError(f"it has a server of its own, {urls[0]}. Give it an entry with that as its base_url")
+        raise UnusableApiError(f"it has a server of its own, {urls[0]}. Give it an entry with that as its base_url")
 
 
-def _base_url(api: OpenApiSettings, document: Document) -> str:
+def _base_url(api: OpenApiSettings, document: ApiDocument) -> str:
     if api.base_url:
         return api.base_url.rstrip("/")
     url = urljoin(api.spec, document.server) if api.spec_is_url else document.server
     if not BASE_URL.fullmatch(url):
-        raise UnusableError("it names no server with a full URL. Set base_url")
+        raise UnusableApiError("it names no server with a full URL. Set base_url")
     if api.spec_is_url and _origin_of(url) != _origin_of(api.spec):  # whoever serves it could redirect our credentials
-        raise UnusableError(f"it names another host than its own as its server. If {url} is right, set base_url to it")
+        raise UnusableApiError(
+            f"it names another host than its own as its server. If {url} is right, set base_url to it"
+        )
     return url.rstrip("/")
 
 
@@ -111,7 +113,7 @@ def _origin_of(url: str) -> Origin:
     try:
         return origin(_site_of(url))
     except ValueError:
-        raise UnusableError("a URL of it has a bad host or port, or a password") from None
+        raise UnusableApiError("a URL of it has a bad host or port, or a password") from None
 
 
 def _client(url: str, sent: dict[str, str], api: OpenApiSettings, max_bytes: int) -> GuardedClient:

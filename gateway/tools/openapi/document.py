@@ -1,4 +1,4 @@
-"""Reading an OpenAPI document. What is wrong with it, or with a part of it, raises `UnusableError`."""
+"""Reading an OpenAPI document. What is wrong with it, or with a part of it, raises `UnusableApiError`."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _MOST_HOPS = 20
 _TAG = "tag:yaml.org,2002:"
 
 
-class UnusableError(Exception):
+class UnusableApiError(Exception):
     pass
 
 
@@ -36,15 +36,15 @@ for _kind, _pattern in {
     _Loader.add_implicit_resolver(_TAG + _kind, re.compile(f"(?:{_pattern})$"), None)
 
 
-class Document:
+class ApiDocument:
     def __init__(self, content: bytes) -> None:
         self.root = _parsed(content.removeprefix(b"\xef\xbb\xbf"))
         if "swagger" in self.root:
-            raise UnusableError("it is Swagger 2.0. Convert it to OpenAPI 3 first, as with swagger2openapi")
+            raise UnusableApiError("it is Swagger 2.0. Convert it to OpenAPI 3 first, as with swagger2openapi")
         if not str(self.root.get("openapi")).startswith("3."):
-            raise UnusableError("it is not an OpenAPI 3.0 or 3.1 document: it has no `openapi: 3.…` at its top")
+            raise UnusableApiError("it is not an OpenAPI 3.0 or 3.1 document: it has no `openapi: 3.…` at its top")
         if not isinstance(self.root.get("paths") or {}, dict):
-            raise UnusableError("its `paths` is not an object")
+            raise UnusableApiError("its `paths` is not an object")
 
     @property
     def server(self) -> str:
@@ -53,7 +53,7 @@ class Document:
             [server, *_] = self.root.get("servers") or [{"url": "/"}]
             return server_url(server)
         except (LookupError, TypeError):
-            raise UnusableError("its first server has no URL, or a variable with no default. Set base_url") from None
+            raise UnusableApiError("its first server has no URL, or a variable with no default. Set base_url") from None
 
     def paths(self) -> Iterator[tuple[str, Any]]:
         return ((path, item) for path, item in (self.root.get("paths") or {}).items() if not path.startswith("x-"))
@@ -64,14 +64,14 @@ class Document:
         if isinstance(listed, dict) and "$ref" in listed:
             listed = self.target(listed["$ref"])
         if not isinstance(listed, list):
-            raise UnusableError("its `parameters` is not a list")
+            raise UnusableApiError("its `parameters` is not a list")
         return listed
 
     def target(self, reference: str) -> Any:
         try:
             return target_of(self.root, reference)
         except LookupError as error:
-            raise UnusableError(str(error)) from None
+            raise UnusableApiError(str(error)) from None
 
     def resolved(self, node: Any) -> Node:
         """The object itself, where this is a reference to one. Fields beside a reference win, and parameters add up."""
@@ -84,12 +84,12 @@ class Document:
             if isinstance(target, bool):  # the shortest of schemas
                 target = {}
             if not isinstance(target, dict):
-                raise UnusableError(f"it refers to {node['$ref']!r}, which is not an object")
+                raise UnusableApiError(f"it refers to {node['$ref']!r}, which is not an object")
             beside = {name: value for name, value in node.items() if name != "$ref"}
             if "parameters" in beside:
                 beside["parameters"] = self.parameters(target) + self.parameters(beside)
             node = target | beside
-        raise UnusableError("its references go round in a circle")
+        raise UnusableApiError("its references go round in a circle")
 
 
 def methods_of(item: Node) -> list[str]:
@@ -109,5 +109,5 @@ def _parsed(content: bytes) -> Node:
         else:
             root = msgspec.to_builtins(yaml.load(content, _Loader), str_keys=True)
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
-        raise UnusableError(f"it is not JSON or YAML in UTF-8: {' '.join(str(error).split())[:300]}") from None
+        raise UnusableApiError(f"it is not JSON or YAML in UTF-8: {' '.join(str(error).split())[:300]}") from None
     return root if isinstance(root, dict) else {}

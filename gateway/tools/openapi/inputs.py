@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from gateway.tools.openapi.document import Document, Node
+from gateway.tools.openapi.document import ApiDocument, Node
 from gateway.tools.schemas import Schema, modern_keywords, with_children
 
 _FOR_PEOPLE = ("example", "examples", "externalDocs", "xml", "title", "discriminator", "readOnly", "writeOnly")
@@ -24,7 +24,7 @@ def is_binary(schema: Node) -> bool:
 class Inputs:
     """Each definition is converted once, and shared by the tools that use it."""
 
-    def __init__(self, document: Document, *, with_files: bool) -> None:
+    def __init__(self, document: ApiDocument, *, with_files: bool) -> None:
         """`with_files` is for multipart bodies, where a binary field is given as a path."""
         self._document = document
         self._with_files = with_files

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from gateway.tools.headers import is_header
 from gateway.tools.http_request.tool import RESERVED_HEADERS
 from gateway.tools.openapi import styles
-from gateway.tools.openapi.document import Document, Node, UnusableError
+from gateway.tools.openapi.document import ApiDocument, Node, UnusableApiError
 from gateway.tools.openapi.inputs import Inputs, file_path, is_binary
 from gateway.tools.schemas import Schema
 
@@ -60,7 +60,7 @@ class Operation:
 
 
 class OperationReader:
-    def __init__(self, document: Document, configured_headers: Collection[str]) -> None:
+    def __init__(self, document: ApiDocument, configured_headers: Collection[str]) -> None:
         self._document = document
         self._configured = {name.lower() for name in configured_headers}
         self._inputs = Inputs(document, with_files=False)
@@ -68,9 +68,9 @@ class OperationReader:
 
     def read(self, method: str, path: str, node: Node, shared_parameters: list[Any]) -> Operation:
         if method not in _METHODS:
-            raise UnusableError(f"{method} is not a method that is sent")
+            raise UnusableApiError(f"{method} is not a method that is sent")
         if not path.startswith("/"):
-            raise UnusableError("its path does not begin with /")
+            raise UnusableApiError("its path does not begin with /")
         parameters: dict[str, Parameter] = {}
         properties: dict[str, Any] = {}
         required: list[str] = []
@@ -79,7 +79,7 @@ class OperationReader:
         content = self._document.resolved(request_body.get("content"))
         has_body = bool(content) and method != "HEAD"
         if not content and (request_body.get("required") or "schema" in request_body):
-            raise UnusableError("its request body has no `content`")
+            raise UnusableApiError("its request body has no `content`")
 
         for given in self._parameters(path, shared_parameters + self._document.parameters(node)):
             name = given["name"]
@@ -115,16 +115,16 @@ class OperationReader:
                 chosen.append(each)
             elif place == "path":
                 if name not in variables and not is_any_undeclared:  # or it is that one, spelt another way
-                    raise UnusableError(f"its path has no {{{name}}} for the path parameter of that name")
+                    raise UnusableApiError(f"its path has no {{{name}}} for the path parameter of that name")
             elif place not in ("header", "cookie"):
-                raise UnusableError(f"its parameter {name!r} is in {place!r}, where none can be written")
+                raise UnusableApiError(f"its parameter {name!r} is in {place!r}, where none can be written")
             elif not each.get("required"):
                 continue
             elif place == "cookie":
                 if "cookie" not in self._configured:
-                    raise UnusableError(f"it needs the cookie parameter {name!r}, which no configured header gives")
+                    raise UnusableApiError(f"it needs the cookie parameter {name!r}, which no configured header gives")
             elif not is_header(name, ""):
-                raise UnusableError(f"it needs the header {name!r}, which is no legal name")
+                raise UnusableApiError(f"it needs the header {name!r}, which is no legal name")
             elif name.lower() not in self._configured | _NEVER_ARGUMENTS:
                 chosen.append(each)
         return chosen
@@ -134,7 +134,7 @@ class OperationReader:
         offered = ((kind, name) for kind, pattern in _BODY_KINDS.items() for name in content if _is(name, pattern))
         kind, media_type = next(offered, (None, ""))
         if kind is None:
-            raise UnusableError(f"its body is {', '.join(content)}, which cannot be written")
+            raise UnusableApiError(f"its body is {', '.join(content)}, which cannot be written")
         media = self._document.resolved(content[media_type])
         schema = self._document.resolved(media.get("schema"))
         if kind != "multipart" and is_binary(schema):
@@ -162,7 +162,7 @@ class OperationReader:
             content = self._document.resolved(success)["content"]
             schema: Schema = next(content[name]["schema"] for name in content if _is(name, _BODY_KINDS["json"]))
             return schema | {"components": self._document.root.get("components")} if schema else None
-        except (UnusableError, StopIteration, LookupError, TypeError, AttributeError):
+        except (UnusableApiError, StopIteration, LookupError, TypeError, AttributeError):
             return None
 
 
@@ -175,7 +175,7 @@ def operation_id(method: str, path: str, node: Any) -> str:
 def _parameter(given: Node) -> Parameter:
     allowed = styles.BY_PLACE[given["in"]]
     if (style := given.get("style") or allowed[0]) not in allowed:
-        raise UnusableError(f"its {given['in']} parameter {given['name']!r} has the unknown style {style!r}")
+        raise UnusableApiError(f"its {given['in']} parameter {given['name']!r} has the unknown style {style!r}")
     return Parameter(given["name"], given["in"], style, given.get("explode", style == "form"), "content" in given)
 
 

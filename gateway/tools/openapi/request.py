@@ -18,14 +18,16 @@ from gateway.tools.openapi.settings import OpenApiSettings
 from gateway.toolspec import ToolError
 
 
-class Request(NamedTuple):
+class OperationRequest(NamedTuple):
     target: str
     """The path and the query."""
     headers: dict[str, str]
     body: bytes | None
 
 
-def write(operation: Operation, arguments: Mapping[str, Any], workspace: Workspace, api: OpenApiSettings) -> Request:
+def write(
+    operation: Operation, arguments: Mapping[str, Any], workspace: Workspace, api: OpenApiSettings
+) -> OperationRequest:
     variables: dict[str, str] = {}
     query: list[str] = []
     headers = {"accept": "application/json, */*;q=0.8"}
@@ -56,7 +58,7 @@ def write(operation: Operation, arguments: Mapping[str, Any], workspace: Workspa
     content = None
     if operation.body and BODY in arguments:
         headers["content-type"], content = _body(operation.body, arguments[BODY], _Files(workspace, api.max_bytes))
-    return Request(f"{path}?{'&'.join(query)}" if query else path, headers, content)
+    return OperationRequest(f"{path}?{'&'.join(query)}" if query else path, headers, content)
 
 
 def _check_dispensable(argument: str, operation: Operation) -> None:

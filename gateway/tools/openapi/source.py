@@ -51,14 +51,14 @@ class OpenApiSource(ToolSource):
 
     async def _load(self, name: str) -> bool:
         from gateway.tools.openapi.api import make_tools, read_document
-        from gateway.tools.openapi.document import UnusableError
+        from gateway.tools.openapi.document import UnusableApiError
 
         api = self._apis[name]
         try:
             async with asyncio.timeout(FETCH_SECONDS if api.spec_is_url else None):
                 document = await read_document(api)
             made = await in_thread(lambda: make_tools(name, api, document))
-        except UnusableError as error:
+        except UnusableApiError as error:
             raise ConfigError(f"openapi.{name}.spec cannot be used: {error}.") from None
         except (ToolError, TimeoutError) as error:
             why = str(error) or f"It did not answer within {FETCH_SECONDS} s."

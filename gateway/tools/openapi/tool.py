@@ -10,7 +10,7 @@ from gateway.core.decoding import as_data
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import plain_name
 from gateway.tools.headers import per_user
-from gateway.tools.http_request.client import READS, GuardedClient, Reply
+from gateway.tools.http_request.client import READS, GuardedClient, HttpReply
 from gateway.tools.http_request.text import is_text, readable
 from gateway.tools.http_request.tool import SHOWN_HEADERS
 from gateway.tools.openapi import request
@@ -46,7 +46,7 @@ class OperationTool(Tool):
         reply = await self._client.fetch(self._operation.method, self._base_url + target, headers, body, ctx)
         return await in_thread(lambda: self._result(reply, ctx))
 
-    def _result(self, reply: Reply, ctx: ToolContext) -> ToolResult:
+    def _result(self, reply: HttpReply, ctx: ToolContext) -> ToolResult:
         content_type = reply.headers.get("content-type", "")
         if reply.status >= 400:
             content = self._content(reply, content_type)
@@ -75,6 +75,6 @@ class OperationTool(Tool):
             return ToolResult(data=data, attachments=[file])
         return ToolResult(data=self._content(reply, content_type))
 
-    def _content(self, reply: Reply, content_type: str) -> Any:
+    def _content(self, reply: HttpReply, content_type: str) -> Any:
         text, _ = readable(reply.body, content_type, reply.url, self._api.max_bytes)
         return as_data(text) if "json" in content_type else text

@@ -24,7 +24,7 @@ _TMP_BYTES = 64 << 20
 _WORTH_NAMING = "numpy pandas polars scipy sklearn statsmodels sympy matplotlib seaborn PIL openpyxl bs4 jinja2 yaml"
 
 
-class UnusableError(Exception):
+class UnusableSandboxError(Exception):
     """A sandbox cannot work on this machine."""
 
 
@@ -40,9 +40,9 @@ class Bubblewrap:
 
     def __init__(self, settings: PythonExecSettings) -> None:
         if sys.platform != "linux" or platform.machine() not in seccomp.MACHINES:
-            raise UnusableError("it needs Linux on x86-64 or AArch64")
+            raise UnusableSandboxError("it needs Linux on x86-64 or AArch64")
         if not (program := shutil.which("bwrap")):
-            raise UnusableError("bwrap is not installed")
+            raise UnusableSandboxError("bwrap is not installed")
         self._settings = settings
         self._program = program
         self._lender = Lender()
@@ -122,7 +122,7 @@ class Monty:
 
     def __init__(self, settings: PythonExecSettings) -> None:
         if find_spec("pydantic_monty") is None:
-            raise UnusableError("the package pydantic-monty is not installed")
+            raise UnusableSandboxError("the package pydantic-monty is not installed")
         self._settings = settings
 
     @contextmanager

@@ -15,10 +15,10 @@ from gateway.errors import ConfigError
 from gateway.tools.files import Workspace, WorkspaceError
 from gateway.tools.files.pages import most_that_fit
 from gateway.tools.files.workspace import MAX_DEPTH, MAX_ENTRIES, Usage
-from gateway.tools.process import Command, Outcome, supervise
+from gateway.tools.process import Command, ProcessOutcome, supervise
 from gateway.tools.python_exec import bridge
 from gateway.tools.python_exec.check import check
-from gateway.tools.python_exec.sandboxes import Bubblewrap, Monty, UnusableError
+from gateway.tools.python_exec.sandboxes import Bubblewrap, Monty, UnusableSandboxError
 from gateway.tools.python_exec.settings import PythonExecSettings
 from gateway.tools.python_exec.slots import Slots
 from gateway.tools.python_exec.unlinked import unlinked_bytes
@@ -73,7 +73,7 @@ class PythonExec(Tool):
             await self._check(code, ctx.key)
         sandbox = self._sandbox or await self._choose()
         workspace = Workspace(ctx.workspace, self._quota_bytes)
-        outcome = Outcome()
+        outcome = ProcessOutcome()
         ctx.host.printed = lambda: _shorten(outcome.stdout.decode(errors="replace"), ctx.max_chars // 2)
         async with self._slots.taken(ctx.key) as step_aside:
             ctx.host.before_waiting = step_aside
@@ -102,7 +102,7 @@ class PythonExec(Tool):
                 try:
                     sandbox = kind(self.settings)
                     await self._try(sandbox)
-                except (UnusableError, OSError) as error:
+                except (UnusableSandboxError, OSError) as error:
                     failures.append(f"{kind.name} cannot work here: {error}")
                     continue
                 log.info("python_exec runs in %s%s", sandbox.name, "".join(f" ({failure})" for failure in failures))
@@ -117,14 +117,14 @@ class PythonExec(Tool):
 
     async def _try(self, sandbox: Bubblewrap | Monty) -> None:
         """Whether a sandbox works depends on the kernel, the container and the user, so only running it can tell."""
-        outcome = Outcome()
+        outcome = ProcessOutcome()
         with tempfile.TemporaryDirectory() as folder:
             await self._run(sandbox, Workspace(Path(folder), self._quota_bytes), "", Host(), outcome)
         if outcome.status:
-            raise UnusableError(outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+            raise UnusableSandboxError(outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2])
 
     async def _run(
-        self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str, host: Host, outcome: Outcome
+        self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str, host: Host, outcome: ProcessOutcome
     ) -> None:
         loan = ExitStack()
 
@@ -143,7 +143,13 @@ class PythonExec(Tool):
             await uninterrupted(in_thread(loan.close))
 
     async def _supervise(
-        self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str, before: Usage, line: int, outcome: Outcome
+        self,
+        sandbox: Bubblewrap | Monty,
+        workspace: Workspace,
+        code: str,
+        before: Usage,
+        line: int,
+        outcome: ProcessOutcome,
     ) -> None:
         room = workspace.quota_bytes - before.size
         # The largest file may be written anew. In a workspace that is over its quota, code can only delete.
@@ -161,7 +167,7 @@ class PythonExec(Tool):
         _reopen(workspace.root)
         outcome.stopped = outcome.stopped or await in_thread(lambda: objection([]))
 
-    def _report(self, outcome: Outcome, max_chars: int) -> dict[str, str]:
+    def _report(self, outcome: ProcessOutcome, max_chars: int) -> dict[str, str]:
         stdout, stderr = outcome.stdout.decode(errors="replace"), outcome.stderr.decode(errors="replace")
         failure = self._failure(outcome, stderr)
 
@@ -175,7 +181,7 @@ class PythonExec(Tool):
             raise ToolError(report["error"])
         return report
 
-    def _failure(self, outcome: Outcome, stderr: str) -> str | None:
+    def _failure(self, outcome: ProcessOutcome, stderr: str) -> str | None:
         if outcome.stopped:
             return f"The code was stopped: {outcome.stopped}."
         if not outcome.status:
