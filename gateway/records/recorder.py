@@ -54,10 +54,14 @@ class Recorder:
             activity.fail(error)
         if self.spans:
             self.spans.ended(activity)
-        if isinstance(activity, ModelActivity):
-            self._add_model_call(activity, request)
-        elif isinstance(activity, ToolActivity):
-            self._add_tool_call(activity, request)
+        if isinstance(activity, ToolActivity):
+            activity.seconds += activity.seconds_before
+            if self.ledger:
+                self.ledger.add_tool_call(activity, request)
+        elif isinstance(activity, ModelActivity) and self.ledger:
+            request.model_calls.append(activity)
+            if self.keeps_content:
+                self.ledger.rows.cut_content(activity)
         self._ended.append((activity, request))
         request.running -= 1
         if not request.running:
@@ -85,17 +89,6 @@ class Recorder:
             self._metrics.count([activity for activity, _ in ended])
         if self._log:
             self._log.write(ended)
-
-    def _add_model_call(self, call: ModelActivity, request: RequestActivity) -> None:
-        if self.ledger:
-            request.model_calls.append(call)
-            if self.keeps_content:
-                self.ledger.rows.cut_content(call)
-
-    def _add_tool_call(self, call: ToolActivity, request: RequestActivity) -> None:
-        call.seconds += call.seconds_before
-        if self.ledger:
-            self.ledger.add_tool_call(call, request)
 
 
 def _close_own_request(request: RequestActivity, last: Activity) -> None:

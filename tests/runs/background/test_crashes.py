@@ -106,6 +106,7 @@ def check_the_end(gateway, seen, folder):
     assert (response.status, response.output_text) == ("completed", "Looking.It is paid."), folder
     assert seen[1:] == events_of(gateway, response)
     assert is_free(gateway)
+    check_the_ledger(gateway)
     messages = gateway.run(history(gateway))
     assert [message["role"] for message in messages] == ["user", *("assistant", "tool") * 2, "assistant"]
     if "outcome is unknown" in messages[-2]["content"]:
@@ -113,6 +114,15 @@ def check_the_end(gateway, seen, folder):
         return "unknown"
     assert ("Paid." in messages[-2]["content"], len(payments(folder))) == (True, 1)
     return "paid"
+
+
+def check_the_ledger(gateway):
+    """A step that was lost is paid for again. No other is counted twice, and none is missing."""
+    [row] = gateway.api("GET", "/api/usage")["rows"]
+    assert (row["requests"], row["input_tokens"]) in [(1, 30), (1, 40)]
+    trail = gateway.api("GET", "/api/audit?kind=tool_call")["events"]
+    assert sorted(each["tool_name"] for each in trail) in (["look", "pay"], ["look", "look", "pay"])
+    assert "waiting" not in [each["outcome"] for each in trail]
 
 
 def is_free(gateway):
