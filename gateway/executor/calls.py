@@ -137,6 +137,9 @@ class CallSite:
         """Keep a result that is being cut, and return an id to read it by. None: the rest cannot be read."""
         return None
 
+    async def before_asking(self) -> None:
+        """Put a `resumable` call on record, so that a crash leaves no question that nothing waits for."""
+
     def awaiting_approval(self, approval: Approval) -> None:
         """A call has begun to wait for a person."""
 

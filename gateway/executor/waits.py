@@ -137,6 +137,7 @@ class Waits:
             wait = Wait(resumable.announced, wait.home, resumable.announced.expires_at - self._settings.timeout)
         answer = await self._answer_to(wait)
         if answer is None and not resumable.announced:
+            await site.before_asking()
             await self._open(wait, call)
             announce(wait.approval)
         return answer

@@ -148,9 +148,15 @@ class CallRunner(CallSite):
             text = self._executor.secrets.redact(text)[:_PROGRESS_CHARS]
             self._tell(ToolProgress(call_id, self._names[call_id], text))
 
+    async def before_asking(self) -> None:
+        await self._commit_open_step()
+
     async def starting(self, call_id: str, *, is_repeatable: bool) -> None:
+        await self._commit_open_step(Started(call_id, self._names[call_id], is_repeatable))
+
+    async def _commit_open_step(self, started: Started | None = None) -> None:
         try:
-            await self._log.commit_open_step(Started(call_id, self._names[call_id], is_repeatable))
+            await self._log.commit_open_step(started)
         finally:
             self.open_step = self._log.step_entry
 

@@ -30,6 +30,7 @@ from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN, job_name
 from gateway.records import RequestActivity
 from gateway.records.activities import current_request, request_id
+from gateway.records.ledger.carrying import CarriedWork
 from gateway.runs.engine import Engine
 from gateway.runs.events import Began, Ended, Paused, StoredError
 from gateway.runs.following import final_response
@@ -65,7 +66,10 @@ class Worker:
         self._session = log.writer.session
         self._is_out_of_grace = False
         self._lacks_room = False
+        self._origin = task.origin(engine.observers, log.run.id)
         log.model = log.model or task.model
+        if ledger := engine.observers.ledger:
+            log.work = CarriedWork(ledger, self._origin, log.carried)
 
     async def work(self) -> float | None:
         """Returns when the run is to be looked at again, if it waits for a budget or for an approval."""
@@ -161,21 +165,22 @@ class Worker:
                         return cancelled
 
     async def _take_turn(self) -> None:
-        """Each stretch of the run is logged and counted as a request of its own."""
+        """Each stretch of the run has a log line and is counted, under the id of the request that made the run."""
         log = self._log
-        name = f"{log.run.id}.{log.run.batches}"
+        name = self._origin.id
         request = RequestActivity(self._engine.observers, id=name, method="RUN", headers={}, route="/v1/responses")
         request.key = self._task.key
         request.status = 200
         request_id.set(name)
         own_url.set(partial(str, self._task.own_url))
         current_request.set(request)
+        if log.work:
+            log.work.follow(request)
         with request:
             try:
                 turn = await self._task.turn(self._engine, log.run, self._session, log.seconds)
                 run = Run(self._engine, turn, log)
                 run.bill.waits_for_room = False
-                request.turn = run.activity
                 async with run.accounted():
                     await self._go_on(run)
             except GatewayError as error:

@@ -105,7 +105,7 @@ class Upstreams:
 
     def call_along(self, route: Route, bill: Bill) -> ModelCall:
         """A call that goes on from where another has got to."""
-        return ModelCall(route, bill, self._observers)
+        return ModelCall(route, bill, self._recorder)
 
     def call_other_path(
         self, model: str | None, deadline: float, bill: Bill, *, stateless: bool, at: str | None = None
