@@ -13,7 +13,7 @@ from gateway.session.tape import UNREAD
 from gateway.store import Store
 from gateway.toolspec import ToolError
 
-_FINDING = "untrusted"
+FINDING = "untrusted"
 
 
 class _Finding(msgspec.Struct):
@@ -79,7 +79,7 @@ async def _on_the_tape(
 
     The calls of the `open_step` count only from their start, so its message is left for a later reading.
     """
-    note = await store.value(session.home, _FINDING)
+    note = await store.value(session.home, FINDING)
     known = msgspec.json.decode(note, type=_Finding) if note else _Finding()
     names = sorted(each.name for each in registry if each.untrusted)
     finding = known if known.cause or known.tools == names else _Finding(tools=names)
@@ -89,7 +89,7 @@ async def _on_the_tape(
     if open_step and open_step.id:
         finding.read_to = min(finding.read_to, open_step.id - 1)
     if finding != known:
-        await store.commit(session.change().put(_FINDING, msgspec.json.encode(finding)))
+        await store.commit(session.change().put(FINDING, msgspec.json.encode(finding)))
     return finding.cause
 
 
