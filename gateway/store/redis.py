@@ -32,6 +32,7 @@ CHECK_SECONDS = 60
 """How often the policy and the format are read again. An operator can change them, and so can a failover."""
 STALE_SECONDS = 50
 """A line of the index may be ahead of its record. It is taken out once it has been seen without one for this long."""
+UPGRADE_RETRY_SECONDS = 5
 UNKNOWN_POLICY = (
     "Redis does not tell its maxmemory-policy. Let its user run INFO, or make sure that the policy is noeviction: "
     "any other can drop permissions, spend, and the records that keep side effects from repeating."
@@ -61,6 +62,7 @@ class RedisStore(Store):
         self._suspects: TTLCache[bytes, float] = TTLCache(200_000, 3600)
         """When each line was first seen without its record."""
         self._upgrade: asyncio.Task[str | None] | None = None
+        self._retry_upgrade_at = 0.0
 
     async def open(self) -> None:
         with suppress(UnavailableError):  # a plain relay works without Redis, so the check waits for it
@@ -342,7 +344,7 @@ class RedisStore(Store):
 
     async def _wait_for_upgrade(self, seconds: float | None) -> None:
         """It has a task of its own, since the request that finds Redis back may not stay."""
-        if self._upgrade is None or self._upgrade.done():
+        if self._upgrade is None or (self._upgrade.done() and time.monotonic() >= self._retry_upgrade_at):
             self._upgrade = asyncio.create_task(self._try_to_upgrade())
         task = self._upgrade
         await asyncio.wait([task], timeout=seconds)
@@ -361,6 +363,8 @@ class RedisStore(Store):
         try:
             await upgrade(OldKeys(self._redis), unguarded)
         except UnavailableError as error:
+            log.error(error.message)
+            self._retry_upgrade_at = time.monotonic() + UPGRADE_RETRY_SECONDS
             return error.message
         return None
 

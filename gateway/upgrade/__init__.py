@@ -33,5 +33,4 @@ async def upgrade(old: OldData, store: Store) -> None:
             await old.delete()
             log.warning("The store has been upgraded.")
     except UnavailableError as error:
-        problem = "The upgrade of the store has stopped, with nothing lost. It needs room for a second copy of some data."
-        raise UnavailableError(f"{problem} {error.message}") from None
+        raise UnavailableError(f"The upgrade of the store has stopped, with nothing lost. {error.message}") from None

@@ -11,7 +11,7 @@ from gateway.access import live_keys
 from gateway.access.budgets import SPEND_OF_KEYS
 from gateway.api import cache_limits
 from gateway.dashboard import access as dashboard
-from gateway.executor import Approval, untrusted, waits
+from gateway.executor import Approval, credentials, untrusted, waits
 from gateway.jobs import Job, webhooks
 from gateway.runs import conversations, repeats, responses
 from gateway.session import layout
@@ -31,7 +31,6 @@ _OF_A_SESSION = {"metadata": conversations.METADATA, "untrusted": untrusted.FIND
 
 
 class _Progress(Struct):
-    fingerprint: str
     side_effects: list[str] = []
     report: Any = None
     reply: repeats.SentReply | None = None
@@ -88,7 +87,7 @@ class _Notes:
                 return [note.copied(live_keys.OWNER, live_keys.STAMP)]
             case ["credentials", "1", _]:
                 owner, _, name = note.name.rpartition(":")
-                return [note.copied(owner, name)]
+                return [Change(owner).put(f"{credentials.KIND}:{name}", note.value, due=credentials.LISTED)]
             case ["signed-in" | "signed-out", "1", _]:
                 return [note.copied(dashboard.OWNER, note.name)]
             case ["cache-limit", "1", name]:
@@ -133,9 +132,13 @@ class _Notes:
             return []
         claimant = repeats.Claimant(side_effects=progress.side_effects or await self._side_effect_begun(digest))
         outcome = repeats.Outcome(reply=progress.reply, report=progress.report)
+        if progress.reply and claimant.side_effects == ["a background response"]:  # the reply is the queued response
+            claimant.run_id = msgspec.json.decode(progress.reply.body)["id"]
+            outcome.reply = None
         claim = Change(home).put(name, msgspec.json.encode(claimant), expires=note.expires)
         claim.put(repeats.outcome_name(name), msgspec.json.encode(outcome), expires=note.expires)
-        return [Change(name).put(repeats.FINGERPRINT, progress.fingerprint.encode(), expires=note.expires), claim]
+        # The request's fingerprint was made in another way, so it is left empty, which any request matches.
+        return [Change(name).put(repeats.FINGERPRINT, b"", expires=note.expires), claim]
 
     async def _side_effect_begun(self, digest: str) -> list[str]:
         """Each holder of a claim wrote who came after it. One that was about to start a side effect wrote that."""

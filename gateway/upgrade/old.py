@@ -245,8 +245,9 @@ class OldKeys(OldData):
     async def delete(self) -> None:
         async for keys in self._redis.keys("toolway:*"):
             old = [key for key in keys if key.decode(errors="replace").startswith(_OLD_KEYS)]
-            for start in range(0, len(old), _PAGE):
-                await self._redis.command("UNLINK", *old[start : start + _PAGE])
+            at_once = 1 if self._redis.is_cluster else _PAGE  # a cluster takes only keys of one slot together
+            for start in range(0, len(old), at_once):
+                await self._redis.command("UNLINK", *old[start : start + at_once])
         await self._redis.command("DEL", UPGRADING)
 
     async def _read_groups(self) -> dict[str, str]:

@@ -5,8 +5,7 @@ from tests.support.model import say
 
 
 def test_a_store_of_ones_own_needs_no_new_method():
-    needed = "load swap sessions due append entries put_note get_note delete_note notes"
-    assert Store.__abstractmethods__ == set(needed.split())
+    assert Store.__abstractmethods__ == {"get", "scan", "commit", "due"}
 
 
 def test_a_kit_has_the_parts_that_the_manual_named(gateway, model):

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import re
 import sqlite3
 import subprocess
 import sys
@@ -138,7 +139,9 @@ async def contents(old):
         found = {}
         for owner in old.owners():
             async for record in store.records(owner, ""):
-                found[owner, record.name] = record.value, record.expires is None
+                # In Redis, an expiry counts from when the sample was loaded.
+                value = re.sub(rb'(?<="expires_at":)[\d.]+(?=}$)', b"", record.value)
+                found[owner, record.name] = value, record.expires is None
         [relayed] = [home for home, name in found if name == "run:resp_1"]
         del found[relayed, "settings"], found[relayed, "session"]
         return found, [
@@ -269,7 +272,10 @@ def test_a_cluster_is_upgraded(old, serve, model, sample, settings):
 
 @pytest.mark.parametrize("kind", ["redis"])
 @pytest.mark.parametrize("fault", ["away", "full"])
-def test_a_redis_that_cannot_be_upgraded_at_the_start_is_later(serve, model, sample, settings, own_redis, fault):
+def test_a_redis_that_cannot_be_upgraded_at_the_start_is_later(
+    serve, model, sample, settings, own_redis, fault, monkeypatch
+):
+    monkeypatch.setattr("gateway.store.redis.UPGRADE_RETRY_SECONDS", 0.1)
     sample.unpack()
     sample.fill(own_redis.client)
     if fault == "away":
