@@ -27,6 +27,7 @@ UNREAD = "unread-notes"
 
 _READ_WITH_ANOTHER = ("input", "run", "handover", "circumstances")
 _NOT_NEEDED = ("bookmark", "check")
+_OF_A_CALLER = ("reasoning", "summary", "result")
 _OF_A_SESSION = {"metadata": conversations.METADATA, "untrusted": untrusted.FINDING}
 
 
@@ -81,48 +82,37 @@ class _Notes:
     async def converted(self, note: Note) -> list[Change]:
         """What went with a session that has been deleted is left out."""
         match note.name.split(":", 2):
-            case ["keys", "1"]:
-                return [note.copied(live_keys.OWNER, live_keys.KEYS)]
-            case ["keys-stamp", "1"]:
-                return [note.copied(live_keys.OWNER, live_keys.STAMP)]
-            case ["credentials", "1", _]:
-                owner, _, name = note.name.rpartition(":")
-                return [Change(owner).put(f"{credentials.KIND}:{name}", note.value, due=credentials.LISTED)]
-            case ["signed-in" | "signed-out", "1", _]:
-                return [note.copied(dashboard.OWNER, note.name)]
-            case ["cache-limit", "1", name]:
-                return [note.copied(cache_limits.OWNER, name)]
-            case ["usd", "1", rest] if rest.startswith("session:"):
-                return self._in_session(note, rest.removeprefix("session:"), layout.SPEND)
-            case ["usd" | "tokens", _, _]:
-                return [note.copied(SPEND_OF_KEYS, note.name)]
-            case [kind, "1", uid] if kind in _OF_A_SESSION:
-                return self._in_session(note, uid, _OF_A_SESSION[kind])
-            case ["reasoning" | "summary" | "result" as kind, "1", rest]:
-                if note.group:
-                    return self._in_session(note, note.group, f"{kind}:{rest}")
-                return [note.copied(f"caller:{rest.partition(':')[0]}", f"{kind}:{rest}")]
             case ["response", "1", _]:
                 return await self._runs.response(note)
             case ["steps", "1", _]:
                 return await self._runs.hidden_steps(note)
-            case ["item", "1", item_id]:
-                return [note.copied(responses.item_home(item_id), responses.RESPONSE)]
             case ["request", "1", digest]:
                 return await self._claim(note, digest)
             case ["approval", "1", _]:
                 return await self._wait(note)
-            case ["decision", "1", approval_id]:  # a verdict has an answer's fields
-                return self._in_session(note, note.group, waits.answer_name(approval_id))
             case ["jobs", "1", "cursor"]:
                 return []
             case ["jobs", "1", _]:
                 return _webhook(note)
-        raise LookupError(note.name)
+            case ["credentials", "1", _]:
+                owner, _, name = note.name.rpartition(":")
+                return [Change(owner).put(f"{credentials.KIND}:{name}", note.value, due=credentials.LISTED)]
+        owner, name = self._place_in_session(note) or _place_apart(note)
+        return [note.copied(owner, name)] if owner else []
 
-    def _in_session(self, note: Note, uid: str | None, name: str) -> list[Change]:
-        home = self._homes.get(uid or "")
-        return [note.copied(home, name)] if home else []
+    def _place_in_session(self, note: Note) -> tuple[str, str] | None:
+        """The owner and the name of a session's note whose value stays as it is. A deleted session is no owner."""
+        home = self._homes.get(note.group or "", "")
+        match note.name.split(":", 2):
+            case ["usd", "1", rest] if rest.startswith("session:"):
+                return self._homes.get(rest.removeprefix("session:"), ""), layout.SPEND
+            case [kind, "1", uid] if kind in _OF_A_SESSION:
+                return self._homes.get(uid, ""), _OF_A_SESSION[kind]
+            case [kind, "1", rest] if kind in _OF_A_CALLER and note.group:
+                return home, f"{kind}:{rest}"
+            case ["decision", "1", approval_id]:  # a verdict has an answer's fields
+                return home, waits.answer_name(approval_id)
+        return None
 
     async def _claim(self, note: Note, digest: str) -> list[Change]:
         progress = msgspec.json.decode(note.value, type=_Progress)
@@ -162,6 +152,26 @@ class _Notes:
         if home is None or asked_at is None:
             return []
         return waits.opening(waits.Wait(approval, home, asked_at), circumstances.messages)
+
+
+def _place_apart(note: Note) -> tuple[str, str]:
+    """The owner and the name of any other note whose value stays as it is."""
+    match note.name.split(":", 2):
+        case ["keys", "1"]:
+            return live_keys.OWNER, live_keys.KEYS
+        case ["keys-stamp", "1"]:
+            return live_keys.OWNER, live_keys.STAMP
+        case ["signed-in" | "signed-out", "1", _]:
+            return dashboard.OWNER, note.name
+        case ["cache-limit", "1", name]:
+            return cache_limits.OWNER, name
+        case ["usd" | "tokens", _, _]:
+            return SPEND_OF_KEYS, note.name
+        case [kind, "1", rest] if kind in _OF_A_CALLER:
+            return f"caller:{rest.partition(':')[0]}", f"{kind}:{rest}"
+        case ["item", "1", item_id]:
+            return responses.item_home(item_id), responses.RESPONSE
+    raise LookupError(note.name)
 
 
 def _webhook(note: Note) -> list[Change]:

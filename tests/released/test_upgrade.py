@@ -1,7 +1,9 @@
 """The upgrade itself, on the samples of format 2: killed, raced, put off, and fenced against the earlier release."""
 
 import asyncio
+import base64
 import hashlib
+import json
 import re
 import sqlite3
 import subprocess
@@ -153,13 +155,14 @@ async def contents(old):
 
 @pytest.mark.slow
 @pytest.mark.anyio
-async def test_a_kill_at_any_write_loses_nothing(old, monkeypatch):
+async def test_a_kill_at_any_write_loses_nothing(old, kind, monkeypatch):
+    """A cluster takes each change and each key by itself, so there it is tried at every eleventh write."""
     monkeypatch.setattr(writer, "_RECORDS_AT_ONCE", 20)
     monkeypatch.setattr(sessions, "_SESSIONS_AT_ONCE", 5)
     await old.use()
     expected = await contents(old)
 
-    for survived in count():
+    for survived in count(step=11 if kind == "cluster" else 1):
         old.reset()
         writes = count()
 
@@ -347,3 +350,27 @@ async def test_a_sign_out_still_counts(old):
     old.query(f"INSERT INTO notes VALUES ('{name}', NULL, strftime('%s') + 600, x'31')")
 
     assert await old.use(lambda store: store.value(dashboard.OWNER, dashboard._name("signed-out", "ticket")))
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_an_idempotency_key_repeats_its_background_response(old, serve, sample, settings):
+    finished = sample.facts["finished"]["id"]
+    queued = base64.b64encode(json.dumps({"id": finished}).encode()).decode()
+    reply = {"status": 200, "content_type": "application/json", "body": queued}
+    progress = json.dumps({"fingerprint": "", "side_effects": ["a background response"], "reply": reply})
+    old.query(f"UPDATE notes SET value = CAST('{progress}' AS BLOB) WHERE name GLOB 'request:*'")
+    responses = serve(*sample.tools(), **settings).openai.responses
+
+    repeat = responses.create(
+        model="agent", input="Pay 4", background=True, extra_headers={"idempotency-key": "broken"}
+    )
+
+    assert (repeat.id, sample.done) == (finished, [])
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_entries_that_were_kept_apart_for_their_size_carry_on(old, serve, model, sample, settings):
+    old.query("INSERT INTO pieces SELECT uid, '', id, entry FROM entries WHERE id % 2")
+    old.query("UPDATE entries SET entry = x'' WHERE id % 2")
+
+    check_sessions(serve(*sample.tools(), **settings), model, sample.facts)
