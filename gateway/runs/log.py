@@ -162,15 +162,16 @@ class Log:
             return
         if not (self.state.has_called_tools or self.run.is_background):
             self.is_taped = False  # its messages are left out, so that a retry adds nothing twice
-        elif step and step.our_calls:
+            return
+        if step and step.our_calls:
             self._add_entries(steps.interrupted(step, has_reply_entry=self.step_entry is not None))
-        self.draft.add_end(Failure(code=error.code or error.type, message=error.message))
+        self.draft.mark_failed(Failure(code=error.code or error.type, message=error.message))
 
     async def _commit(self) -> None:
         """For the holder of the lock. A client that leaves meanwhile does not stop it."""
         self.stop_timer()
         draft = self.draft if self.is_taped else None
-        if self._unwritten or self.writer.has_news or (draft and draft.unsaved):
+        if self._unwritten or self.writer.has_news or (draft and (draft.unsaved or draft.amended)):
             await uninterrupted(self._write(draft))
 
     async def _write_soon(self) -> None:
@@ -191,9 +192,9 @@ class Log:
         tokens = self.bill.unstored if self.bill and draft else 0
         try:
             await self.writer.write(draft, tokens)
-        except GatewayError as error:
+        except Exception as error:
             if self.run.is_background:
-                self._failure = error.message
+                self._failure = error.message if isinstance(error, GatewayError) else "The store has failed."
             raise
         if self.bill:
             self.bill.unstored -= tokens

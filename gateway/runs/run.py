@@ -236,8 +236,8 @@ class Run:
         failure = StoredError.of(reason_for(error)) if isinstance(error, Exception) else None
         try:
             await uninterrupted(self.log.end(Ended(failure=failure)))
-        except GatewayError as problem:
-            logger.warning("A turn that failed could not be stored: %s", problem.message)
+        except Exception as problem:
+            logger.warning("A turn that failed could not be stored: %s", reason_for(problem).message)
 
     def explain(self, error: GatewayError) -> GatewayError:
         """What to tell the client. Once a side effect has run, it must not be an error that SDKs retry."""

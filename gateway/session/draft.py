@@ -19,6 +19,8 @@ class Draft:
         self.entries = tape.lend_path_to(parent) if is_alone else tape.path_to(parent)
         self.system = tape.system
         self.unsaved: list[Entry] = []
+        self.amended: Entry | None = None
+        """A stored entry that is to be written again."""
         self.parent = parent
         """The stored message that the unsaved entries follow."""
         self.head = tape.head
@@ -70,8 +72,12 @@ class Draft:
             self.system = Entry(kind="system", message=message)
             self.unsaved.append(self.system)
 
-    def add_end(self, failure: Failure) -> None:
-        self.unsaved.append(Entry(kind="end", failure=failure))
+    def mark_failed(self, failure: Failure) -> None:
+        """Note on the last message why nothing follows it."""
+        last = self.entries[-1] if self.entries else None
+        if last and (last.seen or {}).get("role") != "assistant":
+            last.failure = failure
+            self.amended = last if last is self.parent else None
 
     def add_summary(self, summary: Summary) -> None:
         self.unsaved.append(Entry(kind="summary", summary=summary))

@@ -15,7 +15,7 @@ from gateway.core.options import Mode, Patterns
 from gateway.errors import BadRequestError, TooLargeError
 
 EXPORT_VERSION = 2
-"""Version 1 had no `end` or `removal` entries, and did not say what a session had spent of its `max_usd`."""
+"""Version 1 had no `failure` and no `removal`, and did not say what a session had spent of its `max_usd`."""
 
 PER_DOLLAR = 10**9
 """Money is counted in whole numbers, which add up exactly."""
@@ -203,9 +203,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     """Its number on the tape, from 1."""
     parent_id: int | None = None
     """The message before this one."""
-    kind: Literal["message", "system", "summary", "call", "end", "removal"]
-    """A `call` is one that a client or code made directly, and an `end` follows the steps of a turn that failed. The
-    model is shown neither."""
+    kind: Literal["message", "system", "summary", "call", "removal"]
+    """A `call` is one that a client or code made directly. The model is never shown it."""
     created_at: Moment = field(default_factory=now)
     """When it was added, in `sessions.timezone`."""
     message: Message | None = None
@@ -223,7 +222,7 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     summary: Summary | None = None
     """Of a `summary`: its text, and the messages that it stands for."""
     failure: Failure | None = None
-    """Of an `end`: why the turn stopped."""
+    """Of the last message of a turn that failed or was stopped: why."""
     removed: list[int] | None = None
     """Of a `removal`: the ids of the messages that are no longer part of the conversation."""
     turn: str | None = None

@@ -23,6 +23,7 @@ from gateway.session.draft import Draft
 from gateway.session.reader import PAGE, Reach, Reader
 from gateway.session.records import Entry, SessionRecord, SessionSpec, as_json, new_uid
 from gateway.session.tape import Tape
+from gateway.session.values import Packed
 from gateway.store import Change, Store
 
 _MICROSECOND = timedelta(microseconds=1)
@@ -217,11 +218,17 @@ class Session:
                 if draft.is_alone and (tape.head is not draft.head or tape.has_strayed):
                     raise ConflictError(f"Another turn wrote to the session {self.session_id!r} during this one.")
                 before = self.record
-                if await self._append(tape, draft.unsaved, draft.parent, tokens, fill, first):
+                change = Change(self.home)
+                if draft.amended:
+                    change.put(layout.entry_name(before, draft.amended.id), values.row_of(draft.amended))
+                packed = await self._pack(change, tape, draft.unsaved, draft.parent)
+                if packed and await self._write(change, len(packed.rows), tokens, fill, first):
+                    await self._grow(tape, draft.unsaved, packed)
                     break
                 if not await self._has_changed_since(before):
                     return False
         draft.unsaved = []
+        draft.amended = None
         draft.head = tape.head
         draft.parent = draft.entries[-1] if draft.entries else None
         return True
@@ -230,10 +237,14 @@ class Session:
         """Tape an entry that is no message, such as a direct call. It does not wait for a running turn."""
         tape = await self.reader.recent_tape()
         async with tape.lock:
-            await self._agree_with(tape)
-            while not await self._append(tape, [entry], tape.head):
-                await self.refresh()
+            while True:
                 await self._agree_with(tape)
+                change = Change(self.home)
+                packed = await self._pack(change, tape, [entry], tape.head)
+                if packed and await self._write(change, 1, 0, None, ()):
+                    await self._grow(tape, [entry], packed)
+                    return
+                await self.refresh()
 
     async def touch(self, tokens: int = 0, fill: Fill | None = None, first: Sequence[Change] = ()) -> bool:
         """Count as activity, and add to the session's spend. It works in a full store too, and is otherwise `save`."""
@@ -264,27 +275,19 @@ class Session:
             if self.record.last_entry != tape.last_id:
                 await self._agree_with(tape)
 
-    async def _append(
-        self,
-        tape: Tape,
-        entries: list[Entry],
-        parent: Entry | None,
-        tokens: int = 0,
-        fill: Fill | None = None,
-        first: Sequence[Change] = (),
-    ) -> bool:
+    async def _pack(self, change: Change, tape: Tape, entries: list[Entry], parent: Entry | None) -> Packed | None:
+        """Add the entries to the change. None if the record has been read again meanwhile, and has moved on."""
         _number(entries, tape.last_id, parent)
         packed = await values.pack(entries)
-        if self.record.last_entry != tape.last_id:  # it was read again meanwhile
-            return False
-        change = Change(self.home)
+        if self.record.last_entry != tape.last_id:
+            return None
         packed.add_to(change, self.record)
-        if not await self._write(change, len(entries), tokens, fill, first):
-            return False
+        return packed
+
+    async def _grow(self, tape: Tape, entries: list[Entry], packed: Packed) -> None:
         packed.let_go()
         async for batch in in_batches(list(zip(entries, packed.rows, strict=True))):
             self.reader.grow(tape, [entry for entry, _ in batch], [row for _, row in batch])
-        return True
 
     async def _write(
         self, change: Change, entries: int, tokens: int, fill: Fill | None, first: Sequence[Change]

@@ -62,6 +62,11 @@ async def pack(entries: list[Entry]) -> Packed:
     return packed
 
 
+def row_of(stored: Entry) -> bytes:
+    """Of an entry of a tape, whose large values are stored already."""
+    return msgspec.json.encode((stored, stored.apart) if stored.apart else stored)
+
+
 def unpack(row: bytes) -> Entry:
     found: Entry | tuple[Entry, Apart] = _ROW.decode(row)
     if isinstance(found, Entry):
