@@ -18,7 +18,7 @@ PARTS = {
     "The ledger": ("gateway.ledger",),
     "The loop and its window": ("gateway.turn",),
     "Running a tool": ("gateway.executor", "gateway.cache", "gateway.formatters"),
-    "The tape and its store": ("gateway.session",),
+    "The tape and its store": ("gateway.session", "gateway.store"),
 }
 EVENT_LOOP, THREADS = "The event loop, and reading sockets", "Threads that write to SQLite"
 

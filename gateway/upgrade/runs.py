@@ -27,7 +27,7 @@ from gateway.turn.turn import Position
 from gateway.upgrade.old import Note, OldData
 
 _NULL = Raw(b"null")
-_OUTCOMES: dict[str | None, Literal["failed", "cancelled"]] = {"failed": "failed", "cancelled": "cancelled"}
+_OUTCOMES: dict[str | None, Literal["answered", "failed", "cancelled"]] = {"failed": "failed", "cancelled": "cancelled"}
 
 
 class _Response(Struct):
