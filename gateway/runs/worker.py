@@ -24,6 +24,8 @@ from gateway.executor.links import own_url
 from gateway.executor.waits import messages_name, wait_name
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN, job_name
+from gateway.records import RequestActivity
+from gateway.records.activities import current_request, request_id
 from gateway.runs.engine import Engine
 from gateway.runs.events import Began, Ended, Paused, StoredError
 from gateway.runs.following import final_response
@@ -33,8 +35,6 @@ from gateway.runs.records import run_name
 from gateway.runs.run import Run, answered
 from gateway.runs.task import Task
 from gateway.store import Record, Store
-from gateway.telemetry import RequestActivity
-from gateway.telemetry.activities import current_request, request_id
 
 CANCEL = "cancel"
 """The kind of job that stops a run. Its body is an error to fail the run with, if there is one.
@@ -77,18 +77,23 @@ class Worker:
                 await log.commit(Began(), *([Abandoned()] if log.state.unconfirmed else []))
                 await self._supervise()
             finally:
+                log.stop_timer()
                 self._gate.leave(self._stop)
         if log.state.ended or log.state.step is None:
             return None
         self._session.put_away()
         return min(approval.expires_at for approval in log.state.step.waiting)
 
+    async def fail_if_out_of_tries(self, cause: GatewayError) -> None:
+        if self._log.state.tries >= self._engine.config.limits.run_tries:
+            await self._end(self._failed(cause))
+
     async def _still_waits(self) -> bool:
         state = self._log.state
         if not (state.is_waiting and state.step and state.step.waiting):
             return False
         try:
-            self._task.caller(self._engine.access.keyring, self._session)
+            self._task.principal(self._engine.access.keyring, self._session)
         except AuthenticationError:
             return False
         waits = self._engine.executor.waits
@@ -155,8 +160,7 @@ class Worker:
             except GatewayError as error:
                 request.fail(error)
                 request.status = error.status
-                has_tries_left = log.state.tries < self._engine.config.limits.run_tries
-                if log.state.ended or (has_tries_left and isinstance(error, UnavailableError | ConflictError)):
+                if log.state.ended or isinstance(error, UnavailableError | ConflictError):
                     raise
                 await self._end(self._failed(error))
 

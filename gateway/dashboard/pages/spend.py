@@ -8,14 +8,14 @@ from typing import Literal
 from litestar import Response, get
 from litestar.params import FromQuery
 
-from gateway.access import Access
-from gateway.access.budgets import Budget, budgets_of_key
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
 from gateway.dashboard.charts import Chart
 from gateway.dashboard.rendering import ledger_page
 from gateway.errors import UnavailableError
-from gateway.ledger.usage import UsageQuery, UsageRow
+from gateway.identity import Access
+from gateway.identity.budgets import Budget, budgets_of_key
+from gateway.records.ledger.usage import UsageQuery, UsageRow
 
 By = Literal["key", "user", "model"]
 Span = Literal["7d", "30d", "90d"]
