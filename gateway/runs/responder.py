@@ -1,13 +1,11 @@
-"""Answering one request of an HTTP client, in the client's API."""
+"""Answering an HTTP client with a run, in the client's API."""
 
-import logging
 from collections.abc import Mapping
 
 import msgspec
 
 from gateway.core.ask import Ask
 from gateway.dialects import Dialect, ReplyWriter, sse
-from gateway.dialects.asking import invalid
 from gateway.dialects.base import Ending
 from gateway.dialects.responses import objects
 from gateway.dialects.responses.writer import ResponseWriter
@@ -16,18 +14,18 @@ from gateway.errors import GatewayError, SideEffectError
 from gateway.events import Event
 from gateway.identity import Principal
 from gateway.records import RequestActivity
+from gateway.relay.relay import Relay, send
 from gateway.runs import admission, repeats
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
 from gateway.runs.events import Ended, cancelled
 from gateway.runs.following import Feed
+from gateway.runs.relayed_copy import RelayedCopy
 from gateway.runs.repeats import REPLAYED, Claim, Outcome, SentReply
 from gateway.runs.responses import Recalled
 from gateway.runs.run import Run, reason_for
 from gateway.runs.standard import Answer
 from gateway.turn import Turn
-
-log = logging.getLogger("toolway")
 
 _RETRIES = "x-stainless-retry-count"
 
@@ -37,6 +35,7 @@ class Responder:
 
     _ask: Ask
     """As it came, before any translation."""
+    _recalled: Recalled
     _run: Run
 
     def __init__(
@@ -47,7 +46,7 @@ class Responder:
         self._dialect = dialect
         self._request = request
         self._sink = sink
-        self._recalled = Recalled()
+        self._relay: Relay | None = None
         self._has_run = False
         self._claim: Claim | None = None
         self._writer: ReplyWriter | None = None
@@ -57,21 +56,19 @@ class Responder:
         self._sent: bytearray | None = None
         """What has gone out, where a repeat will want it."""
         self._has_sent = False
-        self._provider_id: str | None = None
+        self._copy: RelayedCopy | None = None
 
-    async def answer(self, principal: Principal, ask: Ask, query: str = "") -> Feed | None:
-        """Returns the feed of a background response, where the answer is its stream, which is yet to be sent."""
+    async def answer(self, principal: Principal, ask: Ask, recalled: Recalled, relay: Relay | None) -> Feed | None:
+        """Returns the feed of a background response, where the answer is its stream, which is yet to be sent.
+
+        A `relay` is sent, unless it has been already and has come to an upstream that needs it translated.
+        """
         engine = self._engine
-        for name in self._dialect.required_fields:
-            if ask.get(name) is None:
-                raise invalid(name, "is missing")
         self._ask = ask
-        if ask.is_raw:
-            admission.check_size(engine, ask)
-            self._recalled = await engine.responses.recall(principal, ask)
-            turn = await admission.relayed(engine, principal, ask, self._recalled, self._request.headers, query)
-            if turn and await self._take(turn):
-                return None
+        self._recalled = recalled
+        self._relay = relay
+        if relay and not relay.route and await self._take(admission.as_turn(relay)):
+            return None
         turn = await admission.translated(engine, principal, ask, self._recalled)
         if ask.storage and ask.storage.background:
             return await self._submit(turn)
@@ -145,12 +142,17 @@ class Responder:
         run = self._run
         turn = run.turn
         sink = self if self._sent is not None or run.log.run.is_response else self._sink
-        if turn.mode == "standard" and (turn.relaying or turn.ask.api == "chat"):
-            return await run.standard(sink)
+        relay = self._relay
+        if relay and turn.is_relayed:
+            relayed = await send(relay, self._engine.upstreams, run.bill, sink)
+            return Answer.of(relayed, run.bill.usage) if relayed else None
+        route = relay.route if relay else None
+        if turn.mode == "standard" and turn.ask.api == "chat":
+            return await run.standard(sink, route=route)
         self._writer = writer = self._dialect.new_writer(turn.ask, turn.facts)
         sink.begin(200, STREAM_HEADERS if turn.ask.stream else JSON_HEADERS)
         if turn.mode == "standard":
-            return await run.standard(sink, writer)
+            return await run.standard(sink, writer, route)
 
         async def emit(event: Event) -> None:
             if data := writer.render(event, run.model_name):
@@ -167,8 +169,8 @@ class Responder:
         """Ready the reply to be stored with the run's end. Returns its last bytes, as the client is to get them."""
         run = self._run
         data = replied.last_bytes
-        if run.log.run.is_response and run.turn.relaying:
-            data = await self._keep_relayed(data)
+        if self._copy:
+            data = await self._copy.last(data)
         elif run.log.run.is_response and (body := objects.response_in(data)):
             self._keep_response(bytes(body))
         sent = self._sent
@@ -200,46 +202,6 @@ class Responder:
         items = self._recalled.items_of(self._ask, self._engine.config.limits)
         is_whole = not (turn.position or self._run.log.run.parent)
         self._engine.responses.keep_input(self._run.log.writer, items, self._recalled.quoted, is_whole=is_whole)
-
-    async def _keep_relayed(self, data: bytes) -> bytes:
-        body = objects.response_in(data)
-        gist = objects.gist_of(body) if body else None
-        if not (body and gist):
-            return self._under_our_id(data)
-        writer = self._run.log.writer
-        if self._provider_id is None:
-            await self._adopt(gist.id)
-        if gist.store is False:  # some providers store nothing
-            writer.run.upstream = None
-        if writer.run.is_relayed:
-            kept = self._under_our_id(bytes(body))
-            writer.keep("response", kept)
-            try:
-                await self._engine.responses.index_items(writer, kept)
-            except GatewayError as error:
-                log.warning("The items of a relayed response were not recorded: %s", error.message)
-        return self._under_our_id(data)
-
-    async def _adopt(self, provider_id: str, *, at_once: bool = False) -> None:
-        run = self._run
-        self._provider_id = provider_id
-        run.log.run.upstream = run.relayed_to
-        items = self._recalled.items_of(self._ask, self._engine.config.limits)
-        try:
-            await self._engine.responses.adopt(run.log.writer, provider_id, items)
-            if at_once:
-                await run.log.commit()
-        except GatewayError as error:
-            log.warning("A relayed response was not recorded, so its key cannot read it: %s", error.message)
-            run.log.run.id = provider_id
-            run.log.run.is_relayed = False
-
-    def _under_our_id(self, data: bytes) -> bytes:
-        """Where the provider has given this response an earlier one's id."""
-        ours = self._run.log.run.id
-        if self._provider_id in (None, ours):
-            return data
-        return data.replace(msgspec.json.encode(self._provider_id), msgspec.json.encode(ours))
 
     @property
     def _most_kept(self) -> int:
@@ -288,9 +250,11 @@ class Responder:
         return None
 
     def _begin(self, turn: Turn) -> Run:
-        if turn.ask.storage and turn.ask.storage.references:
-            self._recalled.items_of(self._ask, self._engine.config.limits)  # too much is refused before any work
         self._run = Run(self._engine, turn)
+        self._copy = None
+        if self._relay and turn.is_relayed and self._run.log.run.is_response:
+            items = self._recalled.items_of(self._ask, self._engine.config.limits)
+            self._copy = RelayedCopy(self._run, self._relay, items)
         self._has_run = not self._run.log.run.is_background
         return self._run
 
@@ -307,7 +271,7 @@ class Responder:
     def last_event(self, error: GatewayError) -> bytes:
         if self._writer:
             return self._writer.fail(error, self._run.model_name)
-        return b"\n" + self._dialect.error_event(error)  # the provider's last event may lack its blank line
+        return self._dialect.broken_off(error)
 
     async def keep_alive(self) -> None:
         """A relayed stream is left as its provider sends it."""
@@ -326,12 +290,8 @@ class Responder:
         self._sink.begin(status, headers)
 
     async def write(self, data: bytes) -> None:
-        run = self._run
-        if run.turn.relaying and run.log.run.is_response:
-            # A provider stores a response even if its stream is dropped, so its owner is noted as soon as it has an id.
-            if self._provider_id is None and (provider_id := objects.id_in(data)):
-                await self._adopt(provider_id, at_once=True)
-            data = self._under_our_id(data)
+        if self._copy:
+            data = await self._copy.passing(data)
         if self._sent is not None and len(self._sent) <= self._most_kept:
             self._sent += data
         self._has_sent = True

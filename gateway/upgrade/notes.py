@@ -8,7 +8,6 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.api import cache_limits
-from gateway.dashboard import access as dashboard
 from gateway.executor import Approval, credentials, untrusted, waits
 from gateway.identity import live_keys
 from gateway.identity.budgets import SPEND_OF_KEYS
@@ -26,7 +25,8 @@ UNREAD = "unread-notes"
 """The owner of the notes that could not be converted. Nothing reads them, but they are not lost."""
 
 _READ_WITH_ANOTHER = ("input", "run", "handover", "circumstances")
-_NOT_NEEDED = ("bookmark", "check")
+_NOT_NEEDED = ("bookmark", "check", "signed-in", "signed-out")
+"""The dashboard takes no cookie of an earlier format."""
 _OF_A_CALLER = ("reasoning", "summary", "result")
 _OF_A_SESSION = {"metadata": conversations.METADATA, "untrusted": untrusted.FINDING}
 
@@ -161,8 +161,6 @@ def _place_apart(note: Note) -> tuple[str, str]:
             return live_keys.OWNER, live_keys.KEYS
         case ["keys-stamp", "1"]:
             return live_keys.OWNER, live_keys.STAMP
-        case ["signed-in" | "signed-out", "1", _]:
-            return dashboard.OWNER, note.name
         case ["cache-limit", "1", name]:
             return cache_limits.OWNER, name
         case ["usd" | "tokens", _, _]:
