@@ -20,8 +20,7 @@ from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage, estimate_json
 from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError, UpstreamError
 from gateway.identity import Bill
-from gateway.identity.bill import payer
-from gateway.records import Observer
+from gateway.records import Recorder
 from gateway.upstream.call import ModelCall
 from gateway.upstream.client import Upstream
 from gateway.upstream.pools import Affinity, Placement
@@ -37,11 +36,11 @@ class Upstreams:
     """The model client."""
 
     def __init__(
-        self, settings: Sequence[UpstreamSettings], limits: Limits, secrets: Secrets, observers: Sequence[Observer] = ()
+        self, settings: Sequence[UpstreamSettings], limits: Limits, secrets: Secrets, recorder: Recorder | None = None
     ) -> None:
         self._limits = limits
         self._secrets = secrets
-        self._observers = observers
+        self._recorder = recorder or Recorder()
         self._placement = Placement()
         self._retiring = Background()
         self._retired: list[Upstream] = []
@@ -102,7 +101,7 @@ class Upstreams:
 
     def call(self, model: str, deadline: float, bill: Bill | None = None, affinity: Affinity = _ANYWHERE) -> ModelCall:
         """A call that may go to any member of the model's pool, and then to their fallbacks."""
-        return ModelCall(self._route(model, deadline, affinity), bill, self._observers)
+        return ModelCall(self._route(model, deadline, affinity), bill, self._recorder)
 
     def call_along(self, route: Route, bill: Bill) -> ModelCall:
         """A call that goes on from where another has got to."""
@@ -116,13 +115,13 @@ class Upstreams:
         upstream = self.named(at or "") or (self.serving(model) if model else self.first())
         members = self._members(upstream, model) if model and stateless else [upstream]
         stops = [Stop(each, model or "") for each in self._placement.order(members, os.urandom(8), None)]
-        return ModelCall(Route(stops, deadline), bill, self._observers, operation="relay")
+        return ModelCall(Route(stops, deadline), bill, self._recorder, operation="relay")
 
     async def complete(
         self, messages: list[Message], model: str | None = None, *, timeout: float | None = None, **fields: Any
     ) -> tuple[str, Usage]:
         """Ask for one plain answer, with no tools, and return its text and usage. In a request, its caller pays."""
-        bill = new_bill() if (new_bill := payer.get()) else None
+        bill = Bill.of_this_task()
         deadline = time.monotonic() + (timeout or self._limits.turn_seconds)
         call = self.call(model or self.default_model(), deadline, bill)
         tools = [msgspec.Raw(msgspec.json.encode(tool)) for tool in fields.get("tools") or ()]

@@ -1,6 +1,5 @@
 """The `python_exec` tool."""
 
-import asyncio
 import logging
 import stat
 import tempfile
@@ -16,11 +15,12 @@ from gateway.errors import ConfigError
 from gateway.tools.files import Workspace, WorkspaceError
 from gateway.tools.files.pages import most_that_fit
 from gateway.tools.files.workspace import MAX_DEPTH, MAX_ENTRIES, Usage
-from gateway.tools.process import Command, Outcome, supervise
+from gateway.tools.process import Command, ProcessOutcome, supervise
 from gateway.tools.python_exec import bridge
 from gateway.tools.python_exec.check import check
-from gateway.tools.python_exec.sandboxes import Bubblewrap, Monty, UnusableError
+from gateway.tools.python_exec.sandboxes import Bubblewrap, Monty, UnusableSandboxError
 from gateway.tools.python_exec.settings import PythonExecSettings
+from gateway.tools.python_exec.slots import Slots
 from gateway.tools.python_exec.unlinked import unlinked_bytes
 from gateway.toolspec import Attachment, Host, Tool, ToolContext, ToolError, ToolResult, in_thread
 
@@ -58,7 +58,7 @@ class PythonExec(Tool):
         self.calls_tools = settings.max_tool_calls > 0
         self._quota_bytes = quota_bytes
         self._sandbox: Bubblewrap | Monty | None = None
-        self._slots = asyncio.Semaphore(settings.max_concurrent)
+        self._slots = Slots(settings.max_concurrent, settings.max_waiting)
 
     async def start(self) -> None:
         await self._choose()
@@ -70,11 +70,13 @@ class PythonExec(Tool):
             raise ToolError(f"The code is over {MAX_CODE_CHARS:,} characters. Put its data in a file.")
         code = code.removeprefix("\ufeff")
         if self.settings.ast_check:
-            await self._check(code)
+            await self._check(code, ctx.key)
         sandbox = self._sandbox or await self._choose()
-        workspace, outcome = Workspace(ctx.workspace, self._quota_bytes), Outcome()
+        workspace = Workspace(ctx.workspace, self._quota_bytes)
+        outcome = ProcessOutcome()
         ctx.host.printed = lambda: _shorten(outcome.stdout.decode(errors="replace"), ctx.max_chars // 2)
-        async with self._slots:
+        async with self._slots.taken(ctx.key) as step_aside:
+            ctx.host.before_waiting = step_aside
             before = await in_thread(lambda: _versions(workspace))
             await self._run(sandbox, workspace, code, ctx.host, outcome)
         data = self._report(outcome, ctx.max_chars)
@@ -82,12 +84,12 @@ class PythonExec(Tool):
         made = [path for path, version in after.items() if before.get(path) != version]
         return ToolResult(data=data, attachments=[Attachment(path=path) for path in made[:_MOST_FILES]])
 
-    async def _check(self, code: str) -> None:
+    async def _check(self, code: str, key: str) -> None:
         """No other thread runs while Python parses, so long code is checked in a process of its own."""
         if len(code) <= _CHECKED_IN_PLACE_CHARS:
             return await off_loop(lambda: check(code))
         command = Command.python(str(Path(__file__).with_name("check.py")))
-        async with self._slots:
+        async with self._slots.taken(key):
             outcome = await supervise(command, _as_line(code), memory_mb=1024, max_output_bytes=100_000)
         if outcome.stdout or outcome.status:
             raise ToolError(outcome.stdout.decode() or "The code is too complex to check. Put its data in a file.")
@@ -100,7 +102,7 @@ class PythonExec(Tool):
                 try:
                     sandbox = kind(self.settings)
                     await self._try(sandbox)
-                except (UnusableError, OSError) as error:
+                except (UnusableSandboxError, OSError) as error:
                     failures.append(f"{kind.name} cannot work here: {error}")
                     continue
                 log.info("python_exec runs in %s%s", sandbox.name, "".join(f" ({failure})" for failure in failures))
@@ -115,14 +117,14 @@ class PythonExec(Tool):
 
     async def _try(self, sandbox: Bubblewrap | Monty) -> None:
         """Whether a sandbox works depends on the kernel, the container and the user, so only running it can tell."""
-        outcome = Outcome()
+        outcome = ProcessOutcome()
         with tempfile.TemporaryDirectory() as folder:
             await self._run(sandbox, Workspace(Path(folder), self._quota_bytes), "", Host(), outcome)
         if outcome.status:
-            raise UnusableError(outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+            raise UnusableSandboxError(outcome.stderr.decode(errors="replace").strip().rpartition("\n")[2])
 
     async def _run(
-        self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str, host: Host, outcome: Outcome
+        self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str, host: Host, outcome: ProcessOutcome
     ) -> None:
         loan = ExitStack()
 
@@ -141,7 +143,13 @@ class PythonExec(Tool):
             await uninterrupted(in_thread(loan.close))
 
     async def _supervise(
-        self, sandbox: Bubblewrap | Monty, workspace: Workspace, code: str, before: Usage, line: int, outcome: Outcome
+        self,
+        sandbox: Bubblewrap | Monty,
+        workspace: Workspace,
+        code: str,
+        before: Usage,
+        line: int,
+        outcome: ProcessOutcome,
     ) -> None:
         room = workspace.quota_bytes - before.size
         # The largest file may be written anew. In a workspace that is over its quota, code can only delete.
@@ -159,7 +167,7 @@ class PythonExec(Tool):
         _reopen(workspace.root)
         outcome.stopped = outcome.stopped or await in_thread(lambda: objection([]))
 
-    def _report(self, outcome: Outcome, max_chars: int) -> dict[str, str]:
+    def _report(self, outcome: ProcessOutcome, max_chars: int) -> dict[str, str]:
         stdout, stderr = outcome.stdout.decode(errors="replace"), outcome.stderr.decode(errors="replace")
         failure = self._failure(outcome, stderr)
 
@@ -173,7 +181,7 @@ class PythonExec(Tool):
             raise ToolError(report["error"])
         return report
 
-    def _failure(self, outcome: Outcome, stderr: str) -> str | None:
+    def _failure(self, outcome: ProcessOutcome, stderr: str) -> str | None:
         if outcome.stopped:
             return f"The code was stopped: {outcome.stopped}."
         if not outcome.status:
