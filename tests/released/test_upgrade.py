@@ -1,8 +1,11 @@
 """The upgrade itself, on the samples of format 2: killed, raced, put off, and fenced against the earlier release."""
 
 import asyncio
+import base64
 import hashlib
 import hmac
+import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -140,7 +143,9 @@ async def contents(old):
         found = {}
         for owner in old.owners():
             async for record in store.records(owner, ""):
-                found[owner, record.name] = record.value, record.expires is None
+                # In Redis, an expiry counts from when the sample was loaded.
+                value = re.sub(rb'(?<="expires_at":)[\d.]+(?=}$)', b"", record.value)
+                found[owner, record.name] = value, record.expires is None
         [relayed] = [home for home, name in found if name == "run:resp_1"]
         del found[relayed, "settings"], found[relayed, "session"]
         return found, [
@@ -152,13 +157,14 @@ async def contents(old):
 
 @pytest.mark.slow
 @pytest.mark.anyio
-async def test_a_kill_at_any_write_loses_nothing(old, monkeypatch):
+async def test_a_kill_at_any_write_loses_nothing(old, kind, monkeypatch):
+    """A cluster takes each change and each key by itself, so there it is tried at every eleventh write."""
     monkeypatch.setattr(writer, "_RECORDS_AT_ONCE", 20)
     monkeypatch.setattr(sessions, "_SESSIONS_AT_ONCE", 5)
     await old.use()
     expected = await contents(old)
 
-    for survived in count():
+    for survived in count(step=11 if kind == "cluster" else 1):
         old.reset()
         writes = count()
 
@@ -271,7 +277,10 @@ def test_a_cluster_is_upgraded(old, serve, model, sample, settings):
 
 @pytest.mark.parametrize("kind", ["redis"])
 @pytest.mark.parametrize("fault", ["away", "full"])
-def test_a_redis_that_cannot_be_upgraded_at_the_start_is_later(serve, model, sample, settings, own_redis, fault):
+def test_a_redis_that_cannot_be_upgraded_at_the_start_is_later(
+    serve, model, sample, settings, own_redis, fault, monkeypatch
+):
+    monkeypatch.setattr("gateway.store.redis.UPGRADE_RETRY_SECONDS", 0.1)
     sample.unpack()
     sample.fill(own_redis.client)
     if fault == "away":
@@ -347,3 +356,27 @@ def test_a_sign_out_still_counts(old, serve, sample, settings):
     browser = serve(*sample.tools(), **settings | {"keys": [key]}).using(None).http
 
     assert browser.get("/dashboard", headers={"cookie": f"{dashboard.COOKIE}={cookie}"}).status_code == 401
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_an_idempotency_key_repeats_its_background_response(old, serve, sample, settings):
+    finished = sample.facts["finished"]["id"]
+    queued = base64.b64encode(json.dumps({"id": finished}).encode()).decode()
+    reply = {"status": 200, "content_type": "application/json", "body": queued}
+    progress = json.dumps({"fingerprint": "", "side_effects": ["a background response"], "reply": reply})
+    old.query(f"UPDATE notes SET value = CAST('{progress}' AS BLOB) WHERE name GLOB 'request:*'")
+    responses = serve(*sample.tools(), **settings).openai.responses
+
+    repeat = responses.create(
+        model="agent", input="Pay 4", background=True, extra_headers={"idempotency-key": "broken"}
+    )
+
+    assert (repeat.id, sample.done) == (finished, [])
+
+
+@pytest.mark.parametrize("kind", ["sqlite"])
+def test_entries_that_were_kept_apart_for_their_size_carry_on(old, serve, model, sample, settings):
+    old.query("INSERT INTO pieces SELECT uid, '', id, entry FROM entries WHERE id % 2")
+    old.query("UPDATE entries SET entry = x'' WHERE id % 2")
+
+    check_sessions(serve(*sample.tools(), **settings), model, sample.facts)
