@@ -58,6 +58,9 @@ _DELETE = "DELETE FROM records WHERE id = ? AND name = ?"
 _DELETE_IF_EMPTY = "DELETE FROM owners WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM records WHERE id = ?1)"
 _ANY_LOOSE = "SELECT 1 FROM discarded UNION ALL SELECT 1 FROM owners WHERE owner IS NULL LIMIT 1"
 
+_holders: dict[tuple[Path, str], Store] = {}
+"""Who has each lease. The kernel's lock is the whole process's, so it does not keep two stores of one process apart."""
+
 
 class SqliteStore(Store):
     def __init__(self, path: str | Path) -> None:
@@ -154,11 +157,12 @@ class SqliteStore(Store):
             fcntl.lockf(self._leases, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _byte_for(name))
         except (BlockingIOError, PermissionError):
             return False
-        return True
+        return _holders.setdefault((self.path, name), self) is self
 
     async def _release(self, name: str) -> None:
         if self._leases >= 0:
             fcntl.lockf(self._leases, fcntl.LOCK_UN, 1, _byte_for(name))
+        del _holders[self.path, name]
 
     # Opening
 
