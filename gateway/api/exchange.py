@@ -34,8 +34,12 @@ class Exchange:
         self._request = request
         self._services = request.services
         self._work = work
-        self._status, self._headers = 200, STREAM_HEADERS
-        self._started = self._ended = self._wrote = self._stopped = False
+        self._status = 200
+        self._headers: Mapping[str, str] = STREAM_HEADERS
+        self._started = False
+        self._ended = False
+        self._wrote = False
+        self._stopped = False
         self._cause: GatewayError | None = None
         self._helpers: dict[str, asyncio.Task[None] | asyncio.TimerHandle] = {}
 
@@ -44,7 +48,9 @@ class Exchange:
         return self._request.principal
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        self._receive, self._send, self._began = receive, send, monotonic()
+        self._receive = receive
+        self._send = send
+        self._began = monotonic()
         self._task = task = asyncio.current_task()
         assert task
         gate = self._services.gate
@@ -67,17 +73,21 @@ class Exchange:
             await self._fail(as_gateway_error(error))
         finally:
             gate.leave(self.stop)
-            self.explain, self.last_event = None, CHAT.broken_off  # the work holds us too, and a cycle is freed late
+            # The work holds us too, and a cycle is freed late.
+            self.explain = None
+            self.last_event = CHAT.broken_off
 
     def stop(self, cause: GatewayError | None) -> None:
         """Cancel the work. With no cause, nobody is left to tell."""
         if self._task and not (self._stopped or self._ended):
-            self._stopped, self._cause = True, cause
+            self._stopped = True
+            self._cause = cause
             self._task.cancel()
 
     def begin(self, status: int, headers: Mapping[str, str]) -> None:
         if not self._started:
-            self._status, self._headers = status, dict(headers)
+            self._status = status
+            self._headers = headers
 
     async def write(self, data: bytes) -> None:
         if not self._started:

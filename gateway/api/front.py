@@ -66,12 +66,14 @@ class Front:
             elif cors and scope["method"] == "OPTIONS":
                 asked = headers.get("access-control-request-headers", "").encode()
                 await _answer(send_with_headers, 204, [(b"access-control-allow-headers", asked), *_PREFLIGHT], b"")
+            elif scope["method"] == "POST" and scope["path"] in turns.TURN_PATHS:
+                await self._turn({**scope, CONTEXT: (self._services, activity)}, receive, send_with_headers)
+                activity.route = scope["path"]
             else:
                 # A copy, since Litestar rewrites its path.
                 scope = {**with_whole_ids(scope), CONTEXT: (self._services, activity)}
-                direct = scope["method"] == "POST" and scope["path"] in turns.TURN_PATHS
-                await (self._turn if direct else self.litestar)(scope, receive, send_with_headers)
-                activity.route = scope["path"] if direct else scope.get("path_template", "")
+                await self.litestar(scope, receive, send_with_headers)
+                activity.route = scope.get("path_template", "")
         return None
 
     async def _turn(self, scope: Any, receive: Any, send: Any) -> None:

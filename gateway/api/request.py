@@ -10,7 +10,7 @@ import msgspec
 from litestar import Request
 
 from gateway.api.services import Services
-from gateway.common.heavy import HEAVY_BYTES, off_loop_if_heavy
+from gateway.common.heavy import HEAVY_BYTES, off_loop
 from gateway.core.decoding import check_body, decode
 from gateway.core.options import GatewayOptions
 from gateway.errors import BadRequestError, TooLargeError
@@ -59,7 +59,8 @@ class ApiRequest(Request[Any, Principal, Any]):
                 yield chunk
 
     async def read(self, *, upload: bool = False) -> bytes:
-        body, chunks = _Body(self, upload), []
+        body = _Body(self, upload)
+        chunks = []
         while body.has_more:
             chunks.append(await body.next_chunk())
         return b"".join(chunks)
@@ -68,7 +69,10 @@ class ApiRequest(Request[Any, Principal, Any]):
         """The body's bytes, once they are safe to decode. An empty body is an empty object."""
         body = (await self.read(upload=upload)).removeprefix(b"\xef\xbb\xbf") or b"{}"
         limits = self.services.config.limits
-        await off_loop_if_heavy(body, lambda: check_body(body, limits.json_depth, limits.json_values), HEAVY_BYTES)
+        if len(body) > HEAVY_BYTES:
+            await off_loop(partial(check_body, body, limits.json_depth, limits.json_values))
+        else:
+            check_body(body, limits.json_depth, limits.json_values)
         return body
 
     async def parse(self, kind: type[T], *, upload: bool = False) -> T:

@@ -14,6 +14,7 @@ Format = Literal["json", "markdown", "text", "html"]
 History = Literal["merge", "replace"]
 Patterns = Annotated[list[Annotated[str, Meta(max_length=128)]], Meta(max_length=1024)]
 
+OPTION_HEADERS = ("x-tool-mode", "x-output-format", "x-history", "x-session-id", "x-tool-events", "x-tools")
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -43,6 +44,9 @@ class GatewayOptions(Struct, kw_only=True, forbid_unknown_fields=True):
 
     def fill_from(self, headers: Mapping[str, str]) -> "GatewayOptions":
         """Take what is absent from the headers, whose names are in lower case."""
+        if headers.keys().isdisjoint(OPTION_HEADERS):
+            self.events = bool(self.events)
+            return self
         self.mode = self.mode or _choice(headers, "x-tool-mode", Mode)
         self.format = self.format or _choice(headers, "x-output-format", Format)
         self.history = self.history or _choice(headers, "x-history", History)

@@ -90,8 +90,15 @@ def reported_usage(usage: Any) -> Usage | None:
     """What a provider reported, with the three counts always there. None where it reported nothing of use."""
     if not isinstance(usage, dict):
         return None
-    prompt, completion = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
-    total = _count(usage.get("total_tokens")) or prompt + completion
+    prompt = usage.get("prompt_tokens")
+    completion = usage.get("completion_tokens")
+    total = usage.get("total_tokens")
+    if not isinstance(prompt, int) or prompt < 0:
+        prompt = 0
+    if not isinstance(completion, int) or completion < 0:
+        completion = 0
+    if not isinstance(total, int) or total <= 0:
+        total = prompt + completion
     if not total:
         return None
     counted: Usage = usage | {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
@@ -111,10 +118,6 @@ def cache_counts(usage: dict[str, Any], details: dict[str, Any]) -> dict[str, in
         if given:
             counts[ours] = next(filter(None, given), 0)
     return counts
-
-
-def _count(given: Any) -> int:
-    return given if isinstance(given, int) and given > 0 else 0
 
 
 def add_usage(total: Usage, usage: Usage) -> None:

@@ -1,6 +1,5 @@
 """What the wire says of money: all that a reply reports of its cost, and what a request allows."""
 
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,6 +9,7 @@ from gateway.core.tokens import Usage, cache_counts, detail_of, reported_usage, 
 _COST_FIELDS = {"cost": 1.0, "estimated_cost": 1.0, "cost_in_usd_ticks": 1e-10}
 """Fields of `usage`, and what one unit of each is in dollars: OpenRouter's and Perplexity's, DeepInfra's, xAI's."""
 _MOST_USD = 1e6
+_ASSUMED_OUTPUT_TOKENS = 4096
 _LONGEST_TERM = 50
 _UNITS = {
     "input_audio_tokens": (
@@ -41,6 +41,9 @@ class Terms(NamedTuple):
     speed: str | None = None
 
 
+STANDARD_TERMS = Terms()
+
+
 class Allowance(NamedTuple):
     output_tokens: int
     """The most that the model may write, over all of its choices."""
@@ -55,13 +58,12 @@ class SideCall(NamedTuple):
     receipt: "Receipt"
 
 
-@dataclass(slots=True)
-class Receipt:
+class Receipt(msgspec.Struct):
     """What a reply says of its cost, in the provider's own words, in any API."""
 
-    usage: dict[str, Any] = field(default_factory=dict)
+    usage: dict[str, Any] = {}
     service_tier: Any = None
-    searches: dict[str, int] = field(default_factory=dict)
+    searches: dict[str, int] = {}
     """The Responses API counts none, but has an item for each."""
 
     @property
@@ -108,6 +110,8 @@ class Receipt:
 
     def fallback_model(self) -> str | None:
         """The model that answered, where Anthropic has handed the request on to another."""
+        if "iterations" not in self.usage:
+            return None
         for each in self._iterations():
             if each.get("type") == "fallback_message":
                 return _model_of(each)
@@ -144,14 +148,14 @@ class _Asked(msgspec.Struct):
 _ASKED = msgspec.json.Decoder(_Asked)
 
 
-def allowance(body: bytes, unless_set: int) -> Allowance:
+def allowance(body: bytes | None) -> Allowance:
     """Of a request in any API."""
     try:
-        asked = _ASKED.decode(body)
+        asked = _ASKED.decode(body or b"{}")
     except (ValueError, RecursionError):
         asked = _Asked()
     each = max(asked.max_tokens or 0, asked.max_completion_tokens or 0, asked.max_output_tokens or 0, 0)
-    return Allowance((each or unless_set) * max(asked.n or 1, 1), _terms(asked.service_tier, asked.speed))
+    return Allowance((each or _ASSUMED_OUTPUT_TOKENS) * max(asked.n or 1, 1), _terms(asked.service_tier, asked.speed))
 
 
 def read_messages_usage(usage: dict[str, Any]) -> Usage | None:
@@ -185,6 +189,8 @@ def _with_reported_cost(usage: Usage | None, as_sent: dict[str, Any]) -> Usage |
 
 
 def _terms(service_tier: Any, speed: Any) -> Terms:
+    if service_tier is None and speed is None:
+        return STANDARD_TERMS
     return Terms(
         service_tier[:_LONGEST_TERM] if isinstance(service_tier, str) else None,
         speed[:_LONGEST_TERM] if isinstance(speed, str) else None,

@@ -40,7 +40,7 @@ class Adapter:
 
     @property
     def drops_reasoning(self) -> bool:
-        return any(cure.drops_reasoning for _, cure in self._cures)
+        return bool(self._cures) and any(cure.drops_reasoning for _, cure in self._cures)
 
     def write(self, prompt: Prompt) -> tuple[Dialect, Body]:
         dialect, body = self._first_that_carries(prompt, self._apis_left)
@@ -87,6 +87,8 @@ class Adapter:
 
     @property
     def _apis_left(self) -> tuple[str, ...]:
+        if not self._passed_over:
+            return self._apis
         return tuple(each for each in self._apis if each not in self._passed_over)
 
     def _first_that_carries(self, prompt: Prompt, apis: tuple[str, ...]) -> tuple[Dialect, Body]:
@@ -118,7 +120,7 @@ class Adapter:
         for api, cure in self._cures:
             if api == sent.dialect.name and (sent.prompt or cure.on_history):
                 body = cure.apply(body)
-        self._sent = sent._replace(body=body)
+        self._sent = _Sent(sent.dialect, body, sent.prompt)
         self._tried_apis.add(sent.dialect.name)
         return body
 

@@ -8,7 +8,7 @@ import msgspec
 from gateway.common.tasks import uninterrupted
 from gateway.core.prompt import Prompt, with_defaults
 from gateway.core.tokens import Usage, add_usage, usage_of
-from gateway.dialects.costs import Allowance, Receipt, allowance
+from gateway.dialects.costs import Receipt, allowance
 from gateway.dialects.faults import is_safety_stop, is_transient
 from gateway.dialects.fields import tools_of
 from gateway.dialects.tagged import TaggedCalls
@@ -29,7 +29,6 @@ from gateway.upstream.route import Route
 A = TypeVar("A", bound=Attempt)
 
 _SET_BY_THE_PROMPT = ("model", "messages", "stream", "stream_options", "tools", "tool_choice")
-_ASSUMED_OUTPUT_TOKENS = 4096
 
 
 class ModelCall:
@@ -63,18 +62,22 @@ class ModelCall:
 
     def _move(self) -> None:
         """To where the route has got to."""
-        self.upstream, self.model, self._adapter = self.route.upstream, self.route.model, None
+        self.upstream = self.route.upstream
+        self.model = self.route.model
+        self._adapter = None
 
     def question(self, prompt: Prompt, show: Show | None = None) -> Question:
         """Put a prompt to the present upstream, in the first of its APIs that can carry it."""
         settings = self.upstream.settings
         left_out = _SET_BY_THE_PROMPT if prompt.tools else (*_SET_BY_THE_PROMPT, "parallel_tool_calls")
         fields = with_defaults(settings.params, prompt.fields)
-        fields = {name: value for name, value in fields.items() if name not in left_out}
+        for name in left_out:
+            fields.pop(name, None)
         prompt = msgspec.structs.replace(prompt, fields=fields)
-        dialect, body = self.adapter.write(prompt)
+        adapter = self.adapter
+        dialect, body = adapter.write(prompt)
         reply = dialect.new_reply()
-        reply.follows_dropped_reasoning = self.adapter.drops_reasoning
+        reply.follows_dropped_reasoning = adapter.drops_reasoning
         tagged = TaggedCalls(tools_of(prompt)) if settings.text_tool_calls and prompt.concerns_tools else None
         return Question(prompt, self.upstream.request(dialect, msgspec.json.encode(body)), reply, show, tagged)
 
@@ -140,13 +143,14 @@ class ModelCall:
     async def _most(self, attempt: Attempt) -> Cost:
         """What a try may cost."""
         prompt, _ = attempt.estimate() or (0, 0)
-        allowed = _allowance_of(attempt)
-        tokens = Tokens.of(usage_of(int(prompt * self.upstream.token_scale(self.model)), allowed.output_tokens))
+        allowed = allowance(attempt.request.body)
+        tokens = Tokens.capped(int(prompt * self.upstream.token_scale(self.model)), allowed.output_tokens)
         price = await self.upstream.prices.of(self.model, allowed.terms)
         return Cost(tokens.prompt + tokens.output, price.of(tokens, Receipt()) if price else None)
 
     async def _make(self, attempt: Attempt) -> None:
-        upstream, bill = self.upstream, self._bill
+        upstream = self.upstream
+        bill = self._bill
         activity = ModelActivity(
             self._recorder,
             key=bill.key_name if bill else "",
@@ -169,7 +173,8 @@ class ModelCall:
 
     async def _account(self, attempt: Attempt, response: Response, activity: ModelActivity) -> None:
         outcome = attempt.outcome()
-        activity.response_id, activity.response_model = outcome.id, outcome.model
+        activity.response_id = outcome.id
+        activity.response_model = outcome.model
         activity.finish_reason = outcome.finish_reason
         self.usage = usage = self._usage_of(attempt, outcome)
         if usage:
@@ -177,7 +182,7 @@ class ModelCall:
             activity.usage = _with_side_calls(usage, receipt)
             activity.is_estimate = outcome.usage != usage and usage["total_tokens"] > 0
             if activity.is_estimate:  # a client that hangs up must not escape the price of the tier that it chose
-                receipt = receipt.or_else(_allowance_of(attempt).terms)
+                receipt = receipt.or_else(allowance(attempt.request.body).terms)
             activity.usd, activity.saved_usd = await self.upstream.prices.charge(
                 usage, receipt, self.model, outcome.model
             )
@@ -192,10 +197,11 @@ class ModelCall:
 
     def _usage_of(self, attempt: Attempt, outcome: Outcome) -> Usage | None:
         """What the provider reported, with an estimate for what it did not."""
-        upstream, reported = self.upstream, outcome.usage
+        upstream = self.upstream
+        reported = outcome.usage
         if not reported and outcome.receipt.side_calls():  # the provider has compacted, and done nothing else
             return usage_of(0, 0)
-        if reported and reported["prompt_tokens"]:
+        if reported and reported["prompt_tokens"] and attempt.prompt_tokens:
             upstream.learn_token_scale(self.model, attempt.prompt_tokens, reported["prompt_tokens"])
         estimated = None if reported and outcome.finished else attempt.estimate()
         if estimated is None:
@@ -203,10 +209,6 @@ class ModelCall:
         reported = reported or usage_of(0, 0)
         prompt = reported["prompt_tokens"] or int(estimated[0] * upstream.token_scale(self.model))
         return reported | usage_of(prompt, max(reported["completion_tokens"], estimated[1]))
-
-
-def _allowance_of(attempt: Attempt) -> Allowance:
-    return allowance(attempt.request.body or b"", unless_set=_ASSUMED_OUTPUT_TOKENS)
 
 
 def _with_side_calls(usage: Usage, receipt: Receipt) -> Usage:

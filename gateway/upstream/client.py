@@ -4,7 +4,7 @@ import asyncio
 import os
 import ssl
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from time import monotonic
 from typing import NamedTuple
 from urllib.parse import parse_qsl
@@ -113,8 +113,12 @@ class Upstream:
         patience = self._limits.upstream_header_seconds
         try:
             async with asyncio.timeout(min(patience, deadline - monotonic())):
-                await self.ready.wait()
-                raw = await self._authorised(request)
+                if not self.ready.is_set():
+                    await self.ready.wait()
+                if self._oauth:
+                    raw = await self._with_token(request, self._oauth)
+                else:
+                    raw = await self._open(request, request.headers)
         except (aiohttp.ClientError, ssl.SSLError, ConnectionError) as error:
             raise UpstreamError(f"could not be reached: {_cause(error)}", code="upstream_unreachable") from None
         except TimeoutError:
@@ -124,7 +128,8 @@ class Upstream:
             raise UpstreamError(problem, status=504, code="upstream_timeout") from None
         response = Response(raw, self._limits, deadline)
         if activity:
-            activity.status, activity.provider_request_id = response.status, response.request_id
+            activity.status = response.status
+            activity.provider_request_id = response.request_id
         if response.status < 300:
             return response
         with response:
@@ -134,7 +139,8 @@ class Upstream:
         """Finish an error for the client: say whose it is, and take our credentials out of it."""
         redact = self.secrets.redact
         error.message = redact(f"The upstream {self.name!r} {error.message}")[:2000]
-        error.type, error.code = redact(error.type), error.code and redact(error.code)
+        error.type = redact(error.type)
+        error.code = error.code and redact(error.code)
         error.param = error.param and redact(error.param)
         error.args = (error.message,)
         return error
@@ -146,23 +152,26 @@ class Upstream:
     def learn_token_scale(self, model: str, estimated: int, reported: int) -> None:
         """Counting too few overflows the window, so the scale rises at once and falls slowly."""
         if estimated >= 100:  # a short prompt is mostly the provider's template
-            seen, held = min(max(reported / estimated, 0.85), 5.0), self.token_scale(model)
+            seen = min(max(reported / estimated, 0.85), 5.0)
+            held = self._token_scales.get(model, 1.0)
             if len(self._token_scales) > _MOST_MODELS:
                 self._token_scales.clear()
             self._token_scales[model] = max(seen, held + (seen - held) / 4)
 
-    async def _authorised(self, request: Request, refused: str | None = None) -> aiohttp.ClientResponse:
-        token, headers = None, request.headers
-        if self._oauth:
-            token = await self._oauth.token(refused)
-            headers = {**headers, "authorization": f"Bearer {token}"}
-        raw = await self._http.request(
+    def _open(self, request: Request, headers: Mapping[str, str]) -> Awaitable[aiohttp.ClientResponse]:
+        return self._http.request(
             request.method, request.url, data=request.body, headers=headers, proxy=self._proxy, allow_redirects=False
         )
-        if raw.status == 401 and token and not refused:
-            raw.release()
-            return await self._authorised(request, refused=token)
-        return raw
+
+    async def _with_token(self, request: Request, oauth: TokenSource) -> aiohttp.ClientResponse:
+        """A token that is refused is replaced, once."""
+        token = await oauth.token(None)
+        raw = await self._open(request, {**request.headers, "authorization": f"Bearer {token}"})
+        if raw.status != 401:
+            return raw
+        raw.release()
+        token = await oauth.token(token)
+        return await self._open(request, {**request.headers, "authorization": f"Bearer {token}"})
 
     def _headers(self, dialect: Dialect, given: Mapping[str, str]) -> dict[str, str]:
         key = None if self.settings.api_key_header else self.settings.api_key

@@ -24,8 +24,10 @@ class Health:
     def is_well(self, model: str) -> bool:
         return model not in self._rests and _EVERY_MODEL not in self._rests
 
-    def take_trial(self, model: str) -> bool:
+    def admits(self, model: str) -> bool:
         """After a rest, one request may try it. The next rest begins at once, so that the others stay away."""
+        if not self._rests:
+            return True
         now = monotonic()
         rests = [self._rests[key] for key in (model, _EVERY_MODEL) if key in self._rests]
         if any(now < rest.until for rest in rests):

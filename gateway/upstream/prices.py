@@ -12,7 +12,7 @@ from yarl import URL
 from gateway.common.patterns import matches
 from gateway.config.upstreams import PriceSettings
 from gateway.core.tokens import Usage
-from gateway.dialects.costs import Receipt, Terms
+from gateway.dialects.costs import STANDARD_TERMS, Receipt, Terms
 from gateway.upstream.providers import is_on_this_machine
 from gateway.upstream.rates import Price, Tokens
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 _MOST_MODELS = 1000  # a client can name any model
 _LONGEST_NAME = 200
-_STANDARD = Terms()
 _BEDROCK_PREFIX = re.compile(r"([a-z-]+\.)+(?=[a-z])")
 _ONLY_AS_A_SERVICE = re.compile(
     r"claude|gemini|grok|gpt-(?!oss)|^o\d|^text-embedding-(3|ada)|^deepseek-(chat|reasoner|flash)$|-latest$"
@@ -48,7 +47,7 @@ class Prices:
         self._known: dict[tuple[str, Terms], Price | None] = {}
         self._minute = 0
 
-    async def of(self, model: str, terms: Terms = _STANDARD) -> Price | None:
+    async def of(self, model: str, terms: Terms = STANDARD_TERMS) -> Price | None:
         minute = int(time.time() // 60)
         if minute != self._minute or len(self._known) > _MOST_MODELS:  # some prices change with the time of day
             self._known = {}
@@ -75,8 +74,8 @@ class Prices:
         return Charge(_as_reported(receipt, usd), saved)
 
     async def _first_of(self, terms: Terms, *models: str | None) -> Price | None:
-        for model in models:
-            if model is not None and (price := await self.of(model, terms)):
+        for model in dict.fromkeys(filter(None, models)):
+            if price := await self.of(model, terms):
                 return price
         return None
 

@@ -31,6 +31,10 @@ class Tokens(NamedTuple):
     """Like `read`, a part of the prompt."""
 
     @classmethod
+    def capped(cls, prompt: int, output: int) -> Self:
+        return cls(min(prompt, _MOST), min(output, _MOST))
+
+    @classmethod
     def of(cls, usage: Usage) -> Self:
         prompt = min(usage["prompt_tokens"], _MOST)
         # Some providers count the reasoning only in the total.

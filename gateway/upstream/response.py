@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from functools import cached_property
 from time import monotonic
 from typing import Self
 
@@ -23,12 +24,13 @@ class Response:
 
     def __init__(self, raw: aiohttp.ClientResponse, limits: Limits, deadline: float) -> None:
         self.status = raw.status
+        self.request_id = next(filter(None, map(raw.headers.get, _ID_HEADERS)), None)
+        """What the provider's support asks for."""
         self.copy: bytearray | None = None
         """If this is set, the beginning of the body is added to it as it is read."""
         self._raw = raw
         self._limits = limits
         self._deadline = deadline
-        self._lines = sse.WholeLines()
         self._waiting_since: float | None = None
         self._watchdog: asyncio.TimerHandle | None = None
 
@@ -50,15 +52,14 @@ class Response:
                 passed[name] = value
         return passed
 
-    @property
-    def request_id(self) -> str | None:
-        """What the provider's support asks for."""
-        return next(filter(None, map(self._raw.headers.get, _ID_HEADERS)), None)
-
     def is_stream(self, asked: bool) -> bool:
         """The content type decides, where it says either."""
         kind = self._raw.headers.get("content-type", "")
         return sse.CONTENT_TYPE in kind or (asked and "json" not in kind)
+
+    @cached_property
+    def _lines(self) -> sse.WholeLines:
+        return sse.WholeLines()
 
     async def next_bytes(self) -> bytes:
         """What has arrived; empty at the end."""
@@ -85,10 +86,12 @@ class Response:
         return self._lines.flush()
 
     async def read(self) -> bytes:
-        pieces, size = [], 0
+        pieces = []
+        size = 0
         while data := await self.next_bytes():
             pieces.append(data)
-            self.check_size(size := size + len(data))
+            size += len(data)
+            self.check_size(size)
             if self._raw.content.at_eof() and not self._raw.content.exception():
                 break
         return b"".join(pieces)
@@ -110,7 +113,8 @@ class Response:
 
     def _watch(self) -> None:
         """One timer that re-arms itself costs far less than a time-out around the read of every chunk."""
-        now, silence = monotonic(), self._limits.stream_silence_seconds
+        now = monotonic()
+        silence = self._limits.stream_silence_seconds
         silent_at = (self._waiting_since or now) + silence
         if now >= self._deadline:
             self._raw.content.set_exception(TurnTimeoutError.after(self._limits.turn_seconds))

@@ -24,17 +24,21 @@ class Stop(NamedTuple):
 
 
 class Route:
+    upstream: Upstream
+    model: str
+
     def __init__(self, stops: list[Stop], deadline: float, on_move: Callable[[Upstream], None] | None = None) -> None:
         """`on_move` is told where another member of the pool than the first has answered."""
         self.deadline = deadline
         self._first = stops[0].upstream
         self._ahead = stops
         self._on_move = on_move
-        self._go_to(self._best(stops))
+        self._go_to_best(stops)
 
     def copy(self) -> "Route":
         other = copy.copy(self)
-        other._ahead, other._retries = list(self._ahead), 0
+        other._ahead = list(self._ahead)
+        other._retries = 0
         return other
 
     def succeeded(self) -> None:
@@ -62,7 +66,7 @@ class Route:
             self.rest(error)
         if not ahead:
             raise error
-        self._go_to(self._best(ahead))
+        self._go_to_best(ahead)
 
     def rest(self, error: UpstreamError) -> None:
         """Keep other calls away from the upstream that has failed."""
@@ -88,15 +92,15 @@ class Route:
             return None
         return wait if monotonic() + wait < self.deadline else None
 
-    def _best(self, stops: list[Stop]) -> Stop:
+    def _go_to_best(self, stops: list[Stop]) -> None:
         """The first that is not resting. If all are, one is tried even so."""
-        for stop in stops:
-            health = stop.upstream.health
-            if health.is_well(stop.model) or health.take_trial(stop.model):
-                return stop
-        return stops[0]
-
-    def _go_to(self, stop: Stop) -> None:
-        self._ahead.remove(stop)
-        self.upstream, self.model, self.fell_back = stop
+        for best in stops:
+            if best.upstream.health.admits(best.model):
+                break
+        else:
+            best = stops[0]
+        self._ahead.remove(best)
+        self.upstream = best.upstream
+        self.model = best.model
+        self.fell_back = best.is_fallback
         self._retries = 0

@@ -9,7 +9,7 @@ import pytest
 import schemathesis
 
 from gateway import events, tool
-from gateway.core.options import GatewayOptions
+from gateway.core.options import OPTION_HEADERS, GatewayOptions
 from gateway.specification.details import DETAILS
 from gateway.specification.document import as_json, describe
 from tests.support import needs
@@ -106,9 +106,9 @@ def test_it_has_every_header_that_the_gateway_object_reads():
         def get(self, name):
             self[name] = None
 
-    GatewayOptions().fill_from(read := Noting())
+    GatewayOptions().fill_from(read := Noting({"x-tools": None}))
 
-    assert "x-session-id" in read
+    assert set(read) == set(OPTION_HEADERS)
     assert set(read) <= {name.lower() for name in describe()["components"]["parameters"]}
 
 

@@ -49,15 +49,16 @@ class CheckedFields(Struct):
     gateway: GatewayOptions | None = None
 
 
+_DEVELOPER = _Role("developer")
 _CHECKED = msgspec.json.Decoder(CheckedFields)
 
 
 def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
-    checked, fields = decode(body, _CHECKED), fields_in(body)
+    checked = decode(body, _CHECKED)
     options, is_side_task = read_options(checked.gateway, headers)
     return Ask(
         api="chat",
-        fields=fields,
+        fields=fields_in(body),
         options=options,
         is_side_task=is_side_task,
         message_count=len(checked.messages),
@@ -69,7 +70,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
         max_tokens=checked.max_completion_tokens or checked.max_tokens,
         parallel_tool_calls=checked.parallel_tool_calls,
         has_tools=bool(checked.tools),
-        has_developer_message="developer" in [message.role for message in checked.messages],
+        has_developer_message=_DEVELOPER in checked.messages,
     )
 
 
