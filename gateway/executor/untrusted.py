@@ -96,7 +96,8 @@ async def _on_the_tape(
 def _among(entries: Sequence[Entry], registry: ToolRegistry) -> Untrusted | None:
     """Names count as well as marks, for calls that the client ran, and for tools that became untrusted later."""
     records = [entry.call for entry in entries if entry.call]
-    if marked := next((record.untrusted for record in records if record.untrusted), None):
+    marks = [record.untrusted for record in records] + [entry.untrusted for entry in entries]
+    if marked := next(filter(None, marks), None):
         return marked
     failed = {record.call_id for record in records if not record.success}
     calls = [(record.tool_name, record.call_id) for record in records]

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from gateway.dialects.responses.items import Item, items_of, listed, read_items
 from gateway.errors import NotFoundError
 from gateway.identity import Policy, Principal
 from gateway.runs.engine import Engine
+from gateway.runs.history import steps_behind
 from gateway.runs.records import part_name
 from gateway.session import Entry, Session
 from gateway.session.draft import Draft
@@ -37,6 +39,10 @@ class ConversationView:
     session: Session
     shows_system: bool = True
     """False for a pinned token, which may read only the visible conversation."""
+
+    @cached_property
+    def _policy(self) -> Policy:
+        return Policy(self.principal, self.session, keyring=self.engine.access.keyring)
 
     async def describe(self) -> dict[str, Any]:
         record = self.session.record
@@ -67,12 +73,17 @@ class ConversationView:
         return (await self._find(await self.session.tape(), item_id))[1]
 
     async def add(self, items: list[Item]) -> list[Item]:
-        messages = check_messages(read_items(items, "items").messages)
+        transcript = read_items(items, "items")
+        messages = check_messages(transcript.messages)
         async with self.session.exclusive(self.engine.config.limits.turn_seconds) as tape:
             draft = Draft(tape, tape.head)
-            for message in messages:
+            for index, message in enumerate(messages):
+                earlier = transcript.earlier.get(index)
                 if message["role"] in SYSTEM_ROLES:
                     draft.set_system(one_system_message([draft.system.message if draft.system else None, message]))
+                elif earlier and (steps := await steps_behind(message, earlier, self._policy, self.engine.sessions)):
+                    for entry in steps:
+                        draft.add(entry)
                 else:
                     draft.accept(message)
             added = [entry for entry in draft.unsaved if entry.seen]
@@ -120,9 +131,8 @@ class ConversationView:
         made = response.gateway
         links = self.engine.executor.attachments.links
         if made and (made.files or made.sources):
-            policy = Policy(self.principal, self.session, keyring=self.engine.access.keyring)
             for file in made.files:  # the stored link may have expired
-                file["url"] = links and links.url(policy, file["path"])
+                file["url"] = links and links.url(self._policy, file["path"])
             output[-1]["gateway"] = msgspec.to_builtins(made)
         return output
 

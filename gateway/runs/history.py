@@ -20,6 +20,7 @@ from gateway.core.calls import Call
 from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, gist, one_system_message, text_of
 from gateway.dialects.responses import ids
 from gateway.errors import BadRequestError
+from gateway.identity import Policy
 from gateway.identity.places import Place
 from gateway.runs.records import StoredRun, find_run
 from gateway.session import Entry, Session, SessionManager, history
@@ -129,7 +130,7 @@ async def _accept(
         for index, message in batch:
             steps = None
             if message["role"] == "assistant":
-                steps = await _steps_behind(message, turn.ask.earlier.get(first_index + index), turn, sessions)
+                steps = await steps_behind(message, turn.ask.earlier.get(first_index + index), turn.policy, sessions)
             if steps:
                 for entry in steps:
                     draft.add(entry)
@@ -161,22 +162,23 @@ def encode_steps(steps: Sequence[Entry]) -> bytes:
     return msgspec.json.encode([replace(entry, id=0, parent_id=None) for entry in steps])
 
 
-async def _steps_behind(
-    message: Message, earlier: EarlierSteps | None, turn: Turn, sessions: SessionManager
+async def steps_behind(
+    message: Message, earlier: EarlierSteps | None, policy: Policy, sessions: SessionManager
 ) -> list[Entry] | None:
     """The entries that the client's copy of a reply stands for. None where it stands only for itself."""
     given = call_ids(message)
     handed_over = next(filter(None, map(_turn_in, given)), None)
     turn_id = handed_over or (earlier and earlier.turn_id)
-    run = await _callers_run(turn_id, turn, sessions) if turn_id else None
-    if run and run.parts["steps"]:
+    run = await find_run(sessions, ids.of_response(turn_id), "steps") if turn_id else None
+    if run and run.record.caller == policy.owner and run.parts["steps"]:
         steps = _ENTRIES.decode(run.parts["steps"])
         if set(given) <= set(steps[-1].aliases or ()) and (given or gist(message) == steps[-1].gist):
             steps[-1].shown = message
             return steps
     # They have expired, or are another caller's, or the client has changed the reply.
     replayed = earlier.replayed if earlier else []
-    if not (handed_over or replayed):
+    untrusted = run.record.untrusted if run and run.record.key == policy.principal.key.name else None
+    if not (handed_over or replayed or untrusted):
         return None
     *hidden, last = replayed or [message]
     # Not every provider takes ids as long as ours.
@@ -184,7 +186,7 @@ async def _steps_behind(
     if given:
         last = last | {"tool_calls": [call | {"id": aliases[call["id"]]} for call in last["tool_calls"]]}
     entries = [Entry(kind="message", message=each, hidden=True) for each in hidden]
-    return [*entries, Entry(kind="message", message=last, shown=message, aliases=aliases or None)]
+    return [*entries, Entry(kind="message", message=last, shown=message, aliases=aliases or None, untrusted=untrusted)]
 
 
 async def _callers_run(turn_id: str, turn: Turn, sessions: SessionManager) -> StoredRun | None:

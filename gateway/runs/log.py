@@ -141,6 +141,7 @@ class Log:
             else:
                 self.run.outcome = "cancelled"
                 self._add_failure(cancelled())
+            self.run.untrusted = next((report.untrusted for report in self.state.reports if report.untrusted), None)
             self.add(ended)
             await self._commit()
 

@@ -21,6 +21,7 @@ from msgspec import Struct
 
 from gateway.identity import Principal
 from gateway.session import Session, SessionManager
+from gateway.session.records import Untrusted
 from gateway.turn.turn import Position
 
 RUNS = "run:"
@@ -57,6 +58,8 @@ class RunRecord(Struct, kw_only=True, omit_defaults=True):
     """Its private place under the workspaces, where that is a conversation's and has files."""
     side_effects: list[str] = []
     """The tools with side effects that it has started, each once."""
+    untrusted: Untrusted | None = None
+    """The first untrusted result that it read. That counts wherever a client takes its items."""
     input_items: int = 0
     input_digest: str | None = None
     """Set where its input was a whole transcript, which a later one may begin with."""

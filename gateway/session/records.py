@@ -223,6 +223,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     """Of a `summary`: its text, and the messages that it stands for."""
     failure: Failure | None = None
     """Of the last message of a turn that failed or was stopped: why."""
+    untrusted: Untrusted | None = None
+    """Of a client's copy of a reply: the untrusted result that its turn had read."""
     removed: list[int] | None = None
     """Of a `removal`: the ids of the messages that are no longer part of the conversation."""
     turn: str | None = None
