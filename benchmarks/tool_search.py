@@ -34,7 +34,9 @@ def search_among(tools):
     executor, policy = ToolExecutor(), Policy()
     for each in tools:
         executor.registry.add(Described(**each))
-    return SearchTools(executor.search, executor.permitted(policy), policy.allows, executor.registry.__contains__)
+    return SearchTools(
+        executor.search(policy), executor.permitted(policy), policy.allows, executor.registry.__contains__
+    )
 
 
 async def hit_rates(tools, questions):

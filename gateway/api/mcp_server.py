@@ -50,7 +50,7 @@ class ServedTools:
     async def list(self, _ctx: object, _params: object) -> types.ListToolsResult:
         if search := await self._search():
             return types.ListToolsResult(tools=[_described(search, False), _described(search.call_tool, True)])
-        await self.executor.list_as(self.policy)
+        await self.executor.discover(self.policy)
         permitted = self.executor.permitted(self.policy)
         return types.ListToolsResult(tools=[_described(each.tool, each.side_effects) for each in permitted])
 
@@ -65,8 +65,9 @@ class ServedTools:
         if not self.by_search:
             return None
         executor, policy = self.executor, self.policy
-        await executor.list_as(policy)
-        return SearchTools(executor.search, executor.permitted(policy), policy.allows, executor.registry.__contains__)
+        await executor.discover(policy)
+        is_taken = executor.tools_of(policy).__contains__
+        return SearchTools(executor.search(policy), executor.permitted(policy), policy.allows, is_taken)
 
     async def _run(self, name: str, arguments: dict[str, Any]) -> types.CallToolResult | MCPError:
         if not (search := await self._search()):

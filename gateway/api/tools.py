@@ -38,8 +38,9 @@ class DirectCall(Struct, forbid_unknown_fields=True):
 async def list_tools(request: ApiRequest) -> ToolList:
     """The tools that the caller may use, in the session if the request names one."""
     request.principal.require_unpinned()
-    executor, policy = request.services.executor, await request.policy()
-    await executor.list_as(policy)
+    executor = request.services.executor
+    policy = await request.policy()
+    await executor.discover(policy)
     permitted = executor.permitted(policy)
     return ToolList([ToolDescription(**listing.describe()) for listing in permitted])
 

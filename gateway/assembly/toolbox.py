@@ -24,7 +24,7 @@ from gateway.tools.data_analysis import DataAnalysis, DataAnalysisSettings
 from gateway.tools.files import FileList, FileRead, FileWrite
 from gateway.tools.http_request import HttpRequest, HttpRequestSettings
 from gateway.tools.mcp import McpServers
-from gateway.tools.openapi import OpenApiSource
+from gateway.tools.openapi import Api
 from gateway.tools.python_exec import PythonExec, PythonExecSettings
 from gateway.tools.web_search import WebSearch, WebSearchSettings
 from gateway.toolspec import Tool
@@ -88,12 +88,15 @@ class Toolbox:
         self._check_options(self.registry)
         for listing in self.registry:
             await self._start(listing.tool)
-        apis = OpenApiSource(self._config.openapi, self.registry, self._check_operations)
+        for name, settings in self._config.openapi.items():
+            api = Api(name, settings, self.registry, self._check_operations)
+            self.registry.remote_sources.append(api)
+            self._stack.push_async_callback(api.close)
+            await api.start()
         mcp = McpServers(self._config.mcp_servers, self.registry)
-        for source in (apis, mcp):
-            self.registry.sources.append(source)
-            self._stack.push_async_callback(source.close)
-            await source.start()
+        self._stack.push_async_callback(mcp.close)
+        await mcp.start()
+        self.registry.remote_sources += mcp.servers
         return mcp
 
     async def reload(self, options: Options) -> list[str]:
@@ -128,7 +131,7 @@ class Toolbox:
         draft = ToolRegistry(options)
         for tool in {**self.registry.tools, **remade}.values():
             if tool:
-                draft.add(tool)
+                draft.add(tool, self.registry.source_of.get(tool.name))
         return draft
 
     def _configured(self, name: str, registry: ToolRegistry) -> Tool | None:

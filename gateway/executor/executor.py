@@ -25,9 +25,9 @@ from gateway.executor.caching import through_cache
 from gateway.executor.calls import Approval, CallReport, CallSite, DirectSite, ToolCall, trace_of
 from gateway.executor.credentials import Credentials
 from gateway.executor.plugins import Plugins
-from gateway.executor.registry import Listing, ToolRegistry
+from gateway.executor.registry import Listing, ToolRegistry, Tools
 from gateway.executor.running import RunningCall
-from gateway.executor.search import ToolSearch
+from gateway.executor.search import Find, ToolSearch
 from gateway.executor.waits import Answer, Waits
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.formatters.values import MAX_LAZY_ITEMS
@@ -71,12 +71,26 @@ class ToolExecutor:
     recorder: Recorder = field(default_factory=Recorder)
 
     @cached_property
-    def search(self) -> ToolSearch:
-        return ToolSearch(self.registry)
+    def _search(self) -> ToolSearch:
+        return ToolSearch()
+
+    async def discover(self, policy: Policy) -> None:
+        """Get this user's list from each source that has one for each. This comes before `tools_of`."""
+        sources = [source for source in self.registry.remote_sources if source.is_personal]
+        if sources and policy.user:
+            ctx = RunningCall(self._direct_site(policy), mint_id(), self.credentials, self.execute).ctx
+            await asyncio.gather(*(source.discover(ctx) for source in sources))
+
+    def tools_of(self, policy: Policy) -> Tools:
+        """Those that its principal sees, permitted or not."""
+        return self.registry.seen_by(policy.principal.key.name, policy.user)
 
     def permitted(self, policy: Policy) -> list[Listing]:
-        listings = {listing.name: listing for listing in self.registry}
+        listings = {listing.name: listing for listing in self.tools_of(policy)}
         return [listings[name] for name in policy.allowed(list(listings))]
+
+    def search(self, policy: Policy) -> Find:
+        return lambda query, is_permitted: self._search.find(query, self.tools_of(policy), is_permitted)
 
     async def call(
         self,
@@ -91,8 +105,8 @@ class ToolExecutor:
 
         A tool with side effects runs only once `before_side_effect` has returned.
         """
-        await self.list_as(policy)
-        if name not in self.registry:
+        await self.discover(policy)
+        if name not in self.tools_of(policy):
             problem = f"There is no tool named {name[:100]!r}. {self.registry.how_to_enable(name) or ''}"
             raise NotFoundError(problem.strip(), param="name", code="tool_not_found")
         if not policy.allows(name):
@@ -101,17 +115,9 @@ class ToolExecutor:
         site.guard = before_side_effect
         return (await self.execute(site, Call(mint_id(), name, "", arguments))).formatted_result()
 
-    async def list_as(self, policy: Policy) -> None:
-        """Some MCP servers list their tools only to a user. This tries those that have not yet, as this one."""
-        for source in self.registry.sources:
-            if source.awaits_a_user and policy.user:
-                site = self._direct_site(policy)
-                await source.list_as(RunningCall(site, mint_id(), self.credentials, self.execute).ctx)
-
-    async def instructions(self, policy: Policy) -> list[str]:
+    def instructions(self, policy: Policy) -> list[str]:
         """What the plugins, and the tools that are permitted, add to the system prompt."""
-        await self.list_as(policy)
-        texts = {each.name: each.tool.instructions for each in self.registry if each.tool.instructions}
+        texts = {each.name: each.tool.instructions for each in self.tools_of(policy) if each.tool.instructions}
         return [*self.plugins.prompts, *dict.fromkeys(texts[name] for name in policy.allowed(list(texts)))]
 
     async def execute(self, site: CallSite, asked: Call) -> CallReport:
@@ -122,7 +128,7 @@ class ToolExecutor:
 
     async def attempt(self, site: CallSite, asked: Call) -> CallReport | None:
         """`execute`, at a site whose calls can be made again later. None: this one waits for a person."""
-        listing = site.own_tool(asked.name) or self.registry.get(asked.name)
+        listing = site.own_tool(asked.name) or self.tools_of(site.policy).get(asked.name)
         activity = self._activity(site, asked, listing)
         try:
             with activity:
@@ -170,7 +176,7 @@ class ToolExecutor:
 
     async def refuse(self, site: CallSite, asked: Call, reason: str) -> CallReport:
         running = RunningCall(site, asked.id, self.credentials, self.execute)
-        with self._activity(site, asked, self.registry.get(asked.name)) as activity:
+        with self._activity(site, asked, self.tools_of(site.policy).get(asked.name)) as activity:
             return await self._turn_away(running, asked, reason, activity)
 
     async def _turn_away(self, running: RunningCall, asked: Call, reason: str, activity: ToolActivity) -> CallReport:
@@ -202,7 +208,7 @@ class ToolExecutor:
         await self._check_permission(site, listing)
         if asked.arguments is None:
             raise ToolError(f"The arguments are not valid JSON, or not an object, so nothing ran: {asked.text[:500]}")
-        cause = await untrusted.check(site, listing, earlier, self.registry, self.store)
+        cause = await untrusted.check(site, listing, earlier, self.tools_of(site.policy), self.store)
         given = listing.with_real_names(asked.arguments)
         call = ToolCall(listing.name, given, running.ctx)
         additions = None

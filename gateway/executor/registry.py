@@ -1,12 +1,13 @@
-"""The tools that exist, each with the options that the configuration gives it."""
+"""The tools that exist, each with its source and the options that the configuration gives it, and who sees which."""
 
 import inspect
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 import msgspec
+from cachetools import LRUCache
 
 from gateway.common.patterns import is_glob, matches
 from gateway.core.decoding import explain
@@ -15,7 +16,7 @@ from gateway.errors import ConfigError
 from gateway.executor.arguments import Schema
 from gateway.executor.portable import PortableSchema
 from gateway.executor.signatures import signature
-from gateway.tools.source import LeftOut, ToolSource
+from gateway.tools.source import LeftOut, Source, Viewer, source_by_code
 from gateway.toolspec import AfterUntrusted, CacheScope, Tool, parameter_types
 
 T = TypeVar("T")
@@ -23,6 +24,7 @@ T = TypeVar("T")
 Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_MOST_VIEWS = 1000
 _OFF_UNTIL_ENABLED = ("web_search",)
 """It would send the model's words, and any private text among them, to strangers."""
 
@@ -60,9 +62,10 @@ class Offered(NamedTuple):
 class Listing:
     """A tool as the gateway runs it: its own choices, overridden by the configuration's."""
 
-    def __init__(self, tool: Tool, policy: ToolPolicy | None = None) -> None:
+    def __init__(self, tool: Tool, policy: ToolPolicy | None = None, source: Source | None = None) -> None:
         policy = policy or ToolPolicy()
         self.tool = tool
+        self.source = source or source_by_code(tool)
         self.name = tool.name
         self.schema = Schema(tool.name, tool.parameters)
         self.timeout = policy.timeout or tool.timeout
@@ -116,20 +119,17 @@ class Listing:
         return msgspec.Raw(msgspec.json.encode({"type": "function", "function": function}))
 
 
-class ToolRegistry:
-    def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
-        """`options` is the configuration's `tools`."""
-        self._options = options or {}
-        self._listings: dict[str, Listing] = {}
+class Tools:
+    """Those that one principal sees. Which of them it may use is for its policy to say."""
+
+    def __init__(self, listings: dict[str, Listing]) -> None:
+        self._listings = listings
         self._in_order: list[Listing] | None = None
-        self.tools: dict[str, Tool] = {}
-        """All that were added, with those that are off."""
-        self.sources: list[ToolSource] = []
 
     def __iter__(self) -> Iterator[Listing]:
         """In the same order on every replica, whichever source answered first, since prompts list the tools."""
         if self._in_order is None:
-            self._in_order = sorted(self._listings.values(), key=lambda each: _source_of(each.name))
+            self._in_order = sorted(self._listings.values(), key=lambda each: _prefix_of(each.name))
         return iter(self._in_order)
 
     def __len__(self) -> int:
@@ -141,21 +141,53 @@ class ToolRegistry:
     def get(self, name: str) -> Listing | None:
         return self._listings.get(name)
 
-    def add(self, tool: Tool) -> None:
+
+class _View(NamedTuple):
+    own: list[tuple[Source, Sequence[Tool]]]
+    """What it was made from, beside the registry."""
+    tools: Tools
+
+
+class ToolRegistry(Tools):
+    """The tools that everybody sees."""
+
+    def __init__(self, options: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        """`options` is the configuration's `tools`."""
+        super().__init__({})
+        self._options = options or {}
+        self._views: LRUCache[Viewer, _View] = LRUCache(_MOST_VIEWS)
+        self.tools: dict[str, Tool] = {}
+        """All that were added, with those that are off."""
+        self.source_of: dict[str, Source] = {}
+        """By the names of those."""
+        self.remote_sources: list[Source] = []
+        """The APIs and the MCP servers, whether or not they have any tools."""
+
+    def seen_by(self, key: str, user: str | None) -> Tools:
+        """With the tools that sources have shown to this user alone."""
+        viewer = Viewer(key, user)
+        own = [(source, source.tools_for(viewer)) for source in self.remote_sources if source.is_personal]
+        if not own:
+            return self
+        view = self._views.get(viewer)
+        if view is None or view.own != own:
+            view = self._views[viewer] = _View(own, self._with(own))
+        return view.tools
+
+    def add(self, tool: Tool, source: Source | None = None) -> None:
         """Offer a tool from the next model call on, unless the configuration disables it."""
-        _check(tool)
-        if held := self.tools.get(tool.name):
-            raise ConfigError(f"Two tools are named {tool.name!r}: {_origin(held)} and {_origin(tool)}. Rename one.")
-        policy = self.policy(tool.name)
-        if _first(policy.enabled, tool.name not in _OFF_UNTIL_ENABLED):
-            self._listings[tool.name] = Listing(tool, policy)
-            self._in_order = None
+        listing = self._listing(tool, source)
+        if listing:
+            self._listings[tool.name] = listing
         self.tools[tool.name] = tool
+        self.source_of[tool.name] = source or source_by_code(tool)
+        self._changed()
 
     def remove(self, name: str) -> None:
         self.tools.pop(name, None)
+        self.source_of.pop(name, None)
         self._listings.pop(name, None)
-        self._in_order = None
+        self._changed()
 
     def become(self, other: "ToolRegistry") -> None:
         """Take the other's options and tools, all at once."""
@@ -164,8 +196,9 @@ class ToolRegistry:
                 listing.per_user |= earlier.per_user
         self._options = other._options
         self.tools = other.tools
+        self.source_of = other.source_of
         self._listings = other._listings
-        self._in_order = None
+        self._changed()
 
     def how_to_enable(self, name: str) -> str | None:
         """For a tool that is off only because nobody has enabled it."""
@@ -174,7 +207,7 @@ class ToolRegistry:
         return None
 
     def left_out(self) -> list[LeftOut]:
-        return [each for source in self.sources for each in source.left_out()]
+        return [each for source in self.remote_sources for each in source.left_out]
 
     def policy(self, name: str) -> ToolPolicy:
         return _convert(name, {k: v for k, v in self._given(name).items() if _is_common(k)}, ToolPolicy)
@@ -195,6 +228,31 @@ class ToolRegistry:
             has_own = any(matches([pattern], name) for name in with_settings)
             _convert(pattern, {k: v for k, v in options.items() if _is_common(k) or not has_own}, ToolPolicy)
 
+    def _listing(self, tool: Tool, source: Source | None) -> Listing | None:
+        """None for a tool that is off."""
+        _check(tool)
+        if held := self.tools.get(tool.name):
+            raise ConfigError(f"Two tools are named {tool.name!r}: {_origin(held)} and {_origin(tool)}. Rename one.")
+        policy = self.policy(tool.name)
+        if not _first(policy.enabled, tool.name not in _OFF_UNTIL_ENABLED):
+            return None
+        return Listing(tool, policy, source)
+
+    def _with(self, own: list[tuple[Source, Sequence[Tool]]]) -> Tools:
+        listings = dict(self._listings)
+        for source, tools in own:
+            for tool in tools:
+                try:
+                    if listing := self._listing(tool, source):
+                        listings[tool.name] = listing
+                except ConfigError as error:
+                    LeftOut(str(source), tool.name, str(error)).warn()
+        return Tools(listings)
+
+    def _changed(self) -> None:
+        self._in_order = None
+        self._views.clear()
+
     def _given(self, name: str) -> dict[str, Any]:
         given: dict[str, Any] = {}
         for pattern, options in self._options.items():
@@ -203,7 +261,7 @@ class ToolRegistry:
         return given | dict(self._options.get(name, {}))
 
 
-def _source_of(name: str) -> str:
+def _prefix_of(name: str) -> str:
     return name.partition("__")[0] if "__" in name else ""
 
 

@@ -6,38 +6,44 @@ change to them loses the provider's cache of the whole conversation.
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import islice
 from typing import Any
 
 import msgspec
+from cachetools import LRUCache
 
 from gateway.common.heavy import off_loop
 from gateway.core.calls import Call
 from gateway.executor.ranking import ToolIndex
-from gateway.executor.registry import Listing, ToolRegistry
+from gateway.executor.registry import Listing, Tools
 from gateway.toolspec import Tool, ToolError
 
 SEARCH_TOOLS, CALL_TOOL = "search_tools", "call_tool"
 FOUND = 8
 
 _FAMILIES = 40
+_MOST_INDEXES = 8
 
 
 class ToolSearch:
-    """The registry's index. It is built at the first search, and again once the tools have changed."""
+    """An index is built at the first search of a list of tools. Most gateways have one list, which seldom changes."""
 
-    def __init__(self, registry: ToolRegistry) -> None:
-        self._registry = registry
-        self._index = ToolIndex([])
+    def __init__(self) -> None:
+        self._indexes: LRUCache[tuple[Listing, ...], ToolIndex] = LRUCache(_MOST_INDEXES)
         self._building = asyncio.Lock()
 
-    async def find(self, query: str, is_permitted: Callable[[str], bool]) -> list[Listing]:
+    async def find(self, query: str, tools: Tools, is_permitted: Callable[[str], bool]) -> list[Listing]:
+        listings = tuple(tools)
         async with self._building:
-            listings = list(self._registry)
-            if listings != self._index.listings:
-                self._index = await off_loop(lambda: ToolIndex(listings))
-        return list(islice((each for each in self._index.ranked(query) if is_permitted(each.name)), FOUND))
+            index = self._indexes.get(listings)
+            if index is None:
+                index = self._indexes[listings] = await off_loop(lambda: ToolIndex(list(listings)))
+        return list(islice((each for each in index.ranked(query) if is_permitted(each.name)), FOUND))
+
+
+Find = Callable[[str, Callable[[str], bool]], Awaitable[list[Listing]]]
+"""Searches one principal's tools, for those that pass a test of their names."""
 
 
 class SearchTools(Tool):
@@ -50,7 +56,7 @@ class SearchTools(Tool):
     side_effects = False
 
     def __init__(
-        self, search: ToolSearch, permitted: list[Listing], allows: Callable[[str], bool], taken: Callable[[str], bool]
+        self, find: Find, permitted: list[Listing], allows: Callable[[str], bool], taken: Callable[[str], bool]
     ) -> None:
         """`allows` is asked at each search, since permissions change. `taken` tells the names of other tools."""
         self.name = _free(SEARCH_TOOLS, taken)
@@ -59,12 +65,12 @@ class SearchTools(Tool):
             f"You have {len(permitted)} tools, too many to list. Search them by keywords, and call one that is found "
             f"with {self.call_tool.name}. Their names begin with: {_families(permitted)}."
         )
-        self._search = search
+        self._find = find
         self._allows = allows
         self._has_code = any(each.tool.calls_tools for each in permitted)
 
     async def execute(self, query: str) -> str:
-        if found := await self._search.find(query, self._allows):
+        if found := await self._find(query, self._allows):
             return "\n".join([f"Call any of these with {self.call_tool.name}:", *map(self._line, found)])
         return "No tool matches. Try other words."
 

@@ -183,10 +183,11 @@ async def admit(engine: Engine, principal: Principal, ask: Ask) -> Turn:
     name = ask.model or (record and record.model) or engine.upstreams.default_model()
     _check_model(policy, name, ask.fields)
     agent = engine.agents.get(name)
+    mode = _mode(engine, principal, None if principal.pinned else ask, record, agent)
+    if mode == "auto" or ask.options.tools or ask.hosted:
+        await engine.executor.discover(policy)
     if principal.pinned:
-        mode = _pinned_mode(engine, policy, ask, agent)
-    else:
-        mode = _mode(engine, principal, ask, record, agent)
+        _check_pinned(engine, policy, ask, agent, mode)
     model = (agent.model or engine.upstreams.default_model()) if agent else name
     if agent:
         policy.narrow(agent.tools, agent.collections)
@@ -199,7 +200,7 @@ async def admit(engine: Engine, principal: Principal, ask: Ask) -> Turn:
         usual = engine.upstreams.serving(model).settings.default_tools
         if usual is not None:
             policy.narrow([*usual, *served])
-    instructions = () if ask.is_side_task else await _instructions(engine, policy, agent, mode)
+    instructions = () if ask.is_side_task else _instructions(engine, policy, agent, mode)
     loses_reasoning = ask.api != "chat" or (mode == "auto" and engine.upstreams.first_api(model) == "responses")
     return Turn(
         ask=ask,
@@ -250,7 +251,7 @@ def _mode(
     record: SessionRecord | None = None,
     agent: AgentSettings | None = None,
 ) -> Mode:
-    """The request's own, or else the usual one."""
+    """The request's own, or else the usual one. `ask` is None where it has no say."""
     if ask and ask.options.mode:
         return ask.options.mode
     if agent or (ask and ask.options.tools):
@@ -258,23 +259,20 @@ def _mode(
     return (record and record.mode) or principal.key.mode or engine.config.default_mode
 
 
-def _pinned_mode(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings | None) -> Mode:
-    """The request has no say."""
-    assert policy.session
-    mode = _mode(engine, policy.principal, None, policy.session.record, agent)
+def _check_pinned(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings | None, mode: Mode) -> None:
     whole = replace(policy, limits=[])  # whatever this request narrows it to
     if agent:
         whole.narrow(agent.tools)
-    pinned.check_request(ask, mode, lambda name: name in engine.executor.registry and whole.allows(name))
-    return mode
+    tools = engine.executor.tools_of(policy)
+    pinned.check_request(ask, mode, lambda name: name in tools and whole.allows(name))
 
 
-async def _instructions(engine: Engine, policy: Policy, agent: AgentSettings | None, mode: Mode) -> tuple[str, ...]:
+def _instructions(engine: Engine, policy: Policy, agent: AgentSettings | None, mode: Mode) -> tuple[str, ...]:
     parts = []
     if agent:
         parts += [DEFAULT_PROMPT if agent.system_prompt is None else agent.system_prompt, agent.system_prompt_extra]
     if mode == "auto":
-        parts += await engine.executor.instructions(policy)
+        parts += engine.executor.instructions(policy)
     return tuple(filter(None, parts))
 
 

@@ -166,6 +166,8 @@ class Run:
         turn = self.turn
         needs_whole_tape = not turn.may_be_trimmed or bool(turn.ask.options.history_after)
         draft = await self.log.take_up_tape(needs_whole_tape=needs_whole_tape)
+        if turn.mode == "auto" or turn.ask.options.tools:
+            await self.engine.executor.discover(turn.policy)  # it may have been admitted by another process
         if turn.mode == "auto":
             await self._enter_place(draft)
 

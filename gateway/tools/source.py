@@ -1,10 +1,15 @@
-"""`ToolSource`: another system whose tools are offered as ours, under that system's name."""
+"""Where tools come from: the gateway itself, a module of plugins, an API or an MCP server.
+
+A source puts the tools that everybody sees into the registry. Those that it shows to one user, it keeps to itself, and
+the registry asks for them when it makes that user's view.
+"""
 
 import hashlib
 import logging
 import re
-from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
@@ -16,9 +21,11 @@ _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 _MAX_NAME = 64
 
 
-class Registry(Protocol):
-    def add(self, tool: Tool, /) -> object: ...
-    def remove(self, name: str, /) -> object: ...
+class Viewer(NamedTuple):
+    """One user of one key."""
+
+    key: str
+    user: str | None
 
 
 class LeftOut(NamedTuple):
@@ -34,24 +41,56 @@ class LeftOut(NamedTuple):
         log.warning("The tool %r of the %s is left out: %s", self.tool, self.source, self.reason)
 
 
-class ToolSource(ABC):
-    @abstractmethod
-    async def start(self) -> None:
-        """Put the tools into the registry."""
+class Source:
+    def __init__(self, kind: Literal["gateway", "module", "API", "MCP server"], name: str) -> None:
+        self.kind = kind
+        self.name = name
+        self.left_out: list[LeftOut] = []
 
-    @abstractmethod
-    def left_out(self) -> list[LeftOut]: ...
-
-    async def close(self) -> None:  # noqa: B027
-        """Release connections and processes."""
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
 
     @property
-    def awaits_a_user(self) -> bool:
-        """Whether there are tools that can be listed only with some user's credentials."""
+    def is_personal(self) -> bool:
+        """Whether each user has a list of their own."""
         return False
 
-    async def list_as(self, ctx: ToolContext) -> None:  # noqa: B027
-        """Try to list those tools as this user."""
+    async def discover(self, ctx: ToolContext) -> None:
+        """Get the list of the user who is calling."""
+
+    def tools_for(self, viewer: Viewer) -> Sequence[Tool]:
+        """Those that this user alone sees, as they were last discovered."""
+        return ()
+
+    def leave_out(self, reasons: Mapping[str, str]) -> None:
+        """These are now all the tools that cannot be offered. Each is logged once."""
+        known = set(self.left_out)
+        self.left_out = [LeftOut(str(self), tool, reason) for tool, reason in reasons.items()]
+        for each in self.left_out:
+            if each not in known:
+                each.warn()
+
+
+class Registry(Protocol):
+    def add(self, tool: Tool, source: Source, /) -> object: ...
+    def remove(self, name: str, /) -> object: ...
+
+
+BUILT_IN = Source("gateway", "built-ins")
+
+
+def source_by_code(tool: Tool) -> Source:
+    """Of a tool that is written in Python: the module that defines it."""
+    maker = vars(tool).get("execute") or type(tool)
+    module = getattr(maker, "__module__", None) or type(tool).__module__
+    if module.startswith("gateway."):
+        return BUILT_IN
+    return _module(module)
+
+
+@cache
+def _module(name: str) -> Source:
+    return Source("module", name)
 
 
 def alias(source: str, tool: str) -> str:

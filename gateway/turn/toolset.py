@@ -63,7 +63,7 @@ class Catalogue:
         self.their_names = {each.function.name for each in self.declared if each.function}
         self.their_tokens = estimate(bytes(raw).decode())
         for name in turn.ask.options.tools or ():
-            if not (is_glob(name) or name in executor.registry or name in self.their_names):
+            if not (is_glob(name) or self.is_taken(name)):
                 problem = f"gateway.tools names {name!r}, but there is no such tool. GET /api/tools lists them."
                 raise BadRequestError(problem, param="gateway.tools", code="tool_not_found")
 
@@ -74,7 +74,7 @@ class Catalogue:
         return name not in self.their_names and self.policy.allows(name)
 
     def is_taken(self, name: str) -> bool:
-        return name in self.their_names or name in self._executor.registry
+        return name in self.their_names or name in self._executor.tools_of(self.policy)
 
     def offer(self, ours: list[Listing], own: Sequence[Offered] = ()) -> Offer:
         """`own` are the tools that belong to the turn."""
@@ -132,7 +132,9 @@ class Toolset:
         catalogue = self._catalogue
         ours, room = catalogue.permitted(), MOST_TOOLS - len(catalogue.theirs)
         if not self._search and room >= _SEARCH_PAIR and len(ours) > min(self._executor.limits.tools_shown, room):
-            self._search = SearchTools(self._executor.search, ours, catalogue.allows, catalogue.is_taken)
+            self._search = SearchTools(
+                self._executor.search(catalogue.policy), ours, catalogue.allows, catalogue.is_taken
+            )
         own: list[Tool] = []
         if self._search:
             own = [self._search, self._search.call_tool]

@@ -12,6 +12,7 @@ from gateway import Attachment, Plugin, ToolContext, ToolError, ToolResult, tool
 from tests.support.background import eventually
 from tests.support.gateways import toolway
 from tests.support.model import call, say
+from tests.support.wire import post_response
 from tests.tools.mcp.wild import serving_wild
 from tests.tools.sites import serving
 
@@ -175,13 +176,85 @@ def test_each_user_has_an_mcp_connection_which_closes_when_idle(serve, lists_to_
         wild.tokens = None if lists_to_anybody else [f"Bearer {token}" for token in TOKENS.values()]
         gateway = store(serve(mcp_servers={"w": {"url": wild.url, "headers": HEADERS, "idle_timeout": 0.3}}), **TOKENS)
 
-        ann, bob, eve = (as_user(gateway, user, "w__whoami")["result"] for user in ("ann", "bob", "eve"))
+        ann, bob = (as_user(gateway, user, "w__whoami")["result"] for user in ("ann", "bob"))
+        eve = gateway.http.post("/api/tools/w__whoami", json={}, headers={"x-user-id": "eve"})
         eventually(lambda: {"Bearer ann's/token", "Bearer bobs-key"} <= set(wild.closed))
         gateway.stop()
 
     assert [json.loads(each["data"]) for each in (ann, bob)] == [
         {"token": "Bearer [redacted]", "user": user} for user in TOKENS
     ]
-    assert "credential 'shop' is missing" in eve["error"]
+    assert ("credential 'shop' is missing" if lists_to_anybody else "There is no tool named") in eve.text
     assert [token for token, _ in wild.calls] == ["Bearer ann's/token", "Bearer bobs-key"]
     assert len({session for _, session in wild.calls}) == 2
+
+
+@pytest.fixture
+def personal():
+    """A server that shows each user a tool of their own, and another under a name that both have."""
+    with serving_wild() as wild:
+        wild.tokens = [f"Bearer {token}" for token in TOKENS.values()]
+        for name, token in zip(TOKENS, wild.tokens, strict=True):
+            tools = [{"name": f"{name}s_diary", "inputSchema": {}}, {"name": "notes", "inputSchema": {}}]
+            tools[1]["description"] = f"Notes of {name}"
+            wild.by_token[token] = (tools, f"This is {name}, with {token}")
+        yield {"mcp_servers": {"w": {"url": wild.url, "headers": HEADERS}}}
+
+
+def listed_to(gateway, user):
+    tools = gateway.http.get("/api/tools", headers={"x-user-id": user} if user else {}).json()["tools"]
+    return {each["name"]: each["description"] for each in tools if each["name"].startswith("w__")}
+
+
+def test_a_list_that_a_server_gave_to_one_user_is_seen_by_that_user_alone(serve, personal):
+    gateway = store(serve(keys=KEYS, **personal), **TOKENS)
+
+    assert listed_to(gateway, "ann") == {"w__anns_diary": "", "w__notes": "Notes of ann"}
+    assert listed_to(gateway, "bob") == {"w__bobs_diary": "", "w__notes": "Notes of bob"}
+    assert listed_to(gateway, "eve") == listed_to(gateway, None) == {}
+    assert listed_to(gateway.using("other-secret-for-tests"), "ann") == {}
+    assert gateway.http.post("/api/tools/w__anns_diary", json={}, headers={"x-user-id": "bob"}).status_code == 404
+
+    gateway.api("DELETE", "/api/users/ann/credentials/shop")
+    assert listed_to(gateway, "ann") == {}
+
+
+@pytest.mark.parametrize("tools_shown", [100, 1], ids=["listed", "searched"])
+def test_a_users_model_gets_only_their_own_tools_and_instructions(serve, model, personal, tools_shown):
+    gateway = store(serve(limits={"tools_shown": tools_shown}, **personal), **TOKENS)
+    first = call("search_tools", query="diary") if tools_shown == 1 else call("w__notes")
+
+    for user in TOKENS:
+        model.will(first, call("w__anns_diary"), say("Done."))
+        reply = gateway.chat("Hi", mode="auto", headers={"x-user-id": user})
+        assert (reply.gateway["tool_results"][1]["result"]["error"] is None) == (user == "ann")
+
+    before_the_call = json.dumps(model.requests[-2])
+    assert "w__bobs_diary" in before_the_call
+    assert model.last.texts[0].endswith("This is bob, with [redacted]")
+    assert not any(each in before_the_call for each in ("anns_diary", "of ann", "is ann"))
+
+
+@pytest.mark.slow
+def test_a_users_own_tool_takes_its_options_and_is_found_again_after_a_restart(serve, model, personal):
+    settings = personal | {"tools": {"w__*": {"approval": True}}}
+    gateway = store(serve(**settings), **TOKENS)
+    model.will(call("w__anns_diary"), say("Done."))
+    post_response(gateway, model="agent", background=True, headers={"x-user-id": "ann"})
+    [approval] = eventually(gateway.approvals)
+    gateway.stop()
+
+    gateway = serve(**settings)
+    gateway.approve(approval)
+
+    eventually(lambda: len(model.requests) == 2)
+    assert json.loads(model.last.texts[-1]) == "{}"  # the server gives back the arguments
+    assert "w__anns_diary" in model.last.tool_names
+
+
+def test_every_listing_knows_its_source(serve):
+    with serving_wild() as wild:
+        gateway = serve(account, mcp_servers={"w": {"url": wild.url}})
+        sources = [str(gateway.kit.registry.get(name).source) for name in ("calculator", "account", "w__reply")]
+
+    assert sources == ["gateway built-ins", f"module {__name__}", "MCP server w"]

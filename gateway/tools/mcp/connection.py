@@ -52,14 +52,16 @@ class Connection:
         self,
         name: str,
         server: McpServerSettings,
-        offer: Callable[["Connection", ServerOffer], None],
+        on_offer: Callable[[ServerOffer], None] | None = None,
         secrets: Secrets | None = None,
     ) -> None:
         self.name = name
         self.error: str | None = STARTING
         """None while connected."""
+        self.offer: ServerOffer | None = None
+        """The latest. It is the same object until it changes, and stays while the server is away."""
         self._server = server
-        self._offer = offer
+        self._on_offer = on_offer
         self._secrets = Secrets(server.secrets()).joined(secrets or Secrets())
         self._notes: deque[str] = deque(maxlen=5)
         self._client: Client | None = None
@@ -154,7 +156,7 @@ class Connection:
         self._doubt.clear()
         with anyio.fail_after(self._server.connect_timeout) as limit:
             async with client, anyio.create_task_group() as tasks:
-                self._offer(self, await _list_tools(client, self._lenience))
+                self._take(await _list_tools(client, self._lenience))
                 limit.deadline = math.inf
                 self._client, self.error, self._abandoned = client, None, False
                 self._notes.clear()
@@ -178,7 +180,7 @@ class Connection:
             if self._lost:
                 raise ConnectionError(self._lost)
             with anyio.move_on_after(self._server.connect_timeout) as limit:
-                self._offer(self, await _list_tools(client, self._lenience))
+                self._take(await _list_tools(client, self._lenience))
                 self._abandoned = False
             if limit.cancelled_caught and (self._abandoned or not self._running):  # else it is busy with a long call
                 raise TimeoutError
@@ -202,6 +204,14 @@ class Connection:
     async def _on_message(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
             self._doubt.set()
+
+    def _take(self, offer: ServerOffer) -> None:
+        if offer.instructions:  # they go to the model
+            offer = offer._replace(instructions=self._secrets.redact(offer.instructions))
+        if offer != self.offer:
+            self.offer = offer
+        if self._on_offer:
+            self._on_offer(offer)
 
     def _lose(self, reason: str) -> None:
         self._lost = self._lost or reason

@@ -1,7 +1,7 @@
 """The connections of single users, to a server whose headers hold their credentials or their names."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gateway.common.redaction import Secrets
 from gateway.tools import headers
-from gateway.tools.mcp.connection import Connection, ServerOffer
+from gateway.tools.mcp.connection import Connection
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.toolspec import ToolContext, ToolError
 
@@ -28,26 +28,25 @@ class _Held:
 
 
 class UserConnections:
-    def __init__(self, name: str, server: McpServerSettings, offer: Callable[[Connection, ServerOffer], None]) -> None:
+    def __init__(self, name: str, server: McpServerSettings) -> None:
         self._name = name
         self._server = server
-        self._offer = offer
         self._held: dict[_Owner, _Held] = {}
         """The one that was used last comes last."""
         self._closing: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
-    async def of(self, ctx: ToolContext) -> AsyncIterator[tuple[Connection, bool]]:
-        """The caller's connection, and whether it is new. Raises `ToolError` if a credential is missing."""
+    async def of(self, ctx: ToolContext) -> AsyncIterator[Connection]:
+        """The caller's connection. Raises `ToolError` if a credential is missing."""
         credentials = await headers.credentials_for(self._server.headers, ctx)
         owner = (ctx.key, ctx.user, tuple(credentials.values()))
-        is_new = owner not in self._held
-        held = self._held[owner] = self._connect(ctx.user, credentials) if is_new else self._held.pop(owner)
+        held = self._held.pop(owner, None) or self._connect(ctx.user, credentials)
+        self._held[owner] = held
         if held.expiry:
             held.expiry.cancel()
         held.calls += 1
         try:
-            yield held.connection, is_new
+            yield held.connection
         finally:
             held.calls -= 1
             if not held.calls and owner in self._held:
@@ -68,7 +67,7 @@ class UserConnections:
         server.headers.update(own)  # past the check for placeholders, since a user's name may look like one
         secrets = Secrets()
         secrets.add(credentials.values(), shortest=1)
-        return _Held(Connection(self._name, server, self._offer, secrets))
+        return _Held(Connection(self._name, server, secrets=secrets))
 
     def _drop(self, owner: _Owner) -> None:
         held = self._held.pop(owner)

@@ -5,6 +5,6 @@ For a call, `request` puts the arguments where the operation wants them, in the 
 """
 
 from gateway.tools.openapi.settings import OpenApiSettings
-from gateway.tools.openapi.source import OpenApiSource
+from gateway.tools.openapi.source import Api
 
-__all__ = ["OpenApiSettings", "OpenApiSource"]
+__all__ = ["Api", "OpenApiSettings"]

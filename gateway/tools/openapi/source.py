@@ -1,11 +1,11 @@
-"""All the configured APIs, as one source of tools."""
+"""A configured API, as a source of tools."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from gateway.errors import ConfigError
 from gateway.tools.openapi.settings import OpenApiSettings
-from gateway.tools.source import LeftOut, Registry, ToolSource, alias
+from gateway.tools.source import Registry, Source, alias
 from gateway.toolspec import ToolError, in_thread
 
 FETCH_SECONDS = 10
@@ -14,46 +14,44 @@ LAST_RETRY_SECONDS = 30
 EVERY_OPERATION = "*"
 
 
-class OpenApiSource(ToolSource):
+class Api(Source):
     def __init__(
-        self, apis: Mapping[str, OpenApiSettings], registry: Registry, check: Callable[[str, list[str]], None]
+        self, name: str, settings: OpenApiSettings, registry: Registry, check: Callable[[str, list[str]], None]
     ) -> None:
-        """`check` is given an API's name and the tool names of all its operations, before any is offered."""
-        self._apis = apis
+        """`check` is given the API's name and the tool names of all its operations, before any is offered."""
+        super().__init__("API", name)
+        self._settings = settings
         self._registry = registry
         self._check = check
-        self._left_out: dict[str, list[LeftOut]] = {}
-        self._retries: list[asyncio.Task[None]] = []
+        self._retrying: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
         """A document that cannot be used stops start-up. One whose URL does not answer is tried again."""
-        for name in self._apis:
-            if not await self._load(name):
-                self._retries.append(asyncio.create_task(self._keep_trying(name)))
+        if not await self._load():
+            self._retrying = asyncio.create_task(self._keep_trying())
 
     async def close(self) -> None:
-        for task in self._retries:
-            task.cancel()
-        await asyncio.gather(*self._retries, return_exceptions=True)
+        if self._retrying:
+            self._retrying.cancel()
+            await asyncio.gather(self._retrying, return_exceptions=True)
 
-    def left_out(self) -> list[LeftOut]:
-        return [each for some in self._left_out.values() for each in some]
-
-    async def _keep_trying(self, name: str) -> None:
-        pause, loaded = FIRST_RETRY_SECONDS, False
+    async def _keep_trying(self) -> None:
+        pause = FIRST_RETRY_SECONDS
+        loaded = False
         while not loaded:
             await asyncio.sleep(pause)
             pause = min(2 * pause, LAST_RETRY_SECONDS)
             try:
-                loaded = await self._load(name)
+                loaded = await self._load()
             except ConfigError as error:
-                self._report(name, {EVERY_OPERATION: str(error)})
+                self.leave_out({EVERY_OPERATION: str(error)})
 
-    async def _load(self, name: str) -> bool:
+    async def _load(self) -> bool:
         from gateway.tools.openapi.api import make_tools, read_document
         from gateway.tools.openapi.document import UnusableApiError
 
-        api = self._apis[name]
+        name = self.name
+        api = self._settings
         try:
             async with asyncio.timeout(FETCH_SECONDS if api.spec_is_url else None):
                 document = await read_document(api)
@@ -62,7 +60,7 @@ class OpenApiSource(ToolSource):
             raise ConfigError(f"openapi.{name}.spec cannot be used: {error}.") from None
         except (ToolError, TimeoutError) as error:
             why = str(error) or f"It did not answer within {FETCH_SECONDS} s."
-            self._report(name, {EVERY_OPERATION: f"the document could not be fetched. {why}"})
+            self.leave_out({EVERY_OPERATION: f"the document could not be fetched. {why}"})
             return False
 
         self._check(name, [alias(name, called) for called in made])
@@ -73,15 +71,8 @@ class OpenApiSource(ToolSource):
                 reasons[called] = tool
                 continue
             try:
-                self._registry.add(tool)
+                self._registry.add(tool, self)
             except ConfigError as error:
                 reasons[called] = str(error)
-        self._report(name, reasons)
+        self.leave_out(reasons)
         return True
-
-    def _report(self, name: str, reasons: Mapping[str, str]) -> None:
-        now = [LeftOut(f"API {name}", *each) for each in reasons.items()]
-        if now != self._left_out.get(name):
-            for each in now:
-                each.warn()
-        self._left_out[name] = now

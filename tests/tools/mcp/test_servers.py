@@ -30,7 +30,7 @@ until = partial(background.until, timeout=25)  # below the 30 s after which tool
 
 
 class Registry(dict):
-    def add(self, tool):
+    def add(self, tool, source):
         if self.setdefault(tool.name, tool) is not tool:
             raise ConfigError("taken")
 

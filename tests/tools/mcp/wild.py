@@ -40,7 +40,8 @@ class Handler(BaseHTTPRequestHandler):
             server.calls.append((token, session))
             if request["params"]["name"] == "whoami":
                 request["params"]["arguments"] = {"token": token, "user": self.headers.get("x-user")}
-        return self.reply(200, json.dumps(answer(request, server.tools, server.instructions)), session)
+        tools, instructions = server.by_token.get(token) or (server.tools, server.instructions)
+        return self.reply(200, json.dumps(answer(request, tools, instructions)), session)
 
     def do_GET(self):
         self.reply(405)
@@ -66,6 +67,7 @@ def serving_wild():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.tools, server.instructions, server.tokens = [{"name": "reply", "inputSchema": {}}], None, None
         server.opened, server.closed, server.calls = [], [], []
+        server.by_token = {}
         server.url = f"http://127.0.0.1:{server.server_address[1]}/mcp"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
