@@ -81,7 +81,7 @@ class SessionManager:
         """The session that lives there, if one does, and other records of its home as they were at the same moment."""
         settings, state, *found = await self.store.get(home, layout.SETTINGS, layout.STATE, *names)
         record = layout.decode(settings, state)
-        if record and record.expired() and await self._expire(record):
+        if record and record.expired(self.store.clock.now()) and await self._expire(record):
             return None, [None] * len(names)
         if record is None or record.gone:
             return None, found
@@ -139,7 +139,7 @@ class SessionManager:
         living = self._listed(layout.LIVING, key, after)
         if not deleted:
             async for record in living:
-                if not record.expired():
+                if not record.expired(self.store.clock.now()):
                     yield self._session(record)
             return
         records = [record async for record in living] + [
@@ -197,7 +197,7 @@ class SessionManager:
         check_session_id(session_id)
         home = layout.home_of(key, session_id)
         record = await layout.load(self.store, home)
-        if record and record.expired():
+        if record and record.expired(self.store.clock.now()):
             await self._expire(record)
             record = await layout.load(self.store, home)
         return record
@@ -210,7 +210,7 @@ class SessionManager:
             # Those who expire it queue first, or each would take the other for a running turn.
             async with lease(f"expiry:{home}"), lease(home, wait=0):
                 fresh = await layout.load(self.store, home)
-                if not (fresh and fresh.expired()):
+                if not (fresh and fresh.expired(self.store.clock.now())):
                     return False
                 if await self.store.scan(home, layout.HOLDS, limit=1):
                     await self._session(fresh).touch()

@@ -124,8 +124,8 @@ class SessionRecord(SessionSpec, kw_only=True):
     def expires_at(self) -> float | None:
         return self.last_active + self.ttl if self.ttl else None
 
-    def expired(self) -> bool:
-        return self.expires_at is not None and self.expires_at <= time.time()
+    def expired(self, now: float) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
 
 
 class Untrusted(Struct, kw_only=True, frozen=True):

@@ -13,6 +13,8 @@ from gateway.common.heavy import off_loop
 from gateway.errors import ConfigError
 
 STORE_VERSION = 3
+_LEAST_JUMP_SECONDS = 1
+_JUMP_LASTS_SECONDS = 60
 PIECE_BYTES = 1 << 20
 """How much a store moves at a time, so that other requests get their turn."""
 
@@ -70,17 +72,24 @@ class Change:
         return self.even_when_full or not self.records
 
 
-class SweepClock:
-    """The time up to which records may be erased. A clock that is fast for a moment must not destroy anything, so a
-    jump forward counts only once the next sweep has seen it too."""
+class ErasingClock:
+    """The time up to which things may be erased. A clock that is fast for a moment must not destroy anything, so a
+    jump forward counts only once it has lasted."""
 
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()
+        self._jumped_at: float | None = None
 
     def now(self) -> float:
-        earlier = self._offset
-        self._offset = time.time() - time.monotonic()
-        return time.monotonic() + min(earlier, self._offset)
+        elapsed = time.monotonic()
+        offset = time.time() - elapsed
+        has_lasted = self._jumped_at is not None and elapsed - self._jumped_at >= _JUMP_LASTS_SECONDS
+        if has_lasted or offset < self._offset + _LEAST_JUMP_SECONDS:
+            self._offset = offset
+            self._jumped_at = None
+        elif self._jumped_at is None:
+            self._jumped_at = elapsed
+        return elapsed + self._offset
 
 
 class Store(ABC):
@@ -88,7 +97,7 @@ class Store(ABC):
 
     def __init__(self) -> None:
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._clock = SweepClock()
+        self.clock = ErasingClock()
 
     @abstractmethod
     async def get(self, owner: str, *names: str) -> list[bytes | None]:

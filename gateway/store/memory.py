@@ -49,7 +49,7 @@ class MemoryStore(Store):
         return [self._records[address] for _, address in heapq.nsmallest(limit, living)]
 
     async def sweep(self) -> None:
-        now = self._clock.now()
+        now = self.clock.now()
         for record in list(self._records.values()):
             if record.expires is not None and record.expires <= now:
                 self._delete(record.owner, record.name)

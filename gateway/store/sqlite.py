@@ -140,7 +140,7 @@ class SqliteStore(Store):
 
     async def sweep(self) -> None:
         database = self._database or await self._opened()
-        now = self._clock.now()
+        now = self.clock.now()
         while database.read("SELECT 1 FROM records WHERE expires <= ? LIMIT 1", (now,)):
             await database.delete(lambda db: _delete_some(db, "expires <= ?", now))
         await database.delete(lambda _: None)  # it empties the log, which has the text of deleted records

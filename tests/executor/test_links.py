@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.support.background import eventually
 from tests.support.model import call, say
 
 KEYS = [{"name": "admin", "key": "the-admins-own-secret", "admin": True}]
@@ -52,14 +53,14 @@ def test_a_link_of_an_open_gateway_ends_with_its_first_key(gateway):
     assert status_of(gateway, link) == 403
 
 
-def test_a_link_ends_as_its_session_expires(gateway, monkeypatch):
+def test_a_link_ends_as_its_session_expires(gateway):
     gateway.create_session("s1", ttl=600)
     link = link_from(gateway, session="s1")
     assert status_of(gateway, link) == 200
 
-    pass_time(monkeypatch, 601)
+    gateway.api("PATCH", "/api/sessions/s1", {"ttl": 1})
 
-    assert status_of(gateway, link) == 404
+    assert eventually(lambda: status_of(gateway, link) == 404)
 
 
 def test_a_link_cannot_borrow_anothers_holder(gateway):

@@ -164,3 +164,15 @@ async def test_sessions_are_listed_in_order_and_by_key(sessions):
     assert await listed("a") == names[:3]
     assert await listed("a", names[0]) == names[1:3]
     assert await listed("ab") == names[4:]
+
+
+async def test_a_clock_that_is_fast_for_a_moment_expires_no_session(sessions, monkeypatch):
+    await sessions.create_session("s1", ttl=600)
+    true_time = time.time
+
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: true_time() + 3600)
+        await sessions.cleanup_expired_sessions()
+        await sessions.get_session("s1")
+
+    assert await sessions.get_session("s1")

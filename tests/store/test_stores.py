@@ -137,10 +137,9 @@ async def test_a_large_value_is_a_value_like_any_other(store, size):
     assert [record.value async for record in store.records("o", "")] == [second, b"1"]
 
 
+@pytest.mark.parametrize("place", ["sqlite", "redis", "cluster"], indirect=True)  # a store in memory copies nothing
 @pytest.mark.parametrize("size", [50_000, 400_000])
 async def test_a_scan_of_large_records_stops_early(store, size):
-    if isinstance(store, MemoryStore):
-        pytest.skip("it copies nothing")
     change = Change("o")
     for number in range(2 * PIECE_BYTES // size):
         change.put(f"{number:03}", bytes(size))
