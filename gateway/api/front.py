@@ -48,7 +48,7 @@ class Front:
         given = headers.get("x-request-id")
         identifier = given if given and _GIVEN_ID.fullmatch(given) else _new_id()
         request_id.set(identifier)
-        activity = RequestActivity(self._services.observers, id=identifier, method=scope["method"], headers=headers)
+        activity = RequestActivity(self._services.recorder, id=identifier, method=scope["method"], headers=headers)
         current_request.set(activity)
         cors = self._cors(headers["origin"]) if "origin" in headers else []
         added = [(b"x-request-id", identifier.encode()), (b"x-content-type-options", b"nosniff"), *cors]

@@ -45,7 +45,7 @@ class Services:
     redis: RedisLink | None
     secrets: Secrets
     background: Background
-    observers: Recorder
+    recorder: Recorder
     metrics: Metrics
     ledger: Ledger
     local_start: "asyncio.Task[None] | None"

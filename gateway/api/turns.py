@@ -54,7 +54,7 @@ async def _answer(request: ApiRequest, dialect: Dialect, body: bytes, exchange: 
     is_kept = headers.get("idempotency-key") or (ask.storage and ask.storage.keep)
     if as_relay and not is_kept:
         exchange.last_event = dialect.broken_off
-        if await relay(as_relay, engine.upstreams, engine.access.bill(as_relay.policy), engine.observers, exchange):
+        if await relay(as_relay, engine.upstreams, engine.access.bill(as_relay.policy), engine.recorder, exchange):
             return
     await engine.access.count(principal)
     responder = Responder(engine, services.runs, dialect, request.activity, exchange)

@@ -138,7 +138,7 @@ async def build(
             upstreams=models,
             sessions=sessions,
             store=store,
-            observers=recorder,
+            recorder=recorder,
         )
 
         stack.push_async_callback(background.close)
@@ -166,7 +166,7 @@ async def build(
             redis=redis,
             secrets=secrets,
             background=background,
-            observers=recorder,
+            recorder=recorder,
             metrics=metrics,
             ledger=ledger,
             local_start=_start(local, models, stack) if local else None,

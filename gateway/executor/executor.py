@@ -268,9 +268,9 @@ class ToolExecutor:
         async def run() -> ToolResult:
             arguments = await off_loop_if_heavy(call.arguments, lambda: plain(call.arguments))  # a copy to change
             if listing.side_effects:
+                await running.site.starting(call.ctx.call_id, is_repeatable=listing.idempotent)
                 if self.recorder.ledger:  # so that even a crash leaves a trace of it
                     await self.recorder.ledger.keep_call(activity)
-                await running.site.starting(call.ctx.call_id, is_repeatable=listing.idempotent)
                 await running.site.before_side_effect(listing.name)
             try:
                 result = await self._within_limit(

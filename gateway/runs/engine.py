@@ -20,7 +20,7 @@ class Engine:
     upstreams: Upstreams
     sessions: SessionManager
     store: Store
-    observers: Recorder
+    recorder: Recorder
     agents: dict[str, AgentSettings] = field(init=False)
     responses: StoredResponses = field(init=False)
 

@@ -122,7 +122,6 @@ class Responder:
 
     async def _reply(self) -> bool:
         run = self._run
-        self._request.turn = run.activity
         async with run.accounted(), run.placed():
             try:
                 replied = await self._get_reply()

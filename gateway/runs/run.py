@@ -54,7 +54,7 @@ class Run:
         self.log = log or _new_log(engine, turn)
         self.log.bill = self.bill
         self.activity = TurnActivity(
-            engine.observers,
+            engine.recorder,
             key=turn.policy.principal.key.name,
             user=turn.policy.user,
             model=turn.name,

@@ -66,9 +66,9 @@ class Worker:
         self._session = log.writer.session
         self._is_out_of_grace = False
         self._lacks_room = False
-        self._origin = task.origin(engine.observers, log.run.id)
+        self._origin = task.origin(engine.recorder, log.run.id)
         log.model = log.model or task.model
-        if ledger := engine.observers.ledger:
+        if ledger := engine.recorder.ledger:
             log.work = CarriedWork(ledger, self._origin, log.carried)
 
     async def work(self) -> float | None:
@@ -168,7 +168,7 @@ class Worker:
         """Each stretch of the run has a log line and is counted, under the id of the request that made the run."""
         log = self._log
         name = self._origin.id
-        request = RequestActivity(self._engine.observers, id=name, method="RUN", headers={}, route="/v1/responses")
+        request = RequestActivity(self._engine.recorder, id=name, method="RUN", headers={}, route="/v1/responses")
         request.key = self._task.key
         request.status = 200
         request_id.set(name)
