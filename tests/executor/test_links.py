@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from tests.support.background import eventually
 from tests.support.model import call, say
 
 KEYS = [{"name": "admin", "key": "the-admins-own-secret", "admin": True}]
@@ -53,14 +52,15 @@ def test_a_link_of_an_open_gateway_ends_with_its_first_key(gateway):
     assert status_of(gateway, link) == 403
 
 
-def test_a_link_ends_as_its_session_expires(gateway):
+def test_a_link_ends_as_its_session_expires(gateway, monkeypatch):
     gateway.create_session("s1", ttl=600)
     link = link_from(gateway, session="s1")
     assert status_of(gateway, link) == 200
 
-    gateway.api("PATCH", "/api/sessions/s1", {"ttl": 1})
+    pass_time(monkeypatch, 601)
+    monkeypatch.setattr(gateway.kit.store.clock, "now", time.time)  # which otherwise waits to see if a jump lasts
 
-    assert eventually(lambda: status_of(gateway, link) == 404)
+    assert status_of(gateway, link) == 404
 
 
 def test_a_link_cannot_borrow_anothers_holder(gateway):
