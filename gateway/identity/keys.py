@@ -81,7 +81,7 @@ class Keyring:
     def holding(self, name: str, fingerprint: str, *, or_successor: bool) -> Credential | None:
         """`current`, for work that is stored, and so knows its key only by its name and its `fingerprint_of`.
 
-        A successor is the secret that rotation has put in its place. A new key with the same name is none.
+        A successor is the secret that rotation has put in its place. A new live key with the same name is none.
         """
         credentials = self._by_name.get(name, ())
         if self.open and name == LOCAL_KEY.name:
@@ -90,9 +90,19 @@ class Keyring:
         for each in working:
             if fingerprint_of(each.key) == fingerprint:
                 return each
-        if or_successor and working and fingerprint in working[0].succeeds:
+        if or_successor and working and self._succeeds(working[0], fingerprint):
             return working[0]
         return None
+
+    def _succeeds(self, credential: Credential, fingerprint: str) -> bool:
+        """The configuration keeps no history, so there a key is its name, and another secret is a rotation.
+
+        It takes over nothing from a live key of that name, or from the time when the gateway had no keys.
+        """
+        name = credential.key.name
+        if name not in self.configured:
+            return fingerprint in credential.succeeds
+        return name not in self._live and fingerprint != fingerprint_of(LOCAL_KEY)
 
     def all(self) -> list[KeySettings]:
         return [key for name in sorted(self._by_name) if (key := self.named(name))]

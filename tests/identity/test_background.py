@@ -9,6 +9,7 @@ from tests.support.model import call, say
 from tests.support.runs import ended, start, waiting_for
 
 OPS = {"name": "ops", "key": "ops-secret-for-tests", "admin": True}
+WEB = {"name": "web", "key": "web-secret-for-tests"}
 ASKS_FIRST = {"tools": {"pay": {"approval": True}}, "approvals": {"timeout": 86400}}
 
 
@@ -73,6 +74,38 @@ def test_a_waiting_run_finishes_after_its_key_is_rotated(shop, model, proof):
 
     assert (ended(new, response).output_text, shop.paid) == ("Paid.", [1])
     assert asker.http.get(f"/v1/responses/{response.id}").status_code == 401
+
+
+def test_a_waiting_run_finishes_after_its_key_gets_another_secret_in_the_file(shop, model):
+    before = shop.open(**ASKS_FIRST, keys=[OPS, WEB | {"key": "old-secret-for-tests"}])
+    old = before.using("old-secret-for-tests")
+    model.will(call("pay"), say("Paid."))
+    response = start(old)
+    [approval] = waiting_for(old, response)
+    before.stop()
+
+    admin = shop.open(**ASKS_FIRST, keys=[OPS, WEB])
+    admin.approve(approval)
+
+    assert (ended(admin.using(WEB["key"]), response).output_text, shop.paid) == ("Paid.", [1])
+    assert admin.using("old-secret-for-tests").http.get(f"/v1/responses/{response.id}").status_code == 401
+
+
+@pytest.mark.parametrize("name", ["web", "default"], ids=["a revoked live key", "a gateway with no keys"])
+def test_a_key_in_the_file_does_not_carry_on_the_run_of(shop, model, name):
+    before = shop.open(**ASKS_FIRST, keys=[OPS] if name == "web" else [])
+    asker = new_key(before) if name == "web" else before
+    model.will(call("pay"))
+    response = start(asker)
+    [approval] = waiting_for(asker, response)
+    if name == "web":
+        before.api("DELETE", "/api/keys/web")
+    before.stop()
+
+    admin = shop.open(**ASKS_FIRST, keys=[OPS, WEB | {"name": name}])
+    admin.http.post(f"/api/approvals/{approval['id']}", json={"approve": True})
+
+    assert ("revoked" in ended(admin.using(WEB["key"]), response).error.message, shop.paid) == (True, [])
 
 
 def test_a_run_at_work_goes_on_after_a_rotation_under_the_keys_present_limits(shop, model):

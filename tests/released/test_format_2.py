@@ -234,6 +234,16 @@ def test_a_waiting_run_is_approved_and_finishes_with_its_side_effect_run_once(up
     ]
 
 
+def test_a_waiting_run_finishes_when_its_key_gets_another_secret_with_the_upgrade(upgrade, model, sample):
+    gateway = upgrade(keys=[{"name": "ops", "key": "a-longer-secret-under-the-same-name", "admin": True}])
+    model.will(say("Both are done."))
+
+    gateway.approve(sample.facts["approval"])
+
+    assert ended(gateway, response(gateway, sample.facts["waiting"])).output_text == "Both are done."
+    assert sample.done == ["refunded 5"]
+
+
 def test_a_waiting_run_can_be_cancelled(upgraded, sample):
     assert upgraded.openai.responses.cancel(sample.facts["waiting"]).status == "cancelled"
     assert (sample.done, upgraded.approvals()) == ([], [])

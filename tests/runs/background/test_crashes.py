@@ -209,9 +209,10 @@ def test_a_revoked_key_does_not_get_its_turn_back(serve, model):
     eventually(lambda: model.requests)
     first.stop()
 
-    second = serve(keys=[keys[0], {"name": "web", "key": "new-secret-for-tests"}])
+    second = serve(keys=[keys[0]])
+    heir = second.using(second.api("POST", "/api/keys", {"name": "web", "reuse_name": True})["key"])
 
-    assert "revoked" in ended(second.using("new-secret-for-tests"), response).error.message
+    assert "revoked" in ended(heir, response).error.message
 
 
 def test_a_payment_in_a_turn_with_a_client_is_on_record_for_the_retry(spawn, serve, model, tmp_path):
