@@ -206,6 +206,8 @@ async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager)
     """That of a run which this one follows up, if that left files. Else its chain's, or else a new one."""
     workspaces = turn.policy.workspaces
     folders = [workspaces / turn.folder] if turn.folder else []
+    if turn.folder and turn.chain:  # a chain that once found that folder missing has gone on in its own
+        folders.insert(0, turn.chain.workspace)
     if not (turn.position or turn.quoted):
         runs = [await _callers_run(turn_id, turn, sessions) for turn_id in _followed_turns(turn, entries)]
         for run in filter(None, runs):

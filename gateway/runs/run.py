@@ -290,6 +290,7 @@ def _new_log(engine: Engine, turn: Turn) -> Log:
     is_taped = turn.is_taped and turn.session is not None
     run = RunRecord(id=ids.of_response(turn.id), key=turn.policy.principal.key.name, caller=turn.policy.owner)
     run.is_on_chain = is_taped and turn.chain is not None
+    run.folder = turn.folder
     if storage:
         run.parent = storage.previous
         run.is_response = storage.keep

@@ -90,6 +90,8 @@ class Runs:
         home = self._homes.get(note.group) if note.group else records.own_home(run.id)
         if home is None or await self._old.note(f"response:1:{run.id}"):
             return []
+        if not note.group:
+            run.folder = _folder_of(caller)
         return _with_record(note.copied(home, part_name(run.id, "steps")), run)
 
     async def response(self, note: Note) -> list[Change]:
@@ -121,6 +123,8 @@ class Runs:
         if run.id in self._steps and (steps := await self._old.note(self._steps[run.id])):
             run.caller = steps.name.split(":")[2]
             change.put(part_name(run.id, "steps"), steps.value, expires=steps.expires)
+        if stored.has_own_tape:
+            _record_place(run)
         return _with_record(change, run)
 
     async def _add_background(self, change: Change, run: RunRecord, plan: Note, body: bytes | None) -> bytes | None:
@@ -250,7 +254,22 @@ def _caller_of(task: Task, run: RunRecord, session: SessionRecord) -> str:
     """As `Policy.owner` named it."""
     if task.asked_by.token_hash:
         return session.uid
-    return hashlib.sha256(msgspec.json.encode([run.key, session.user or task.asked_by.user])).hexdigest()[:32]
+    return _owner(run.key, session.user or task.asked_by.user or task.ask.user or None)
+
+
+def _owner(key: str, user: str | None) -> str:
+    return hashlib.sha256(msgspec.json.encode([key, user])).hexdigest()[:32]
+
+
+def _folder_of(caller: str) -> str:
+    return f"callers/{caller}"
+
+
+def _record_place(run: RunRecord) -> None:
+    """A chain with no user worked in its key's folder. Nothing tells which files there are its own, so it stays."""
+    without_user = _owner(run.key, None)
+    if run.caller in ("", without_user):
+        run.folder = _folder_of(without_user)
 
 
 def _names_of_tools(ask: Ask) -> set[str]:
