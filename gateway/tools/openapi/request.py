@@ -38,17 +38,16 @@ def write(
                 raise ToolError(f"{argument} is required, and null cannot be sent. Give it a value.")
             continue
         name, value = parameter.name, msgspec.json.encode(value).decode() if parameter.as_json else value
+        lost: list[str] = []
         if parameter.place == "path":
-            variables[name] = styles.in_path(name, value, parameter.style, parameter.explode)
+            variables[name] = styles.in_path(name, value, parameter.style, parameter.explode, lost)
         elif parameter.place == "query":
-            pairs = list(styles.in_query(name, value, parameter.style, parameter.explode))
-            if not pairs:
-                _check_dispensable(argument, operation)
-            query += pairs
+            query += styles.in_query(name, value, parameter.style, parameter.explode, lost)
         else:
             headers[name.lower()] = styles.simple(value, parameter.explode, styles.text).strip()
             if not is_header(name, headers[name.lower()]):
                 raise ToolError(f"{argument} goes in a header, so it must be one line of ASCII.")
+        _check_dispensable(lost, argument, operation)
 
     # Some documents tell two operations of one path apart by a fragment, or by a fixed query.
     path, _, fixed_query = operation.path.partition("#")[0].partition("?")
@@ -57,16 +56,21 @@ def write(
         query.insert(0, _segment(fixed_query, variables, allow_slashes=True))
     content = None
     if operation.body and BODY in arguments:
-        headers["content-type"], content = _body(operation.body, arguments[BODY], _Files(workspace, api.max_bytes))
+        lost = []
+        files = _Files(workspace, api.max_bytes)
+        headers["content-type"], content = _body(operation.body, arguments[BODY], files, lost)
+        _check_dispensable(lost, BODY, operation)
     return OperationRequest(f"{path}?{'&'.join(query)}" if query else path, headers, content)
 
 
-def _check_dispensable(argument: str, operation: Operation) -> None:
-    """A query has no way to say `ids: []`. Without it, "delete none of them" would arrive as "delete all"."""
+def _check_dispensable(lost: list[str], argument: str, operation: Operation) -> None:
+    """A query or a form cannot say `ids: []`. Without it, "delete none of them" would arrive as "delete all"."""
+    if not lost:
+        return
     if argument in operation.schema["required"] or operation.method not in READS:
-        raise ToolError(
-            f"{argument} is empty, and the API would take that for no {argument} at all. So nothing was sent."
-        )
+        part = lost[0]
+        subject = argument if part == argument else f"{part} in {argument}"
+        raise ToolError(f"{subject} is empty, and the API would take that for no {part} at all. So nothing was sent.")
 
 
 def _segment(template: str, variables: Mapping[str, str], allow_slashes: bool) -> str:
@@ -99,8 +103,8 @@ class _Files:
         return PurePosixPath(path).name, content, media_type_of(content, path)
 
 
-def _body(body: Body, value: Any, files: _Files) -> tuple[str, bytes]:
-    """Its Content-Type, and its bytes."""
+def _body(body: Body, value: Any, files: _Files, lost: list[str]) -> tuple[str, bytes]:
+    """Its Content-Type, and its bytes. The names of the fields that a form cannot hold are added to `lost`."""
     if body.kind == "json":
         return body.media_type, msgspec.json.encode(value)
     if body.kind == "text":
@@ -111,22 +115,25 @@ def _body(body: Body, value: Any, files: _Files) -> tuple[str, bytes]:
     if not isinstance(value, dict):
         raise ToolError("body must be an object of the form's fields.")
     if body.kind == "multipart":
-        return _multipart(body, value, files)
+        return _multipart(body, value, files, lost)
     pairs: list[str] = []
     for name, item in value.items():
         encoding = body.encodings.get(name, {})
         style = encoding.get("style", "form")
         is_json = isinstance(item, dict) and encoding.keys().isdisjoint(("style", "explode"))
         pairs += styles.in_query(
-            name, styles.text(item) if is_json else item, style, encoding.get("explode", style == "form")
+            name, styles.text(item) if is_json else item, style, encoding.get("explode", style == "form"), lost
         )
     return body.media_type, "&".join(pairs).encode()
 
 
-def _multipart(body: Body, fields: dict[str, Any], files: _Files) -> tuple[str, bytes]:
+def _multipart(body: Body, fields: dict[str, Any], files: _Files, lost: list[str]) -> tuple[str, bytes]:
     parts: list[tuple[str, Any]] = []
     for name, value in fields.items():
-        for item in value if isinstance(value, list) else [value]:
+        items = value if isinstance(value, list) else [value]
+        if not items or None in items:
+            lost.append(name)
+        for item in items:
             if name in body.file_fields and isinstance(item, str):
                 parts.append((name, files.read(item)))
             elif item is not None:

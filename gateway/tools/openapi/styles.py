@@ -32,24 +32,25 @@ def simple(value: Any, explode: bool, write: Callable[[Any], str] = escaped, bet
     return between.join(map(write, value)) if isinstance(value, list) else write(value)
 
 
-def in_path(name: str, value: Any, style: str, explode: bool) -> str:
+def in_path(name: str, value: Any, style: str, explode: bool, lost: list[str]) -> str:
     if style == "label":
         return "." + simple(value, explode, between="." if explode else ",")
     if style == "matrix":
-        return "".join(f";{pair}" for pair in in_query(name, value, "form", explode))
+        return "".join(f";{pair}" for pair in in_query(name, value, "form", explode, lost))
     return simple(value, explode)
 
 
-def in_query(name: str, value: Any, style: str, explode: bool) -> Iterator[str]:
-    """Each `name=value`."""
-    if value is None:
-        return
-    if style == "deepObject" and isinstance(value, dict | list):
+def in_query(name: str, value: Any, style: str, explode: bool, lost: list[str]) -> Iterator[str]:
+    """Each `name=value`. The names of the parts that leave no trace in them are added to `lost`."""
+    is_spread = explode or style == "deepObject"
+    if value is None or (is_spread and value in ([], {})):
+        lost.append(name)
+    elif style == "deepObject" and isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from in_query(f"{name}[{key}]", item, style, explode)
+            yield from in_query(f"{name}[{key}]", item, style, explode, lost)
     elif explode and isinstance(value, dict):
         for key, item in value.items():
-            yield from in_query(key, item, style if isinstance(item, list) else "deepObject", explode)
+            yield from in_query(key, item, style if isinstance(item, list) else "deepObject", explode, lost)
     else:
         for item in value if explode and isinstance(value, list) else [value]:
             written = escaped(item) if explode else simple(item, False, between=_DELIMITERS.get(style, ","))

@@ -193,6 +193,33 @@ def test_an_empty_filter_is_not_sent_as_no_filter(described, site, empty):
     assert [(each.method, each.path) for each in site.requests] == [("GET", "/a")]
 
 
+@pytest.mark.parametrize("empty", [[], {}, None, {"in": []}])
+def test_a_write_never_loses_part_of_its_filter(described, site, empty):
+    paths = {
+        "/deep": {"delete": {"parameters": [query("f", required=True, style="deepObject")]}},
+        "/spread": {"delete": {"parameters": [query("f")]}},
+        "/matrix/{f}": {"delete": {"parameters": [{"name": "f", "in": "path", "style": "matrix", "explode": True}]}},
+    }
+    gateway = described(paths)
+
+    for name in ("api__delete_deep", "api__delete_spread", "api__delete_matrix_f"):
+        assert "ids" in gateway.call_tool(name, {"f": {"a": 1, "ids": empty}})["result"]["error"]
+    gateway.call_tool("api__delete_deep", {"f": {"a": 0, "b": "", "ids": [False]}})
+
+    assert [unquote(each.path) for each in site.requests] == ["/deep?f[a]=0&f[b]=&f[ids][0]=false"]
+
+
+@pytest.mark.parametrize("media_type", ["application/x-www-form-urlencoded", "multipart/form-data"])
+def test_a_form_never_loses_a_field(described, site, media_type):
+    gateway = described({"/a": takes({"type": "object"}, media_type)})
+
+    for body in ({"ids": []}, {"a": 1, "ids": []}, {"a": 1, "ids": None}):
+        assert "ids in body is empty" in gateway.call_tool("api__post_a", {"body": body})["result"]["error"]
+    gateway.call_tool("api__post_a", {"body": {"ids": [1234567]}})
+
+    assert ["1234567" in each.body for each in site.requests] == [True]
+
+
 def test_an_operation_with_a_server_of_its_own_is_not_sent_to_another(serve, site, tmp_path):
     paths = {
         "/same": {"servers": [{"url": f"{site.url}/v1/"}], "get": {}},
