@@ -12,6 +12,11 @@ from gateway.core.options import GatewayOptions
 _ANY = msgspec.json.Decoder()
 
 
+def first_user(*names: str | None) -> str | None:
+    """The first that names somebody. A blank one does not, or all who send it would share their files."""
+    return next((name for name in names if name and not name.isspace()), None)
+
+
 class HostedTool(Struct, frozen=True):
     """A tool that the client expects its provider to run."""
 

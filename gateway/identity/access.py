@@ -4,6 +4,7 @@ import hmac
 from collections.abc import Mapping
 
 from gateway.config import KeySettings
+from gateway.core.ask import first_user
 from gateway.core.options import GatewayOptions
 from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError
 from gateway.identity.bill import Bill
@@ -47,7 +48,7 @@ class Access:
         if key is None and secret.startswith(TOKEN_PREFIX):
             principal = await self._token_holder(secret)
         elif key or self.keyring.open:
-            principal = Principal(key or LOCAL_KEY, headers.get("x-user-id") or None)
+            principal = Principal(key or LOCAL_KEY, first_user(headers.get("x-user-id")))
         else:
             problem = "The API key is not valid." if secret else "An API key is needed, as `Authorization: Bearer KEY`."
             raise AuthenticationError(problem, headers={"www-authenticate": "Bearer"})
@@ -80,20 +81,20 @@ class Access:
         await self.configured_budgets.wait()
         session = principal.session
         context = options.context
-        user = principal.user or user
+        user = first_user(principal.user, user)
         if session:
             _check_own(session, options.session_id)
-            user = session.record.user
+            user = first_user(session.record.user)
             context = session.record.context
         elif options.session_id is not None:
             session = await self._sessions.get_or_create_session(options.session_id, key=principal.key.name)
-            user = session.record.user or user
+            user = first_user(session.record.user, user)
             if context is None:
                 context = session.record.context
         if request := current_request.get():
-            request.user = user or None
+            request.user = user
             request.session_id = session.session_id if session else None
-        policy = Policy(principal, session, user or None, context, self._sessions.workspaces, self.keyring, self.meter)
+        policy = Policy(principal, session, user, context, self._sessions.workspaces, self.keyring, self.meter)
         policy.narrow(options.tools, options.collections)
         current_policy.set(policy)
         return policy
@@ -140,7 +141,7 @@ class Access:
                 if session and hmac.compare_digest(
                     (session.record.token_hash or "").encode(), token_hash(key, token).encode()
                 ):
-                    return Principal(key, session.record.user, session, session.record.token_hash)
+                    return Principal(key, first_user(session.record.user), session, session.record.token_hash)
         raise AuthenticationError(
             "The session token is not valid. Its session may have expired or been deleted.",
             headers={"www-authenticate": "Bearer"},

@@ -144,6 +144,36 @@ def test_a_named_user_has_one_place_in_every_api(gateway, model, path, naming):
     assert [read_as("ann"), read_as("bob")] == ["ann's", None]
 
 
+@pytest.mark.parametrize(
+    ("path", "fields", "headers"),
+    [
+        ("chat/completions", {"messages": [user("Go")], "user": " "}, {}),
+        ("chat/completions", {"messages": [user("Go")], "safety_identifier": "\t\n"}, {}),
+        ("responses", {"input": "Go", "user": "\u3000", "safety_identifier": " "}, {}),
+        ("responses", {"input": "Go"}, {"x-user-id": "\xa0".encode()}),
+        ("responses", {"input": "Go"}, {"x-user-id": "\u3000".encode()}),
+        ("messages", {"messages": [user("Go")], "max_tokens": 99, "metadata": {"user_id": " "}}, {}),
+    ],
+)
+def test_a_blank_name_is_no_user(gateway, model, path, fields, headers):
+    def ask():
+        body = {"model": "test-model", **AUTO, **fields}
+        return gateway.http.post(f"/v1/{path}", json=body, headers=headers).json()["gateway"]
+
+    model.will(write("private"), say("Done."))
+    assert ask()["tool_results"][0]["result"]["success"]
+    will_read(model)
+
+    assert what_was_read(ask()) is None
+
+
+def test_a_blank_name_gives_way_to_the_next(gateway, model):
+    gateway.call_tool("file_write", {"path": "report.csv", "content": "ann's"}, headers={"x-user-id": "ann"})
+    will_read(model)
+
+    assert what_was_read(respond(gateway, user=" ", safety_identifier="ann")["gateway"]) == "ann's"
+
+
 def test_a_safety_identifier_goes_upstream_only_as_itself(gateway, model):
     model.will(say("Hi."))
 

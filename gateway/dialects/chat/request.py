@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.core.ask import Ask
+from gateway.core.ask import Ask, first_user
 from gateway.core.decoding import decode
 from gateway.core.options import GatewayOptions, fields_in, read_options
 from gateway.core.prompt import Prompt
@@ -63,7 +63,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
         is_side_task=is_side_task,
         message_count=len(checked.messages),
         model=checked.model,
-        user=checked.user or checked.safety_identifier,
+        user=first_user(checked.user, checked.safety_identifier),
         stream=bool(checked.stream),
         wants_streamed_usage=bool(checked.stream_options and checked.stream_options.include_usage),
         choices=1 if checked.n is None else checked.n,

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 
 from gateway.common.patterns import is_glob, matches
-from gateway.core.ask import Ask, Storage
+from gateway.core.ask import Ask, Storage, first_user
 from gateway.core.decoding import convert, decode
 from gateway.core.options import GatewayOptions, Patterns, fields_in, read_options
 from gateway.dialects.asking import Translation, invalid
@@ -116,7 +116,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
         is_side_task=is_side_task,
         message_count=len(items),
         model=checked.model,
-        user=checked.user or checked.safety_identifier,
+        user=first_user(checked.user, checked.safety_identifier),
         stream=bool(checked.stream),
         storage=_storage(checked, items),
     )
