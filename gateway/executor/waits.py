@@ -232,7 +232,7 @@ class Waits:
         """False if it has an answer already. A run that was put down is woken in the same change."""
         approval = wait.approval
         seconds = _ANSWER_SECONDS if approval.response_id else self._settings.timeout + _SPARE_SECONDS
-        change = Change(wait.home).expect(answer_name(approval.id), None)
+        change = Change(wait.home, even_when_full=not answer.approve).expect(answer_name(approval.id), None)
         change.delete(wait_name(approval.id), messages_name(approval.id))
         change.put(answer_name(approval.id), msgspec.json.encode(answer), expires=time.time() + seconds)
         if approval.response_id and answer.decided_by is not None:
@@ -251,7 +251,7 @@ class Waits:
         if approval.response_id:
             return self.can_go_on is None or await self.can_go_on(approval.response_id)
         try:
-            async with self._store.lease(wait_name(approval.id), wait=0):
+            async with self._store.lease(wait_name(approval.id), wait=0, even_when_full=True):
                 return False
         except TimeoutError:
             return True

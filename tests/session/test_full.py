@@ -1,6 +1,7 @@
 """Whatever stops something works while the disk or Redis is full."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -86,6 +87,24 @@ def test_keys_tokens_and_tools_are_taken_away(machine):
     restarted = machine.start()
     assert [restarted.using(each.key).http.get("/api/tools").status_code for each in holders] == [401] * 4
     assert restarted.api("GET", "/api/sessions/s1")["denied_tools"] == ["calculator"]
+
+
+def test_approvals_are_refused(machine, model):
+    gateway = machine.start()
+    replica = machine.start()
+    model.always(call("pay"))
+    waiting_for(gateway, start(gateway, session="s1"))
+    with ThreadPoolExecutor(1) as pool:
+        direct = pool.submit(gateway.http.post, "/api/tools/pay", json={})
+        eventually(lambda: len(gateway.approvals()) == 2)
+
+        for approval in gateway.approvals():
+            machine.fill()
+            replica.api("POST", f"/api/approvals/{approval['id']}", {"approve": False, "reason": "Not today."})
+            assert approval not in gateway.approvals()
+
+        assert "Not today." in direct.result().text
+    assert "Traceback" not in gateway.log + replica.log
 
 
 def test_a_waiting_run_and_a_working_one_are_cancelled(machine, model, tmp_path):
