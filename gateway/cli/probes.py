@@ -18,6 +18,7 @@ from gateway.cli.credentials import HOW_TO_OPEN
 from gateway.cli.text import NO_MODEL, counted
 from gateway.common.patterns import is_glob, matches
 from gateway.common.redaction import Secrets
+from gateway.common.redis_link import RedisFullError
 from gateway.config import Config, UpstreamSettings
 from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
@@ -155,9 +156,12 @@ async def _store(config: Config) -> Finding:
             warning = ""
             if redis and not await redis.eviction_policies():
                 warning = UNKNOWN_POLICY
-    except (ConfigError, GatewayError, OSError) as error:
-        where = "redis_url, and that Redis is running" if config.redis_url else "data_dir, and that you may write there"
-        return problem("Sessions", error, f"Check {where}.")
+    except (ConfigError, RedisFullError) as error:  # these say what to do
+        return problem("Sessions", error)
+    except (GatewayError, OSError) as error:
+        if config.redis_url and isinstance(error, GatewayError):
+            return problem("Sessions", error, "Check redis_url, and that Redis is running.")
+        return problem("Sessions", error, "Check data_dir, and that you may write there.")
     if isinstance(store, MemoryStore):
         return Finding("Sessions", "in memory, so they end with the process")
     return Finding("Sessions", "in Redis" if redis else f"in SQLite, under {config.data_dir}", advice=warning)

@@ -26,6 +26,10 @@ EVEN_WHEN_FULL = "redis.pcall('LREM', KEYS[1], 1, '') "
 this one, which changes nothing, Redis lets it finish. Any other script must make a write that needs some first."""
 
 
+class RedisFullError(UnavailableError):
+    """It was reached, and has no room."""
+
+
 class RedisLink:
     """Connects on first use, and again after a failure. Every failure is an `UnavailableError`, and a quick one.
 
@@ -123,7 +127,7 @@ class RedisLink:
             await self._retire_connections()
             cause = f"no answer in {DEADLINE_SECONDS} s"
         except OutOfMemoryError:
-            raise UnavailableError("Redis is full (maxmemory). Delete some sessions, or give it more memory.") from None
+            raise RedisFullError("Redis is full (maxmemory). Delete some sessions, or give it more memory.") from None
         except (RedisError, RedisClusterException, OSError) as error:
             cause = str(error).replace(self._password, "***") if self._password else str(error)
         raise UnavailableError(f"Redis is unavailable ({cause.rstrip('.')}). Try again shortly.")

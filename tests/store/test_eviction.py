@@ -33,15 +33,24 @@ def test_one_such_node_of_a_cluster_stops_start_up(serve, cluster_url, shared_cl
 
 
 @pytest.mark.slow
-def test_check_fails_and_says_what_to_set(model, own_redis, tmp_path):
-    own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
+@pytest.mark.parametrize(
+    ("setting", "value", "advice"),
+    [
+        ("maxmemory-policy", "allkeys-lru", ADVICE),
+        ("maxmemory-policy", "volatile-lru", ADVICE),
+        ("maxmemory", 1, "give it more memory"),
+    ],
+)
+def test_check_fails_and_says_what_to_set(model, own_redis, tmp_path, setting, value, advice):
+    own_redis.client.config_set(setting, value)
     write_config(tmp_path, model, {"redis_url": own_redis.url})
     model.always(say("Hello."))
 
     checked = toolway("check", cwd=tmp_path)
 
     assert checked.returncode == 1
-    assert ADVICE in " ".join(checked.stdout.split())
+    assert advice in " ".join(checked.stdout.split())
+    assert "redis_url" not in checked.stdout
 
 
 def test_a_redis_that_was_away_at_the_start_is_refused_until_its_policy_is_mended(serve, own_redis):
