@@ -28,8 +28,6 @@ _FURNITURE = (
     r"page \d+ of \d+|第 ?\d+ ?页 ?[,，/]? ?共 ?\d+ ?页",
     r"was this (?:page|article) helpful\? yes\W{1,3}no",
     rf"分享到[:：](?:[、，,|]? ?{_NETWORK})+",
-    r"(?:copyright )?(?:©|\(c\)|copyright) ?\d{4}(?:[-–]\d{4})?[^.。:：;；\d\n]{0,40}[.。]? ?"
-    r"(?:all rights reserved|版权所有)[.。]?",
     rf"当前位置[:：] ?首页{_CRUMBS}",
     rf"\A\n*(?:home|首页){_CRUMBS}(?=\n+#)",  # above the title. Elsewhere it is the way to a menu's item.
     r"[上下]一篇[:：].{1,80}" + _NO_SENTENCE,

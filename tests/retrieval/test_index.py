@@ -67,6 +67,16 @@ async def test_changed_settings_reach_documents_that_are_already_stored(open_bas
     assert vector_counts(tmp_path / "index") == [1]
 
 
+async def test_a_copyright_notice_can_be_found(open_base, folder):
+    text = "The pump runs at night.\n\nCopyright 2024 Acme. All rights reserved."
+    (folder / "pump.txt").write_text(text)
+    base = open_base()
+
+    await base.sync()
+
+    assert base.search("copyright Acme")[0].content == text
+
+
 async def test_what_an_earlier_cleaning_or_reader_removed_comes_back(open_base, folder, monkeypatch):
     (folder / "menu.html").write_text("<p>Satay</p><footer>Closed on Mondays</footer>")
     pages = [f"Day {number}\nA walk.\nAllergens: peanuts" for number in (1, 2, 3, 4)]
