@@ -8,7 +8,10 @@ import msgspec
 
 _MASK = "[redacted]"
 SHORTEST = 8  # below this it is a placeholder such as "none" or "ollama", and masking it would garble ordinary text
-_SECRET_WORD = r"key|token|secret|passw(or)?d|credentials?|auth(orization)?|cookie|sig(nature)?|(?<![a-z])pat(?![a-z])"
+_SURE_WORD = r"token|secrets?|passw(or)?ds?|passphrase|credentials?|auth(orization)?|cookies?"
+_SECRET_WORD = rf"{_SURE_WORD}|key|sig(nature)?|(?<![a-z])pat(?![a-z])"
+_KIND_OF_KEY = r"api|secret|access|private|auth|signing|encryption|master|subscription|license|ssh"
+_SECRET_ARGUMENT = re.compile(rf"({_SURE_WORD}|({_KIND_OF_KEY}).?keys?)$", re.IGNORECASE)
 
 
 def is_secret_name(name: str, *, anywhere: bool = False) -> bool:
@@ -18,6 +21,11 @@ def is_secret_name(name: str, *, anywhere: bool = False) -> bool:
     """
     pattern = _SECRET_WORD if anywhere else f"({_SECRET_WORD})$"
     return re.search(pattern, name, re.IGNORECASE) is not None
+
+
+def is_secret_argument(name: str) -> bool:
+    """Narrower than `is_secret_name`, since a tool's `key`, `issue_key` or `signature` is ordinary data."""
+    return _SECRET_ARGUMENT.search(name) is not None
 
 
 class Secrets:

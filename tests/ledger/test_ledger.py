@@ -164,6 +164,23 @@ def test_the_audit_trail_says_who_asked_who_decided_and_who_deleted(start):
     assert len(events(gateway, tool="refund", user="ann", key="web")) == 4
 
 
+def test_arguments_are_masked_by_their_names(start):
+    secret = ["secret_key", "access_key", "credentials", "secretAccessKey", "X-Api-Key", "passphrase", "private_key"]
+    ordinary = dict.fromkeys(["key", "issue_key", "sort_key", "signature", "max_tokens", "author"], "readable")
+    gateway = start()
+
+    @tool(side_effects=True)
+    async def connect(options: dict[str, str]) -> str:
+        """Connect."""
+        return "Connected"
+
+    gateway.kit.registry.add(connect)
+    gateway.call_tool("connect", {"options": dict.fromkeys(secret, "hunter2") | ordinary})
+
+    [event] = events(gateway, tool="connect")
+    assert event["arguments"] == {"options": dict.fromkeys(secret, "[redacted]") | ordinary}
+
+
 def test_content_is_kept_only_when_asked_for(start, model, streamed):
     gateway = start(ledger={"content": True})
     model.will(say("There are three."))

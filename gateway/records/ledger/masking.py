@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from gateway.common.redaction import Secrets
+from gateway.common.redaction import Secrets, is_secret_argument
 
 _MASK = "[redacted]"
 _LONGEST_NAME = 200
@@ -17,7 +17,6 @@ _DEEPEST = 10
 _MOST_LABELS = 4096
 _OWN_SECRET = re.compile(r"\btw[ks]_[\w.-]{20,}")
 """Live keys and session tokens. Only their digests are known, so they are found by their shape."""
-_SECRET_NAME = re.compile(r"(password|passwd|secret|authorization|cookie|api.?key|private.?key|token)$", re.IGNORECASE)
 
 
 class _Labels(dict[str | None, str | None]):
@@ -81,5 +80,5 @@ class Mask:
         for given, each in islice(value.items(), _MOST_ITEMS):
             name = self._name(str(given))
             room[0] -= len(name)
-            kept[name] = _MASK if each and _SECRET_NAME.search(name) else self._walk(each, depth - 1, room)
+            kept[name] = _MASK if each and is_secret_argument(name) else self._walk(each, depth - 1, room)
         return kept | {"…": "…"} if is_cut else kept
