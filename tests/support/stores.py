@@ -33,8 +33,10 @@ async def store(place, redis_store, tmp_path):
     kind, url = place
     if url:
         store = redis_store(url)
+    elif kind == "memory":
+        store = MemoryStore()
     else:
-        store = MemoryStore() if kind == "memory" else SqliteStore(tmp_path / "sessions.db")
+        store = SqliteStore(tmp_path / "sessions.db")
     await store.open()
     yield store
     await store.close()
