@@ -130,13 +130,15 @@ async def relay_path(request: ApiRequest, path: str) -> ASGIApp:
 
 def may_be_the_providers(request: ApiRequest, path: str) -> bool:
     """Whether to ask the provider for a response or a conversation that the gateway has no record of."""
-    first, principal = next(iter(request.services.models), None), request.principal
+    first = next(iter(request.services.models), None)
+    principal = request.principal
     speaks_it = first and "responses" in first.apis
     return bool(speaks_it and principal.proof != "token" and matches(principal.key.relay_paths, path))
 
 
 def _passthrough(request: ApiRequest, path: str, body: bytes, upstream: str | None = None) -> Passthrough:
-    headers, query = request.plain_headers, _query(request)
+    headers = request.plain_headers
+    query = _query(request)
     return Passthrough(method=request.method, path=path, query=query, headers=headers, body=body, upstream=upstream)
 
 

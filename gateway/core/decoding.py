@@ -78,7 +78,8 @@ def check_body(body: bytes, max_depth: int, max_values: int | None = None) -> No
 
 
 def _counted_punctuation(body: bytes, max_values: int) -> bytes:
-    pieces, values = [], 0
+    pieces = []
+    values = 0
     for piece in _punctuation(body):
         pieces.append(piece)
         values += len(piece) - piece.count(b"]")  # a comma or an opening bracket comes before each

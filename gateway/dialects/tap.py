@@ -146,7 +146,8 @@ class Tap:
         except (ValueError, RecursionError):
             return None
         if isinstance(chunk.model, str) and isinstance(chunk.id, str):
-            self.id, self.model = chunk.id, chunk.model
+            self.id = chunk.id
+            self.model = chunk.model
         inner = chunk.response or chunk.message
         if isinstance(inner, dict):
             chunk.service_tier = inner.get("service_tier")

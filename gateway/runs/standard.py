@@ -121,10 +121,13 @@ class StandardMode:
     # One of them does not
 
     async def _translated(self, call: ModelCall) -> Question:
-        turn, ask, offer = self.turn, self.turn.ask, self._offer()
+        turn = self.turn
+        ask = self.turn.ask
+        offer = self._offer()
         if self._window:
             fitted = await self._window.fit(call, offer.tokens)
-            messages, tokens = fitted.messages, fitted.tokens
+            messages = fitted.messages
+            tokens = fitted.tokens
         else:
             messages = ask.messages()
             tokens = offer.tokens + sum(map(estimate_message, messages))
@@ -136,7 +139,8 @@ class StandardMode:
                     messages[index] = entry.message
         self.writer = self.writer or DIALECTS[ask.api].new_writer(ask, turn.facts)
         self._translation = translation = _Translation(self.writer, self.sink, call.model)
-        choice, own = turn.setting("tool_choice"), turn.own_fields
+        choice = turn.setting("tool_choice")
+        own = turn.own_fields
         prompt = Prompt(messages, turn.fields(), offer.tools, choice, ask.stream, tokens, own_fields=own)
         question = call.question(prompt, translation.show if ask.stream else None)
         translation.reply = question.reply
@@ -144,7 +148,8 @@ class StandardMode:
         return question
 
     async def _end_translated(self, call: ModelCall, answered: Question) -> Answer:
-        translation, reply = self._translation, answered.reply
+        translation = self._translation
+        reply = answered.reply
         assert translation
         await translation.show(answered.held)
         calls = reply.calls(set())

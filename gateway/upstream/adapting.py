@@ -34,7 +34,8 @@ class Adapter:
         self._cures = self._known.cures
         self._sent: _Sent | None = None
         self._tried_apis: set[str] = set()
-        self._guess, self._misses = self._known.guess, self._known.misses
+        self._guess = self._known.guess
+        self._misses = self._known.misses
         self._passed_over: set[str] = set()
         self._last_resorts: tuple[tuple[str, Cure], ...] = ()
 
@@ -69,10 +70,12 @@ class Adapter:
     def remember(self) -> None:
         """After a success. Only that shows that the changes were the right ones."""
         if self._sent and self._sent.dialect.name == self._guess:
-            self._guess, self._misses = None, 0
+            self._guess = None
+            self._misses = 0
         if Habits(self._apis, self._cures, self._guess, self._misses) == self._known:
             return
-        model, name = self._destination.model, self._upstream.name
+        model = self._destination.model
+        name = self._upstream.name
         before = self._upstream.habits.get(model) or Habits(self._upstream.apis, ())
         known = {(api, cure.name) for api, cure in before.cures}
         learnt = tuple((api, cure) for api, cure in self._cures if cure.lasting and (api, cure.name) not in known)
@@ -151,7 +154,8 @@ class Adapter:
         self._misses += 1
         if faults.lacks_api(error) or self._misses >= _MOST_MISSES:
             self._apis = tuple(each for each in self._apis if each != api)
-            self._guess, self._misses = None, 0
+            self._guess = None
+            self._misses = 0
         self._cures += self._last_resorts
         self._last_resorts = ()
         return True

@@ -85,7 +85,8 @@ class TokenSource:
             raise UpstreamError("sent no access_token") from None
         self._secrets.discard(self._previous)  # the last one may still be echoed by a request in flight
         self._secrets.add([self._token, grant.access_token])
-        self._previous, self._token = self._token, grant.access_token
+        self._previous = self._token
+        self._token = grant.access_token
         lifetime = grant.expires_in or 3600
         self._expires_at = monotonic() + lifetime
         self._refresh_at = self._expires_at - min(60, lifetime / 4)

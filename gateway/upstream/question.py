@@ -57,7 +57,9 @@ class Question(Attempt):
         return self.prompt.tokens, self.reply.estimate_output() if self._has_begun else 0
 
     async def _read_stream(self, response: Response, activity: ModelActivity) -> None:
-        events, reply, size = sse.EventReader(), self.reply, 0
+        events = sse.EventReader()
+        reply = self.reply
+        size = 0
         while not (events.done or reply.ended):
             block = await self._next_block(response)
             size += len(block)

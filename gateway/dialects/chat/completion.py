@@ -42,7 +42,9 @@ class Completion(ReplyWriter):
         return sse.KEEP_ALIVE
 
     def finish(self, ending: Ending, model: str) -> bytes:
-        message, reason, usage = ending.message, ending.reason, ending.usage
+        message = ending.message
+        reason = ending.reason
+        usage = ending.usage
         ours = {"gateway": ending.report} if ending.report else {}
         if self._ask.stream:
             return self._opening(model) + self._closing(message, reason, usage, ours)

@@ -117,10 +117,12 @@ class Connection:
         return await self.call(tool, arguments, tell, retry=False)
 
     async def _keep_up(self) -> None:
-        pause, reported = FIRST_RETRY_SECONDS, None
+        pause = FIRST_RETRY_SECONDS
+        reported = None
         with self._scope:
             while True:
-                began, attempt = anyio.current_time(), self._attempt
+                began = anyio.current_time()
+                attempt = self._attempt
                 self._lost = None
                 self._notes.clear()
                 try:
@@ -158,7 +160,9 @@ class Connection:
             async with client, anyio.create_task_group() as tasks:
                 self._take(await _list_tools(client, self._lenience))
                 limit.deadline = math.inf
-                self._client, self.error, self._abandoned = client, None, False
+                self._client = client
+                self.error = None
+                self._abandoned = False
                 self._notes.clear()
                 self._end_attempt()
                 log.info("The MCP server %s is connected", self.name)
@@ -215,7 +219,8 @@ class Connection:
 
     def _lose(self, reason: str) -> None:
         self._lost = self._lost or reason
-        self._client, self.error = None, self._lost
+        self._client = None
+        self.error = self._lost
         self._doubt.set()
 
     def _end_attempt(self) -> None:

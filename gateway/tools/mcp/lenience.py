@@ -22,7 +22,8 @@ class Lenience:
         result: dict[str, Any] = await call_next(message)
         if message.method == "tools/list" and isinstance(result.get("tools"), list):
             if not message.params.get("cursor"):
-                self.unreadable, self._given = {}, {}
+                self.unreadable = {}
+                self._given = {}
             return result | {"tools": [tool for tool in map(self._tool, result["tools"]) if tool]}
         if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
             blocks = result.get("content") or []

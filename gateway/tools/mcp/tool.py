@@ -55,7 +55,8 @@ class McpTool(Tool):
             result = ToolResult(data=_with_text(structured, "\n\n".join(own)))
         else:
             result = ToolResult(data=structured)
-        result.attachments, result.mcp_content = files.attachments, None if only_text else blocks
+        result.attachments = files.attachments
+        result.mcp_content = None if only_text else blocks
         return result
 
 

@@ -108,7 +108,8 @@ class PythonExec(Tool):
                 log.info("python_exec runs in %s%s", sandbox.name, "".join(f" ({failure})" for failure in failures))
                 refused = _REFUSED if self.settings.ast_check else ""
                 tools = _TOOLS.format(most) if (most := self.settings.max_tool_calls) else ""
-                self._sandbox, self.description = sandbox, f"{_DESCRIPTION}{tools}{refused} {sandbox.abilities}"
+                self._sandbox = sandbox
+                self.description = f"{_DESCRIPTION}{tools}{refused} {sandbox.abilities}"
                 return sandbox
         raise ConfigError(
             f"tools.python_exec.sandbox is {self.settings.sandbox}, but {', and '.join(failures)}. "
@@ -168,7 +169,8 @@ class PythonExec(Tool):
         outcome.stopped = outcome.stopped or await in_thread(lambda: objection([]))
 
     def _report(self, outcome: ProcessOutcome, max_chars: int) -> dict[str, str]:
-        stdout, stderr = outcome.stdout.decode(errors="replace"), outcome.stderr.decode(errors="replace")
+        stdout = outcome.stdout.decode(errors="replace")
+        stderr = outcome.stderr.decode(errors="replace")
         failure = self._failure(outcome, stderr)
 
         def page(n: int) -> dict[str, str]:
@@ -224,7 +226,8 @@ def _versions(workspace: Workspace) -> dict[str, tuple[int, int, int]]:
     versions = {}
     with suppress(WorkspaceError):
         for entry in islice(workspace.walk(), 2 * MAX_ENTRIES):
-            path, status = "/".join(entry.parts), entry.status
+            path = "/".join(entry.parts)
+            status = entry.status
             if stat.S_ISREG(status.st_mode) and path.isprintable() and "/." not in f"/{path}":
                 versions[path] = status.st_ino, status.st_size, status.st_mtime_ns
     return versions
