@@ -37,6 +37,16 @@ def test_every_reply_of_the_overhead_benchmark_is_right():
     assert "| nginx |" in report
 
 
+def test_a_relay_makes_two_round_trips_to_redis_and_runs_none_of_the_loop():
+    needs.program("redis-server")
+
+    report = run("benchmarks.overhead.counts", "--work", "relay", "--list")
+
+    assert round(float(re.search(r"\| relay \|.*\| ([\d.]+) \|", report)[1])) == 2
+    assert "gateway.relay.relay:relay" in report
+    assert not re.search(r"gateway\.(turn\.|runs\.(run|log|loop|responder|standard):)", report)
+
+
 def test_most_of_what_a_provider_is_sent_repeats_a_recent_beginning():
     assert "| 500 tools, `summarize` |" in run("benchmarks.prompt_cache")  # it fails under its target
 

@@ -13,7 +13,8 @@ The rest is read from the stored run (`records`): stored `responses` or a `relay
 back from its log and its `task`, and which anybody may be `following`.
 
 A `responder` takes a turn for an HTTP client, and an `agent` for a Python program. Both pass the `gate`. A `direct`
-call of a tool, `counting` tokens and editing `conversations` take no turn.
+call of a tool, `counting` tokens and editing `conversations` take no turn. Nor does a request to which the gateway adds
+nothing, and of which it keeps nothing: see `gateway.relay`.
 """
 
 from gateway.runs.agent import Agent, AgentResult
