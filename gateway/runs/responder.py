@@ -20,8 +20,9 @@ from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
 from gateway.runs.events import Ended, cancelled
 from gateway.runs.following import Feed
+from gateway.runs.outgoing import Outgoing
 from gateway.runs.relayed_copy import RelayedCopy
-from gateway.runs.repeats import REPLAYED, Claim, Outcome, SentReply
+from gateway.runs.repeats import REPLAYED, Claim, Outcome
 from gateway.runs.responses import Recalled
 from gateway.runs.run import Run, reason_for
 from gateway.runs.standard import Answer
@@ -31,8 +32,6 @@ _RETRIES = "x-stainless-retry-count"
 
 
 class Responder:
-    """It is also the `Sink` that the run writes to, so that it can keep what goes out."""
-
     _ask: Ask
     """As it came, before any translation."""
     _recalled: Recalled
@@ -51,12 +50,7 @@ class Responder:
         self._claim: Claim | None = None
         self._writer: ReplyWriter | None = None
         """Set once the gateway is writing a reply of its own."""
-        self._status = 200
-        self._content_type = JSON_HEADERS["content-type"]
-        self._sent: bytearray | None = None
-        """What has gone out, where a repeat will want it."""
-        self._has_sent = False
-        self._copy: RelayedCopy | None = None
+        self._outgoing = Outgoing(sink)
 
     async def answer(self, principal: Principal, ask: Ask, recalled: Recalled, relay: Relay | None) -> Feed | None:
         """Returns the feed of a background response, where the answer is its stream, which is yet to be sent.
@@ -90,7 +84,7 @@ class Responder:
                     await earlier.send_again(self._sink)
                     return True
                 self._claim = run.log.writer.claim = claim
-                self._sent = bytearray()
+                self._outgoing.keep_for_a_repeat(limits.reply_bytes)
                 return await self._reply()
         # In a session, a retry goes on with the turn that failed, unless it names the response that it follows.
         is_placed_by_text = turn.policy.session and not run.log.run.parent
@@ -140,7 +134,7 @@ class Responder:
         """Send all of it but its last bytes, which wait until the run is stored."""
         run = self._run
         turn = run.turn
-        sink = self if self._sent is not None or run.log.run.is_response else self._sink
+        sink = self._outgoing if self._claim or run.log.run.is_response else self._sink
         relay = self._relay
         if relay and turn.is_relayed:
             relayed = await send(relay, self._engine.upstreams, run.bill, sink)
@@ -168,13 +162,12 @@ class Responder:
         """Ready the reply to be stored with the run's end. Returns its last bytes, as the client is to get them."""
         run = self._run
         data = replied.last_bytes
-        if self._copy:
-            data = await self._copy.last(data)
+        if self._outgoing.copy:
+            data = await self._outgoing.copy.last(data)
         elif run.log.run.is_response and (body := objects.response_in(data)):
             self._keep_response(bytes(body))
-        sent = self._sent
-        if self._claim and sent is not None and replied.is_complete and len(sent) <= self._most_kept:
-            self._claim.outcome = Outcome(reply=SentReply(self._status, self._content_type, bytes(sent + data)))
+        if self._claim and replied.is_complete and (reply := self._outgoing.whole(data)):
+            self._claim.outcome = Outcome(reply=reply)
         return data
 
     def _keep_failure(self, error: BaseException) -> None:
@@ -185,7 +178,7 @@ class Responder:
         reason = run.explain(reason_for(error) if isinstance(error, Exception) else cancelled())
         if self._claim and isinstance(reason, SideEffectError) and isinstance(error, Exception):
             self._claim.outcome = Outcome(report=reason.report)
-        is_worth_keeping = self._has_sent or run.log.state.has_called_tools
+        is_worth_keeping = self._outgoing.has_sent or run.log.state.has_called_tools
         if run.log.run.is_response and isinstance(self._writer, ResponseWriter) and is_worth_keeping:
             self._keep_response(msgspec.json.encode(self._writer.as_failed(reason)))
 
@@ -201,10 +194,6 @@ class Responder:
         items = self._recalled.items_of(self._ask, self._engine.config.limits)
         is_whole = not (turn.position or self._run.log.run.parent)
         self._engine.responses.keep_input(self._run.log.writer, items, self._recalled.quoted, is_whole=is_whole)
-
-    @property
-    def _most_kept(self) -> int:
-        return self._engine.config.limits.reply_bytes
 
     # A background turn
 
@@ -250,10 +239,10 @@ class Responder:
 
     def _begin(self, turn: Turn) -> Run:
         self._run = Run(self._engine, turn)
-        self._copy = None
+        self._outgoing.copy = None
         if self._relay and turn.is_relayed and self._run.log.run.is_response:
             items = self._recalled.items_of(self._ask, self._engine.config.limits)
-            self._copy = RelayedCopy(self._run, self._relay, items)
+            self._outgoing.copy = RelayedCopy(self._run, self._relay, items)
         self._has_run = not self._run.log.run.is_background
         return self._run
 
@@ -277,24 +266,6 @@ class Responder:
         if not (self._has_run and self._run.turn.ask.stream):
             return
         if self._writer:
-            await self.write(self._writer.keep_alive(self._run.model_name))
+            await self._outgoing.write(self._writer.keep_alive(self._run.model_name))
         elif self._run.turn.mode == "auto":
             await self._sink.write(sse.KEEP_ALIVE)  # it is waiting for its turn
-
-    # As a sink
-
-    def begin(self, status: int, headers: Mapping[str, str]) -> None:
-        self._status = status
-        self._content_type = headers.get("content-type", self._content_type)
-        self._sink.begin(status, headers)
-
-    async def write(self, data: bytes) -> None:
-        if self._copy:
-            data = await self._copy.passing(data)
-        if self._sent is not None and len(self._sent) <= self._most_kept:
-            self._sent += data
-        self._has_sent = True
-        await self._sink.write(data)
-
-    async def end(self, data: bytes, *, complete: bool = True) -> None:
-        await self._sink.end(data, complete=complete)

@@ -1,6 +1,6 @@
 """Tools that leave their trace in files, and a store that takes its process down.
 
-DIE_AT=n kills it just before its nth write.
+DIE_AT=n kills it just before its nth write. Giving up a lease counts as one.
 """
 
 import asyncio
@@ -39,6 +39,7 @@ def _mortal(write):
 if "DIE_AT" in os.environ:
     for store in (SqliteStore, RedisStore):
         store.commit = _mortal(store.commit)
+        store._release = _mortal(store._release)
 
 
 @tool(side_effects=False)
