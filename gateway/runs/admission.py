@@ -140,7 +140,8 @@ async def _admit_after(engine: Engine, principal: Principal, previous: StoredRun
     names_its_session = principal.session is not None or ask.options.session_id is not None
     if not record.is_on_chain:
         turn = await _admit_in(engine, principal, previous.session, ask)
-        turn = structs.replace(turn, position=record.position, is_taped=storage.keep or names_its_session)
+        turn = structs.replace(turn, position=record.position, names_its_session=names_its_session)
+        turn = structs.replace(turn, is_taped=storage.keep or names_its_session)
         return on_a_tape(engine, turn) if storage.keep else turn
     if names_its_session:
         raise _in_two_places()

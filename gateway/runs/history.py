@@ -49,6 +49,7 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     if turn.policy.principal.pinned:
         pinned.check_messages([system, *new] if system else new)
     draft = Draft(tape, parent, is_alone=is_alone)
+    draft.is_aside = not turn.names_its_session and tape.has_replies_past(parent)
     if turn.session and turn.position:
         draft.set_system(_joined(await _system_at(turn.position, draft, turn.session), system))
     elif system or _is_whole_transcript(turn):
@@ -67,6 +68,7 @@ async def as_stored(session: Session, position: Position, *, needs_whole_tape: b
     if needs_whole_tape or not _ends_at(tape, position):
         tape = await session.tape()
     draft = Draft(tape, tape.message(position.entry_id or 0), is_alone=False)
+    draft.is_aside = bool(draft.parent and draft.parent.aside)
     draft.system = await _system_at(position, draft, session)
     return draft
 

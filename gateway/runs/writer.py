@@ -1,11 +1,13 @@
 """Gathering what is to be stored of a run, and writing it as one change."""
 
+import asyncio
 import logging
 from functools import partial
 
 import msgspec
 from msgspec import UNSET
 
+from gateway.common.tasks import uninterrupted
 from gateway.errors import GatewayError
 from gateway.runs.records import HOME, Part, RunRecord, StoredRun, own_home, part_name, run_name
 from gateway.runs.repeats import Claim, taken_over
@@ -16,6 +18,14 @@ from gateway.store import Change, Record, Store
 from gateway.turn.turn import Position
 
 log = logging.getLogger("toolway")
+
+
+class _Written(msgspec.Struct):
+    """What went into a write. The run goes on meanwhile, and what it adds is left for the next."""
+
+    run: bytes | None = None
+    records: int = 0
+    deleted: int = 0
 
 
 class RunWriter:
@@ -31,6 +41,8 @@ class RunWriter:
         self.held_until: float | None = None
         """When that hold lapses, should the process die. A background run's never does."""
         self._store = store
+        self._lock = asyncio.Lock()
+        """Each write expects the last, and the calls of a step run at once."""
         self._stored: bytes | None = None
         """The run's record as it was last read or written."""
         self._records: list[Record] = []
@@ -78,24 +90,32 @@ class RunWriter:
     async def start_side_effect(self, tool_name: str) -> None:
         """The tool may run only if this returns. From here on, a repeat of the request runs nothing."""
         if tool_name not in self.run.side_effects:
-            side_effects = [*self.run.side_effects, tool_name]
-            if self.claim:
-                await self.claim.write(msgspec.structs.replace(self.run, side_effects=side_effects))
-            self.run.side_effects = list(dict.fromkeys([*self.run.side_effects, tool_name]))
+            await uninterrupted(self._claim_side_effect(tool_name))
 
     async def write(self, draft: Draft | None = None, tokens: int = 0) -> None:
         """With the draft's new messages, and the tokens that they cost. Raises if the run is no longer ours."""
-        if draft or self._records or self._claim_at_home:
-            await self._write_at_home(draft, tokens)
-        if self.claim and self.claim.has_outcome and not self._claim_at_home:
-            try:
-                await self.claim.write(self.run)
-            except GatewayError as error:
-                log.warning("A reply was not stored for its Idempotency-Key: %s", error.message)
+        async with self._lock:
+            if draft or self._records or self._claim_at_home:
+                await self._write_at_home(draft, tokens)
+            if self.claim and self.claim.has_outcome and not self._claim_at_home:
+                try:
+                    await self.claim.write(self.run)
+                except GatewayError as error:
+                    log.warning("A reply was not stored for its Idempotency-Key: %s", error.message)
+
+    async def _claim_side_effect(self, tool_name: str) -> None:
+        async with self._lock:
+            if tool_name in self.run.side_effects:
+                return
+            side_effects = [*self.run.side_effects, tool_name]
+            if self.claim:
+                await self.claim.write(msgspec.structs.replace(self.run, side_effects=side_effects))
+            self.run.side_effects = side_effects
 
     async def _write_at_home(self, draft: Draft | None, tokens: int) -> None:
         self.run.revision += 1
-        fill = partial(self._fill, draft)
+        written = _Written()
+        fill = partial(self._fill, draft, written)
         if self.session is None:
             change = Change(self.home)
             fill(change, None)
@@ -106,20 +126,21 @@ class RunWriter:
             is_ours = await self.session.touch(tokens, fill, self._pointers())
         if not is_ours:
             raise taken_over()
-        if self.is_recorded:
-            self._stored = msgspec.json.encode(self.run)
-        self._records = []
-        self._deleted = []
+        self._stored = written.run
+        del self._records[: written.records]
+        del self._deleted[: written.deleted]
         if self._needs_hold:
             self.held = self.session
         elif self._ends_hold:
             self.held = None
 
-    def _fill(self, draft: Draft | None, change: Change, session: SessionRecord | None) -> None:
+    def _fill(self, draft: Draft | None, written: _Written, change: Change, session: SessionRecord | None) -> None:
         run = self.run
         change.even_when_full = self._is_cancellation
         change.records += self._records
         change.deleted += self._deleted
+        written.records = len(self._records)
+        written.deleted = len(self._deleted)
         if draft:
             run.position = Position.of(draft)
         if draft and run.is_background and self._stored is None:
@@ -128,7 +149,8 @@ class RunWriter:
             # A background run has more than its record to delete, which a job does.
             expires = None if run.is_background else run.expires_at
             change.expect(run_name(run.id), self._stored)
-            change.put(run_name(run.id), msgspec.json.encode(run), expires=expires)
+            written.run = msgspec.json.encode(run)
+            change.put(run_name(run.id), written.run, expires=expires)
         if self._needs_hold:
             change.put(HOLDS + run.id, b"", expires=self.held_until)
         elif self._ends_hold:

@@ -16,6 +16,8 @@ class Draft:
         """`is_alone`: its maker holds the session's lease. Without that, others may be adding branches of their own."""
         self.tape = tape
         self.is_alone = is_alone
+        self.is_aside = False
+        """Its entries are stored, and the conversation stays as it is."""
         self.entries = tape.lend_path_to(parent) if is_alone else tape.path_to(parent)
         self.system = tape.system
         self.unsaved: list[Entry] = []

@@ -211,6 +211,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     """As the model sees it."""
     hidden: bool = False
     """The client did not see this message: it is a step of the gateway's."""
+    aside: bool = False
+    """It is on a side branch, which left the conversation as it was."""
     shown: Message | None = None
     """What the client saw at this point, where that differs: a reply has the text of all its steps."""
     aliases: dict[str, str] | None = None

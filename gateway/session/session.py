@@ -212,6 +212,8 @@ class Session:
         The changes in `first` are made before. False, with nothing stored, if what `fill` expects is not so.
         """
         tape = draft.tape
+        for entry in draft.unsaved:
+            entry.aside = draft.is_aside
         async with tape.lock:
             while True:
                 await self._agree_with(tape)

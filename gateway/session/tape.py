@@ -1,4 +1,4 @@
-"""A session's entries, read into a tree whose newest branch is the conversation."""
+"""A session's entries, read into a tree whose newest branch is the conversation, unless it is marked `aside`."""
 
 import asyncio
 import sys
@@ -86,11 +86,13 @@ class Tape:
             self.last_id = entry.id
             self.size += _ENTRY_OVERHEAD
             if entry.kind == "message":
-                if self._survivor(entry.parent_id) in self._last_seen:
+                is_known = self._survivor(entry.parent_id) in self._last_seen
+                if is_known:
                     self._index(entry)
-                    head = entry
-                self._has_left_the_branch = head is not entry
-            elif entry.kind == "system":
+                if not entry.aside:
+                    head = entry if is_known else head
+                    self._has_left_the_branch = not is_known
+            elif entry.kind == "system" and not entry.aside:
                 self.system = entry
             elif entry.kind == "summary":
                 self._summaries.append(entry)
@@ -113,6 +115,13 @@ class Tape:
         """The messages from the first up to this one, on whichever branch it is."""
         shared, own = self._fork(entry)
         return self.branch[:shared] + own
+
+    def has_replies_past(self, entry: Entry | None) -> bool:
+        """Whether a branch from this entry would lack a reply that the conversation has."""
+        if not self.answered:
+            return False
+        shared, _ = self._fork(entry)
+        return not shared or self.branch[shared - 1].id < self.seen[self.answered - 1].id
 
     def lend_path_to(self, entry: Entry | None) -> list[Entry]:
         """The same, for the holder of the session's lease to add to. Copying a long branch would be much of a turn's

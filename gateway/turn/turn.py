@@ -64,6 +64,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     """Of the latest response whose items the request holds, where it resends its transcript on a chain."""
     folder: str | None = None
     """The private place of the run that it follows, where that was not its chain's."""
+    names_its_session: bool = True
+    """False where only the response that it follows leads there. It then takes no reply out of the conversation."""
     is_taped: bool = True
     """False where it reads a tape, and is not to be stored on it."""
     is_relayed: bool = False

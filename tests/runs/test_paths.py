@@ -8,10 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
+from gateway import tool
 from tests.support.background import eventually
 from tests.support.gateways import user
 from tests.support.model import call, fail, say, whole
-from tests.support.runs import ended, start, waiting_for
+from tests.support.runs import ended, start, tool_results, waiting_for
 from tests.support.stores import WatchedStore
 from tests.support.wire import post_response, respond
 
@@ -317,3 +318,49 @@ def test_a_deletion_that_the_provider_fails_can_be_tried_again(gateway, store, m
     gateway.openai.responses.delete(response["id"])
 
     assert (len(model.requests), b"secret" in held(gateway, store)) == (3, False)
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_following_an_earlier_response_leaves_its_conversation_as_it_was(shop, model, background):
+    gateway = shop.open(**PLAIN)
+    model.will(say("Hello."), say("Booked."), call("echo"), say("Aside."), say("Further."), say("On Friday."))
+    conversation = gateway.openai.conversations.create().id
+    opening = respond(gateway, "Hi", conversation=conversation)["id"]
+    respond(gateway, "Book it", conversation=conversation)
+    items = gateway.openai.conversations.items.list(conversation).data
+
+    question = [{"role": "system", "content": "Be curt."}, user("Else")]
+    aside = ended(
+        gateway,
+        gateway.openai.responses.create(
+            model="agent", input=question, previous_response_id=opening, background=background
+        ),
+    )
+    gateway.stop()
+    gateway = shop.open(**PLAIN)
+    respond(gateway, "More", previous_response_id=aside.id)
+
+    assert [model.last.texts[index] for index in (0, 2, 3, -2)] == ["Be curt.", "Hello.", "Else", "Aside."]
+    assert gateway.openai.conversations.items.list(conversation).data == items
+    respond(gateway, "When?", conversation=conversation)
+    assert model.last.texts == ["Hi", "Hello.", "Book it", "Booked.", "When?"]
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_side_effects_of_one_step_do_not_take_their_run_from_each_other(shop, model, background):
+    async def effect() -> str:
+        return "Done."
+
+    names = ["mail", "book", "ship"]
+    gateway = shop.open(*(tool(effect, name=name) for name in names))
+    calls = call("mail") + call("book") + call("ship") + call("mail")
+    model.always(lambda request: say("All done.") if tool_results(request) else calls)
+
+    for number in range(10):
+        headers = {"idempotency-key": str(number)}
+        response = gateway.openai.responses.create(
+            model="agent", input="Go", background=background, extra_headers=headers
+        )
+
+        assert ended(gateway, response).status == "completed"
+        assert ["Done." in each for each in tool_results(model.last)] == [True] * 4
