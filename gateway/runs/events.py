@@ -99,6 +99,8 @@ class Ended(Struct):
     kind: ClassVar = "ended"
     ending: Ending | None = None
     failure: StoredError | None = None
+    usage: Usage = {}
+    """Of a run with no `ending`: what its steps had used."""
     at: float = field(default_factory=time.time)
 
     def error(self) -> GatewayError | None:

@@ -97,6 +97,7 @@ def render(writer: BackgroundWriter, news: News, model: str) -> bytes:
     writer.ended_at = news.at
     if news.ending:
         return writer.finish(news.ending, model)
+    writer.set_usage(news.usage)
     if news.failure:
         return writer.fail(news.failure.error(), model)
     return writer.cancel()

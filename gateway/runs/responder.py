@@ -179,8 +179,10 @@ class Responder:
         if self._claim and isinstance(reason, SideEffectError) and isinstance(error, Exception):
             self._claim.outcome = Outcome(report=reason.report)
         is_worth_keeping = self._outgoing.has_sent or run.log.state.has_called_tools
-        if run.log.run.is_response and isinstance(self._writer, ResponseWriter) and is_worth_keeping:
-            self._keep_response(msgspec.json.encode(self._writer.as_failed(reason)))
+        if isinstance(self._writer, ResponseWriter):
+            self._writer.set_usage(run.bill.usage)
+            if run.log.run.is_response and is_worth_keeping:
+                self._keep_response(msgspec.json.encode(self._writer.as_failed(reason)))
 
     def _keep_response(self, body: bytes) -> None:
         responses = self._engine.responses

@@ -216,6 +216,7 @@ class Worker:
     async def _end(self, ended: Ended) -> None:
         """With no answer. Its calls get their results, so that the next turn knows which of them ran."""
         log = self._log
+        ended = msgspec.structs.replace(ended, usage=log.state.usage)
         if log.draft is None:
             with suppress(LostError):  # without its tape, it must still come to an end
                 await log.take_up_tape()

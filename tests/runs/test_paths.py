@@ -126,6 +126,15 @@ def test_a_response_that_failed_says_what_it_did_and_why(gateway, model):
     assert (response.status, [item.output for item in response.output]) == ("failed", ['"paid 1"'])
     assert "The model is away." in response.error.message
     assert post_response(gateway, previous_response_id=response_id).status_code == 400
+    assert response.usage.total_tokens == 15
+
+
+def test_a_background_response_that_failed_says_what_it_used(gateway, model):
+    model.will(call("echo"), call("echo", x=1), fail(400))
+
+    response = ended(gateway, start(gateway))
+
+    assert (response.status, response.usage.total_tokens) == ("failed", 30)
 
 
 @pytest.mark.parametrize("padding", ["x", "x" * 40_000], ids=["small", "large"])

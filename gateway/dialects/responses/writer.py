@@ -94,6 +94,10 @@ class ResponseWriter(ReplyWriter):
         self._fields["incomplete_details"] = reason and {"reason": reason}
         return self._end(status)
 
+    def set_usage(self, usage: Usage) -> None:
+        """For a turn that is to end with no answer."""
+        self._fields["usage"] = usage_of(usage)
+
     def fail(self, error: GatewayError, model: str) -> bytes:
         self._begin(model)
         self._fields |= self._failure(error)
