@@ -84,9 +84,9 @@ async def update_conversation(request: ApiRequest, conversation_id: FromPath[str
 async def delete_conversation(request: ApiRequest, conversation_id: FromPath[str]) -> ASGIApp:
     """Delete the session, with its responses and its files."""
 
-    async def answer(_: ConversationView) -> Any:
+    async def answer(conversation: ConversationView) -> Any:
         request.principal.require_key()
-        await request.services.sessions.delete_session(conversation_id, key=request.principal.key.name)
+        await request.services.runs.delete_session(conversation.session)
         return {"id": conversation_id, "object": "conversation.deleted", "deleted": True}
 
     return await _about(request, conversation_id, "", answer)

@@ -90,7 +90,7 @@ async def read_session(request: ApiRequest, session_id: Id, key: Key = None) -> 
 async def delete_session(request: ApiRequest, session_id: Id, key: Key = None) -> Deleted:
     """Delete a session, with its tape, files and cached results."""
     session = await _owned(request, session_id, key)
-    await request.services.sessions.delete_session(session_id, key=session.record.key)
+    await request.services.runs.delete_session(session)
     return Deleted(session_id)
 
 

@@ -27,6 +27,7 @@ from gateway.runs.records import RunRecord, StoredRun, load_run, run_name
 from gateway.runs.run import Run
 from gateway.runs.task import Task
 from gateway.runs.worker import CANCEL, RESTORED, Worker, cancellation_of
+from gateway.session import Session
 from gateway.store import Change, Record, Store
 
 _CANCELS_AT_ONCE = 16
@@ -128,6 +129,13 @@ class BackgroundRuns:
                 raise ConflictError("The response has been cancelled, but a tool is still running. Try again soon.")
         if ended:
             await self._engine.responses.delete(ended)
+
+    async def delete_session(self, session: Session) -> None:
+        """Its run is cancelled first, so that the ledger learns what that did and how it ended."""
+        record = session.record
+        if record.response_id:
+            await self.cancel(record.response_id)
+        await self._engine.sessions.delete_session(record.session_id, key=record.key)
 
     def _feed(self, home: str, run_id: str, task: Task, reader: Principal | None) -> Feed:
         policy = Policy(reader, reader.session, keyring=self._engine.access.keyring) if reader else None

@@ -72,15 +72,19 @@ def test_a_background_call_that_waited_is_one_call_of_the_request_that_made_its_
     assert outcome in Page(gateway, "/request?id=mine").texts(".badge")
 
 
-def test_a_call_whose_run_is_cancelled_no_longer_waits(start, model):
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [("POST", "/v1/responses/{}/cancel"), ("DELETE", "/api/sessions/s1"), ("DELETE", "/v1/conversations/s1")],
+)
+def test_a_call_whose_run_is_cancelled_no_longer_waits(start, model, method, path):
     gateway = start(refund)
     model.will(call("refund", order="A1"))
-    response = runs.start(gateway, extra_headers=MINE)
+    response = runs.start(gateway, session="s1", extra_headers=MINE)
     runs.waiting_for(gateway, response)
 
-    gateway.openai.responses.cancel(response.id)
+    gateway.api(method, path.format(response.id))
 
-    assert [each["outcome"] for each in events(gateway)] == ["cancelled"]
+    assert [each["outcome"] for each in events(gateway) if each["kind"] == "tool_call"] == ["cancelled"]
     record = gateway.api("GET", "/api/requests/mine")
     assert (record["failed"], record["error"], record["tool_calls"][0]["outcome"]) == (False, "cancelled", "cancelled")
 
