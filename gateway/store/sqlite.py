@@ -24,9 +24,10 @@ from gateway.store.reserve import Reserve
 _DISCARD = "WHEN old.first_piece IS NOT NULL BEGIN INSERT INTO discarded VALUES (old.first_piece, old.last_piece); END"
 _SCHEMA = (
     "CREATE TABLE owners (id INTEGER PRIMARY KEY, owner TEXT UNIQUE)",
+    # It has a rowid, since a table without one spends a whole page more on any row of over a kilobyte.
     """CREATE TABLE records (
         id INTEGER NOT NULL, name TEXT NOT NULL, due REAL, expires REAL, first_piece INTEGER, last_piece INTEGER,
-        kind TEXT, value BLOB NOT NULL, PRIMARY KEY (id, name)) WITHOUT ROWID""",
+        kind TEXT, value BLOB NOT NULL, PRIMARY KEY (id, name))""",
     "CREATE INDEX by_due ON records (kind, due) WHERE due IS NOT NULL",
     "CREATE INDEX by_expiry ON records (expires) WHERE expires IS NOT NULL",
     "CREATE TABLE pieces (number INTEGER PRIMARY KEY AUTOINCREMENT, piece BLOB NOT NULL)",
@@ -39,10 +40,10 @@ _OLD_TABLES = ("sessions", "entries", "notes", "pieces", "discarded")
 _ANY_OLD = "SELECT 1 FROM sqlite_master WHERE name = 'old_sessions'"
 
 _LONGEST_ROW = 64 * 1024
-"""A search of `records` reads the whole of each row that it passes, so one huge row would slow everybody's writes."""
+"""A longer value is stored in pieces, so that reading or deleting it can stop for other requests."""
 _ROW_BYTES = 200
 _SCATTERED_BYTES = 8000
-"""What deleting a row writes, besides its value. An owner's rows lie together, but not their lines in an index."""
+"""What deleting a row writes, besides its value. It is scattered if it is indexed, or not next to the one before."""
 _LONG_PAGE = 100
 
 _COLUMNS = "owner, name, value, due, expires, first_piece, last_piece"
@@ -335,13 +336,16 @@ def _erase_some(db: sqlite3.Connection) -> None:
 
 def _delete_some(db: sqlite3.Connection, condition: str, value: object) -> int:
     """Delete records until that has written about `PIECE_BYTES`, and return what is left of those."""
-    sql = f"SELECT id, name, length(value), coalesce(due, expires) FROM records WHERE {condition}"
+    sql = f"SELECT rowid, id, name, length(value), coalesce(due, expires) FROM records WHERE {condition}"
     chosen = []
     room = PIECE_BYTES
+    previous = 0
     with closing(db.execute(sql, (value,))) as rows:
-        for owner_id, name, size, indexed_at in rows:
+        for rowid, owner_id, name, size, indexed_at in rows:
             chosen.append((owner_id, name))
-            room -= size + (_ROW_BYTES if indexed_at is None else _SCATTERED_BYTES)
+            is_scattered = indexed_at is not None or rowid != previous + 1
+            room -= size + (_SCATTERED_BYTES if is_scattered else _ROW_BYTES)
+            previous = rowid
             if room <= 0:
                 break
     db.executemany(_DELETE, chosen)
