@@ -10,13 +10,13 @@ from pathlib import Path
 PARTS = {
     "aiohttp, to the provider": ("aiohttp", "yarl"),
     "uvicorn, to the client": ("uvicorn.protocols", "gateway.server.connections"),
-    "Routes and admission": ("litestar", "gateway.api", "gateway.runs"),
+    "Routes and runs": ("litestar", "gateway.api", "gateway.runs"),
     "Reading and writing the APIs": ("gateway.dialects", "gateway.core"),
     "Keys, limits and budgets": ("gateway.identity",),
     "Routing, prices and relaying": ("gateway.upstream", "gateway.relay"),
     "The ledger": ("gateway.records.ledger",),
     "Metrics and logs": ("gateway.records",),
-    "The loop and its window": ("gateway.turn",),
+    "The window, and the tools on offer": ("gateway.turn",),
     "Running a tool": ("gateway.executor", "gateway.cache", "gateway.formatters"),
     "The tape and its store": ("gateway.session", "gateway.store"),
 }
