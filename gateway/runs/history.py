@@ -22,7 +22,7 @@ from gateway.dialects.responses import ids
 from gateway.errors import BadRequestError
 from gateway.identity import Policy
 from gateway.identity.places import Place
-from gateway.runs.records import StoredRun, find_run
+from gateway.runs.records import find_run
 from gateway.session import Entry, Session, SessionManager, history
 from gateway.session.draft import Draft
 from gateway.session.tape import Tape
@@ -191,11 +191,6 @@ async def steps_behind(
     return [*entries, Entry(kind="message", message=last, shown=message, aliases=aliases or None, untrusted=untrusted)]
 
 
-async def _callers_run(turn_id: str, turn: Turn, sessions: SessionManager) -> StoredRun | None:
-    run = await find_run(sessions, ids.of_response(turn_id), "steps")
-    return run if run and run.record.caller == turn.policy.owner else None
-
-
 def _turn_in(call_id: str) -> str | None:
     found = _OUR_CALL_ID.fullmatch(call_id)
     return found[1] if found else None
@@ -211,8 +206,10 @@ async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager)
     if turn.folder and turn.chain:  # a chain that once found that folder missing has gone on in its own
         folders.insert(0, turn.chain.workspace)
     if not (turn.position or turn.quoted):
-        runs = [await _callers_run(turn_id, turn, sessions) for turn_id in _followed_turns(turn, entries)]
-        for run in filter(None, runs):
+        for turn_id in _followed_turns(turn, entries):
+            run = await find_run(sessions, ids.of_response(turn_id))
+            if run is None or run.record.caller != turn.policy.owner:
+                continue
             if run.record.folder:
                 folders.append(workspaces / run.record.folder)
             elif run.session and run.record.is_on_chain:
