@@ -25,7 +25,7 @@ def reencrypt(config: ConfigFile = None, verbose: Verbosity = 0) -> None:
     from gateway.executor.credentials import CredentialCensus
 
     settings = load(config, verbose)
-    if settings.sessions.store == "memory" and not settings.redis_url:
+    if settings.stores_in_memory:
         raise ConfigError("sessions.store is memory, so no credential outlasts a restart.")
 
     async def run() -> CredentialCensus:

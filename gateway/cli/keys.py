@@ -114,7 +114,7 @@ def _run(
     from gateway.records.ledger import Ledger
 
     config = load(path, verbose)
-    if config.sessions.store == "memory" and not config.redis_url:
+    if config.stores_in_memory:
         raise ConfigError("sessions.store is memory, so only the server has its keys. Use /api/keys.")
 
     async def run() -> Any:

@@ -66,7 +66,7 @@ async def _sessions(path: Path | None, verbose: int) -> AsyncIterator["SessionMa
     from gateway.session import SessionManager
 
     config = load(path, verbose)
-    if config.sessions.store == "memory" and not config.redis_url:
+    if config.stores_in_memory:
         raise ConfigError(
             "sessions.store is memory, so only the server has its sessions. "
             "Use GET /api/sessions/ID/export and POST /api/session-imports."

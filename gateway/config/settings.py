@@ -322,6 +322,11 @@ class Config(Section, kw_only=True, frozen=True):
         return self.workspace_dir or self.data_dir / "workspaces"
 
     @property
+    def stores_in_memory(self) -> bool:
+        """Then only the server has its sessions, keys and credentials, and a restart forgets them."""
+        return self.sessions.store == "memory" and not self.redis_url
+
+    @property
     def plugin_list(self) -> list[PluginSettings]:
         return [PluginSettings(source=plugin) if isinstance(plugin, str) else plugin for plugin in self.plugins]
 

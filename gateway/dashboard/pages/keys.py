@@ -26,7 +26,7 @@ async def keys_page(request: ApiRequest) -> Response[str]:
     except UnavailableError:
         spent = {}
     keys = sorted(await key_admin(services).list(revoked=True), key=lambda key: key.state == "revoked")
-    is_forgetful = services.config.sessions.store == "memory" and not services.redis
+    is_forgetful = services.config.stores_in_memory
     return await page(request, "keys.html", keys=keys, lists=_LISTS, spent=spent, is_forgetful=is_forgetful)
 
 
