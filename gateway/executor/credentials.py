@@ -8,12 +8,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import msgspec
-
 from gateway.common.redaction import SHORTEST
 from gateway.common.secret_key import SecretKey
 from gateway.errors import BadRequestError, NotFoundError
-from gateway.store import Change, Record, Store
+from gateway.store import Change, Record, Store, User
+from gateway.store.users import digest_of
 from gateway.tools.headers import CREDENTIAL_NAME
 from gateway.toolspec import ToolError
 
@@ -73,7 +72,7 @@ class Credentials:
             )
         if len({name, *await self.names(key, user)}) > MAX_PER_USER:
             raise BadRequestError(f"A user can have {MAX_PER_USER} credentials. Delete one first.", param="name")
-        await self._store.commit(self._sealed(_owner(key, user), name, value))
+        await User(self._store, key, user).commit(self._sealed(_owner(key, user), name, value))
 
     async def get(self, key: str, user: str | None, name: str) -> str:
         """Raises `ToolError`, which says what is missing."""
@@ -154,4 +153,8 @@ def _is_too_short(value: str) -> bool:
 
 
 def _owner(key: str, user: str) -> str:
-    return f"{_PURPOSE}:{hashlib.sha256(msgspec.json.encode([key, user])).hexdigest()[:32]}"
+    return home_of(digest_of(key, user))
+
+
+def home_of(digest: str) -> str:
+    return f"{_PURPOSE}:{digest}"

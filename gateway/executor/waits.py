@@ -31,6 +31,7 @@ from gateway.jobs.queue import RUN
 from gateway.records import Recorder
 from gateway.session.records import Untrusted
 from gateway.store import Change, Store
+from gateway.store.users import commit_for
 from gateway.toolspec import ToolError
 
 KIND = "wait"
@@ -138,7 +139,7 @@ class Waits:
         answer = await self._answer_to(wait)
         if answer is None and not resumable.announced:
             await site.before_asking()
-            await self._open(wait, call)
+            await self._open(wait, site, call)
             announce(wait.approval)
         return answer
 
@@ -160,7 +161,7 @@ class Waits:
         async with self._store.lease(wait.home):
             try:
                 with site.waiting_for_a_person():
-                    await self._open(wait, call)
+                    await self._open(wait, site, call)
                     announce(wait.approval)
                     return await self._poll(wait)
             finally:
@@ -192,14 +193,14 @@ class Waits:
         )
         return Wait(approval, home, now)
 
-    async def _open(self, wait: Wait, call: ToolCall) -> None:
+    async def _open(self, wait: Wait, site: CallSite, call: ToolCall) -> None:
         approval = wait.approval
         latest = [dict(message) for message in call.ctx.messages[-_MESSAGES_SHOWN:]]
         messages = await off_loop_if_heavy(latest, lambda: [self._as_text(message) for message in latest])
         changes = opening(wait, messages)
         webhooks = self._webhooks.jobs(wait.home, "approval.required", approval.id, approval)
         changes[-1].records += webhooks
-        await self._store.commit(*changes)
+        await commit_for(site.policy.person, self._store, *changes)
         self._queue.notice(webhooks)
 
     def _as_text(self, message: Message) -> Message:

@@ -24,7 +24,7 @@ from gateway.identity.policy import Policy, current_policy
 from gateway.identity.principal import Principal
 from gateway.records.activities import current_request
 from gateway.session import Session, SessionManager
-from gateway.store import Store
+from gateway.store import Store, User
 
 
 class Access:
@@ -87,7 +87,7 @@ class Access:
             user = first_user(session.record.user)
             context = session.record.context
         elif options.session_id is not None:
-            session = await self._sessions.get_or_create_session(options.session_id, key=principal.key.name)
+            session = await self._sessions.get_or_create_session(options.session_id, key=principal.key.name, by=user)
             user = first_user(session.record.user, user)
             if context is None:
                 context = session.record.context
@@ -95,6 +95,10 @@ class Access:
             request.user = user
             request.session_id = session.session_id if session else None
         policy = Policy(principal, session, user, context, self._sessions.workspaces, self.keyring, self.meter)
+        if user:
+            policy.person = User(self._sessions.store, principal.key.name, user)
+            if session:
+                session.writer = policy.person
         policy.narrow(options.tools, options.collections)
         current_policy.set(policy)
         return policy

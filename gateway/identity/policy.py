@@ -1,7 +1,6 @@
 """What one request may do, and as whom."""
 
 import copy
-import hashlib
 import math
 import time
 from contextvars import ContextVar
@@ -9,8 +8,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from gateway.common.patterns import matches, matching
 from gateway.config import KeySettings
@@ -20,6 +17,7 @@ from gateway.identity.meter import Meter
 from gateway.identity.places import Place
 from gateway.identity.principal import Principal
 from gateway.session import Session
+from gateway.store.users import ErasedError, User, digest_of
 
 current_policy: ContextVar["Policy | None"] = ContextVar("current_policy", default=None)
 """Of the request that this task works for. A tool that asks a model is handed none, and is charged by this."""
@@ -44,6 +42,8 @@ class Policy:
     """The agent's tools and the request's."""
     collection_limits: tuple[list[str], ...] = ()
     """The agent's collections and the request's."""
+    person: User | None = None
+    """The `user`, to store their records through. Their erasure ends every permission."""
     _place: Place | None = None
     _key: KeySettings | None = None
     _version: int | None = None
@@ -85,13 +85,17 @@ class Policy:
     def check_credentials(self) -> KeySettings:
         key = self.current_key()
         if key is None:
+            if self.person and self.person.is_erased:
+                raise ErasedError
             raise AuthenticationError("The API key or the session token was revoked during this request.")
         return key
 
     def current_key(self) -> KeySettings | None:
-        """With the limits that it has now. None once it has been revoked, or the token replaced."""
+        """With the limits that it has now. None once it has been revoked, the token replaced or the user erased."""
         principal = self.principal
         if principal.session and principal.session.record.token_hash != principal.token_hash:
+            return None
+        if self.person and self.person.is_erased:
             return None
         if self.keyring is None:
             return principal.key
@@ -115,7 +119,7 @@ class Policy:
         """
         if session := self.principal.session:
             return session.record.uid
-        return hashlib.sha256(msgspec.json.encode([self.principal.key.name, self.user])).hexdigest()[:32]
+        return digest_of(self.principal.key.name, self.user)
 
     @property
     def needs_place(self) -> bool:

@@ -29,6 +29,7 @@ from gateway.errors import (
 from gateway.identity import Policy
 from gateway.runs.records import DAY, RunRecord
 from gateway.store import Change, Store
+from gateway.store.users import commit_for
 
 REPLAYED = {"idempotent-replayed": "true"}
 FINGERPRINT = "fingerprint"
@@ -56,6 +57,7 @@ class Outcome(Struct, kw_only=True):
 class Claimant(Struct):
     run_id: str = ""
     side_effects: list[str] = []
+    caller: str = ""
 
 
 class Claim:
@@ -69,6 +71,7 @@ class Claim:
         self.outcome: Outcome | None = None
         """Set this before the run's last write."""
         self._store = store
+        self._person = policy.person
         self._seconds = seconds
         self._is_exclusive = is_exclusive
         self._stored: bytes | None = None
@@ -111,7 +114,7 @@ class Claim:
             await self._store.commit(Change(self.home).delete(self.name, outcome_name(self.name)))
 
     async def _try_write(self, run: RunRecord) -> bool:
-        is_written = await self._store.commit(self.add_to(Change(self.home), run))
+        is_written = await commit_for(self._person, self._store, self.add_to(Change(self.home), run))
         if is_written:
             self._stored = _claimant(run)
         return is_written
@@ -127,7 +130,7 @@ async def claim_of_key(
     claim = Claim(store, policy, key, DAY, is_exclusive=True)
     fingerprint = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest().encode()
     first = Change(claim.name).expect(FINGERPRINT, None).put(FINGERPRINT, fingerprint, expires=time.time() + DAY)
-    if not await store.commit(first):
+    if not await commit_for(policy.person, store, first):
         known = await store.value(claim.name, FINGERPRINT)
         if known and known != fingerprint:
             problem = "This Idempotency-Key was used with a different request. Use a new key for each new request."
@@ -177,4 +180,4 @@ def outcome_name(claim_name: str) -> str:
 
 
 def _claimant(run: RunRecord) -> bytes:
-    return msgspec.json.encode(Claimant(run.id, run.side_effects))
+    return msgspec.json.encode(Claimant(run.id, run.side_effects, run.caller))

@@ -39,7 +39,7 @@ from gateway.runs.log import Log
 from gateway.runs.records import run_name
 from gateway.runs.run import Run, answered
 from gateway.runs.task import Task
-from gateway.store import Record, Store
+from gateway.store import Record, Store, User
 
 CANCEL = "cancel"
 """The kind of job that stops a run. Its body is an error to fail the run with, if there is one.
@@ -67,6 +67,8 @@ class Worker:
         self._is_out_of_grace = False
         self._lacks_room = False
         self._origin = task.origin(engine.recorder, log.run.id)
+        if self._origin.user:
+            log.writer.person = User(engine.store, task.key, self._origin.user)
         log.model = log.model or task.model
         if ledger := engine.recorder.ledger:
             log.work = CarriedWork(ledger, self._origin, log.carried)

@@ -14,7 +14,8 @@ from gateway.runs.repeats import Claim, taken_over
 from gateway.session import Session, SessionRecord
 from gateway.session.draft import Draft
 from gateway.session.layout import HOLDS
-from gateway.store import Change, Record, Store
+from gateway.store import Change, Record, Store, User
+from gateway.store.users import commit_for
 from gateway.turn.turn import Position
 
 log = logging.getLogger("toolway")
@@ -33,6 +34,8 @@ class RunWriter:
         """`session` is the run's home, if it has one."""
         self.run = run
         self.session = session
+        self.person: User | None = None
+        """The named user whose run it is."""
         self.claim: Claim | None = None
         self.is_recorded = run.is_background
         """Whether the run is to be found by its id."""
@@ -84,6 +87,7 @@ class RunWriter:
             change.even_when_full = False
             change.put(HOLDS + self.run.id, b"", expires=self.held_until)
 
+        session.writer = self.person
         await session.touch(fill=fill)
         self.held = session
 
@@ -116,10 +120,12 @@ class RunWriter:
         self.run.revision += 1
         written = _Written()
         fill = partial(self._fill, draft, written)
+        if self.session:
+            self.session.writer = self.person
         if self.session is None:
             change = Change(self.home)
             fill(change, None)
-            is_ours = await self._store.commit(change)
+            is_ours = await commit_for(self.person, self._store, change)
         elif draft:
             is_ours = await self.session.save(draft, tokens, fill, self._pointers())
         else:

@@ -8,28 +8,44 @@
 | `entry:UID:NUMBER`, `value:DIGEST` | The tape, and its large values |
 | `spend` | What it has spent of its `max_usd`, in billionths of a dollar |
 | `hold:RUN` | A run that has not ended, and so keeps the session from expiring |
+| `by:TIME` | Where it has no `user`: the named user who made a write, and the entries that it added |
 
-Two more owners list the sessions by key and id: the living, and the restricted ones that have been deleted.
+Two more owners list the sessions by key and id: the living, and the restricted ones that have been deleted. Each
+user's index lists theirs.
 """
 
 import hashlib
+from collections.abc import Iterable
 
 import msgspec
 
 from gateway.session.records import SessionRecord
-from gateway.store import Change, Store
+from gateway.store import Change, Store, users
 
 SETTINGS = "settings"
 STATE = "session"
 UID = "uid"
 SPEND = "spend"
 HOLDS = "hold:"
+WRITES = "by:"
 LIVING = "sessions"
 GONE = "deleted-sessions"
+UNLISTED = b"unlisted"
 
 _SEPARATOR = "\x01"  # it sorts before any character of a name
 _SETTINGS = msgspec.json.Decoder(SessionRecord)
 _STATE = msgspec.json.Decoder(tuple[str, int, float, int, str | None])
+
+
+class Write(msgspec.Struct, array_like=True):
+    user: str
+    at: float
+    after: int
+    last: int
+    """It added the entries after the one, up to the other."""
+
+    def add_to(self, change: Change) -> None:
+        change.put(f"{WRITES}{self.at:018.6f}", msgspec.json.encode(self))
 
 
 def address(key: str, session_id: str) -> str:
@@ -90,6 +106,34 @@ def listing(record: SessionRecord) -> Change:
 
 def unlisting(record: SessionRecord) -> Change:
     return Change(_list_of(record)).delete(_line_of(record))
+
+
+def linking(record: SessionRecord, names: Iterable[str], *, is_listed: bool = True) -> list[Change]:
+    """Enter it in these users' indexes."""
+    changes = []
+    for name in names:
+        index = Change(users.index_of(users.digest_of(record.key, name)))
+        changes += [users.listing(record.key, name), index.put(link_of(record), b"" if is_listed else UNLISTED)]
+    return changes
+
+
+def unlinking(record: SessionRecord) -> list[Change]:
+    digests = [users.digest_of(record.key, name) for name in record.everybody]
+    return [Change(users.index_of(digest)).delete(link_of(record)) for digest in digests]
+
+
+def link_of(record: SessionRecord) -> str:
+    return f"{users.SESSIONS}{record.session_id}{_SEPARATOR}{record.uid}"
+
+
+def link_after(session_id: str) -> str:
+    return f"{users.SESSIONS}{session_id}\x02"
+
+
+def read_link(link: str) -> tuple[str, str]:
+    """An id and a uid."""
+    session_id, uid = link.removeprefix(users.SESSIONS).split(_SEPARATOR)
+    return session_id, uid
 
 
 def lines_of_key(key: str | None) -> str:

@@ -24,7 +24,7 @@ from gateway.session.reader import LARGEST_KEPT_BYTES, Reach
 from gateway.session.records import SessionRecord, SessionSpec, as_json, check_context, check_session_id
 from gateway.session.session import Session
 from gateway.session.tape import Tape
-from gateway.store import Change, MemoryStore, Store
+from gateway.store import Change, MemoryStore, Store, User, users
 
 _TAPE_CACHE_BYTES = 64 * 1024 * 1024
 _TAPE_CACHE_SECONDS = 120  # since it last grew. Another replica may have deleted it, and would not tell us.
@@ -96,11 +96,14 @@ class SessionManager:
             return self._living(record)
         raise NotFoundError(f"There is no session {session_id!r}.", param="session_id")
 
-    async def get_or_create_session(self, session_id: str | None = None, *, key: str = DEFAULT_KEY) -> Session:
+    async def get_or_create_session(
+        self, session_id: str | None = None, *, key: str = DEFAULT_KEY, by: str | None = None
+    ) -> Session:
+        """`by` is the user who asks. A session that is made for them is erased with them."""
         if session_id is None:
             return await self.create_session(key=key)
         while (record := await self._load(key, session_id)) is None:
-            record = SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl)
+            record = SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl, users=[by] if by else [])
             if await self.swap(None, record):
                 break
         return self._living(record)
@@ -148,6 +151,24 @@ class SessionManager:
         for record in sorted(records, key=lambda record: (record.key, record.session_id)):
             yield self._session(record)
 
+    async def list_sessions_of(self, user: str, *, key: str = DEFAULT_KEY, after: str = "") -> AsyncGenerator[Session]:
+        """Those that the user has a part in, in order of id, from after that one."""
+        index = users.index_of(users.digest_of(key, user))
+        last = layout.link_after(after)
+        while links := await self.store.scan(index, users.SESSIONS, last, _PAGE):
+            for link in links:
+                session_id, uid = layout.read_link(link.name)
+                record = await layout.load(self.store, layout.home_of(key, session_id))
+                is_living = record and record.uid == uid and not record.expired(self.store.clock.now())
+                if record and is_living and link.value != layout.UNLISTED:
+                    yield self._session(record)
+                await asyncio.sleep(0)
+            last = links[-1].name
+
+    def put_away(self, uid: str) -> None:
+        """Drop this process's copy of a session's tape."""
+        self._tapes.pop(uid, None)
+
     async def has_any(self, key: str) -> bool:
         """Whether the key has a session, or the marker of a deleted one."""
         for owner in (layout.LIVING, layout.GONE):
@@ -169,15 +190,20 @@ class SessionManager:
             change.expect(layout.STATE, layout.state_of(old)).drop_all()
         else:
             change.expect(layout.STATE, None)
-        before = []
+        before: list[Change] = []
+        commit = self.store.commit
         if new:
             layout.put_whole(change, new)
-            before.append(layout.listing(new))
+            before = [*layout.linking(new, new.everybody), layout.listing(new)]
+            if new.everybody:
+                commit = User(self.store, new.key, new.everybody[0]).commit_unless_erased
         after = [layout.unlisting(old)] if old else []
-        if await self.store.commit(*before, change, *after):
+        if old and not (new and new.gone):  # a marker has the id, so its users' indexes still lead to it
+            after += layout.unlinking(old)
+        if await commit(*before, change, *after):
             return True
         if new:
-            await self.store.commit(layout.unlisting(new))
+            await self.store.commit(layout.unlisting(new), *layout.unlinking(new))
         return False
 
     async def _listed(
@@ -200,6 +226,8 @@ class SessionManager:
         if record and record.expired(self.store.clock.now()):
             await self._expire(record)
             record = await layout.load(self.store, home)
+        if record and record.gone:  # the marker of an erased user's session does not have its id
+            record.session_id = session_id
         return record
 
     async def _expire(self, record: SessionRecord) -> bool:
@@ -222,7 +250,7 @@ class SessionManager:
     async def _remove_with_belongings(self, record: SessionRecord) -> bool:
         if not await self.swap(record, record.marker()):
             return False
-        self._tapes.pop(record.uid, None)
+        self.put_away(record.uid)
         await asyncio.to_thread(shutil.rmtree, self._session(record).workspace, ignore_errors=True)
         if self._forget:
             await self._forget(record.uid)

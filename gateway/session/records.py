@@ -15,7 +15,7 @@ from gateway.core.options import Mode, Patterns
 from gateway.errors import BadRequestError, TooLargeError
 
 EXPORT_VERSION = 2
-"""Version 1 had no `failure` and no `removal`, and did not say what a session had spent of its `max_usd`."""
+"""Version 1 had no `failure` and no `removal`, and did not say who had written to a session, or what it had spent."""
 
 PER_DOLLAR = 10**9
 """Money is counted in whole numbers, which add up exactly."""
@@ -104,6 +104,8 @@ class SessionRecord(SessionSpec, kw_only=True):
     """Marks the id of a restricted session that has been deleted, so that it cannot come back unrestricted."""
     response_id: str | UnsetType = UNSET
     """The background response that has the session until it ends. An export leaves it out."""
+    users: list[str] = []
+    """Where it has no `user`: the named users who have written to it."""
 
     # Every turn advances these three.
     last_entry: int = 0
@@ -115,6 +117,13 @@ class SessionRecord(SessionSpec, kw_only=True):
         """A user and a context count, since tools rely on them to know whose data they may touch."""
         limits = (self.allowed_tools, self.collections, self.model, self.max_tokens, self.max_usd, self.context)
         return bool(self.denied_tools or self.user) or any(limit is not None for limit in limits)
+
+    @property
+    def everybody(self) -> list[str]:
+        """The named users who have a part in it."""
+        if self.user and self.user not in self.users:
+            return [self.user, *self.users]
+        return self.users
 
     def marker(self) -> "SessionRecord | None":
         """What is left in its place once it is deleted."""

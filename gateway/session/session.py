@@ -24,7 +24,7 @@ from gateway.session.reader import PAGE, Reach, Reader
 from gateway.session.records import Entry, SessionRecord, SessionSpec, as_json, new_uid
 from gateway.session.tape import Tape
 from gateway.session.values import Packed
-from gateway.store import Change, Store
+from gateway.store import Change, Store, User
 
 _MICROSECOND = timedelta(microseconds=1)
 
@@ -43,6 +43,8 @@ class Session:
         """The owner of its records in the store."""
         self.unstored: list[Change] | None = None
         """Set for a session that its first write creates. These changes list it."""
+        self.writer: User | None = None
+        """The named user who writes through this handle. What they add is erased with them."""
         self._store = store
         self._tapes = tapes
         self._workspaces = workspaces
@@ -301,11 +303,25 @@ class Session:
         if fill:
             fill(change, record)
         if self.unstored is None:
-            layout.put_state(change.expect(layout.STATE, layout.state_of(self.record)), record)
+            change.expect(layout.STATE, layout.state_of(self.record))
         else:
-            layout.put_whole(change.expect(layout.STATE, None), record)
+            change.expect(layout.STATE, None)
             change.even_when_full = False
-        if not await self._store.commit(*first, *(self.unstored or ()), change):
+            first = [*first, *self.unstored]
+        commit = self._store.commit
+        writer = self.writer
+        if writer and writer.name != record.user:
+            layout.Write(writer.name, record.last_active, self.record.last_entry, record.last_entry).add_to(change)
+            if writer.name not in record.users:
+                record.users = [*record.users, writer.name]
+                record.stamp = new_uid()
+                first = [*layout.linking(record, [writer.name], is_listed=self.unstored != []), *first]
+                commit = writer.commit_unless_erased
+        if self.unstored is None and record.stamp == self.record.stamp:
+            layout.put_state(change, record)
+        else:
+            layout.put_whole(change, record)
+        if not await commit(*first, change):
             return False
         self.record = record
         self.unstored = None

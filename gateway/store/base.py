@@ -98,6 +98,8 @@ class Store(ABC):
     def __init__(self) -> None:
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self.clock = ErasingClock()
+        self.erased_at: dict[str, float] = {}
+        """By their digests, the users whose erasure this process has lately heard of, and when it did."""
 
     @abstractmethod
     async def get(self, owner: str, *names: str) -> list[bytes | None]:
