@@ -128,6 +128,8 @@ class CallSite:
     """The model's message with the calls that are running, once it is in `history` and on the tape."""
     chain: Session | None = None
     """The tape of a chain of responses that has no session."""
+    is_ahead: bool = False
+    """Its calls are prefetches. Nobody waits for their results, and nobody may be asked anything for their sake."""
 
     def own_tool(self, name: str) -> Listing | None:
         """A tool that belongs to this site alone. It needs no permission, and its text is not formatted."""

@@ -69,6 +69,8 @@ class ToolExecutor:
     limits: Limits = field(default_factory=Limits)
     secrets: Secrets = field(default_factory=Secrets)
     recorder: Recorder = field(default_factory=Recorder)
+    on_result: Callable[[CallSite, Listing, CallReport], None] | None = None
+    """Told of each call that ran or came from the cache."""
 
     @cached_property
     def _search(self) -> ToolSearch:
@@ -170,7 +172,7 @@ class ToolExecutor:
             result = await self._result(running, listing, call, activity)
             if result.error and additions:
                 result.error = await off_loop_if_heavy(call.arguments, lambda: additions.mask(str(result.error)))
-            return await self._report(running, asked, result, activity)
+            return await self._report(running, asked, result, activity, listing)
 
         return await (finish() if listing.cancellable else uninterrupted(finish()))
 
@@ -240,6 +242,8 @@ class ToolExecutor:
     async def _ask_approver(
         self, site: CallSite, asked: Call, call: ToolCall, cause: Untrusted | None, activity: ToolActivity
     ) -> Answer | None:
+        if site.is_ahead:
+            raise ToolError("The call would wait for a person, so it was not prefetched.")
         began = monotonic()
         try:
             answer = await self.waits.ask(site, call, cause, partial(_announce, site, asked))
@@ -326,21 +330,40 @@ class ToolExecutor:
         return await off_loop_if_heavy([result.data, result.mcp_content, contents], lambda: _redacted(result, secrets))
 
     async def _report(
-        self, running: RunningCall, asked: Call, result: ToolResult, activity: ToolActivity
+        self,
+        running: RunningCall,
+        asked: Call,
+        result: ToolResult,
+        activity: ToolActivity,
+        listing: Listing | None = None,
     ) -> CallReport:
+        """`listing` is that of a call that was admitted."""
         site = running.site
+        if site.is_ahead:  # nobody reads it, and its files must not appear in the workspace
+            result = ToolResult(result.success, error=result.error)
         if result.error:
             result.error = self.secrets.joined(running.secrets).redact(result.error)
         saved = await self.attachments.save(site.policy, asked.name, result) if result.attachments else None
         elapsed_ms = (monotonic() - activity.started) * 1000
         shown = saved.for_model if saved else result
-        formatted = await off_loop_if_heavy(
-            [shown.data, shown.error],
-            lambda: self.formatter.format_result(
-                shown, site.format, tool_name=asked.name, cached=activity.cached, elapsed_ms=elapsed_ms
-            ),
-            _LIGHT_AS_HTML if site.format is OutputFormat.HTML else LIGHT,
-        )
+
+        def format_for_model() -> FormattedResult:
+            read = shown
+            if listing and shown.success:
+                read = ToolResult(data=listing.for_model(shown.data), attachments=shown.attachments)
+            formatted = self.formatter.format_result(
+                read, site.format, tool_name=asked.name, cached=activity.cached, elapsed_ms=elapsed_ms
+            )
+            is_rewritten = read.data is not shown.data
+            if is_rewritten or isinstance(shown.data, str):  # an escape in JSON text may have hidden a secret
+                formatted.formatted = self.secrets.joined(running.secrets).redact(formatted.formatted)
+            formatted.result.mcp_content = shown.mcp_content
+            if is_rewritten:
+                formatted.result.data = shown.data
+            return formatted
+
+        light = _LIGHT_AS_HTML if site.format is OutputFormat.HTML else LIGHT
+        formatted = await off_loop_if_heavy([shown.data, shown.error], format_for_model, light)
         text = result.data if isinstance(result.data, str) and site.own_tool(asked.name) else formatted.formatted
         if not pages.fits(text, site.page_size):
             text = pages.page(text, 0, await site.keep_whole(text), site.page_size)
@@ -353,6 +376,8 @@ class ToolExecutor:
             report.result.data, report.files = result.data, saved.files
         activity.success, activity.message = result.success, result.error
         await site.finished(report)
+        if listing and self.on_result:
+            self.on_result(site, listing, report)
         return report
 
 

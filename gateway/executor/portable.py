@@ -22,6 +22,7 @@ _LEGAL_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # of an argument, for Anthrop
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_.-]+")
 _ALTERNATIVES = ("anyOf", "oneOf")
 _NOT_AT_THE_TOP = ("$ref", "allOf", *_ALTERNATIVES, "not", "enum", "const", "if", "then", "else")
+_RULES = ("additionalProperties", "default", "minimum", "minLength", "maxLength", "maxItems")
 _DEEPEST = 8  # of alternatives within alternatives at the top
 
 
@@ -131,3 +132,12 @@ class PortableSchema:
         if "required" in schema:
             schema["required"] = [names.get(name, name) for name in schema["required"]]
         return schema
+
+
+def without_rules(schema: Schema) -> Schema:
+    """Less the keywords that a model seldom breaks. They cost tokens on every step, and an error teaches them too."""
+    kept = {name: value for name, value in schema.items() if name not in _RULES and value != []}
+    if isinstance(schema.get("additionalProperties"), dict):
+        kept["additionalProperties"] = schema["additionalProperties"]
+    shorter: Schema = with_children(kept, lambda child: without_rules(child) if isinstance(child, dict) else child)
+    return shorter

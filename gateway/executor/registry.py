@@ -14,9 +14,11 @@ from gateway.core.decoding import explain
 from gateway.core.tokens import estimate
 from gateway.errors import ConfigError
 from gateway.executor.arguments import Schema
-from gateway.executor.portable import PortableSchema
-from gateway.executor.signatures import signature
-from gateway.tools.source import LeftOut, Source, Viewer, source_by_code
+from gateway.executor.portable import PortableSchema, without_rules
+from gateway.executor.signatures import result_shape, signature
+from gateway.formatters.selection import Selection
+from gateway.formatters.text import unwrapped
+from gateway.tools.source import BUILT_IN, LeftOut, Source, Viewer, source_by_code
 from gateway.toolspec import AfterUntrusted, CacheScope, Tool, parameter_types
 
 T = TypeVar("T")
@@ -44,6 +46,10 @@ class ToolPolicy(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     """Seconds that a result is kept."""
     cache_scope: CacheScope | None = None
     """Who shares a cached result."""
+    prefetch: bool = False
+    """Make the calls that the model is likely to ask for, into the cache, while it thinks. This implies `cache`."""
+    select: str | None = None
+    """A JMESPath expression that chooses what the model reads of a result. `result.data` stays whole."""
     side_effects: bool | None = None
     """Whether running it twice could do harm."""
     idempotent: bool | None = None
@@ -73,7 +79,7 @@ class Listing:
         self.untrusted = _first(policy.untrusted, tool.untrusted)
         self.per_user = tool.per_user
         """Also set once a call has asked for a credential."""
-        self.cache = _first(policy.cache, tool.cache)
+        self.cache = _first(policy.cache, policy.prefetch or tool.cache)
         self.cache_ttl = policy.cache_ttl or tool.cache_ttl
         self.cache_scope = policy.cache_scope or tool.cache_scope or ("session" if tool.context_parameter else "caller")
         self.versioned = type(tool).cache_version is not Tool.cache_version
@@ -84,6 +90,35 @@ class Listing:
         # A thread cannot be stopped, so its effect will happen; waiting for it lets the tape say what it was.
         in_thread = hasattr(tool, "execute") and not inspect.iscoroutinefunction(tool.execute)
         self.cancellable = tool.cancellable and not (in_thread and self.side_effects)
+        self.selection = _selection(tool.name, policy.select)
+        self.prefetch = policy.prefetch
+        if self.prefetch:
+            self._check_prefetch()
+
+    def _check_prefetch(self) -> None:
+        """Nobody has asked for a prefetched call, so it must change nothing and trouble no one."""
+        if self.side_effects:
+            problem = "it has side effects. If it only reads, set `side_effects: false`"
+        elif self.approval:
+            problem = "its calls wait for a person"
+        elif not self.cache:
+            problem = "`cache` is false, so its results would be thrown away"
+        else:
+            return
+        raise ConfigError(f"tools.{self.name}.prefetch cannot be set: {problem}.")
+
+    def content_of(self, data: Any) -> Any:
+        """A result's data, less what its source has wrapped it in."""
+        if self.source.kind == "MCP server":
+            return unwrapped(data)
+        return data
+
+    def for_model(self, data: Any) -> Any:
+        """What the model reads of a result's data."""
+        content = self.content_of(data)
+        if self.selection:
+            return self.selection.of(content)
+        return content
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "description": self.tool.description, "parameters": dict(self.tool.parameters)}
@@ -102,7 +137,10 @@ class Listing:
         """For a model that can also call the tool from code, and so needs to know what it returns."""
         if not self.tool.returns:
             return Offered(self.wire, self.tokens)
-        wire = self._wire(f"{self.tool.description}\n\nIn python_exec: {signature(self.tool)}".strip())
+        if self.source is BUILT_IN:  # these are in every prompt, so their arguments are not listed twice
+            wire = self._wire(f"{self.tool.description} Returns {result_shape(self.tool)}")
+        else:
+            wire = self._wire(f"{self.tool.description}\n\nIn python_exec: {signature(self.tool)}".strip())
         return Offered(wire, estimate(bytes(wire).decode()))
 
     def with_real_names(self, arguments: dict[str, Any]) -> dict[str, Any]:
@@ -116,6 +154,8 @@ class Listing:
 
     def _wire(self, description: str) -> msgspec.Raw:
         function = self._portable.function(self.name, description)
+        if self.source is BUILT_IN:
+            function["parameters"] = without_rules(function["parameters"])
         return msgspec.Raw(msgspec.json.encode({"type": "function", "function": function}))
 
 
@@ -226,7 +266,8 @@ class ToolRegistry(Tools):
             if not (known or is_glob(pattern)):
                 raise ConfigError(f"tools.{pattern} names no tool. There are: {', '.join(self._listings)}.")
             has_own = any(matches([pattern], name) for name in with_settings)
-            _convert(pattern, {k: v for k, v in options.items() if _is_common(k) or not has_own}, ToolPolicy)
+            policy = _convert(pattern, {k: v for k, v in options.items() if _is_common(k) or not has_own}, ToolPolicy)
+            _selection(pattern, policy.select)  # a server's tools may come later
 
     def _listing(self, tool: Tool, source: Source | None) -> Listing | None:
         """None for a tool that is off."""
@@ -259,6 +300,15 @@ class ToolRegistry(Tools):
             if pattern != name and matches([pattern], name):
                 given |= options
         return given | dict(self._options.get(name, {}))
+
+
+def _selection(tool_name: str, expression: str | None) -> Selection | None:
+    if expression is None:
+        return None
+    try:
+        return Selection(expression)
+    except ValueError as error:
+        raise ConfigError(f"tools.{tool_name}.select is not JMESPath: {error}") from None
 
 
 def _prefix_of(name: str) -> str:

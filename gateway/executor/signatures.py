@@ -9,6 +9,7 @@ from gateway.tools.schemas import target_of
 from gateway.toolspec import Tool
 
 _TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_UNQUOTED = str.maketrans("", "", "\"' ")
 _RESULT_CHARS = 700
 _DEEPEST = 5
 _MOST_CHOICES = 6
@@ -25,8 +26,17 @@ def signature(tool: Tool) -> str:
         call = f"tools.{tool.name}({', '.join(f'{name}: {kind}' for name, kind in types.items())})"
     else:
         call = f'tools.call("{tool.name}", {{...}})'
+    return f"{call} -> {_shape_of_result(tool)}"
+
+
+def result_shape(tool: Tool) -> str:
+    """In fewer tokens, such as `{path,size:int}`: with no quotes or spaces, and no type for a string."""
+    return _shape_of_result(tool).replace(": str,", ",").replace(": str}", "}").translate(_UNQUOTED)
+
+
+def _shape_of_result(tool: Tool) -> str:
     shapes = (_Shapes(tool.returns or {}).of(tool.returns, depth) for depth in range(_DEEPEST, -1, -1))
-    return f"{call} -> {next((shape for shape in shapes if len(shape) <= _RESULT_CHARS), 'Any')}"
+    return next((shape for shape in shapes if len(shape) <= _RESULT_CHARS), "Any")
 
 
 def _is_python_name(name: str) -> bool:

@@ -9,6 +9,7 @@ import msgspec
 
 from gateway.errors import BadRequestError
 from gateway.formatters.layouts import MarkdownLayout, TextLayout
+from gateway.formatters.text import compact
 from gateway.formatters.values import json_text, plain
 from gateway.toolspec import ToolResult
 
@@ -87,6 +88,8 @@ class ToolResultFormatter:
 
     def _render(self, result: ToolResult, output_format: OutputFormat) -> str:
         if output_format is OutputFormat.JSON:
+            if result.success and isinstance(result.data, str):
+                return compact(result.data)
             return json_text(result.data if result.success else _failure_object(result))
         if output_format is OutputFormat.TEXT:
             return _lay_out(result, TextLayout())

@@ -21,11 +21,7 @@ class Now(TypedDict):
 
 @tool(side_effects=False)
 def current_time(timezone: str = "UTC") -> Now:
-    """The current date and time.
-
-    Args:
-        timezone: Such as Europe/Paris or UTC+8
-    """
+    """The current date and time."""
     zone = _zone(timezone.strip())
     now = datetime.now(zone)
     return {

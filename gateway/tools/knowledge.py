@@ -37,23 +37,18 @@ class _Answer(TypedDict):
 class KnowledgeBaseTool(Tool):
     name = "knowledge_search"
     description = (
-        "Search the documents of the knowledge base. Returns the best ones, with the text that matches. "
-        "Answer from that text. Each passage begins with a label in square brackets: "
-        "cite a passage by copying its label, with the brackets, after the sentence that it supports."
+        "Search the knowledge base, and answer from its passages. "
+        "Cite one by copying its [label] after the sentence that it supports."
     )
     parameters = {
         "type": "object",
         "properties": {
-            "query": {
-                "type": "string",
-                "maxLength": MAX_QUERY_CHARS,
-                "description": "A question, or keywords, that stand alone.",
-            },
+            "query": {"type": "string", "maxLength": MAX_QUERY_CHARS},
             "collections": {
                 "type": "array",
                 "items": {"type": "string", "maxLength": 128},
                 "maxItems": 1024,
-                "description": "Search only these collections. Leave it out to search all.",
+                "description": "Default: all",
             },
         },
         "required": ["query"],

@@ -25,7 +25,7 @@ async def keep_result(notes: Notes, text: str) -> str | None:
 
 class ReadResult(Tool):
     name = pages.READ_RESULT
-    description = "Read on in a tool result that was cut, from the offset that its notice gives."
+    description = "Read more of a cut result."
     parameters = {
         "type": "object",
         "properties": {"result_id": {"type": "string", "maxLength": 20}, "offset": {"type": "integer", "minimum": 0}},

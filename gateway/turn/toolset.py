@@ -11,6 +11,7 @@ from gateway.core.decoding import convert, decode
 from gateway.core.tokens import estimate
 from gateway.errors import BadRequestError
 from gateway.executor import Listing, ToolExecutor, pages
+from gateway.executor.portable import without_rules
 from gateway.executor.registry import Offered
 from gateway.executor.search import SearchTools
 from gateway.toolspec import Tool
@@ -185,6 +186,6 @@ class Toolset:
 
 def _offered(tool: Tool) -> Offered:
     """For a tool whose schema every provider accepts as it is."""
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    function = {"name": tool.name, "description": tool.description, "parameters": without_rules(dict(tool.parameters))}
     wire = msgspec.json.encode({"type": "function", "function": function})
     return Offered(msgspec.Raw(wire), estimate(wire.decode()))

@@ -39,8 +39,8 @@ def test_a_chain_has_the_hidden_steps_outlasts_a_restart_and_may_branch(shop, ga
     left, _ = (respond(gateway, way, previous_response_id=first["id"], stream=streamed) for way in ("L", "R"))
     respond(gateway, "LL", previous_response_id=left["id"])
 
-    assert model.requests[3].texts == ["Pay", None, '"paid 1"', "Paid.", "R"]
-    assert model.last.texts == ["Pay", None, '"paid 1"', "Paid.", "L", "Left.", "LL"]
+    assert model.requests[3].texts == ["Pay", None, "paid 1", "Paid.", "R"]
+    assert model.last.texts == ["Pay", None, "paid 1", "Paid.", "L", "Left.", "LL"]
     assert (left["previous_response_id"], shop.paid) == (first["id"], [1])
 
 
@@ -51,7 +51,7 @@ def test_a_chain_goes_on_and_is_deleted_on_any_replica(shop, model, redis_url):
     first = respond(one, "Pay")
     second = respond(two, "Sure?", previous_response_id=first["id"])
 
-    assert model.last.texts[1:] == ["Pay", None, '"paid 1"', "Paid.", "Sure?"]
+    assert model.last.texts[1:] == ["Pay", None, "paid 1", "Paid.", "Sure?"]
     assert one.api("GET", f"/v1/responses/{second['id']}") == second
     for each in (first, second):
         one.openai.responses.delete(each["id"])
@@ -124,7 +124,7 @@ def test_a_client_that_resends_its_items_regains_the_hidden_steps(gateway, shop,
     first = respond(gateway, "Pay", **fields)
     respond(gateway, [user("Pay"), *resend(first["output"]), user("How much?")], **fields)
 
-    assert (model.last.texts, shop.paid) == (["Pay", "One moment.", '"paid 1"', "Paid.", "How much?"], [1])
+    assert (model.last.texts, shop.paid) == (["Pay", "One moment.", "paid 1", "Paid.", "How much?"], [1])
     assert len(gateway.api("GET", "/api/sessions")["sessions"]) == store
 
 
@@ -166,7 +166,7 @@ def test_a_mixed_turn_in_a_conversation(gateway, shop, model):
     respond(gateway, [output_of(asked["output"][-1], "Oslo")], **fields)
 
     items = listed(gateway, f"conversations/{fields['conversation']}/items", "ConversationItemList")["data"]
-    assert (model.last.texts, shop.paid) == (["Go", None, '"paid 1"', "Oslo"], [1])
+    assert (model.last.texts, shop.paid) == (["Go", None, "paid 1", "Oslo"], [1])
     assert (items[1]["type"], items[1]["call_id"]) == ("function_call_output", items[2]["call_id"])
 
 

@@ -248,7 +248,7 @@ def test_a_users_own_tool_takes_its_options_and_is_found_again_after_a_restart(s
     gateway.approve(approval)
 
     eventually(lambda: len(model.requests) == 2)
-    assert json.loads(model.last.texts[-1]) == "{}"  # the server gives back the arguments
+    assert model.last.texts[-1] == "{}"  # the server gives back the arguments
     assert "w__anns_diary" in model.last.tool_names
 
 

@@ -228,7 +228,7 @@ def test_a_waiting_run_is_approved_and_finishes_with_its_side_effect_run_once(up
         None,
         '"paid 3"',
         None,
-        '"refunded 5"',
+        "refunded 5",
         "Both are done.",
         "Thanks",
     ]

@@ -70,7 +70,7 @@ def test_a_tool_that_cannot_be_cancelled_finishes_and_its_result_is_kept(shop, m
         eventually(shop.waiting.is_set)
 
     gateway.chat("Well?", session="s", mode="auto")
-    assert model.last.texts[2] == '"committed"'
+    assert model.last.texts[2] == "committed"
 
 
 @in_chat

@@ -60,7 +60,7 @@ def test_the_same_words_after_a_turn_that_waits_do_not_get_its_steps(shop, model
 
     gateway.approve(approval)
     assert ended(gateway, waiting).output_text == "Paid."
-    assert model.last.texts[2:] == ["My balance", None, "4711", None, '"paid 1"']
+    assert model.last.texts[2:] == ["My balance", None, "4711", None, "paid 1"]
 
 
 def test_resent_items_find_their_own_branch_among_others_with_the_same_words(gateway, model):
@@ -123,7 +123,7 @@ def test_a_response_that_failed_says_what_it_did_and_why(gateway, model):
     response_id = post_response(gateway, "Pay").headers["x-response-id"]
 
     response = gateway.openai.responses.retrieve(response_id)
-    assert (response.status, [item.output for item in response.output]) == ("failed", ['"paid 1"'])
+    assert (response.status, [item.output for item in response.output]) == ("failed", ["paid 1"])
     assert "The model is away." in response.error.message
     assert post_response(gateway, previous_response_id=response_id).status_code == 400
     assert response.usage.total_tokens == 15

@@ -62,7 +62,7 @@ def test_plain_bytes_are_an_attachment_and_a_strict_template_gets_them_too(serve
     assert model.faults.pop().endswith("straight after a tool message")
     assert model.last.roles[-3:] == ["tool", "assistant", "user"]
     assert model.last.raw.count(ENCODED.encode()) == 1
-    assert (ran["result"]["data"], ran["formatted"]) == (f"base64:{ENCODED}", '"5,128 bytes"')
+    assert (ran["result"]["data"], ran["formatted"]) == (f"base64:{ENCODED}", "5,128 bytes")
 
 
 def test_file_read_shows_an_image_and_file_write_lists_its_file(gateway, model):

@@ -36,7 +36,7 @@ def test_the_client_gets_only_its_calls_and_the_model_gets_every_step_back(shop,
         "tool_calls",
         "client_tools",
     )
-    assert model.last.texts == ["Go", "First.", "7", "Second.", "59N", '"paid 5"']
+    assert model.last.texts == ["Go", "First.", "7", "Second.", "59N", "paid 5"]
     assert (final.text, final.results, shop.paid, shop.echoed) == ("Done.", [], [5], [7])
 
 
@@ -48,7 +48,7 @@ def test_the_follow_up_may_reach_another_replica(shop, model, redis_url, streame
     reply = first.chat("Go", session=session, stream=streamed, **ASKED)
     second.chat(follow_up(reply), session=session, stream=streamed, **ASKED)
 
-    assert (model.last.texts, shop.paid) == (["Go", None, "59N", '"paid 5"'], [5])
+    assert (model.last.texts, shop.paid) == (["Go", None, "59N", "paid 5"], [5])
 
 
 @pytest.mark.parametrize("session", [None, "s"])
@@ -62,7 +62,7 @@ def test_two_rounds_and_a_failed_follow_up_repeat_nothing(shop, model, session):
     gateway.chat(second, **asked)
 
     assert (failed.status_code, shop.paid) == (503, [5, 6])
-    assert model.last.texts == ["Go", None, "59N", '"paid 5"', None, '"paid 6"', "59N", "59N"]
+    assert model.last.texts == ["Go", None, "59N", "paid 5", None, "paid 6", "59N", "59N"]
 
 
 def test_hidden_steps_are_not_restored_for_another_caller(shop, model):
@@ -125,7 +125,7 @@ def test_a_turn_begun_in_a_session_is_restored_outside_it(shop, model, later):
 
     gateway.chat(follow_up(gateway.chat("Go", session="s", **ASKED)), session=later, **ASKED)
 
-    assert (model.last.texts, shop.paid) == (["Go", None, "7", None, "59N", '"paid 5"'], [5])
+    assert (model.last.texts, shop.paid) == (["Go", None, "7", None, "59N", "paid 5"], [5])
 
 
 def test_a_session_keeps_the_hidden_steps_of_a_reply_that_comes_back_without_its_text(shop, model):
@@ -137,7 +137,7 @@ def test_a_session_keeps_the_hidden_steps_of_a_reply_that_comes_back_without_its
     sent[1] |= {"content": None}
     gateway.chat([*sent, gateway.chat(sent, **asked).message, user("Thanks")], **asked)
 
-    assert model.last.texts == ["Go", None, "7", "One moment.", "59N", '"paid 5"', "Done.", "Thanks"]
+    assert model.last.texts == ["Go", None, "7", "One moment.", "59N", "paid 5", "Done.", "Thanks"]
 
 
 def test_deleting_a_session_deletes_its_hidden_steps(shop, model):

@@ -39,32 +39,30 @@ class _Rows(TypedDict):
 class DataAnalysis(Tool):
     name = "data_analysis"
     description = (
-        "Analyse a CSV, TSV, JSON, JSONL, Parquet or xlsx file in the workspace. Without sql: its columns, types, "
-        "statistics and first rows; start with that. With sql: a DuckDB SELECT over the table `data`. "
-        "Add chart to draw its result, or save_as to give the user all of its rows as a file. "
-        "The notes say how the file was read. Pass the other arguments only when a note or an error calls for them."
+        "Analyse a CSV, JSON, Parquet or xlsx file. Start with only path, for its columns. "
+        "sql is DuckDB over the table `data`. chart draws its rows (first column is x), save_as exports them."
     )
     parameters = {
         "type": "object",
         "properties": {
-            "path": {"type": "string", "description": "Relative to the workspace, such as sales.csv"},
-            "sql": {"type": "string", "description": 'Such as: SELECT region, sum("Net sales") FROM data GROUP BY 1'},
+            "path": {"type": "string"},
+            "sql": {"type": "string"},
             "chart": {
                 "type": "object",
-                "description": "The query's first column is the categories or the x axis, and the others are series",
                 "properties": {
                     "type": {"type": "string", "enum": ["bar", "line", "scatter", "pie"]},
                     "title": {"type": "string"},
-                    "x_label": {"type": "string", "description": "For the first column"},
-                    "y_label": {"type": "string", "description": "For the numbers, with their unit"},
+                    "x_label": {"type": "string"},
+                    "y_label": {"type": "string"},
                 },
                 "additionalProperties": False,
             },
-            "save_as": {"type": "string", "description": "A name that ends in .csv or .xlsx"},
-            "sheet": {"type": "string", "description": "A workbook's sheet, or the key of a list in a JSON object"},
-            "header_row": {"type": "integer", "minimum": 0, "description": "The row of column names; 0 for none"},
+            "save_as": {"type": "string"},
+            # The rest are rare. The note or the error that calls for one says how to use it.
+            "sheet": {"type": "string"},
+            "header_row": {"type": "integer", "minimum": 0},
             "delimiter": {"type": "string", "minLength": 1, "maxLength": 1},
-            "decimal": {"type": "string", "enum": [".", ","], "description": "The decimal mark"},
+            "decimal": {"type": "string", "enum": [".", ","]},
             "date_order": {"type": "string", "enum": ["DMY", "MDY", "YMD"]},
             "encoding": ENCODING,
         },

@@ -6,7 +6,8 @@ from typing import BinaryIO, TextIO
 
 from gateway.toolspec import ToolError
 
-ENCODING = {"type": "string", "description": "For text that is not UTF-8, such as cp1252, gb18030 or utf-16"}
+ENCODING = {"type": "string"}
+"""It needs no description: `not_text` tells the model of it."""
 
 
 def as_text(file: BinaryIO, encoding: str, newline: str | None = None) -> TextIO:

@@ -11,8 +11,8 @@ from gateway.tools.files.text import ENCODING, as_text, not_text
 from gateway.tools.files.workspace import FileInfo, Workspace
 from gateway.toolspec import Attachment, Tool, ToolContext, ToolError, ToolResult, in_thread
 
-_PATH = {"type": "string", "description": "Relative to the workspace, such as notes/todo.md"}
-_OFFSET = {"type": "integer", "minimum": 0, "description": "The next_offset of the page before"}
+_PATH = {"type": "string"}
+_OFFSET = {"type": "integer", "minimum": 0}
 
 
 class _Text(TypedDict):
@@ -41,9 +41,7 @@ class _FileTool(Tool):
 
 class FileRead(_FileTool):
     name = "file_read"
-    description = (
-        "Read a text file, or see an image, in the workspace. A long file comes in pages: pass next_offset to go on."
-    )
+    description = "Read a text file or see an image in the workspace."
     parameters = {
         "type": "object",
         "properties": {"path": _PATH, "offset": _OFFSET, "encoding": ENCODING},
@@ -84,10 +82,10 @@ class FileRead(_FileTool):
 
 class FileWrite(_FileTool):
     name = "file_write"
-    description = "Create or replace a text file in the workspace, where the user can download it."
+    description = "Write a text file in the workspace, for the user to download."
     parameters = {
         "type": "object",
-        "properties": {"path": _PATH, "content": {"type": "string", "description": "The whole text of the file"}},
+        "properties": {"path": _PATH, "content": {"type": "string"}},
         "required": ["path", "content"],
         "additionalProperties": False,
     }
@@ -108,12 +106,12 @@ class FileWrite(_FileTool):
 
 class FileList(_FileTool):
     name = "file_list"
-    description = "List the files in the workspace, which holds what the user has uploaded and what tools have written."
+    description = "List the workspace's files and uploads."
     parameters = {
         "type": "object",
         "properties": {
-            "path": {"type": "string", "description": "A folder in the workspace; the top one by default"},
-            "recursive": {"type": "boolean", "description": "Also list what is inside folders"},
+            "path": _PATH,
+            "recursive": {"type": "boolean"},
             "offset": _OFFSET,
         },
         "additionalProperties": False,

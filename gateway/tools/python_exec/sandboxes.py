@@ -55,7 +55,7 @@ class Bubblewrap:
         paths = [Path(folder) for folder in self._packages.values()]
         packages = [name for name in _WORTH_NAMING.split() if any((path / name).is_dir() for path in paths)]
         also = f" and {', '.join(packages)}" if packages else ""
-        return f"It is CPython {platform.python_version()}, and can import the standard library{also}."
+        return f"It has the standard library{also}."
 
     @contextmanager
     def command(self, workspace: Workspace, file_bytes: int, line: int) -> Iterator[Command]:

@@ -29,17 +29,13 @@ log = logging.getLogger("toolway")
 MAX_CODE_CHARS = 200_000
 _CHECKED_IN_PLACE_CHARS = 10_000
 _DESCRIPTION = (
-    "Run Python code, and get what it prints and the value of its last expression. The working directory is the "
-    "workspace: its files last between calls, variables do not. There is no network, and no way to install packages. "
-    "You are shown the images that it saves."
+    "Run Python in the workspace; get what it prints and the images it saves. Files last, variables do not. No network."
 )
 _TOOLS = (
-    " The code can call your other tools, up to {} times: `tools.NAME(**arguments)` or `tools.call(name, arguments)` "
-    "returns the result's data or raises RuntimeError, and `tools.gather([(name, arguments), ...])` runs many at once. "
-    "Use that for many calls or large results, and print only what you need. A download's paths are in `attachments`."
+    " For many calls or large results, call your other tools in code: `tools.NAME(**arguments)`, or at once "
+    "`tools.gather([(name, arguments)])`."
 )
 _MOST_FILES = 100
-_REFUSED = " Subprocesses, eval, exec, pickle, ctypes and inspection of the interpreter are refused."
 
 
 class PythonExec(Tool):
@@ -48,7 +44,7 @@ class PythonExec(Tool):
     description = _DESCRIPTION
     parameters = {
         "type": "object",
-        "properties": {"code": {"type": "string", "description": "The Python source"}},
+        "properties": {"code": {"type": "string"}},
         "required": ["code"],
         "additionalProperties": False,
     }
@@ -106,10 +102,9 @@ class PythonExec(Tool):
                     failures.append(f"{kind.name} cannot work here: {error}")
                     continue
                 log.info("python_exec runs in %s%s", sandbox.name, "".join(f" ({failure})" for failure in failures))
-                refused = _REFUSED if self.settings.ast_check else ""
-                tools = _TOOLS.format(most) if (most := self.settings.max_tool_calls) else ""
+                tools = _TOOLS if self.calls_tools else ""
                 self._sandbox = sandbox
-                self.description = f"{_DESCRIPTION}{tools}{refused} {sandbox.abilities}"
+                self.description = f"{_DESCRIPTION}{tools} {sandbox.abilities}"
                 return sandbox
         raise ConfigError(
             f"tools.python_exec.sandbox is {self.settings.sandbox}, but {', and '.join(failures)}. "

@@ -249,8 +249,8 @@ def test_the_model_is_told_the_true_shapes_of_the_built_in_tools_results(serve, 
 
     told = {each["function"]["name"]: each["function"]["description"] for each in model.last["tools"]}
     not_for_code = {"python_exec", "read_result"}
-    assert {name for name, text in told.items() if "In python_exec: " not in text} == not_for_code
-    assert told["file_read"].endswith('-> {"content": str, "next_offset"?: int, "path": str}')
+    assert {name for name, text in told.items() if " Returns " not in text} == not_for_code
+    assert told["file_read"].endswith("Returns {content,next_offset?:int,path}")
     for name, arguments in {
         "file_write": {"path": "a.csv", "content": "n\n1\n"},
         "file_read": {"path": "a.csv"},
