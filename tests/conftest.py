@@ -8,7 +8,7 @@ from hypothesis import settings
 from tests.support.gateways import InProcess, OwnProcess, first_key, write_config
 from tests.support.model import ScriptedModel
 
-pytest_plugins = ["tests.support.redis_servers", "tests.support.shop"]
+pytest_plugins = ["tests.support.issuer", "tests.support.redis_servers", "tests.support.shop"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

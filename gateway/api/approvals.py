@@ -7,13 +7,14 @@ from litestar.params import FromPath
 from msgspec import Struct, structs
 
 from gateway.api.request import ApiRequest
+from gateway.errors import ForbiddenError
 from gateway.executor import Approval
 from gateway.executor.waits import Decision
 
 
 class ApprovalList(Struct):
     approvals: list[Approval]
-    """All that wait, of every key, oldest first."""
+    """All that wait for the approver's tools, of every key, oldest first."""
 
 
 class ApprovalInFull(Approval, kw_only=True):
@@ -31,28 +32,44 @@ class Decided(Struct):
 @get("/")
 async def list_approvals(request: ApiRequest) -> ApprovalList:
     """What is waiting, on every replica, oldest first."""
-    request.principal.require_approver()
-    return ApprovalList(await request.services.approvals.pending())
+    return ApprovalList(await pending_for(request))
 
 
 @get("/{approval_id:str}")
 async def read_approval(request: ApiRequest, approval_id: FromPath[str]) -> ApprovalInFull:
     """A call that is waiting, with the conversation that led to it."""
-    request.principal.require_approver()
     approvals = request.services.approvals
-    approval = await approvals.get(approval_id)
+    approval = await _theirs_to_decide(request, approval_id)
     return ApprovalInFull(**structs.asdict(approval), messages=await approvals.conversation(approval_id))
 
 
 @post("/{approval_id:str}", status_code=200, body=Decision)
 async def decide_approval(request: ApiRequest, approval_id: FromPath[str]) -> Decided:
     """Approve or refuse a call. The model reads the reason for a refusal."""
-    request.principal.require_approver()
+    approval = await _theirs_to_decide(request, approval_id)
     decision = await request.parse(Decision)
-    await request.services.approvals.decide(
-        approval_id, decision.approve, decision.reason, by=request.principal.key.name
-    )
+    if decision.approve and is_own(request, approval):
+        raise ForbiddenError("Nobody approves their own call. Another approver must decide it.", code="own_call")
+    await request.services.approvals.decide(approval_id, decision.approve, decision.reason, by=request.principal.name)
     return Decided(approval_id, decision.approve)
+
+
+async def pending_for(request: ApiRequest) -> list[Approval]:
+    request.principal.require_approver()
+    key = request.principal.key
+    return [each for each in await request.services.approvals.pending() if key.may_approve(each.tool_name)]
+
+
+def is_own(request: ApiRequest, approval: Approval) -> bool:
+    return request.principal.made_the_call(approval.key, approval.user, request.services.access.keyring)
+
+
+async def _theirs_to_decide(request: ApiRequest, approval_id: str) -> Approval:
+    request.principal.require_approver()
+    approval = await request.services.approvals.get(approval_id)
+    if not request.principal.key.may_approve(approval.tool_name):
+        raise ForbiddenError(f"{request.principal.key.label} is not an approver of this call's tool.")
+    return approval
 
 
 router = Router("/api/approvals", route_handlers=[list_approvals, read_approval, decide_approval], tags=["approvals"])

@@ -44,10 +44,10 @@ class NewItems(Struct):
 async def create_conversation(request: ApiRequest) -> ASGIApp:
     """Create a session, as a conversation."""
     request.principal.require_key()
-    asked, services, key = await request.parse(NewConversation), request.services, request.principal.key.name
+    asked, services, key = await request.parse(NewConversation), request.services, request.principal.key
 
     async def work(exchange: Exchange) -> None:
-        session = await services.sessions.create_session(_OURS + secrets.token_hex(12), key=key)
+        session = await services.sessions.create_session(_OURS + secrets.token_hex(12), key=key.account, user=key.user)
         conversation = ConversationView(services.engine, request.principal, session)
         try:
             if asked.items:

@@ -65,9 +65,11 @@ def _owner(request: ApiRequest, user: str) -> tuple[str, str]:
     request.principal.require_key()
     raw = _RAW_USER.search(request.scope["raw_path"])
     try:
-        return request.principal.key.name, unquote(raw[1], errors="strict") if raw else user
+        user = unquote(raw[1], errors="strict") if raw else user
     except UnicodeError:
         raise BadRequestError("The user must be percent-encoded UTF-8.", param="user") from None
+    request.principal.require_own_user(user)
+    return request.principal.key.keeper, user
 
 
 def _credentials(request: ApiRequest) -> Credentials:

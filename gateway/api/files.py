@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from gateway import private
 from gateway.api.request import ApiRequest
-from gateway.api.sessions import Id, Key
+from gateway.api.sessions import WHOSE, Account, Id
 from gateway.common.tasks import uninterrupted
 from gateway.errors import BadRequestError, NotFoundError, TooLargeError, UnavailableError
 from gateway.session import Session
@@ -50,22 +50,22 @@ class DeletedFile(Struct):
 
 
 @get("/")
-async def list_files(request: ApiRequest, session_id: Id, key: Key = None) -> FileList:
+async def list_files(request: ApiRequest, session_id: Id, account: Account) -> FileList:
     """Every file and folder, by name."""
-    session = await request.services.access.session(request.principal, session_id, key)
+    session = await request.services.access.session(request.principal, session_id, account)
     return FileList(await _in_workspace(request, session, lambda workspace: workspace.list(recursive=True)))
 
 
 @put("/{path:path}")
-async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> FileInfo:
+async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], account: Account) -> FileInfo:
     """Store the body's raw bytes. Like a chat request, this creates the session if there is none."""
     services, name = request.services, _as_sent(request, path)
     if request.plain_headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise BadRequestError("Send the file's own bytes, not a form. With curl, use -T FILE.", param="Content-Type")
-    if key is None and request.principal.proof != "token":
-        session = await services.sessions.get_or_create_session(session_id, key=request.principal.key.name)
+    if account == request.principal.key.account and request.principal.proof != "token":
+        session = await services.sessions.get_or_create_session(session_id, key=account, by=request.principal.key.user)
     else:
-        session = await services.access.session(request.principal, session_id, key)
+        session = await request.services.access.session(request.principal, session_id, account)
     with _as_http_errors(), explained(name):
         # Gathered first, so that a slow client does not hold the workspace's lock; not in /tmp, which may be memory.
         await to_thread(private.make_folder, session.workspace.parent)
@@ -85,9 +85,12 @@ async def _store(request: ApiRequest, session: Session, name: str, body: BinaryI
 
 
 @get("/{path:path}", media_type="application/octet-stream")
-async def download_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> Stream:
+async def download_file(request: ApiRequest, session_id: Id, path: FromPath[str], account: Account) -> Stream:
     """A file's bytes. A model may have written them, so they are an attachment, never a page."""
-    session, name = await request.services.access.session(request.principal, session_id, key), _as_sent(request, path)
+    session, name = (
+        await request.services.access.session(request.principal, session_id, account),
+        _as_sent(request, path),
+    )
     file = await _in_workspace(request, session, lambda workspace: workspace.open(name))
     return _download(file, name)
 
@@ -118,9 +121,12 @@ def _download(file: BinaryIO, name: str, shown_as: str | None = None) -> Stream:
 
 
 @delete("/{path:path}", status_code=200)
-async def delete_file(request: ApiRequest, session_id: Id, path: FromPath[str], key: Key = None) -> DeletedFile:
+async def delete_file(request: ApiRequest, session_id: Id, path: FromPath[str], account: Account) -> DeletedFile:
     """Delete a file, or an empty folder."""
-    session, name = await request.services.access.session(request.principal, session_id, key), _as_sent(request, path)
+    session, name = (
+        await request.services.access.session(request.principal, session_id, account),
+        _as_sent(request, path),
+    )
     await _in_workspace(request, session, lambda workspace: workspace.delete(name))
     return DeletedFile(name)
 
@@ -162,6 +168,7 @@ def _disposition(kind: str, name: str) -> str:
 
 router = Router(
     "/api/sessions/{session_id:str}/files",
+    dependencies=WHOSE,
     route_handlers=[list_files, upload_file, download_file, delete_file],
     tags=["files"],
 )

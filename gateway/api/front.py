@@ -1,12 +1,10 @@
 """What happens to every request, whatever its route."""
 
-import ipaddress
 import random
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +16,7 @@ from gateway.api.failures import answer_error, dialect_of
 from gateway.api.request import CONTEXT, ApiRequest
 from gateway.api.services import Services
 from gateway.api.urls import with_whole_ids
+from gateway.common.hosts import is_loopback
 from gateway.common.patterns import matches
 from gateway.errors import ErrorScope, ForbiddenError, GatewayError
 from gateway.records import RequestActivity
@@ -121,14 +120,6 @@ class Front:
 def _new_id() -> str:
     """It begins with the time, so that the ledger's index of ids grows at its end, which is much the cheapest."""
     return f"req_{time.time_ns() // 1_000_000:011x}{random.getrandbits(52):013x}"
-
-
-@lru_cache(256)
-def is_loopback(host: str) -> bool:
-    with suppress(ValueError):
-        address = ipaddress.ip_address(host)
-        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
-    return host == "localhost"
 
 
 def _is_a_proxys(header: str) -> bool:

@@ -11,7 +11,7 @@ from litestar import Response, Router, get
 from litestar.params import FromPath, FromQuery, QueryParameter
 from msgspec import Struct
 
-from gateway.api.request import ApiRequest, admin_only
+from gateway.api.request import ApiRequest, auditor_only
 from gateway.errors import BadRequestError, NotFoundError
 from gateway.records.ledger.ledger import LedgerStatus
 from gateway.records.ledger.reading import Filter
@@ -194,6 +194,6 @@ def _cell(value: object) -> object:
 router = Router(
     "/api",
     route_handlers=[list_requests, read_request, list_audit_events, read_usage, read_ledger_status],
-    guards=[admin_only],
+    guards=[auditor_only],
     tags=["ledger"],
 )

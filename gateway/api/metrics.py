@@ -6,7 +6,7 @@ from typing import Any
 
 from litestar import Response, Router, get
 
-from gateway.api.request import ApiRequest, admin_only
+from gateway.api.request import ApiRequest, auditor_only
 from gateway.errors import UnavailableError
 
 _CONTENT_TYPE = "text/plain; version=0.0.4"
@@ -31,4 +31,4 @@ async def read_metrics(request: ApiRequest) -> Response[str]:
     return Response(generate_latest(snapshot).decode(), media_type=_CONTENT_TYPE)
 
 
-router = Router("/metrics", route_handlers=[read_metrics], guards=[admin_only], tags=["metrics"])
+router = Router("/metrics", route_handlers=[read_metrics], guards=[auditor_only], tags=["metrics"])

@@ -119,6 +119,11 @@ async def admin_only(request: Any, _: object) -> None:
     request.principal.require_admin()
 
 
+async def auditor_only(request: Any, _: object) -> None:
+    """An admin is one too."""
+    request.principal.require_auditor()
+
+
 def _own_url(headers: Mapping[str, str], scheme: str | None, prefix: str) -> str:
     """As the client named us. It goes only into that client's own reply."""
     host = headers.get("host", "")

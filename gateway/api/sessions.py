@@ -1,4 +1,7 @@
-"""Sessions: their settings, permissions and tapes. An admin reaches another key's with `?key=NAME`."""
+"""Sessions: their settings, permissions and tapes.
+
+An admin reaches another key's with `?key=NAME`, and a person's with `?key=identity&user=NAME`.
+"""
 
 from bisect import bisect_right
 from contextlib import aclosing
@@ -6,18 +9,25 @@ from typing import Annotated
 
 import msgspec
 from litestar import Router, delete, get, post, put
+from litestar.di import NamedDependency, Provide
 from litestar.params import FromPath, FromQuery, PathParameter, QueryParameter
 from litestar.response import Stream
 from msgspec import Struct
 
 from gateway.api.request import ApiRequest
+from gateway.config import PEOPLE_KEY
+from gateway.core.ask import first_user
 from gateway.core.options import Patterns
+from gateway.errors import BadRequestError
+from gateway.identity import Principal
 from gateway.session import Entry, Session, SessionSpec
 from gateway.session.transfer import export_session, import_sessions
 from gateway.session.views import SessionView, as_the_client_saw, in_zone
+from gateway.store.users import key_of
 
-Key = FromQuery[str | None]
+Account = NamedDependency[str]
 Id = FromPath[str]
+PersonName = Annotated[str | None, QueryParameter(description="With `key=identity`: the person who owns the sessions.")]
 ToolName = Annotated[str, PathParameter(description="A tool's name, or a glob.")]
 Limit = Annotated[int, QueryParameter(ge=1, le=10_000)]
 
@@ -55,21 +65,33 @@ class Imported(Struct):
     """The ids of the sessions that were added."""
 
 
+async def whose(request: ApiRequest, key: FromQuery[str | None] = None, user: PersonName = None) -> str:
+    """The account whose sessions the request is about."""
+    if user is not None and key != PEOPLE_KEY:
+        raise BadRequestError(f"user names a person, and goes with key={PEOPLE_KEY}.", param="user")
+    return request.services.access.account(request.principal, key, user)
+
+
+WHOSE = {"account": Provide(whose)}
+
+
 @post("/", status_code=200, body=SessionSpec)
-async def create_session(request: ApiRequest, key: Key = None) -> SessionView:
+async def create_session(request: ApiRequest, account: Account) -> SessionView:
     """Create a session, and return it with its token. An id that is in use answers 409."""
     access, spec = request.services.access, msgspec.structs.asdict(await request.parse(SessionSpec))
-    access.require_known_key(owner := _owner(request, key))
-    session = await request.services.sessions.create_session(key=owner, **spec)
-    return _view(request, session, token=await access.issue_token(session))
+    owner = access.key_of(_owner(request, account), request.principal)
+    Principal.of(owner).require_own_user(first_user(spec["user"]))
+    spec["user"] = owner.user or spec["user"]
+    session = await request.services.sessions.create_session(key=owner.account, **spec)
+    return _view(request, session, token=await access.issue_token(session, request.principal))
 
 
 @get("/")
 async def list_sessions(
-    request: ApiRequest, key: Key = None, after: FromQuery[str] = "", limit: Limit = 100
+    request: ApiRequest, account: Account, after: FromQuery[str] = "", limit: Limit = 100
 ) -> SessionList:
     """The key's sessions, in order of id. A page ends early if their settings are large."""
-    owner, page, size = _owner(request, key), list[SessionView](), 0
+    owner, page, size = _owner(request, account), list[SessionView](), 0
     async with aclosing(request.services.sessions.list_sessions(key=owner, after=(owner, after))) as sessions:
         async for session in sessions:
             if len(page) == limit or size > _LIST_BYTES:
@@ -80,37 +102,37 @@ async def list_sessions(
 
 
 @get("/{session_id:str}")
-async def read_session(request: ApiRequest, session_id: Id, key: Key = None) -> SessionView:
+async def read_session(request: ApiRequest, session_id: Id, account: Account) -> SessionView:
     """A session's settings and spend."""
     request.principal.require_unpinned()
-    return _view(request, await request.services.access.session(request.principal, session_id, key))
+    return _view(request, await request.services.access.session(request.principal, session_id, account))
 
 
 @delete("/{session_id:str}", status_code=200)
-async def delete_session(request: ApiRequest, session_id: Id, key: Key = None) -> Deleted:
+async def delete_session(request: ApiRequest, session_id: Id, account: Account) -> Deleted:
     """Delete a session, with its tape, files and cached results."""
-    session = await _owned(request, session_id, key)
+    session = await _owned(request, session_id, account)
     await request.services.runs.delete_session(session)
     return Deleted(session_id)
 
 
 @post("/{session_id:str}/token", status_code=200)
-async def replace_token(request: ApiRequest, session_id: Id, key: Key = None) -> SessionView:
+async def replace_token(request: ApiRequest, session_id: Id, account: Account) -> SessionView:
     """Make a new token. The old one stops working."""
-    session = await _owned(request, session_id, key)
-    return _view(request, session, token=await request.services.access.issue_token(session))
+    session = await _owned(request, session_id, account)
+    return _view(request, session, token=await request.services.access.issue_token(session, request.principal))
 
 
 @get("/{session_id:str}/entries")
 async def list_entries(
     request: ApiRequest,
     session_id: Id,
-    key: Key = None,
+    account: Account,
     after: Annotated[int, QueryParameter(ge=0, le=2**53)] = 0,
     limit: Limit = 1000,
 ) -> EntryList:
     """The tape, old branches included. The token of a session that pins a model gets only the visible conversation."""
-    session = await request.services.access.session(request.principal, session_id, key)
+    session = await request.services.access.session(request.principal, session_id, account)
     if request.principal.pinned:
         entries, last = await _visible(session, after, limit)
     else:
@@ -128,58 +150,59 @@ async def _visible(session: Session, after: int, limit: int) -> tuple[list[Entry
 
 
 @put("/{session_id:str}/tools", body=AllowedTools)
-async def set_allowed_tools(request: ApiRequest, session_id: Id, key: Key = None) -> SessionView:
+async def set_allowed_tools(request: ApiRequest, session_id: Id, account: Account) -> SessionView:
     """Replace the tools that this session may call. Null lifts the restriction, and every denial."""
-    session = await _owned(request, session_id, key)
+    session = await _owned(request, session_id, account)
     await session.set_allowed_tools((await request.parse(AllowedTools)).allowed_tools)
     return _view(request, session)
 
 
 @put("/{session_id:str}/tools/{name:str}")
-async def allow_tool(request: ApiRequest, session_id: Id, name: ToolName, key: Key = None) -> SessionView:
+async def allow_tool(request: ApiRequest, session_id: Id, name: ToolName, account: Account) -> SessionView:
     """Lift the denial of a tool, and add it to the allowed list if there is one."""
-    session = await _owned(request, session_id, key)
+    session = await _owned(request, session_id, account)
     await session.allow_tool(name)
     return _view(request, session)
 
 
 @delete("/{session_id:str}/tools/{name:str}", status_code=200)
-async def disallow_tool(request: ApiRequest, session_id: Id, name: ToolName, key: Key = None) -> SessionView:
+async def disallow_tool(request: ApiRequest, session_id: Id, name: ToolName, account: Account) -> SessionView:
     """Deny a tool, from its very next call."""
-    session = await _owned(request, session_id, key)
+    session = await _owned(request, session_id, account)
     await session.disallow_tool(name)
     return _view(request, session)
 
 
 @get("/{session_id:str}/export", media_type="application/x-ndjson")
-async def export(request: ApiRequest, session_id: Id, key: Key = None) -> Stream:
+async def export(request: ApiRequest, session_id: Id, account: Account) -> Stream:
     """The session and its whole tape, as JSONL."""
-    session = await _owned(request, session_id, key)
+    session = await _owned(request, session_id, account)
     lines = export_session(session, request.services.sessions.zone)
     headers = {"content-disposition": 'attachment; filename="session.jsonl"'}
     return Stream(lines, media_type="application/x-ndjson", headers=headers)
 
 
 @post("/api/session-imports", status_code=200)
-async def import_export(request: ApiRequest, key: Key = None) -> Imported:
+async def import_export(request: ApiRequest, account: Account) -> Imported:
     """Add the sessions of a JSONL export to the key's. A fault in it, or an id that is in use, adds nothing."""
-    request.services.access.require_known_key(owner := _owner(request, key))
+    owner = request.services.access.key_of(_owner(request, account), request.principal).account
     data, limits = await request.read(upload=True), request.services.config.limits
     return Imported(await import_sessions(request.services.sessions, data, key=owner, limits=limits))
 
 
-def _owner(request: ApiRequest, key: str | None) -> str:
+def _owner(request: ApiRequest, account: str) -> str:
     request.principal.require_key()
-    return request.services.access.key_name(request.principal, key)
+    return account
 
 
-async def _owned(request: ApiRequest, session_id: str, key: str | None) -> Session:
+async def _owned(request: ApiRequest, session_id: str, account: str) -> Session:
     request.principal.require_key()
-    return await request.services.access.session(request.principal, session_id, key)
+    return await request.services.access.session(request.principal, session_id, account)
 
 
 def _view(request: ApiRequest, session: Session, token: str | None = None) -> SessionView:
     view = SessionView.of(session.record, request.services.sessions.zone)
+    view.key = key_of(view.key)
     if token:
         view.token = token
     if request.principal.proof == "token":  # the context is for tools, and may hold what a browser should not
@@ -192,5 +215,6 @@ _CONTENTS = [list_entries, export, set_allowed_tools, allow_tool, disallow_tool]
 router = Router(
     "/",
     route_handlers=[Router("/api/sessions", route_handlers=_SETTINGS + _CONTENTS), import_export],
+    dependencies=WHOSE,
     tags=["sessions"],
 )

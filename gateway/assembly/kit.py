@@ -41,6 +41,7 @@ from gateway.upstream.local import LocalModel
 
 if TYPE_CHECKING:
     from gateway.api.front import Front
+    from gateway.identity.issuer import Issuer
 
 _SWEEP_SECONDS = 60
 _FLUSH_SECONDS = 1
@@ -91,7 +92,8 @@ async def build(
         ledger = Ledger(config, secrets, store, beside_own_store=has_own_store)
         stack.push_async_callback(ledger.close)
         meter = Meter(store, redis)
-        access = Access(Keyring(config.keys), sessions, meter, store, ledger.spend_since)
+        issuer = _start_issuer(config, background, stack)
+        access = Access(Keyring.of(config), sessions, meter, store, ledger.spend_since, issuer)
         stack.push_async_callback(meter.flush)
         await access.live_keys.poll()
         if not redis:
@@ -191,6 +193,20 @@ async def open_store(
     await store.open()
     stack.push_async_callback(store.close)
     return store, redis
+
+
+def _start_issuer(config: Config, background: Background, stack: AsyncExitStack) -> "Issuer | None":
+    """The gateway starts while the issuer is away too, and its keys work meanwhile."""
+    if config.identity is None:
+        return None
+    from gateway.identity.issuer import REFRESH_SECONDS, Issuer
+
+    issuer = Issuer(config.identity)
+    stack.push_async_callback(issuer.close)
+    stack.push_async_callback(background.close)
+    background.start(issuer.refresh())
+    background.every(REFRESH_SECONDS, issuer.refresh)
+    return issuer
 
 
 def _start_housekeeping(kit: Kit) -> None:

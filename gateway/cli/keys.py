@@ -120,7 +120,7 @@ def _run(
     async def run() -> Any:
         async with AsyncExitStack() as stack:
             store, redis = await open_store(config, stack)
-            keyring, ledger = Keyring(config.keys), Ledger(config, Secrets(config.secrets()), store)
+            keyring, ledger = Keyring.of(config), Ledger(config, Secrets(config.secrets()), store)
             stack.push_async_callback(ledger.close)
             meter = Meter(store, redis)
             stack.push_async_callback(meter.flush)
@@ -144,7 +144,11 @@ def _read(kind: Any, settings: list[str], **more: Any) -> Any:
         name = name.replace("-", "_")
         if not equals:
             raise BadRequestError(f"{setting!r} is not SETTING=VALUE, such as usd_per_day=5.")
-        if name in lists and text != "null":
+        if name == "user" and text != "null":
+            given[name] = text
+        elif name == "approver" and text.lower() in ("true", "false"):
+            given[name] = text.lower() == "true"
+        elif name in lists and text != "null":
             given[name] = [item for each in text.strip("[]").split(",") if (item := each.strip(" \"'"))]
         elif name == "expires_at" and len(text) == len("2000-01-01") and "-" in text:
             given[name] = f"{text}T00:00:00Z"

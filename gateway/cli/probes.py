@@ -73,7 +73,7 @@ async def findings(config: Config, path: Path | None) -> AsyncIterator[Finding]:
 
 
 async def _keys(config: Config) -> Finding:
-    keyring = Keyring(config.keys)
+    keyring = Keyring.of(config)
     with suppress(ConfigError, GatewayError, OSError):  # `_store` says why
         async with AsyncExitStack() as stack:
             store, _ = await open_store(config, stack)

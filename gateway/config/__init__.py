@@ -1,9 +1,11 @@
-"""Configuration: what can be set (`settings`, `upstreams`, `limits`), and how it is read (`sources`)."""
+"""Configuration: what can be set (`settings`, `upstreams`, `people`, `limits`), and how it is read (`sources`)."""
 
 from gateway.config.limits import Limits
+from gateway.config.people import IdentitySettings, RoleSettings
 from gateway.config.settings import (
     DEFAULT_AGENT,
     DEFAULT_KEY,
+    PEOPLE_KEY,
     AgentSettings,
     ApprovalSettings,
     CacheSettings,
@@ -19,15 +21,18 @@ from gateway.config.upstreams import OAuthSettings, UpstreamSettings
 __all__ = [
     "DEFAULT_AGENT",
     "DEFAULT_KEY",
+    "PEOPLE_KEY",
     "AgentSettings",
     "ApprovalSettings",
     "CacheSettings",
     "Config",
     "ContextSettings",
+    "IdentitySettings",
     "KeySettings",
     "Limits",
     "OAuthSettings",
     "PluginSettings",
+    "RoleSettings",
     "SessionSettings",
     "UpstreamSettings",
     "WebhookSettings",

@@ -14,6 +14,7 @@ from msgspec import Meta, field, structs
 from gateway.common.patterns import matches
 from gateway.config import sources
 from gateway.config.limits import Limits
+from gateway.config.people import IdentitySettings, RoleSettings
 from gateway.config.section import (
     KEY_CHARS,
     KEY_TOO_SHORT,
@@ -37,6 +38,8 @@ from retrieval.types import DEFAULT_COLLECTION
 DEFAULT_AGENT = "agent"
 DEFAULT_KEY = "default"
 """The name of the key from `TOOLWAY_API_KEY`, and of the caller where there are no keys or no server."""
+PEOPLE_KEY = "identity"
+"""What stands for the name of a key where a person has asked, with the issuer's token."""
 
 _SECRET_KEY_CHARS = 8
 _ORIGIN = re.compile(r"\*|[^/\s]+://[^/\s]+/?")
@@ -93,8 +96,14 @@ class KeySettings(Section, kw_only=True, frozen=True):
     """The secret that clients send as a bearer token. It has at least 16 characters."""
     admin: bool = False
     """May use the dashboard and the admin routes, and reach other keys' sessions."""
-    approver: bool = False
-    """May list and decide approvals, those of other keys too."""
+    approver: bool | list[str] = False
+    """May list and decide others' approvals: of every tool, or of these names or globs."""
+    auditor: bool = False
+    """May read the ledger and the metrics."""
+    user: Annotated[str, Meta(pattern=r"\S", max_length=256)] | None = None
+    """It always acts as this user, whichever one a request names."""
+    identity_users: bool = False
+    """The users that it names are the issuer's people, and share their credentials."""
     tools: list[str] | None = None
     """Names or globs. Null: all."""
     models: list[str] | None = None
@@ -115,6 +124,26 @@ class KeySettings(Section, kw_only=True, frozen=True):
     """The most dollars in a calendar month, in UTC."""
     relay_paths: list[str] = field(default_factory=lambda: ["embeddings"])
     """The other OpenAI paths, or globs of them, that are relayed."""
+
+    @property
+    def account(self) -> str:
+        """What its sessions, responses and limits go by."""
+        return self.name
+
+    @property
+    def label(self) -> str:
+        """For the start of a sentence."""
+        return f"The key {self.name!r}"
+
+    @property
+    def keeper(self) -> str:
+        """The name of the key under which its users' credentials are kept."""
+        return PEOPLE_KEY if self.identity_users else self.name
+
+    def may_approve(self, tool_name: str) -> bool:
+        if isinstance(self.approver, list):
+            return self.admin or matches(self.approver, tool_name)
+        return self.admin or self.approver
 
     def may_search(self, collection: str) -> bool:
         if self.collections is None:
@@ -236,6 +265,10 @@ class Config(Section, kw_only=True, frozen=True):
     """By name. `agent` always exists, and can be redefined."""
     keys: list[KeySettings] = []
     """Without any, `TOOLWAY_API_KEY` defines an admin key. With none at all, only loopback is served."""
+    identity: IdentitySettings | None = None
+    """The company's issuer, whose tokens work wherever a key does."""
+    roles: dict[str, RoleSettings] = {}
+    """By name. What the issuer's people may do. A list that a role leaves unset grants nothing."""
     approvals: ApprovalSettings = ApprovalSettings()
     """Calls that wait for a person."""
     webhooks: list[WebhookSettings] = []
@@ -282,7 +315,11 @@ class Config(Section, kw_only=True, frozen=True):
         _check_unique("keys", [key.name for key in self.keys])
         if len({key.key.strip() for key in self.keys}) < len(self.keys):
             raise ValueError("two entries under keys have the same secret")
+        if self.roles and not self.identity:
+            raise ValueError("roles are set, but identity is not; say which issuer's people they are for")
         for key in self.keys:
+            if is_for_people(key.name):
+                raise ValueError(f"the name {key.name!r} is kept for the issuer's people; give that key another")
             if len(key.key.strip()) < KEY_CHARS:
                 raise ValueError(f"the key named {key.name!r} {KEY_TOO_SHORT}")
 
@@ -336,11 +373,17 @@ class Config(Section, kw_only=True, frozen=True):
             *(secret for webhook in self.webhooks for secret in (webhook.url, webhook.secret)),
             self.rag.qdrant_api_key,
             *(key.key for key in self.keys),
+            self.identity.client_secret if self.identity else None,
             *(secret for upstream in self.upstreams for secret in upstream.secrets()),
             *(secret for server in self.mcp_servers.values() for secret in server.secrets()),
             *(secret for api in self.openapi.values() for secret in api.secrets()),
             *(each.strip() for each in (self.secret_key or "").split(",")),
         ]
+
+
+def is_for_people(name: str) -> bool:
+    """A key of such a name would reach what is theirs."""
+    return name.partition(":")[0] == PEOPLE_KEY
 
 
 def _check_unique(section: str, names: Iterable[str]) -> None:

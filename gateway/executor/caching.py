@@ -64,4 +64,4 @@ async def _scope(running: RunningCall, listing: Listing, version: str) -> tuple[
         return session.record.uid if session else policy.owner, private.decode()
     if scope == "caller" or listing.per_user:
         return policy.owner, version
-    return f"key:{policy.principal.key.name}" if scope == "key" else "", version
+    return f"key:{policy.principal.key.account}" if scope == "key" else "", version

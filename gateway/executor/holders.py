@@ -18,7 +18,7 @@ class Holder(Struct, array_like=True, frozen=True):
     def of(cls, policy: Policy) -> "Holder":
         key = policy.current_key() or policy.principal.key
         is_the_programs = key is LOCAL_KEY and not (policy.keyring is None or policy.keyring.open)
-        principal = StoredPrincipal.of(Principal(key), is_the_programs=is_the_programs)
+        principal = StoredPrincipal.of(Principal.of(key), is_the_programs=is_the_programs)
         if session := policy.place.session:
             return cls(principal, session.session_id, session.record.uid)
         return cls(principal, None, None)
@@ -33,7 +33,7 @@ class Holder(Struct, array_like=True, frozen=True):
         if self.session_id is None:
             return False
         try:
-            session = await access.session(Principal(key), self.session_id)
+            session = await access.session(Principal.of(key), self.session_id)
         except (NotFoundError, GoneError):
             return True
         return session.record.uid != self.session_uid

@@ -49,4 +49,4 @@ async def follow(links: Links, access: Access, sealed: str) -> tuple[Ticket, Pol
     if await ticket.holder.has_lost_session(access, key):
         raise ForbiddenError("The session that was given this link has ended.")
     options = GatewayOptions(session_id=ticket.session_id, context=ticket.context)
-    return ticket, await access.policy(Principal(key, ticket.user), options)
+    return ticket, await access.policy(Principal.of(key, ticket.user), options)

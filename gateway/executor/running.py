@@ -62,7 +62,7 @@ class RunningCall(Host):
         self.asked_for_credential = True
         if self._credentials is None:
             return await super().credential(name)
-        value = await self._credentials.get(self.site.policy.principal.key.name, self.site.policy.user, name)
+        value = await self._credentials.get(self.site.policy.principal.key.keeper, self.site.policy.user, name)
         self.secrets.add([value], shortest=1)
         self.secrets.add(_echoes_of(value))
         return value
@@ -79,7 +79,7 @@ class RunningCall(Host):
         policy = self.site.policy
         if not (self._credentials and policy.user):
             return ""
-        return await self._credentials.version(policy.principal.key.name, policy.user)
+        return await self._credentials.version(policy.principal.key.keeper, policy.user)
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         self.called_tools = True

@@ -1,9 +1,11 @@
 """From a request's credentials to what it may reach."""
 
 import hmac
+import time
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from gateway.config import KeySettings
+from gateway.config import PEOPLE_KEY, KeySettings
 from gateway.core.ask import first_user
 from gateway.core.options import GatewayOptions
 from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError
@@ -14,27 +16,42 @@ from gateway.identity.keys import (
     LOCAL_KEY,
     TOKEN_PREFIX,
     Keyring,
+    TokenAddress,
     new_token,
     token_address,
     token_hash,
 )
 from gateway.identity.live_keys import LiveKeys
 from gateway.identity.meter import Meter
+from gateway.identity.people import Claims, Person
 from gateway.identity.policy import Policy, current_policy
 from gateway.identity.principal import Principal
+from gateway.identity.tokens import VerifiedTokens, is_jwt
 from gateway.records.activities import current_request
 from gateway.session import Session, SessionManager
 from gateway.store import Store, User
+from gateway.store.users import account_of
+
+if TYPE_CHECKING:
+    from gateway.identity.issuer import Issuer
 
 
 class Access:
     def __init__(
-        self, keyring: Keyring, sessions: SessionManager, meter: Meter, store: Store, spend_since: SpendSince
+        self,
+        keyring: Keyring,
+        sessions: SessionManager,
+        meter: Meter,
+        store: Store,
+        spend_since: SpendSince,
+        issuer: "Issuer | None" = None,
     ) -> None:
         self.keyring = keyring
         self.meter = meter
         self.live_keys = LiveKeys(store, keyring)
         self.configured_budgets = ConfiguredBudgets(keyring, meter, spend_since)
+        self.issuer = issuer
+        self._tokens = VerifiedTokens(issuer, keyring) if issuer else None
         self._sessions = sessions
 
     async def authenticate(self, headers: Mapping[str, str], *, may_count_later: bool = False) -> Principal:
@@ -44,14 +61,21 @@ class Access:
         Call `count` before any other work for the request, and at its end.
         """
         secret = _secret_in(headers)
-        key = self.keyring.find(secret) or await self.find_key(secret)
-        if key is None and secret.startswith(TOKEN_PREFIX):
-            principal = await self._token_holder(secret)
-        elif key or self.keyring.open:
-            principal = Principal(key or LOCAL_KEY, first_user(headers.get("x-user-id")))
-        else:
-            problem = "The API key is not valid." if secret else "An API key is needed, as `Authorization: Bearer KEY`."
-            raise AuthenticationError(problem, headers={"www-authenticate": "Bearer"})
+        principal = self._tokens.known(secret) if self._tokens else None
+        if principal is None:
+            key = self.keyring.find(secret) or await self.find_key(secret)
+            if key is None and secret.startswith(TOKEN_PREFIX):
+                principal = await self._token_holder(secret)
+            elif key or self.keyring.open:
+                key = key or LOCAL_KEY
+                principal = Principal(key, key.user or first_user(headers.get("x-user-id")))
+            elif self._tokens and is_jwt(secret):
+                principal = await self._tokens.verify(secret)
+            else:
+                problem = (
+                    "The API key is not valid." if secret else "An API key is needed, as `Authorization: Bearer KEY`."
+                )
+                raise AuthenticationError(problem, headers={"www-authenticate": "Bearer"})
         if request := current_request.get():  # now, so that a refusal is counted under its key
             request.key = principal.key.name
             request.user = principal.user
@@ -81,14 +105,16 @@ class Access:
         await self.configured_budgets.wait()
         session = principal.session
         context = options.context
-        user = first_user(principal.user, user)
+        own_user = principal.key.user
+        user = own_user or first_user(principal.user, user)
         if session:
             _check_own(session, options.session_id)
-            user = first_user(session.record.user)
+            user = own_user or first_user(session.record.user)
             context = session.record.context
         elif options.session_id is not None:
-            session = await self._sessions.get_or_create_session(options.session_id, key=principal.key.name, by=user)
-            user = first_user(session.record.user, user)
+            account = principal.key.account
+            session = await self._sessions.get_or_create_session(options.session_id, key=account, by=user)
+            user = own_user or first_user(session.record.user, user)
             if context is None:
                 context = session.record.context
         if request := current_request.get():
@@ -106,50 +132,74 @@ class Access:
     def bill(self, policy: Policy) -> Bill:
         return Bill(policy, self.meter)
 
-    def key_name(self, principal: Principal, asked: str | None) -> str:
-        """Whose sessions a request is about: only an admin may ask for another key's."""
-        if asked is None or asked == principal.key.name:
-            return principal.key.name
+    def account(self, principal: Principal, asked: str | None, user: str | None = None) -> str:
+        """The account whose sessions a request is about: only an admin may ask for another's.
+
+        A person's is asked for as the key `identity` with their `user`.
+        """
+        if asked == PEOPLE_KEY and user:
+            asked = account_of(asked, user)
+        if asked in (None, principal.key.name, principal.key.account):
+            return principal.key.account
         principal.require_admin()
+        assert asked is not None
         return asked
 
     async def session(self, principal: Principal, session_id: str, key: str | None = None) -> Session:
         """An existing session that the caller may reach."""
-        key = self.key_name(principal, key)
+        key = self.account(principal, key)
         if principal.session:
             _check_own(principal.session, session_id)
             return principal.session
         return await self._sessions.require_session(session_id, key=key)
 
-    def require_known_key(self, name: str) -> None:
-        if self.keyring.named(name) is None:
-            raise NotFoundError(f"There is no key named {name[:128]!r}.", param="key")
+    def key_of(self, account: str, asker: Principal | None = None) -> KeySettings:
+        """Only a person can act for their own account: nobody else knows which groups they are in now."""
+        if asker and asker.person and asker.key.account == account:
+            return asker.key
+        if key := self.keyring.named(account):
+            return key
+        raise NotFoundError(f"There is no key named {account[:128]!r}.", param="key")
 
-    async def issue_token(self, session: Session) -> str:
+    async def issue_token(self, session: Session, asker: Principal | None = None) -> str:
         """Make the session's token, in place of any earlier one. Only its hash is stored."""
-        name = session.record.key
-        self.require_known_key(name)
-        token = new_token(name, session.session_id)
-        hashed = token_hash(self.keyring.named(name) or LOCAL_KEY, token)
+        key = self.key_of(session.record.key, asker)
+        address = TokenAddress(key.account, session.session_id)
+        if asker and isinstance(key, Person):
+            address.person = Claims(key.user, key.groups, asker.expires_at)
+        token = new_token(address)
+        hashed = token_hash(key, token)
         await session.update(lambda _: {"token_hash": hashed})
         return token
 
     async def _token_holder(self, token: str) -> Principal:
         address = token_address(token)
-        if address and (versions := self.keyring.versions(address[0])):
+        if address and (versions := self._keys_at(address)):
             try:
-                session = await self._sessions.get_session(address[1], key=address[0])
+                session = await self._sessions.get_session(address.session_id, key=address.account)
             except BadRequestError:
                 session = None
             for key in versions:
                 if session and hmac.compare_digest(
                     (session.record.token_hash or "").encode(), token_hash(key, token).encode()
                 ):
-                    return Principal(key, first_user(session.record.user), session, session.record.token_hash)
+                    principal = Principal.of(key, first_user(session.record.user))
+                    principal.session = session
+                    principal.token_hash = session.record.token_hash
+                    return principal
         raise AuthenticationError(
             "The session token is not valid. Its session may have expired or been deleted.",
             headers={"www-authenticate": "Bearer"},
         )
+
+    def _keys_at(self, address: TokenAddress) -> list[KeySettings]:
+        claims = address.person
+        if claims is None:
+            return self.keyring.versions(address.account)
+        person = self.keyring.person(claims.user, claims.groups)
+        if person is None or person.account != address.account or claims.expires_at <= time.time():
+            return []
+        return [person]
 
 
 def _secret_in(headers: Mapping[str, str]) -> str:

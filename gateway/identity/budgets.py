@@ -90,22 +90,29 @@ class Hold(Struct, eq=False):
 
 def too_many_requests(key: KeySettings, seconds_left: float) -> RateLimitError:
     return RateLimitError(
-        f"The key {key.name!r} has made its {key.requests_per_minute} requests for this minute (requests_per_minute).",
+        f"{key.label} has made its {key.requests_per_minute} requests for this minute (requests_per_minute).",
         headers={"retry-after": str(math.ceil(seconds_left))},
     )
 
 
 def budgets_of_key(key: KeySettings) -> Sequence[Budget]:
     """Days and months are those of UTC."""
-    return _budgets_on(int(time.time() // _DAY), key.name, key.tokens_per_day, key.usd_per_day, key.usd_per_month)
+    if not (key.tokens_per_day or key.usd_per_day or key.usd_per_month):
+        return ()
+    number = int(time.time() // _DAY)
+    return _budgets_on(number, key.account, key.label, key.tokens_per_day, key.usd_per_day, key.usd_per_month)
 
 
 @lru_cache(4096)
 def _budgets_on(
-    number: int, name: str, tokens_per_day: int | None, usd_per_day: float | None, usd_per_month: float | None
+    number: int,
+    name: str,
+    owner: str,
+    tokens_per_day: int | None,
+    usd_per_day: float | None,
+    usd_per_month: float | None,
 ) -> Sequence[Budget]:
     """`number` is that of the day, since 1970."""
-    owner = f"The key {name!r}"
     today = datetime.fromtimestamp(number * _DAY, UTC)
     day = today, today + timedelta(days=1)
     budgets = []

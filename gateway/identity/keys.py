@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from gateway.config import DEFAULT_KEY, KeySettings
+from gateway.config import DEFAULT_KEY, Config, KeySettings, RoleSettings
+from gateway.errors import ForbiddenError
+from gateway.identity.people import Claims, Person, person_with_roles
 
 KEY_PREFIX = "twk_"
 TOKEN_PREFIX = "tws_"
@@ -34,15 +36,30 @@ _LOCAL = Credential(LOCAL_KEY, "")
 
 
 class Keyring:
-    """The keys of the configuration, and the live ones. Where both have a name, the configuration's counts."""
+    """The keys of the configuration, and the live ones. Where both have a name, the configuration's counts.
 
-    def __init__(self, keys: Sequence[KeySettings]) -> None:
-        self.open = True
-        """No keys are set. Once there have been any, removing them all locks the gateway; it never opens it."""
+    With an `issuer`, it also has the roles, from which each person's key is made.
+    """
+
+    def __init__(
+        self, keys: Sequence[KeySettings], issuer: str | None = None, roles: Mapping[str, RoleSettings] | None = None
+    ) -> None:
+        self.issuer = issuer
+        self.roles = roles or {}
+        self.open = issuer is None
+        """There are no keys and no issuer. Removing the last key locks the gateway; it never opens it."""
         self.version = 0
         """It grows whenever a key may have changed."""
         self._live: Mapping[str, Sequence[Credential]] = {}
         self.replace(keys)
+
+    @classmethod
+    def of(cls, config: Config) -> "Keyring":
+        return cls(config.keys, config.identity.issuer if config.identity else None, config.roles)
+
+    def replace_roles(self, roles: Mapping[str, RoleSettings]) -> None:
+        self.roles = roles
+        self.version += 1
 
     def replace(self, keys: Sequence[KeySettings]) -> None:
         self.configured = {key.name: key for key in keys}
@@ -57,6 +74,15 @@ class Keyring:
         """Only digests are compared, so the time taken tells nothing of any key."""
         found = self._by_digest.get(digest_of(secret))
         return found.key if found and found.until > time.time() else None
+
+    def person(self, user: str, groups: tuple[str, ...]) -> Person | None:
+        """With the roles that these groups give now. None if they give none."""
+        return person_with_roles(self.issuer, user, groups, self.roles, self.version) if self.issuer else None
+
+    def require_person(self, user: str, groups: tuple[str, ...]) -> Person:
+        if person := self.person(user, groups):
+            return person
+        raise ForbiddenError(f"{user!r} is signed in, but is in no group that has a role here.", code="no_role")
 
     def named(self, name: str) -> KeySettings | None:
         """None if it has been revoked, or has expired."""
@@ -73,6 +99,9 @@ class Keyring:
         """The key as it is now, after any change. None if it has been revoked, or this secret of it has ended."""
         if key is LOCAL_KEY:
             return _LOCAL
+        if isinstance(key, Person):
+            person = key if key.version == self.version else self.person(key.user, key.groups)
+            return Credential(person, "") if person else None
         for each in self._by_name.get(key.name, ()):
             if each.key.key == key.key and each.until > time.time():
                 return each
@@ -115,18 +144,26 @@ class Keyring:
         self._by_digest = {each.digest: each for credentials in self._by_name.values() for each in credentials}
 
 
-def new_token(key_name: str, session_id: str) -> str:
+class TokenAddress(msgspec.Struct, array_like=True, omit_defaults=True):
+    """What a session's token claims. Its stored hash covers all of this."""
+
+    account: str
+    session_id: str
+    person: Claims | None = None
+    """Of the sign-in that made it, with which it ends."""
+
+
+def new_token(address: TokenAddress) -> str:
     """A token names its session, so it needs no index; the random part is what proves it."""
-    address = base64.urlsafe_b64encode(msgspec.json.encode([key_name, session_id])).decode().rstrip("=")
-    return f"{TOKEN_PREFIX}{address}.{secrets.token_urlsafe(32)}"
+    encoded = base64.urlsafe_b64encode(msgspec.json.encode(address)).decode().rstrip("=")
+    return f"{TOKEN_PREFIX}{encoded}.{secrets.token_urlsafe(32)}"
 
 
-def token_address(token: str) -> tuple[str, str] | None:
-    """The key name and the session id that a token claims."""
+def token_address(token: str) -> TokenAddress | None:
     address = token.removeprefix(TOKEN_PREFIX).partition(".")[0]
     try:
-        return msgspec.json.decode(base64.urlsafe_b64decode(address + "=="), type=tuple[str, str])
-    except ValueError:
+        return msgspec.json.decode(base64.urlsafe_b64decode(address + "=="), type=TokenAddress)
+    except (ValueError, RecursionError):
         return None
 
 

@@ -14,6 +14,7 @@ import msgspec
 from msgspec import Struct, field
 
 from gateway.config import KeySettings
+from gateway.config.settings import is_for_people
 from gateway.core.decoding import convert
 from gateway.errors import BadRequestError, ConflictError, GatewayError, NotFoundError, UnavailableError
 from gateway.identity.keys import KEY_PREFIX, Credential, Keyring, digest_of, fingerprint_of
@@ -109,10 +110,13 @@ class LiveKeys:
                 "name must be 1 to 128 letters and digits, which may have spaces and any of . _ @ + - between them."
             )
             raise BadRequestError(problem, param="name", code="invalid_value")
+        if is_for_people(name):
+            problem = f"The name {name!r} is kept for the issuer's people. Choose another."
+            raise BadRequestError(problem, param="name", code="invalid_value")
         key = StoredKey(name=name, settings=dict(settings), expires_at=_in_the_future(expires_at))
         is_admin = key.with_secret("-").admin
         async with self._changing() as keys:
-            if not (keys or self._keyring.configured or is_admin):
+            if not (keys or self._keyring.configured or self._keyring.issuer or is_admin):
                 problem = "The first key closes the gateway to everybody else, so it must be an admin's."
                 raise BadRequestError(problem, param="admin", code="invalid_value")
             await self._check_name_is_free(name, keys.get(name), reuse_name)
@@ -184,6 +188,9 @@ class LiveKeys:
                 credentials[name] = key.credentials()
             except GatewayError as error:  # a newer Toolway gave it a limit that this one could not hold it to
                 log.warning("The key %r is refused, since its settings cannot be read: %s", name, error.message)
+                credentials[name] = []
+            if is_for_people(name) and credentials[name]:
+                log.warning("The key %r is refused, since that name is kept for the issuer's people.", name)
                 credentials[name] = []
         self._keyring.replace_live(credentials)
         self.has_loaded = True

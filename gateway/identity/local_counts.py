@@ -141,7 +141,7 @@ class LocalCounts:
         hold.is_request = False
         limit = hold.key.requests_per_minute
         assert limit
-        times = self._requests[hold.key.name]
+        times = self._requests[hold.key.account]
         now = time.monotonic()
         while times and times[0] <= now - 60:
             times.popleft()

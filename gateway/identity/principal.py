@@ -1,15 +1,17 @@
 """Who asks, and how that was proved."""
 
+import math
 from typing import Literal
 
 from msgspec import Struct
 
-from gateway.config import KeySettings
+from gateway.config import PEOPLE_KEY, KeySettings
 from gateway.errors import ForbiddenError
 from gateway.identity.keys import LOCAL_KEY, Keyring, fingerprint_of
+from gateway.identity.people import Person
 from gateway.session import Session
 
-Proof = Literal["local", "key", "token"]
+Proof = Literal["local", "key", "person", "token"]
 """`local` is none: the library, the terminal, or anybody at a gateway that has no keys."""
 
 
@@ -25,16 +27,46 @@ class Principal(Struct):
     """It is the gateway's own work for the key, such as a background run, and so needs no one secret of it."""
     is_counted: bool = True
     """Its request has been counted against the key's rate. See `Access.authenticate`."""
+    expires_at: float = math.inf
+    """When a person's sign-in ends. Work that has begun goes on."""
+
+    @classmethod
+    def of(cls, key: KeySettings, user: str | None = None) -> "Principal":
+        """The key's own user, if it has one, counts before the one that is named."""
+        if isinstance(key, Person):
+            return cls(key, key.user, groups=key.groups)
+        return cls(key, key.user or user)
+
+    @property
+    def person(self) -> Person | None:
+        """Who has signed in with the issuer. It is they too who hold the token of a session of theirs."""
+        return self.key if isinstance(self.key, Person) else None
+
+    @property
+    def name(self) -> str:
+        """Who this is, for people to read and for the audit trail: the person, or else the key's name."""
+        return self.key.user if isinstance(self.key, Person) else self.key.name
 
     @property
     def proof(self) -> Proof:
         if self.session:
             return "token"
+        if isinstance(self.key, Person):
+            return "person"
         return "local" if self.key is LOCAL_KEY else "key"
 
     @property
     def admin(self) -> bool:
         return self.key.admin and self.proof != "token"
+
+    @property
+    def auditor(self) -> bool:
+        return (self.key.admin or self.key.auditor) and self.proof != "token"
+
+    @property
+    def approver(self) -> bool:
+        """Of some tool at least."""
+        return bool(self.key.admin or self.key.approver) and self.proof != "token"
 
     @property
     def pinned(self) -> str | None:
@@ -47,13 +79,36 @@ class Principal(Struct):
             return True
         return session is not None and session.record.uid == self.session.record.uid
 
+    def made_the_call(self, key_name: str, user: str | None, keyring: Keyring) -> bool:
+        """Whether a call of that key and user is its own, which is for somebody else to approve.
+
+        A key can name any user, so all of its calls are its own. Only an admin key with no `user` is nobody in
+        particular: it could make itself another key.
+        """
+        key = self.key
+        if key.user is None:
+            return key_name == key.name and not key.admin
+        if key_name == key.name and not self.person:
+            return True
+        caller = keyring.named(key_name)
+        return user == key.user and key.keeper == (caller.keeper if caller else key_name)
+
     def require_admin(self) -> None:
         if not self.admin:
-            raise ForbiddenError("This needs an admin key.")
+            raise ForbiddenError("This needs an admin key, or a role with `admin`.")
 
     def require_approver(self) -> None:
-        if self.proof == "token" or not (self.key.admin or self.key.approver):
-            raise ForbiddenError("This needs an admin or approver key.")
+        if not self.approver:
+            raise ForbiddenError("This needs an admin or approver key, or such a role.")
+
+    def require_auditor(self) -> None:
+        if not self.auditor:
+            raise ForbiddenError("This needs an admin key, an auditor key, or such a role.")
+
+    def require_own_user(self, user: str | None) -> None:
+        """For a route that is about one user."""
+        if self.key.user is not None and user not in (None, self.key.user):
+            raise ForbiddenError(f"{self.key.label} can act only as {self.key.user!r}.", param="user")
 
     def require_key(self) -> None:
         if self.proof == "token":
@@ -84,9 +139,14 @@ class StoredPrincipal(Struct, frozen=True, omit_defaults=True):
     def restored(
         self, keyring: Keyring, session: Session | None = None, *, outlasts_rotation: bool = False
     ) -> Principal | None:
-        """None once its key has ended, or the token that it had of this session."""
+        """None once its key has ended, or its last role, or the token that it had of this session."""
         key = LOCAL_KEY
-        if self.fingerprint:
+        if self.key == PEOPLE_KEY:
+            person = keyring.person(self.user or "", self.groups)
+            if person is None or fingerprint_of(person) != self.fingerprint:
+                return None
+            key = person
+        elif self.fingerprint:
             credential = keyring.holding(self.key, self.fingerprint, or_successor=outlasts_rotation)
             if credential is None:
                 return None
@@ -95,4 +155,4 @@ class StoredPrincipal(Struct, frozen=True, omit_defaults=True):
             session = None
         elif session is None or session.record.token_hash != self.token_hash:
             return None
-        return Principal(key, self.user, session, self.token_hash, self.groups, outlasts_rotation)
+        return Principal(key, key.user or self.user, session, self.token_hash, self.groups, outlasts_rotation)

@@ -96,7 +96,7 @@ class RedisCounts:
 
     async def take(self, hold: Hold) -> Budget | None:
         """Returns a budget whose rest others hold, if there is one. Then nothing is held."""
-        keys = await self._keys(hold.key.name, hold.of_key)
+        keys = await self._keys(hold.key.account, hold.of_key)
         hold_id = ""
         amounts = ""
         if hold.most and hold.of_key:
@@ -117,7 +117,7 @@ class RedisCounts:
             return None
         self._held.pop(hold, None)
         if outcome == b"too fast":
-            self.too_fast_until[hold.key.name] = time.monotonic() + 60
+            self.too_fast_until[hold.key.account] = time.monotonic() + 60
             raise too_many_requests(hold.key, number / 1000)
         budget = hold.of_key[int(number)]
         if outcome == b"spent":
@@ -132,13 +132,13 @@ class RedisCounts:
         arguments: list[Argument] = [held.id if held else ""]
         for budget in hold.of_key:
             arguments += [budget.amount_of(cost), budget.counter.ttl]
-        await self._redis.script(_ADD, await self._keys(hold.key.name, hold.of_key), arguments)
+        await self._redis.script(_ADD, await self._keys(hold.key.account, hold.of_key), arguments)
 
     async def renew(self) -> None:
         for hold, held in list(self._held.items()):
             if held.renew_at <= time.monotonic():
                 held.renew_at = time.monotonic() + _HOLD_SECONDS / 3
-                await self._redis.script(_RENEW, await self._keys(hold.key.name, ()), [held.id, held.amounts])
+                await self._redis.script(_RENEW, await self._keys(hold.key.account, ()), [held.id, held.amounts])
 
     async def spent(self, budget: Budget) -> int:
         keys = await self._keys(budget.counter.key, [budget])

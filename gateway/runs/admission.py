@@ -127,7 +127,7 @@ def on_a_tape(engine: Engine, turn: Turn) -> Turn:
     """A response that is to be stored needs one. Without a session it begins a chain, under its own id."""
     if turn.session:
         return turn
-    chain = engine.sessions.begin(ids.of_response(turn.id), key=turn.policy.principal.key.name)
+    chain = engine.sessions.begin(ids.of_response(turn.id), key=turn.policy.principal.key.account)
     return structs.replace(turn, chain=chain)
 
 
@@ -165,7 +165,7 @@ async def find_conversation(engine: Engine, principal: Principal, conversation_i
     if principal.session:
         return principal.session if principal.session.session_id == conversation_id else None
     try:
-        return await engine.sessions.get_session(conversation_id, key=principal.key.name)
+        return await engine.sessions.get_session(conversation_id, key=principal.key.account)
     except BadRequestError:
         return None
 
@@ -282,7 +282,10 @@ def _check_model(policy: Policy, name: str, fields: Iterable[str]) -> None:
         request.model = name
     key, only = policy.principal.key, policy.session.record.model if policy.session else None
     if not matches(key.models, name):
-        raise ForbiddenError(f"This key is not permitted to use the model {name[:200]!r}.", param="model")
+        raise ForbiddenError(
+            f"This {'person' if policy.principal.person else 'key'} is not permitted to use the model {name[:200]!r}.",
+            param="model",
+        )
     if only and name != only:
         raise ForbiddenError(f"This session is only permitted to use the model {only!r}.", param="model")
     if only or key.models is not None:

@@ -27,7 +27,7 @@ class DirectCall:
     _writer: RunWriter = field(init=False)
 
     def __post_init__(self) -> None:
-        run = RunRecord(id=secrets.token_hex(12), key=self.policy.principal.key.name, caller=self.policy.owner)
+        run = RunRecord(id=secrets.token_hex(12), key=self.policy.principal.key.account, caller=self.policy.owner)
         self._writer = RunWriter(self.engine.store, run, None)
 
     async def answer(self, sink: Sink, idempotency_key: str | None) -> None:

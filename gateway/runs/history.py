@@ -179,7 +179,7 @@ async def steps_behind(
             return steps
     # They have expired, or are another caller's, or the client has changed the reply.
     replayed = earlier.replayed if earlier else []
-    untrusted = run.record.untrusted if run and run.record.key == policy.principal.key.name else None
+    untrusted = run.record.untrusted if run and run.record.key == policy.principal.key.account else None
     if not (handed_over or replayed or untrusted):
         return None
     *hidden, last = replayed or [message]

@@ -36,6 +36,7 @@ class RunRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     """That of its response: the gateway's, or the provider's where it was relayed."""
     key: str
+    """The account: a key's name, or what stands for a person."""
     caller: str
     """As `Policy.owner` names it."""
     parent: str | None = None
@@ -78,7 +79,7 @@ class StoredRun:
     """Those that were asked for."""
 
     def is_for(self, principal: Principal) -> bool:
-        return self.record.key == principal.key.name and principal.may_reach(self.session)
+        return self.record.key == principal.key.account and principal.may_reach(self.session)
 
 
 async def find_run(sessions: SessionManager, run_id: str, *parts: Part) -> StoredRun | None:

@@ -288,7 +288,7 @@ def reason_for(error: Exception) -> GatewayError:
 def _new_log(engine: Engine, turn: Turn) -> Log:
     storage = turn.ask.storage
     is_taped = turn.is_taped and turn.session is not None
-    run = RunRecord(id=ids.of_response(turn.id), key=turn.policy.principal.key.name, caller=turn.policy.owner)
+    run = RunRecord(id=ids.of_response(turn.id), key=turn.policy.principal.key.account, caller=turn.policy.owner)
     run.is_on_chain = is_taped and turn.chain is not None
     run.folder = turn.folder
     if storage:

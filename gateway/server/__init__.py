@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from gateway import knowledge
-from gateway.api.front import is_loopback
 from gateway.assembly import open_store
+from gateway.common.hosts import is_loopback
 from gateway.config import Config
 from gateway.errors import ConfigError, UnavailableError
 from gateway.identity import Keyring
@@ -23,7 +23,7 @@ BACKLOG = 4096
 
 def listen(config: Config, host: str, port: int, workers: int = 1) -> socket.socket:
     """Take the port before anything slow starts, having refused what would be unsafe or wrong."""
-    if not (config.keys or is_loopback(host) or asyncio.run(_may_have_live_keys(config))):
+    if not (config.keys or config.identity or is_loopback(host) or asyncio.run(_may_have_live_keys(config))):
         raise ConfigError(
             f"With no keys, only loopback is served, not {host}. "
             "Set TOOLWAY_API_KEY or `keys`, or run `toolway keys create NAME --admin`."

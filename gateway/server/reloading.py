@@ -14,7 +14,7 @@ from gateway.tools.knowledge import KnowledgeBaseTool
 
 log = logging.getLogger("toolway")
 
-_RELOADED = ("keys", "upstreams", "agents", "tools")
+_RELOADED = ("keys", "roles", "upstreams", "agents", "tools")
 
 
 class Reloader:
@@ -37,9 +37,12 @@ class Reloader:
         kit = self._kit
         kit.secrets.add(fresh.secrets())
         kit.access.keyring.replace(fresh.keys)
+        kit.access.keyring.replace_roles(fresh.roles)
         kit.engine.set_agents(fresh.agents)
         kit.metrics.labels.add_agents(fresh.agents)
         reloaded = ["keys", "agents"]
+        if kit.config.identity:
+            reloaded.append("roles")
         problems = []
         for part, replace in (("upstreams", self._replace_upstreams), ("tools", self._replace_tools)):
             try:
@@ -90,7 +93,7 @@ def _needing_a_restart(running: Config, fresh: Config) -> Iterator[str]:
 def _differences(name: str, old: object, new: object) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         yield from (f"{name}.{entry}" for entry in old | new if old.get(entry) != new.get(entry))
-    elif fields := getattr(old, "__struct_fields__", None):
+    elif new is not None and (fields := getattr(old, "__struct_fields__", None)):
         yield from (f"{name}.{field}" for field in fields if getattr(old, field) != getattr(new, field))
     elif old != new:
         yield name

@@ -112,13 +112,16 @@ def linking(record: SessionRecord, names: Iterable[str], *, is_listed: bool = Tr
     """Enter it in these users' indexes."""
     changes = []
     for name in names:
-        index = Change(users.index_of(users.digest_of(record.key, name)))
-        changes += [users.listing(record.key, name), index.put(link_of(record), b"" if is_listed else UNLISTED)]
+        index = Change(users.index_of(users.digest_of(users.key_of(record.key), name)))
+        changes += [
+            users.listing(users.key_of(record.key), name),
+            index.put(link_of(record), b"" if is_listed else UNLISTED),
+        ]
     return changes
 
 
 def unlinking(record: SessionRecord) -> list[Change]:
-    digests = [users.digest_of(record.key, name) for name in record.everybody]
+    digests = [users.digest_of(users.key_of(record.key), name) for name in record.everybody]
     return [Change(users.index_of(digest)).delete(link_of(record)) for digest in digests]
 
 

@@ -16,7 +16,7 @@ import msgspec
 from cachetools import TTLCache
 
 from gateway.common.tasks import uninterrupted
-from gateway.config import DEFAULT_KEY, SessionSettings
+from gateway.config import DEFAULT_KEY, PEOPLE_KEY, SessionSettings
 from gateway.core.decoding import convert
 from gateway.errors import ConflictError, GoneError, NotFoundError
 from gateway.session import layout
@@ -104,6 +104,8 @@ class SessionManager:
             return await self.create_session(key=key)
         while (record := await self._load(key, session_id)) is None:
             record = SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl, users=[by] if by else [])
+            if users.key_of(key) == PEOPLE_KEY:  # nobody else can write to it
+                record.user = by
             if await self.swap(None, record):
                 break
         return self._living(record)
@@ -158,7 +160,7 @@ class SessionManager:
         while links := await self.store.scan(index, users.SESSIONS, last, _PAGE):
             for link in links:
                 session_id, uid = layout.read_link(link.name)
-                record = await layout.load(self.store, layout.home_of(key, session_id))
+                record = await layout.load(self.store, layout.home_of(users.account_of(key, user), session_id))
                 is_living = record and record.uid == uid and not record.expired(self.store.clock.now())
                 if record and is_living and link.value != layout.UNLISTED:
                     yield self._session(record)
@@ -196,7 +198,7 @@ class SessionManager:
             layout.put_whole(change, new)
             before = [*layout.linking(new, new.everybody), layout.listing(new)]
             if new.everybody:
-                commit = User(self.store, new.key, new.everybody[0]).commit_unless_erased
+                commit = User(self.store, users.key_of(new.key), new.everybody[0]).commit_unless_erased
         after = [layout.unlisting(old)] if old else []
         if old and not (new and new.gone):  # a marker has the id, so its users' indexes still lead to it
             after += layout.unlinking(old)

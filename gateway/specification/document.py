@@ -14,13 +14,14 @@ from litestar.routes import HTTPRoute
 from litestar.types import ASGIApp
 from litestar.typing import FieldDefinition
 
-from gateway.api.request import admin_only, authenticate
+from gateway.api.request import admin_only, auditor_only, authenticate
 from gateway.api.routes import routers
 from gateway.specification.additions import ErrorEnvelope
 from gateway.specification.details import DETAILS, EVENTS, HEADERS, JSON, PARAMETERS, Details
 from gateway.specification.schemas import Json, Schemas, prose
 
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")
+_NEEDS: dict[object, str] = {admin_only: " Needs an admin key.", auditor_only: " Needs an admin or auditor key."}
 _REQUEST_ID = {
     "description": "The request's own `X-Request-Id`, or a new one. The log has it too.",
     "required": True,
@@ -73,13 +74,16 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: Schemas) ->
     function = inspect.unwrap(handler.fn)
     details = DETAILS.get(handler.handler_name, Details())
     guards = [guard for layer in handler.ownership_layers for guard in layer.guards or ()]
+    asked = inspect.signature(function).parameters
+    providers = [each.dependency for name, each in handler.resolve_dependencies().items() if name in asked]
     operation: Json = {
         "operationId": handler.handler_name,
         "tags": handler.resolve_tags(),
-        "description": prose(function.__doc__) + (" Needs an admin key." if admin_only in guards else ""),
+        "description": prose(function.__doc__) + "".join(_NEEDS.get(guard, "") for guard in guards),
         "security": [{"key": []}] if authenticate in guards else [],
         "parameters": [
             *_parameters(function, route.path_parameters, schemas),
+            *(each for source in providers for each in _parameters(source, (), schemas)),
             *({"$ref": f"#/components/parameters/{name}"} for name in details.headers),
         ],
     }

@@ -16,6 +16,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from gateway.config import PEOPLE_KEY
 from gateway.errors import GoneError
 from gateway.store.base import Change, Store
 
@@ -93,6 +94,16 @@ async def commit_for(user: User | None, store: Store, *changes: Change) -> bool:
 
 def digest_of(key: str, name: str | None) -> str:
     return hashlib.sha256(msgspec.json.encode([key, name])).hexdigest()[:32]
+
+
+def account_of(key: str, name: str) -> str:
+    """What this user's sessions and runs go by. A key's users share its name; the issuer's each have their own."""
+    return f"{key}:{digest_of(key, name)}" if key == PEOPLE_KEY else key
+
+
+def key_of(account: str) -> str:
+    """The other way round."""
+    return PEOPLE_KEY if account.startswith(f"{PEOPLE_KEY}:") else account
 
 
 def caller_home(digest: str) -> str:

@@ -61,8 +61,11 @@ function valueOf(input) {
   const { type = "string", field } = input.dataset;
   if (input.type === "checkbox") return input.checked;
   if (type === "string") return input.value;
+  // A list that narrows the checkbox of the same field.
+  if (type === "grant" && input.value === "") return input.form.querySelector(`[type=checkbox][data-field=${field}]`).checked;
   if (input.value === "" && "changes" in input.form.dataset) return null;
-  if (type === "list") return input.value === "[]" ? [] : input.value.split(/[\s,]+/).filter(Boolean);
+  if (type === "text") return input.value;
+  if (type === "list" || type === "grant") return input.value === "[]" ? [] : input.value.split(/[\s,]+/).filter(Boolean);
   if (type === "time") return new Date(`${input.value}Z`).toISOString();
   if (type === "bytes") return bytesIn(input.value);
   if (input.type === "number") return input.valueAsNumber;
