@@ -77,6 +77,7 @@ class RequestActivity(Activity, kw_only=True):
     """0 where the client left before any reply."""
     key: str | None = None
     user: str | None = None
+    roles: tuple[str, ...] = ()
     session_id: str | None = None
     model: str | None = None
     """As the client named it. It is known even where the request is refused before its turn."""
@@ -218,6 +219,10 @@ class ToolActivity(Part, kw_only=True):
     """An earlier try started its side effect and never ended, and this one does not run it."""
     approved: bool | None = None
     approver: str | None = None
+    approver_key: str | None = None
+    """Where the approver is a person: the key whose user they are."""
+    confirmed: bool | None = None
+    is_prefetch: bool = False
     reason: str | None = None
     event_id: str | None = None
     """Of its row in the audit trail. Every try at a background run's call has the same."""

@@ -103,7 +103,9 @@ class SessionManager:
         if session_id is None:
             return await self.create_session(key=key)
         while (record := await self._load(key, session_id)) is None:
-            record = SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl, users=[by] if by else [])
+            record = SessionRecord(
+                key=key, session_id=session_id, ttl=self.settings.ttl, users=[by] if by else msgspec.UNSET
+            )
             if users.key_of(key) == PEOPLE_KEY:  # nobody else can write to it
                 record.user = by
             if await self.swap(None, record):

@@ -104,7 +104,7 @@ class SessionRecord(SessionSpec, kw_only=True):
     """Marks the id of a restricted session that has been deleted, so that it cannot come back unrestricted."""
     response_id: str | UnsetType = UNSET
     """The background response that has the session until it ends. An export leaves it out."""
-    users: list[str] = []
+    users: list[str] | UnsetType = UNSET
     """Where it has no `user`: the named users who have written to it."""
 
     # Every turn advances these three.
@@ -121,9 +121,10 @@ class SessionRecord(SessionSpec, kw_only=True):
     @property
     def everybody(self) -> list[str]:
         """The named users who have a part in it."""
-        if self.user and self.user not in self.users:
-            return [self.user, *self.users]
-        return self.users
+        writers = self.users or []
+        if self.user and self.user not in writers:
+            return [self.user, *writers]
+        return writers
 
     def marker(self) -> "SessionRecord | None":
         """What is left in its place once it is deleted."""

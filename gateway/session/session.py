@@ -312,8 +312,8 @@ class Session:
         writer = self.writer
         if writer and writer.name != record.user:
             layout.Write(writer.name, record.last_active, self.record.last_entry, record.last_entry).add_to(change)
-            if writer.name not in record.users:
-                record.users = [*record.users, writer.name]
+            if writer.name not in record.everybody:
+                record.users = [*record.everybody, writer.name]
                 record.stamp = new_uid()
                 first = [*layout.linking(record, [writer.name], is_listed=self.unstored != []), *first]
                 commit = writer.commit_unless_erased

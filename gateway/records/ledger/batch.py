@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from gateway.records.histograms import BOUNDS
-from gateway.records.ledger import schema
+from gateway.records.ledger import erasing, schema
 from gateway.records.ledger.database import Statement
 from gateway.records.ledger.joining import Joined, JoinedEvent
 from gateway.records.ledger.rows import AuditEvent, RequestRecord
@@ -26,7 +26,9 @@ interpreter's lock, and fall behind."""
 _FINEST_STEP = min(step for step, _ in schema.PERIODS.values())
 _TOTAL, _FAILED, _CACHED, _MICROSECONDS, _INPUT, _OUTPUT, _SAVED, _BUCKETS = range(len(schema.SLOT_COUNTS) + 1)
 _DELETE_IF_UNCHANGED = "DELETE FROM requests WHERE position = ? AND record = ?"
-_REPLACING_AN_EVENT = "ON CONFLICT (id) DO UPDATE SET failed = excluded.failed, record = excluded.record"
+_REPLACING_AN_EVENT = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
+    f"{name} = excluded.{name}" for name in ("user_id", "session_id", "failed", "record", "approver")
+)
 _FAILURES = ("failed", "denied")
 
 _encode = msgspec.json.Encoder().encode
@@ -47,6 +49,11 @@ class Batch:
     def size(self) -> int:
         return len(self.requests) + len(self.parts) + len(self.events)
 
+    def scrub(self, erasures: erasing.Erasures) -> None:
+        self.requests = [erasing.scrubbed(row, erasures) for row in self.requests]
+        self.parts = [erasing.scrubbed(row, erasures) for row in self.parts]
+        self.events = [erasing.scrubbed(row, erasures) for row in self.events]
+
     def statements(self, parts: list[Joined], events: list[JoinedEvent]) -> list[Statement]:
         """With its parts and its events as they are once joined.
 
@@ -65,12 +72,14 @@ class Batch:
         statements += _inserts("requests", _request_rows(requests, _positions(self.requests, set(taken)) + taken))
         rows = [event.row for event in events]
         statements += _inserts("events", _event_rows(rows, _positions(rows, set())), _REPLACING_AN_EVENT)
+        people = sorted((erasing.digest_of(*person), *person) for person in erasing.people_in([*requests, *rows]))
+        statements += _inserts("users", people, "ON CONFLICT (digest) DO NOTHING")
         sums.add_requests(requests)
         sums.add_events([event.row for event in events if event.is_first_end])
         for table, totals in sums.totals().items():
-            statements += _inserts(table, totals, _adding(table, schema.TOTAL_LABELS, schema.TOTAL_SUMS))
+            statements += _inserts(table, totals, schema.adding(table, schema.TOTAL_LABELS, schema.TOTAL_SUMS))
         slots = sums.slots(self.mark[0])
-        statements += _inserts("slots", slots, _adding("slots", schema.SLOT_LABELS, schema.SLOT_SUMS))
+        statements += _inserts("slots", slots, schema.adding("slots", schema.SLOT_LABELS, schema.SLOT_SUMS))
         return statements
 
 
@@ -125,9 +134,9 @@ class _Sums:
         hours = self._hours
         days: dict[tuple[Any, ...], Share] = {}
         key_days: dict[tuple[Any, ...], Share] = {}
-        for (hour, key, user, model), share in hours.items():
-            days.setdefault((hour // 24, key, user, model), Share()).add(share)
-            key_days.setdefault((hour // 24, key, "", model), Share()).add(share)
+        for (hour, key, user, *others), share in hours.items():
+            days.setdefault((hour // 24, key, user, *others), Share()).add(share)
+            key_days.setdefault((hour // 24, key, "", *others), Share()).add(share)
         return {
             "totals": _total_rows(schema.HOUR, hours) + _total_rows(schema.DAY, days),
             "key_totals": _total_rows(schema.DAY, key_days),
@@ -178,7 +187,7 @@ def _event_rows(events: list[AuditEvent], positions: list[int]) -> list[tuple[An
     rows = []
     for position, event in zip(positions, events, strict=True):
         labels = (event.id, event.kind, event.key, event.user, event.session_id, event.tool_name)
-        rows.append((position, *labels, int(event.outcome in _FAILURES), _encode(event).decode()))
+        rows.append((position, *labels, int(event.outcome in _FAILURES), _encode(event).decode(), event.approver))
     return rows
 
 
@@ -195,12 +204,3 @@ def _inserts(table: str, rows: Sequence[tuple[Any, ...]], ending: str = "") -> I
 def _insert(table: str, rows: int, columns: int, ending: str) -> str:
     row = f"({', '.join('?' * columns)})"
     return f"INSERT INTO {table} VALUES {', '.join([row] * rows)} {ending}"
-
-
-@lru_cache
-def _adding(table: str, labels: tuple[str, ...], sums: tuple[str, ...]) -> str:
-    """Only `usd` can be null, and it stays so until something with a price is added."""
-    changes = [f"{name} = {table}.{name} + excluded.{name}" for name in sums if name != "usd"]
-    if "usd" in sums:
-        changes.append(f"usd = coalesce({table}.usd + excluded.usd, {table}.usd, excluded.usd)")
-    return f"ON CONFLICT ({', '.join(labels)}) DO UPDATE SET {', '.join(changes)}"

@@ -94,6 +94,10 @@ class CarriedWork:
         row = self._ledger.rows.request(self._origin)
         row.route = "turn"
         row.duration_ms = milliseconds(max(time.time() - self._origin.began, 0))
+        if self._stretch and self._stretch.turn:  # which knows the roles, and whether the model is an agent
+            own = self._ledger.rows.request(self._stretch)
+            row.role = own.role
+            row.agent = own.agent
         for call in self._model_calls:
             row.add_model_call(call)
         row.tool_calls = [tool_call(event, row.created_at) for event in self._tool_calls.values()]

@@ -24,8 +24,11 @@ class Database(ABC):
     async def read(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Any]: ...
 
     @abstractmethod
-    async def write(self, statements: Sequence[Statement]) -> int:
-        """Run them in one transaction. Once that is on disk, return the number of rows that they changed."""
+    async def write(self, statements: Sequence[Statement], *, erases: bool = False) -> int:
+        """Run them in one transaction. Once that is on disk, return the number of rows that they changed.
+
+        After a write that `erases`, no file of ours has the text that it or earlier ones took out.
+        """
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -41,7 +44,7 @@ class NoDatabase(Database):
     async def read(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Any]:
         raise UnavailableError("The ledger is off (ledger.enabled).", headers={"x-should-retry": "false"})
 
-    async def write(self, statements: Sequence[Statement]) -> int:
+    async def write(self, statements: Sequence[Statement], *, erases: bool = False) -> int:
         return 0
 
     async def close(self) -> None:

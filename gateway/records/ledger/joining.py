@@ -1,14 +1,16 @@
 """Joining rows to what the database has of them, so that one which comes in parts, or comes again, counts once."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
 from gateway.records.ledger.database import Database
-from gateway.records.ledger.rows import MOST_TOOL_CALLS, AuditEvent, RequestRecord
+from gateway.records.ledger.rows import MOST_TOOL_CALLS, AuditEvent, RequestRecord, ToolCallRecord
 from gateway.records.ledger.schema import POSITIONS_OF_A_MOMENT, position_of
+
+Call = TypeVar("Call", AuditEvent, ToolCallRecord)
 
 _STAGES = {"waiting": 0, "unfinished": 1, "cancelled": 2}
 """A call's row only moves forward. A background run that stops with its replica makes its cancelled calls again."""
@@ -68,13 +70,22 @@ async def join_events(database: Database, events: list[AuditEvent]) -> list[Join
             joined.append(JoinedEvent(event, _has_ended(event.outcome)))
         elif supersedes(event.outcome, earlier.outcome):
             is_first_end = _has_ended(event.outcome) and not _has_ended(earlier.outcome)
-            joined.append(JoinedEvent(replace(event, created_at=earlier.created_at), is_first_end))
+            joined.append(
+                JoinedEvent(replace(with_decision(event, earlier), created_at=earlier.created_at), is_first_end)
+            )
     return joined
 
 
 def supersedes(outcome: str, earlier: str) -> bool:
     """Whether a call's row with this outcome takes the place of one with the earlier."""
     return earlier in _STAGES and _STAGES.get(outcome, _ENDED) >= _STAGES[earlier]
+
+
+def with_decision(later: Call, earlier: Call) -> Call:
+    """The worker that follows a dead one may not know who let the call run."""
+    if later.approver or not earlier.approver:
+        return later
+    return replace(later, approver=earlier.approver, approver_key=earlier.approver_key, reason=earlier.reason)
 
 
 def _has_ended(outcome: str) -> bool:
@@ -86,6 +97,8 @@ def _union(earlier: RequestRecord, later: RequestRecord) -> RequestRecord:
     head, other = (later, earlier) if later.status else (earlier, later)
     row = replace(head, input_tokens=0, cached_tokens=0, output_tokens=0, usd=None, model_calls=[])
     row.session_id = head.session_id or other.session_id
+    row.role = head.role or other.role
+    row.agent = head.agent or other.agent
     row.duration_ms = max(head.duration_ms, other.duration_ms)
     if (other.failed and not head.failed) or not head.error:
         row.failed = head.failed or other.failed
@@ -100,6 +113,6 @@ def _union(earlier: RequestRecord, later: RequestRecord) -> RequestRecord:
         if before is None:
             calls[call.event_id or call.call_id] = call
         elif supersedes(call.outcome, before.outcome):
-            calls[call.event_id or call.call_id] = replace(call, start_ms=before.start_ms)
+            calls[call.event_id or call.call_id] = replace(with_decision(call, before), start_ms=before.start_ms)
     row.tool_calls = list(calls.values())[:MOST_TOOL_CALLS]
     return row

@@ -1,9 +1,9 @@
 """The ledger, as the rest of the gateway uses it."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
-from datetime import datetime
-from typing import Any, Protocol
+from datetime import UTC, datetime
+from typing import Any, Literal, Protocol, TypedDict, Unpack
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from gateway.common.redaction import Secrets
 from gateway.config import Config
 from gateway.errors import ConfigError, UnavailableError
 from gateway.records.activities import RequestActivity, ToolActivity
-from gateway.records.ledger import reading
+from gateway.records.ledger import erasing, reading
 from gateway.records.ledger.aside import Aside
 from gateway.records.ledger.database import Database, NoDatabase
 from gateway.records.ledger.history import History, Kind
@@ -28,6 +28,7 @@ from gateway.records.ledger.rows import (
     Rows,
 )
 from gateway.records.ledger.rows import Kind as EventKind
+from gateway.records.ledger.schema import position_of
 from gateway.records.ledger.sqlite import SqliteDatabase
 from gateway.records.ledger.usage import UsageQuery, UsageRow, read_usage
 from gateway.records.ledger.writer import Writer
@@ -46,6 +47,18 @@ class Decided(Protocol):
     tool_name: str
     call_id: str
     arguments: Any
+
+
+class About(TypedDict, total=False):
+    """What an event may say, as in an `AuditEvent`."""
+
+    user: str | None
+    session_id: str | None
+    action: str | None
+    tool_name: str | None
+    arguments: Any
+    outcome: Outcome
+    message: str | None
 
 
 class LedgerStatus(Struct, kw_only=True):
@@ -101,6 +114,9 @@ class Ledger:
         if len(request.tool_calls) < MOST_TOOL_CALLS:
             request.tool_calls.append(call.event)
 
+    def add_event(self, kind: EventKind, key: str, **about: Unpack[About]) -> None:
+        self.writer.add_event(self._event(kind, key, about))
+
     # What is on a disk before the work goes on
 
     async def keep_call(self, call: ToolActivity) -> None:
@@ -108,29 +124,75 @@ class Ledger:
         call.has_started_effect = True
         await self._keep(call.event or self.rows.started_call(call))
 
-    async def keep_decision(self, call: Decided, approved: bool, approver: str | None, reason: str | None) -> None:
-        """With no `approver`, time ran out."""
+    async def keep_decision(
+        self,
+        call: Decided,
+        approved: bool,
+        approver: str | None,
+        reason: str | None,
+        approver_key: str | None = None,
+        kind: Literal["decision", "confirmation"] = "decision",
+    ) -> None:
+        """With no `approver`, time ran out. One who is a person has the key whose user they are."""
         outcome: Outcome = "timed_out"
         if approved:
             outcome = "approved"
         elif approver:
             outcome = "refused"
-        event = self.rows.event("decision", outcome, call.key, call.user, call.arguments)
+        event = self.rows.event(kind, outcome, call.key, call.user, call.arguments)
         self.rows.name_call(event, call.session_id, call.tool_name, call.call_id)
-        event.approver = approver
+        self.rows.name_approver(event, approver, approver_key)
         event.reason = self.rows.mask.text(reason)
         await self._keep(event)
 
     async def keep_change(
         self, kind: EventKind, key: str, action: str, arguments: Any = None, user: str | None = None
     ) -> None:
-        event = self.rows.event(kind, "ok", key, user, arguments)
-        event.action = self.rows.mask.text(action, 500)
-        await self._keep(event)
+        await self.keep_event(kind, key, action=action, arguments=arguments, user=user)
+
+    async def keep_event(self, kind: EventKind, key: str, **about: Unpack[About]) -> None:
+        await self._keep(self._event(kind, key, about))
+
+    def _event(self, kind: EventKind, key: str, about: About) -> AuditEvent:
+        mask = self.rows.mask
+        event = self.rows.event(kind, about.get("outcome", "ok"), key, about.get("user"), about.get("arguments"))
+        event.action = mask.text(about.get("action"), 500)
+        event.session_id = mask.labels[about.get("session_id")]
+        event.tool_name = mask.labels[about.get("tool_name")]
+        event.message = mask.text(about.get("message"))
+        return event
 
     async def _keep(self, event: AuditEvent) -> None:
         self.catch_up()
         await self.writer.keep(Rows(events=[event]))
+
+    # Users
+
+    def digest_of(self, key: str, user: str) -> str:
+        """What the ledger knows a user by, once it no longer has their name."""
+        return erasing.digest_of(key, self.rows.mask.labels[user] or "")
+
+    async def users(self, key: str, after: str, limit: int) -> list[str]:
+        """In the order of their UTF-8 bytes."""
+        await self._save()
+        sql = "SELECT user_id FROM users WHERE key = ? AND user_id > ? ORDER BY user_id LIMIT ?"
+        return [user for (user,) in await self.database.read(sql, [key, after.replace("\0", ""), limit])]
+
+    async def rows_of(self, table: Literal["requests", "events"], key: str, user: str) -> AsyncIterator[str]:
+        """As JSON, the oldest first."""
+        await self._save()
+        async for page in erasing.rows_of(self.database, table, "user_id", self.rows.mask.labels[user] or "", key):
+            for row in page:
+                yield row.record
+
+    async def erase(self, digest: str, until: float) -> str:
+        """Of the rows that began up to that time, those on their way too. Returns the user's pseudonym."""
+        self.catch_up()
+        await self.writer.write_all()
+        return await erasing.erase(self.database, digest, position_of(datetime.fromtimestamp(until, UTC)))
+
+    async def has_erased(self, digest: str, until: float) -> bool:
+        return await erasing.is_erased(self.database, digest, position_of(datetime.fromtimestamp(until, UTC)))
 
     # Housekeeping
 

@@ -59,6 +59,10 @@ class RowMaker:
             model_calls=[],
             tool_calls=[],
         )
+        if request.roles:
+            row.role = ",".join(sorted(request.roles))
+        if turn and turn.is_agent:
+            row.agent = row.model
         if not request.method:
             row.route = "turn" if turn else "call"
         if not request.method or "x-request-id" in request.headers:
@@ -118,7 +122,9 @@ class RowMaker:
         self.name_call(event, call.session_id, call.asked_for, call.call_id)
         call.event_id = event.id = call.event_id or event.id
         event.created_at -= timedelta(seconds=seconds)
-        event.approver = call.approver
+        self.name_approver(event, call.approver, call.approver_key)
+        event.confirmed = call.confirmed
+        event.prefetch = call.is_prefetch
         event.reason = self.mask.text(call.reason)
         return event
 
@@ -134,6 +140,10 @@ class RowMaker:
             arguments=mask.data(arguments),
             outcome=outcome,
         )
+
+    def name_approver(self, event: AuditEvent, approver: str | None, key: str | None) -> None:
+        event.approver = self.mask.labels[approver]
+        event.approver_key = key
 
     def name_call(self, event: AuditEvent, session_id: str | None, tool: str, call_id: str) -> None:
         event.session_id = self.mask.labels[session_id]
@@ -153,6 +163,7 @@ def tool_call(event: AuditEvent, request_began: datetime) -> ToolCallRecord:
         duration_ms=event.duration_ms or 0,
         waited_ms=event.waited_ms or 0,
         approver=event.approver,
+        approver_key=event.approver_key,
         reason=event.reason,
         event_id=event.id,
     )

@@ -19,6 +19,14 @@ from gateway.records.ledger.database import Database, Statement, check_version, 
 _CONNECT_SECONDS = 3
 _QUERY_SECONDS = 15
 _CREATION_LOCK = 0x746F6F6C776179  # "toolway"
+_WORDS = schema.Words(
+    position="BIGINT",
+    keyed="",
+    name='TEXT COLLATE "C"',
+    field="(record::json ->> '{}')",
+    digest="encode(sha256(convert_to(key || chr(1) || user_id, 'UTF8')), 'hex')",
+    group="substring({text} from '{pattern}')",
+)
 _BEGIN = """BEGIN;
 SET LOCAL search_path = toolway;
 SET LOCAL jit = off; -- compiling a sum of many columns takes longer than running it
@@ -39,7 +47,7 @@ class PostgresDatabase(Database):
         async with self._transaction(self._reader) as connection:
             return [tuple(row) for row in await connection.fetch(_numbered(sql), *values)]
 
-    async def write(self, statements: Sequence[Statement]) -> int:
+    async def write(self, statements: Sequence[Statement], *, erases: bool = False) -> int:
         async with self._transaction(self._writer) as connection:
             reports = [await connection.execute(_numbered(sql), *values) for sql, values in statements]
         return sum(int(report.split()[-1]) for report in reports)
@@ -52,7 +60,7 @@ class PostgresDatabase(Database):
     async def _transaction(self, slot: "_Slot") -> AsyncIterator["asyncpg.Connection[Any]"]:
         """After any failure the connection is dropped, which also ends its transaction, and waits for nobody."""
         try:
-            async with asyncio.timeout(_QUERY_SECONDS), slot.lock:
+            async with asyncio.timeout(_QUERY_SECONDS) as timeout, slot.lock:
                 try:
                     if slot.connection is None or slot.connection.is_closed():
                         slot.connection = await asyncpg.connect(
@@ -61,7 +69,7 @@ class PostgresDatabase(Database):
                             statement_cache_size=0,
                             server_settings={"application_name": "toolway"},
                         )
-                        await _prepare(slot.connection)
+                        await _prepare(slot.connection, timeout)
                     await slot.connection.execute(_BEGIN)
                     yield slot.connection
                     await slot.connection.execute("COMMIT")
@@ -87,15 +95,21 @@ class _Slot:
             self.connection = None
 
 
-async def _prepare(connection: "asyncpg.Connection[Any]") -> None:
+async def _prepare(connection: "asyncpg.Connection[Any]", timeout: asyncio.Timeout) -> None:
     await connection.execute(f"{_BEGIN}; SELECT pg_advisory_xact_lock({_CREATION_LOCK})")
     if await connection.fetchval(
         "SELECT count(*) FROM pg_tables WHERE (schemaname, tablename) = ('toolway', 'format')"
     ):
-        check_version(await connection.fetchval("SELECT version FROM toolway.format"))
+        version = await connection.fetchval("SELECT version FROM toolway.format")
+        check_version(version)
+        if version < schema.VERSION:
+            timeout.reschedule(None)  # a large ledger takes longer than any query
+            for sql in (*schema.upgrade_from_1(_WORDS), f"UPDATE format SET version = {schema.VERSION}"):
+                await connection.execute(sql)
+            timeout.reschedule(asyncio.get_running_loop().time() + _QUERY_SECONDS)
     else:
         await connection.execute("CREATE SCHEMA IF NOT EXISTS toolway")
-        for sql in (*schema.tables("BIGINT", ""), f"CREATE TABLE format AS SELECT {schema.VERSION} AS version"):
+        for sql in (*schema.tables(_WORDS), f"CREATE TABLE format AS SELECT {schema.VERSION} AS version"):
             await connection.execute(sql)
     await connection.execute("COMMIT")
 

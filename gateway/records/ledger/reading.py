@@ -40,7 +40,8 @@ class Filter:
 
     tool: str | None = None
     kind: str | None = None
-    """With `tool`, only for events."""
+    approver: str | None = None
+    """With `tool` and `kind`, only for events."""
 
 
 class _Condition(NamedTuple):
@@ -63,6 +64,7 @@ async def find_requests(database: Database, wanted: Filter) -> Found[RequestSumm
 
 async def find_events(database: Database, wanted: Filter) -> Found[AuditEvent]:
     conditions = [*_equals("session_id", wanted.session_id), *_failed(wanted.failed), *_equals("user_id", wanted.user)]
+    conditions += _equals("approver", wanted.approver)
     conditions += [*_equals("tool", wanted.tool), *_equals("kind", wanted.kind), *_equals("key", wanted.key)]
     return await _find(database, "events", conditions, wanted, AuditEvent)
 

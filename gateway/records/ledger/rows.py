@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from gateway.records.activities import ToolOutcome
 
-Kind = Literal["tool_call", "decision", "admin", "deletion"]
+Kind = Literal["tool_call", "decision", "confirmation", "resource", "definition", "admin", "deletion"]
 Outcome = Literal[ToolOutcome, "approved", "timed_out"]
 
 MOST_TOOL_CALLS = 200
@@ -81,7 +81,9 @@ class ToolCallRecord(Struct, kw_only=True):
     waited_ms: float = 0
     """The milliseconds of `duration_ms` that were spent waiting for a person."""
     approver: str | None = None
-    """The name of the key that decided it, if it needed approval."""
+    """The person who decided it, or else the key that did. Null if it needed no approval."""
+    approver_key: str | None = None
+    """Where the approver is a person: the key whose user they are, such as `identity`."""
     reason: str | None = None
     """The reason that the approver gave."""
     event_id: str | None = None
@@ -123,6 +125,10 @@ class RequestSummary(Struct, kw_only=True):
     """Tokens that the model wrote, in all its calls."""
     usd: float | None
     """US dollars, summed over the calls that have a price. Null where none has."""
+    role: str | None = None
+    """The person's roles, in order of name and with commas between."""
+    agent: str | None = None
+    """The `model`, where that is an agent."""
 
 
 class RequestRecord(RequestSummary, kw_only=True):
@@ -146,7 +152,8 @@ class AuditEvent(Struct, kw_only=True):
     id: str
     """The event's id."""
     kind: Kind
-    """`admin` is any change that an admin made, and `deletion` something that another key deleted."""
+    """`resource` is a read of an MCP server's resource, and `definition` a new or changed tool of one. `admin` is any
+    change that an admin made, and `deletion` something that another key deleted."""
     created_at: datetime = field(default_factory=now)
     """When it began."""
     key: str
@@ -158,7 +165,7 @@ class AuditEvent(Struct, kw_only=True):
     request_id: str | None = None
     """The `x-request-id` of the request that it was part of."""
     action: str | None = None
-    """Of a change: its method and path, or its command."""
+    """Of a change: its method and path, or its command. Of a resource: its URI."""
     tool_name: str | None = None
     """Of a call or a decision: the tool."""
     call_id: str | None = None
@@ -174,9 +181,15 @@ class AuditEvent(Struct, kw_only=True):
     waited_ms: float | None = None
     """The milliseconds of `duration_ms` that were spent waiting for a person."""
     approver: str | None = None
-    """The name of the key that decided the call, if one did."""
+    """The person who decided the call, or else the key that did."""
+    approver_key: str | None = None
+    """Where the approver is a person: the key whose user they are, such as `identity`."""
     reason: str | None = None
     """The reason that the approver gave."""
+    confirmed: bool | None = None
+    """Whether the user confirmed the call. Null if they were not asked."""
+    prefetch: bool = False
+    """The gateway made the call by itself, in case the model would."""
 
 
 class Rows(Struct):

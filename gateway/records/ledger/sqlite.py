@@ -1,17 +1,27 @@
 """The ledger in a file. It uses the store's driver, but reads on a thread, since a report can take a second."""
 
 import asyncio
+import re
 import sqlite3
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gateway.records.ledger import schema
+from gateway.records.ledger import erasing, schema
 from gateway.records.ledger.database import Database, Statement, check_version, unavailable
 from gateway.store.database import SqliteFile, prepare_file
 
 T = TypeVar("T")
+
+_WORDS = schema.Words(
+    position="INTEGER",
+    keyed="WITHOUT ROWID",
+    name="TEXT",
+    field="json_extract(record, '$.{}')",
+    digest="digest_of(key, user_id)",
+    group="first_group('{pattern}', {text})",
+)
 
 
 class SqliteDatabase(Database):
@@ -27,9 +37,9 @@ class SqliteDatabase(Database):
         file = await self._opened()
         return await self._on_thread(lambda: file.read(sql, values))
 
-    async def write(self, statements: Sequence[Statement]) -> int:
+    async def write(self, statements: Sequence[Statement], *, erases: bool = False) -> int:
         file = await self._opened()
-        return await file.write(lambda db: sum(db.execute(*statement).rowcount for statement in statements))
+        return await file.write(lambda db: sum(db.execute(*each).rowcount for each in statements), frees=erases)
 
     async def close(self) -> None:
         await asyncio.to_thread(self._thread.shutdown)
@@ -50,7 +60,7 @@ class SqliteDatabase(Database):
         if self._file is None:  # an earlier job of this thread may have connected
             version = prepare_file(self._path)
             check_version(version)
-            self._has_tables = version > 0
+            self._has_tables = version == schema.VERSION
             self._file = SqliteFile(self._path, _translated)
         return self._file
 
@@ -67,7 +77,16 @@ def _translated(error: Exception) -> Exception:
 
 
 def _create_tables(db: sqlite3.Connection) -> None:
-    if db.execute("PRAGMA user_version").fetchone() == (0,):  # another process may have been quicker
-        for sql in schema.tables("INTEGER", "WITHOUT ROWID"):
-            db.execute(sql)
-        db.execute(f"PRAGMA user_version={schema.VERSION}")
+    [version] = db.execute("PRAGMA user_version").fetchone()
+    if version >= schema.VERSION:  # another process has been quicker
+        return
+    db.create_function("digest_of", 2, erasing.digest_of)
+    db.create_function("first_group", 2, _first_group)
+    for sql in schema.upgrade_from_1(_WORDS) if version else schema.tables(_WORDS):
+        db.execute(sql)
+    db.execute(f"PRAGMA user_version={schema.VERSION}")
+
+
+def _first_group(pattern: str, text: str | None) -> str | None:
+    found = re.search(pattern, text or "")
+    return found[1] if found else None

@@ -1,4 +1,4 @@
-"""Tokens and money, summed by key, user, model and day."""
+"""Tokens and money, summed by key, user, model, role, agent and day."""
 
 import math
 import time
@@ -15,14 +15,16 @@ from gateway.records.ledger.database import Database
 from gateway.records.ledger.rows import RequestRecord
 from gateway.records.ledger.schema import DAY, HOUR, TOTAL_SUMS
 
-Group = Literal["key", "user", "model", "day"]
+Group = Literal["key", "user", "model", "role", "agent", "day"]
 
+_GROUPS = ("day", "key", "user", "model", "role", "agent")
+"""In the order of a share's labels."""
 _END_OF_TIME = DAY * 100_000
 _REQUEST = msgspec.json.Decoder(RequestRecord)
 
 
 class UsageRow(Struct, kw_only=True):
-    """It has those of `key`, `user`, `model` and `day` that it is grouped by."""
+    """It has those of `key`, `user`, `model`, `role`, `agent` and `day` that it is grouped by."""
 
     key: str | UnsetType | None = UNSET
     """The key's name."""
@@ -30,6 +32,10 @@ class UsageRow(Struct, kw_only=True):
     """Null for the requests that had no user."""
     model: str | UnsetType | None = UNSET
     """The one that was called, also where the request named an agent or fell back."""
+    role: str | UnsetType | None = UNSET
+    """The person's. Several are one group, as in `finance,staff`, so that nothing counts twice. Null for a key."""
+    agent: str | UnsetType | None = UNSET
+    """Null for the requests that named a model."""
     day: date | UnsetType = UNSET
     """In UTC."""
     requests: int
@@ -71,9 +77,9 @@ class Share:
 
 
 def add_shares(shares: dict[tuple[Any, ...], Share], request: RequestRecord, slot: int, sign: int = 1) -> None:
-    """Add a request's calls, by slot, key, user and model. A `sign` of -1 takes them out again."""
+    """Add a request's calls, by the slot and the other `TOTAL_LABELS`. A `sign` of -1 takes them out again."""
     for call in request.model_calls:
-        place = (slot, request.key or "", request.user or "", call.model)
+        place = (slot, request.key or "", request.user or "", call.model, request.role or "", request.agent or "")
         share = shares.get(place)
         if share is None:
             share = shares[place] = Share()
@@ -139,7 +145,7 @@ def _spans(start: float, end: float, steps: tuple[int, ...]) -> Iterator[tuple[i
 async def _from_totals(
     database: Database, query: UsageQuery, step: int, start: float, end: float
 ) -> list[tuple[tuple[Any, ...], Share]]:
-    columns = {"key": "key", "user": "user_id", "model": "model", "day": f"slot / {DAY // step}"}
+    columns = {name: name for name in _GROUPS} | {"user": "user_id", "day": f"slot / {DAY // step}"}
     labels = [columns[name] for name in query.group_by]
     sums = [f"CAST(sum({name}) AS BIGINT)" for name in TOTAL_SUMS[:-1]] + ["sum(usd)"]
     needs_users = "user" in query.group_by or (query.only and query.only[0] == "user")
@@ -167,7 +173,7 @@ async def _from_requests(
         for request in (_REQUEST.decode(record) for (record,) in rows):
             if query.key in (None, request.key or ""):
                 add_shares(shares, request, int(request.created_at.timestamp() // DAY))
-        wanted = [("day", "key", "user", "model").index(name) for name in query.group_by]
+        wanted = [_GROUPS.index(name) for name in query.group_by]
         return [(tuple(place[index] for index in wanted), share) for place, share in shares.items()]
 
     return await off_loop(add_up)

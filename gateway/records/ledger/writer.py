@@ -8,11 +8,11 @@ from contextlib import suppress
 
 from gateway.common.heavy import off_loop
 from gateway.errors import UnavailableError
-from gateway.records.ledger import schema
+from gateway.records.ledger import erasing, schema
 from gateway.records.ledger.aside import Aside
 from gateway.records.ledger.batch import Batch
 from gateway.records.ledger.database import Database, Statement
-from gateway.records.ledger.joining import join_events, join_requests, supersedes
+from gateway.records.ledger.joining import join_events, join_requests, supersedes, with_decision
 from gateway.records.ledger.rows import AuditEvent, RequestRecord, Rows
 
 log = logging.getLogger("toolway")
@@ -22,6 +22,7 @@ _LIGHT_BATCH = 50  # is prepared on the event loop in about a millisecond
 _PATIENCE_SECONDS = 2
 _PRUNED_AT_ONCE = 2000
 _RECORD_BYTES = 1024
+_FORGET_PSEUDONYMS = "UPDATE erasures SET pseudonym = NULL WHERE position < ? AND pseudonym IS NOT NULL"
 
 
 class Writer:
@@ -95,6 +96,15 @@ class Writer:
             if not self.problem:
                 await self._aside.remove(list(oldest))
 
+    async def write_all(self) -> None:
+        """Also what any process has set aside. Raises `UnavailableError` unless the database has it all then."""
+        await self.start().wait()
+        if self._aside:
+            self._aside.may_have_rows = True
+        await self.take_back()
+        if self.problem:
+            raise UnavailableError(self.problem)
+
     def _add_however_full(self, rows: Rows) -> None:
         """They are about to be written, so they do not wait for room."""
         for request in rows.requests:
@@ -104,8 +114,10 @@ class Writer:
 
     def _put_event(self, event: AuditEvent) -> None:
         earlier = self._events.get(event.id)
-        if earlier is None or supersedes(event.outcome, earlier.outcome):
+        if earlier is None:
             self._events[event.id] = event
+        elif supersedes(event.outcome, earlier.outcome):
+            self._events[event.id] = with_decision(event, earlier)
 
     async def _set_aside(self, rows: Rows) -> bool:
         return bool(self._aside and not self._aside.is_full and await self._aside.add(rows))
@@ -161,6 +173,8 @@ class Writer:
         await write(
             [
                 Statement("DELETE FROM batches WHERE written_at < ?", [int(now) - schema.DAY]),
+                Statement("DELETE FROM erasures WHERE position < ?", [min(oldest, int(now) - 30 * schema.DAY) * 10**9]),
+                Statement(_FORGET_PSEUDONYMS, [int(now - erasing.PSEUDONYM_SECONDS) * 10**9]),
                 Statement("DELETE FROM losses WHERE written_at < ?", [oldest]),
                 Statement("DELETE FROM totals WHERE step = ? AND slot < ?", [schema.HOUR, oldest // schema.HOUR]),
                 *(Statement(slots, [step, int(now // step) - kept]) for step, kept in schema.PERIODS.values()),
@@ -215,6 +229,12 @@ class Writer:
         database = self._database
         if is_retry and await database.read("SELECT 1 FROM batches WHERE written_at = ? AND id = ?", batch.mark):
             return
+        rows: list[RequestRecord | AuditEvent] = [*batch.requests, *batch.parts, *batch.events]
+        people = erasing.people_in(rows)
+        oldest = schema.position_of(min(row.created_at for row in rows)) if people else 0
+        known = await erasing.erasures_since(database, oldest) if people else {}
+        if known:
+            batch.scrub(known)
         parts = await join_requests(database, batch.parts)
         events = await join_events(database, batch.events)
         if batch.size < _LIGHT_BATCH:
@@ -222,6 +242,15 @@ class Writer:
         else:
             statements = await off_loop(lambda: batch.statements(parts, events))
         await database.write(statements)
+        if people:
+            await self._erase_again(people, oldest, known)
+
+    async def _erase_again(self, people: set[tuple[str, str]], oldest: int, known: erasing.Erasures) -> None:
+        """An erasure that began while a batch was being written may have missed its rows."""
+        for digest, erased in (await erasing.erasures_since(self._database, oldest)).items():
+            is_new = digest not in known or known[digest].position < erased.position
+            if is_new and digest in {erasing.digest_of(*person) for person in people}:
+                await erasing.erase(self._database, digest, erased.position)
 
     def _note(self, problem: str) -> None:
         if not self.problem:
