@@ -9,6 +9,7 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
 import msgspec
@@ -22,10 +23,15 @@ _MAX_NAME = 64
 
 
 class Viewer(NamedTuple):
-    """One user of one key."""
+    """One user of one key, in one private place."""
 
     key: str
     user: str | None
+    place: Path | None = None
+
+    @classmethod
+    def of(cls, ctx: ToolContext) -> "Viewer":
+        return cls(ctx.key, ctx.user, ctx.workspace)
 
 
 class LeftOut(NamedTuple):
@@ -52,7 +58,7 @@ class Source:
 
     @property
     def is_personal(self) -> bool:
-        """Whether each user has a list of their own."""
+        """Whether a caller may see other tools than the registry has of it."""
         return False
 
     async def discover(self, ctx: ToolContext) -> None:
@@ -93,10 +99,14 @@ def _module(name: str) -> Source:
     return Source("module", name)
 
 
+def is_legal_name(name: str) -> bool:
+    return 0 < len(name) <= _MAX_NAME and not _ILLEGAL.search(name)
+
+
 def alias(source: str, tool: str) -> str:
     """`SOURCE__TOOL`, with a hash of both names where that is illegal, or could also be another source's."""
     name = f"{source}__{tool}"
-    if len(name) <= _MAX_NAME and not _ILLEGAL.search(name) and name.index("__") == len(source):
+    if is_legal_name(name) and name.index("__") == len(source):
         return name
     digest = hashlib.sha256(msgspec.json.encode([source, tool])).hexdigest()[:8]
     return f"{_ILLEGAL.sub('_', name)[: _MAX_NAME - len(digest) - 1]}_{digest}"

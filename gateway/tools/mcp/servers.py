@@ -44,7 +44,7 @@ class McpServers:
         self.servers = [Server(name, settings, self._registry) for name, settings in self._settings.items()]
         with suppress(TimeoutError):
             async with asyncio.timeout(wait):
-                await asyncio.gather(*(server.shared.attempted() for server in self.servers))
+                await asyncio.gather(*(server.spare.attempted() for server in self.servers))
 
     async def close(self) -> None:
         """Disconnect, and end the programs that were started."""
@@ -52,8 +52,6 @@ class McpServers:
 
     def status(self) -> list[McpStatus]:
         return [
-            McpStatus(
-                name=each.name, connected=not each.shared.error, tools=len(each.registered), error=each.shared.error
-            )
+            McpStatus(name=each.name, connected=not each.error, tools=len(each.registered), error=each.error)
             for each in self.servers
         ]

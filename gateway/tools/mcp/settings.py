@@ -14,7 +14,7 @@ URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
 class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    """An MCP server: a `command` that speaks on stdio, or a `url` that speaks streamable HTTP."""
+    """An MCP server: a `command` that speaks on stdio, or a `url` that speaks streamable HTTP or HTTP+SSE."""
 
     command: str | None = None
     """The program to start, found on `PATH` or beside Toolway's own. No shell reads it."""
@@ -30,8 +30,14 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
     """Sent with every request to `url`. With `{{credential.NAME}}` or `{{user}}`, each user has a connection."""
     instructions: bool = True
     """Whether the server's own instructions join the system prompt, where any of its tools is permitted."""
+    prefix: bool = True
+    """False keeps the names of its tools and prompts as they are, without `SERVER__`."""
+    shared: bool = False
+    """True gives all callers one connection, and so whatever state the server keeps in it."""
     idle_timeout: Annotated[float, msgspec.Meta(gt=0)] = 300
-    """Seconds without a call until a user's own connection is closed."""
+    """Seconds without a call until a caller's own connection is closed."""
+    max_connections: Annotated[int, msgspec.Meta(gt=0)] | None = None
+    """The most connections of callers' own, in each worker. By default 32 to a `command`, and 500 to a `url`."""
     connect_timeout: Annotated[float, msgspec.Meta(gt=0)] = 60
     """Seconds that the server gets to start and list its tools, before it is tried afresh."""
 
@@ -47,6 +53,15 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
         headers.check(self.headers)
         if any(map(headers.has_placeholder, [self.url or "", *self.arguments, *self.environment.values()])):
             raise ValueError("{{credential.NAME}} and {{user}} work only in `headers`")
+
+    @property
+    def is_per_user(self) -> bool:
+        """Whether the server is told who the user is."""
+        return headers.per_user(self.headers)
+
+    @property
+    def most_connections(self) -> int:
+        return self.max_connections or (500 if self.url else 32)
 
     @property
     def arguments(self) -> list[str]:

@@ -1,19 +1,25 @@
-"""The two ways to a server. Each passes to `note` what would explain a failure: standard error, or an HTTP status."""
+"""The ways to a server. Each passes to `note` what would explain a failure: standard error, or an HTTP status."""
 
+import math
 import os
 import shutil
+import ssl
 import sysconfig
 import threading
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from functools import partial
+from email.utils import parsedate_to_datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import anyio
 import httpx2
+from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared._per_request_error import PerRequestError
 
 from gateway.tools.mcp import surrogates
 from gateway.tools.mcp.settings import McpServerSettings
@@ -23,32 +29,100 @@ Streams = tuple[Any, Any]
 
 MAX_LINE_CHARS = 64 * 1024
 MAX_EVENT_BYTES = 32 * 1024 * 1024  # the SDK's 1 MiB is less than a screenshot
+MOST_RETRY_AFTER_SECONDS = 3600
 
 
-@asynccontextmanager
-async def over_http(server: McpServerSettings, note: Callable[[str], None]) -> AsyncIterator[Streams]:
-    async def note_refusal(response: httpx2.Response) -> None:
+class BusyError(PerRequestError):
+    """The server has turned a request away, and asks us to slow down. The connection stays open."""
+
+    def __init__(self, seconds: float | None) -> None:
+        when = f"in {math.ceil(seconds)} s" if seconds else "later"
+        super().__init__(f"it has too many requests, and ran nothing. Try again {when}.")
+        self.seconds = seconds
+
+
+class Http:
+    """One attempt to reach a `url`."""
+
+    def __init__(self, server: McpServerSettings, note: Callable[[str], None], auth: httpx2.Auth | None) -> None:
+        self.has_session = False
+        self.may_be_sse = False
+        """The latest POST was refused in the way of a server that has only HTTP+SSE."""
+        self._server = server
+        self._note = note
+        self._auth = auth
+
+    @asynccontextmanager
+    async def streamable(self) -> AsyncIterator[Streams]:
+        async with (
+            await self._client() as http,
+            streamable_http_client(
+                self._server.url or "",
+                http_client=http,
+                max_sse_event_size=MAX_EVENT_BYTES,
+                keep_open_on_network_error=True,
+            ) as streams,
+        ):
+            yield streams
+
+    @asynccontextmanager
+    async def sse(self, on_end: Callable[[], None]) -> AsyncIterator[Streams]:
+        async def fail_one_request(response: httpx2.Response) -> None:
+            """After any other error the SDK sends nothing more, and tells nobody."""
+            is_for_the_auth = self._auth and response.status_code in (401, 403, 404)
+            if response.request.method == "POST" and response.is_error and not is_for_the_auth:
+                raise PerRequestError(f"HTTP {response.status_code} {response.reason_phrase}")
+
+        http = await self._client()
+        http.event_hooks["response"].append(fail_one_request)
+        transport = sse_client(
+            self._server.url or "",
+            httpx_client_factory=lambda headers=None, timeout=None, auth=None: http,
+            max_sse_event_size=MAX_EVENT_BYTES,
+        )
+        async with transport as streams, _watched(streams, on_end) as watched:
+            yield watched
+
+    async def _client(self) -> httpx2.AsyncClient:
+        given = {name: value.strip() for name, value in self._server.headers.items()}
+        return httpx2.AsyncClient(
+            headers={"accept-encoding": "identity"} | given,
+            auth=self._auth,
+            verify=await in_thread(trusted_certificates),
+            timeout=httpx2.Timeout(self._server.connect_timeout, read=None),
+            event_hooks={"response": [self._on_response]},
+        )
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        status = response.status_code
+        if response.request.method == "POST":
+            self.may_be_sse = status in (400, 404, 405)
         if response.is_error:
-            note(f"HTTP {response.status_code} {response.reason_phrase}")
-
-    async def mend_text(response: httpx2.Response) -> None:
+            self._note(f"HTTP {status} {response.reason_phrase}")
+        elif "mcp-session-id" in response.headers:
+            self.has_session = True
+        if status == 429 or (status == 503 and "retry-after" in response.headers):
+            raise BusyError(_retry_after(response.headers.get("retry-after", "")))
         if response.headers.get("content-encoding", "identity") == "identity":
             response.stream = surrogates.MendedStream(response.stream)
 
-    http = await in_thread(  # loading the trusted certificates blocks
-        lambda: httpx2.AsyncClient(
-            headers={"accept-encoding": "identity"} | {name: value.strip() for name, value in server.headers.items()},
-            timeout=httpx2.Timeout(server.connect_timeout, read=None),
-            event_hooks={"response": [note_refusal, mend_text]},
-        )
-    )
-    async with (
-        http,
-        streamable_http_client(
-            server.url or "", http_client=http, max_sse_event_size=MAX_EVENT_BYTES, keep_open_on_network_error=True
-        ) as streams,
-    ):
-        yield streams
+
+def trusted_certificates() -> ssl.SSLContext:
+    """Loading them blocks, and costs more than the rest of a connection."""
+    return _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _certificates(*settings: str | None) -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def _retry_after(header: str) -> float | None:
+    try:
+        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
+    except ValueError:
+        return None
+    return min(max(seconds, 0), MOST_RETRY_AFTER_SECONDS)
 
 
 @asynccontextmanager
@@ -62,20 +136,30 @@ async def over_stdio(
         cwd=server.cwd,
         encoding=surrogates.ENCODING,
     )
-    async with _lines_to(note) as stderr, stdio_client(parameters, errlog=stderr) as (incoming, outgoing):
-        # The SDK tells only a pending request that the program has gone, so we watch its output for the end.
-        sender, receiver = anyio.create_memory_object_stream[Any]()
+    async with (
+        _lines_to(note) as stderr,
+        stdio_client(parameters, errlog=stderr) as streams,
+        _watched(streams, on_exit) as watched,
+    ):
+        yield watched
 
-        async def forward() -> None:
-            async with sender:
-                async for message in incoming:
-                    await sender.send(message)
-            on_exit()
 
-        async with receiver, anyio.create_task_group() as tasks:
-            tasks.start_soon(forward)
-            yield receiver, outgoing
-            tasks.cancel_scope.cancel()
+@asynccontextmanager
+async def _watched(streams: Streams, on_end: Callable[[], None]) -> AsyncIterator[Streams]:
+    """The SDK tells only a pending request that the server has gone, so we watch its messages for the end."""
+    incoming, outgoing = streams
+    sender, receiver = anyio.create_memory_object_stream[Any]()
+
+    async def forward() -> None:
+        async with sender:
+            async for message in incoming:
+                await sender.send(message)
+        on_end()
+
+    async with receiver, anyio.create_task_group() as tasks:
+        tasks.start_soon(forward)
+        yield receiver, outgoing
+        tasks.cancel_scope.cancel()
 
 
 def _program(server: McpServerSettings) -> str:

@@ -1,5 +1,11 @@
+from contextlib import asynccontextmanager
+
+import msgspec
 import pytest
 
+from gateway import ToolContext
+from gateway.errors import ConfigError
+from gateway.tools.mcp import McpServers, McpServerSettings
 from tests.tools.mcp.wild import serving_wild
 
 
@@ -7,3 +13,38 @@ from tests.tools.mcp.wild import serving_wild
 def wild():
     with serving_wild() as server:
         yield server
+
+
+class Registry(dict):
+    def add(self, tool, source):
+        if self.setdefault(tool.name, tool) is not tool:
+            raise ConfigError("taken")
+
+    def remove(self, name):
+        del self[name]
+
+
+class Connected(McpServers):
+    def __init__(self, servers, workspace):
+        self.registry, self.workspace = Registry(), workspace
+        super().__init__(msgspec.convert(servers, dict[str, McpServerSettings]), self.registry)
+
+    def names(self):
+        return set(self.registry)
+
+    async def call(self, name, /, **arguments):
+        return await self.registry[name].run(arguments, ToolContext(workspace=self.workspace))
+
+
+@pytest.fixture
+def connect(tmp_path):
+    @asynccontextmanager
+    async def connect(wait=120, **servers):
+        connected = Connected(servers, tmp_path / "workspace")
+        await connected.start(wait)
+        try:
+            yield connected
+        finally:
+            await connected.close()
+
+    return connect

@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import sys
-from contextlib import asynccontextmanager
 from functools import partial
 
 import msgspec
@@ -12,9 +11,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway import ToolContext
-from gateway.errors import ConfigError
-from gateway.tools.mcp import McpServers, McpServerSettings
 from gateway.tools.source import alias
 from gateway.toolspec import ToolError
 from tests.support import background
@@ -27,41 +23,6 @@ pytestmark = pytest.mark.anyio
 STDIO_LAB = {"command": sys.executable, "args": [lab_module.__file__]}
 both_protocols = pytest.mark.parametrize("lab", [False, True], ids=["2026", "2025"], indirect=True)
 until = partial(background.until, timeout=25)  # below the 30 s after which tools are listed again in any case
-
-
-class Registry(dict):
-    def add(self, tool, source):
-        if self.setdefault(tool.name, tool) is not tool:
-            raise ConfigError("taken")
-
-    def remove(self, name):
-        del self[name]
-
-
-class Connected(McpServers):
-    def __init__(self, servers, workspace):
-        self.registry, self.workspace = Registry(), workspace
-        super().__init__(msgspec.convert(servers, dict[str, McpServerSettings]), self.registry)
-
-    def names(self):
-        return set(self.registry)
-
-    async def call(self, name, /, **arguments):
-        return await self.registry[name].run(arguments, ToolContext(workspace=self.workspace))
-
-
-@pytest.fixture
-def connect(tmp_path):
-    @asynccontextmanager
-    async def connect(wait=120, **servers):
-        connected = Connected(servers, tmp_path / "workspace")
-        await connected.start(wait)
-        try:
-            yield connected
-        finally:
-            await connected.close()
-
-    return connect
 
 
 @pytest.fixture
@@ -312,7 +273,7 @@ async def test_a_program_that_dies_is_started_again(connect, caplog):
 
 @pytest.mark.slow
 async def test_a_program_that_dies_while_idle_is_started_again_unasked(connect):
-    async with connect(lab=STDIO_LAB) as mcp:
+    async with connect(lab=STDIO_LAB | {"shared": True}) as mcp:
         os.kill((await mcp.call("lab__pid")).data["pid"], signal.SIGKILL)
         await until(lambda: not mcp.status()[0].connected)
         assert "lab__echo" in mcp.names()

@@ -32,6 +32,13 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(401)
         if "id" not in request:
             return self.reply(202)
+        if request["method"] == "tools/list":
+            server.listed.append(request.get("params", {}).get("cursor"))
+        if request["method"] in server.busy:
+            return self.reply(429, **{"retry-after": server.busy[request["method"]]})
+        if request["method"] == "tools/list" and server.pages:
+            page = {"jsonrpc": "2.0", "id": request["id"], "result": server.pages[server.listed[-1]]}
+            return self.reply(200, json.dumps(page))
         session = self.headers.get("mcp-session-id")
         if request["method"] == "initialize":
             server.opened.append(token)
@@ -50,9 +57,11 @@ class Handler(BaseHTTPRequestHandler):
         self.server.closed.append(self.headers.get("authorization"))
         self.reply(200)
 
-    def reply(self, status, body="", session=None):
+    def reply(self, status, body="", session=None, **headers):
         self.send_response(status)
         self.send_header("content-type", "application/json")
+        for name, value in headers.items():
+            self.send_header(name, value)
         if session:
             self.send_header("mcp-session-id", session)
         self.end_headers()
@@ -67,7 +76,7 @@ def serving_wild():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.tools, server.instructions, server.tokens = [{"name": "reply", "inputSchema": {}}], None, None
         server.opened, server.closed, server.calls = [], [], []
-        server.by_token = {}
+        server.by_token, server.pages, server.busy, server.listed = {}, {}, {}, []
         server.url = f"http://127.0.0.1:{server.server_address[1]}/mcp"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         try:
