@@ -44,7 +44,9 @@ class ApiRequest(Request[Any, Principal, Any]):
         principal = await self.services.access.authenticate(self.plain_headers, may_count_later=may_count_later)
         self.scope["auth"] = principal
         self.activity.key = principal.key.name
-        own_url.set(partial(_own_url, self.plain_headers, self.scope.get("scheme"), self.scope.get("root_path", "")))
+        own_url.set(
+            partial(url_as_named, self.plain_headers, self.scope.get("scheme"), self.scope.get("root_path", ""))
+        )
 
     async def policy(self, options: GatewayOptions | None = None) -> Policy:
         """What this request may do, by its key and its headers."""
@@ -124,7 +126,7 @@ async def auditor_only(request: Any, _: object) -> None:
     request.principal.require_auditor()
 
 
-def _own_url(headers: Mapping[str, str], scheme: str | None, prefix: str) -> str:
+def url_as_named(headers: Mapping[str, str], scheme: str | None, prefix: str) -> str:
     """As the client named us. It goes only into that client's own reply."""
     host = headers.get("host", "")
     scheme = "https" if "https" in (scheme, headers.get("x-forwarded-proto")) else "http"

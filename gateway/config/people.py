@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 from msgspec import Meta
 
 from gateway.common.hosts import is_loopback
-from gateway.config.section import Count, Dollars, Section, check_url
+from gateway.config.section import Count, Dollars, Seconds, Section, check_url
 from gateway.core.options import Mode
 
 Text = Annotated[str, Meta(min_length=1)]
@@ -29,6 +29,8 @@ class IdentitySettings(Section, kw_only=True, frozen=True):
     """That client's secret. A public client has none."""
     scopes: list[str] | None = None
     """What a sign-in to the dashboard asks for. Null: those of `openid profile email groups` that the issuer offers."""
+    dashboard_seconds: Seconds = 3600
+    """How long a sign-in to the dashboard lasts. The person's groups are read again at the next one."""
 
     def __post_init__(self) -> None:
         check_private_url("issuer", self.issuer)

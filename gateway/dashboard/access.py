@@ -1,23 +1,37 @@
-"""Who may use the dashboard: the holder of an admin key, or a browser that has signed in with one."""
+"""Who may use the dashboard: the holder of a key or of the issuer's token, or a browser that has signed in."""
 
 import hashlib
 import hmac
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
 
+import msgspec
+
+from gateway.api.request import ApiRequest
 from gateway.common import tickets
-from gateway.config import KeySettings
+from gateway.config import PEOPLE_KEY, KeySettings
+from gateway.dashboard.menu import Right, not_theirs
 from gateway.errors import AuthenticationError, ForbiddenError
-from gateway.identity import Keyring, Principal
-from gateway.store import Change, Store
+from gateway.identity import Keyring, Person, Principal
+from gateway.store import Change, Store, User
+from gateway.store.users import caller_home
 
 OWNER = "dashboard"
 COOKIE = "toolway_dashboard"
 LIFETIME_SECONDS = 12 * 3600
 SCRIPT_HEADER = "x-toolway-dashboard"
 """Our scripts send it with every change. No form can, and another site's script cannot send it with our cookie."""
+
+_OF_A_PERSON = "person."
+
+
+class _PersonsSignIn(msgspec.Struct):
+    issuer: str
+    user: str
+    groups: tuple[str, ...]
+    until: float
 
 
 class _SignIn(NamedTuple):
@@ -41,15 +55,47 @@ async def holder_of(ticket: str, keyring: Keyring, store: Store) -> KeySettings 
     if sign_in is None:
         return None
     key, nonce = sign_in
-    signed_in, signed_out = await store.get(OWNER, _name("signed-in", nonce), _name("signed-out", nonce))
-    if signed_out or not (signed_in or key.name in keyring.configured):
+    is_noted, signed_out = await store.get(OWNER, _name("signed-in", nonce), _name("signed-out", nonce))
+    if signed_out or not (is_noted or key.name in keyring.configured):
         return None
     return key
 
 
+async def new_persons_ticket(person: Person, seconds: float, store: Store) -> str:
+    """It leads to a record of the person's own, so it ends when they are erased. Only its hash is stored."""
+    user = User(store, PEOPLE_KEY, person.user)
+    ticket = f"{_OF_A_PERSON}{user.digest}.{secrets.token_urlsafe(32)}"
+    sign_in = _PersonsSignIn(person.key, person.user, person.groups, time.time() + seconds)
+    home, name = _record_of(ticket)
+    await user.commit(Change(home).put(name, msgspec.json.encode(sign_in), expires=sign_in.until))
+    return ticket
+
+
+async def _person_with(ticket: str, keyring: Keyring, store: Store) -> Principal | None:
+    stored = await store.value(*_record_of(ticket))
+    if stored is None:
+        return None
+    sign_in = msgspec.json.decode(stored, type=_PersonsSignIn)
+    if sign_in.issuer != keyring.issuer or sign_in.until <= time.time():
+        return None
+    principal = Principal.of(keyring.require_person(sign_in.user, sign_in.groups))
+    principal.expires_at = sign_in.until
+    return principal
+
+
+def _record_of(ticket: str) -> tuple[str, str]:
+    """An owner and a name."""
+    digest = "".join(filter(str.isalnum, ticket.split(".")[1]))[:32]
+    return caller_home(digest), f"dashboard:1:{hashlib.sha256(ticket.encode()).hexdigest()}"
+
+
 async def revoke(ticket: str, keyring: Keyring, store: Store) -> None:
     """End every copy of a ticket, on every replica. Anybody may ask, so only a real ticket is noted."""
-    if sign_in := _sign_in_of(ticket, keyring):
+    if ticket.startswith(_OF_A_PERSON):
+        home, name = _record_of(ticket)
+        if await store.value(home, name):
+            await store.commit(Change(home, even_when_full=True).delete(name))
+    elif sign_in := _sign_in_of(ticket, keyring):
         await store.commit(_noting("signed-out", sign_in.nonce, even_when_full=True))
 
 
@@ -80,28 +126,46 @@ def _sealing_key(key: KeySettings) -> bytes:
     return hmac.digest(key.key.encode(), b"dashboard:2", "sha256")
 
 
-async def admit(request: Any, _: object) -> None:
-    """The guard of every route but the sign-in form and the static files."""
+async def signed_in(request: ApiRequest) -> Principal | None:
+    """Who this browser has signed in as. It sends the cookie only to paths under /dashboard."""
+    ticket = request.cookies.get(COOKIE, "")
+    keyring = request.services.access.keyring
+    if ticket.startswith(_OF_A_PERSON):
+        return await _person_with(ticket, keyring, request.services.store)
+    key = await holder_of(ticket, keyring, request.services.store)
+    return Principal.of(key) if key else None
+
+
+def admitting(right: Right) -> Callable[[Any, object], Awaitable[None]]:
+    """The guard of every route but signing in and the static files."""
+
+    async def guard(request: Any, _: object) -> None:
+        principal = await _visitor(request)
+        request.activity.key = principal.key.name
+        request.activity.user = principal.user
+        request.scope["auth"] = principal
+        if not right(principal):
+            raise not_theirs(principal, "this part of the dashboard")
+
+    return guard
+
+
+async def _visitor(request: ApiRequest) -> Principal:
     access, headers = request.services.access, request.plain_headers
     changes = request.method not in ("GET", "HEAD")
     if changes:
         require_same_origin(headers)
     # A proxy in front may use Basic authentication of its own, which is no key of ours.
     if access.keyring.open or headers.get("authorization", "").lower().startswith("bearer"):
-        principal = await access.authenticate(headers)
-    elif key := await holder_of(request.cookies.get(COOKIE, ""), access.keyring, request.services.store):
-        principal = Principal(key)
-        if changes and SCRIPT_HEADER not in headers:
-            raise _cross_site()
-        if changes:  # an open page polls, and must not use up the key's requests
-            await access.meter.count_request(key)
-    else:
-        raise AuthenticationError(
-            "Sign in with an admin key.", code="signed_out", headers={"www-authenticate": "Bearer"}
-        )
-    request.activity.key = principal.key.name
-    principal.require_admin()
-    request.scope["auth"] = principal
+        return await access.authenticate(headers)
+    principal = await signed_in(request)
+    if principal is None:
+        raise AuthenticationError("Sign in first.", code="signed_out", headers={"www-authenticate": "Bearer"})
+    if changes and SCRIPT_HEADER not in headers:
+        raise _cross_site()
+    if changes:  # an open page polls, and must not use up the key's requests
+        await access.meter.count_request(principal.key)
+    return principal
 
 
 def require_same_origin(headers: Mapping[str, str]) -> None:

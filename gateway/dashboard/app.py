@@ -1,5 +1,8 @@
 """The dashboard's routes, as an app of their own."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from litestar import Litestar, Router
 from litestar.datastructures import State
 
@@ -9,9 +12,10 @@ from gateway.api.failures import answer_error
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
 from gateway.api.urls import read_url
-from gateway.dashboard.access import admit
+from gateway.dashboard.access import admitting
 from gateway.dashboard.assets import static_file
 from gateway.dashboard.health import Health
+from gateway.dashboard.menu import Right, Section, admins, approvers, auditors, those_with_a_model
 from gateway.dashboard.pages.approvals import approvals_page
 from gateway.dashboard.pages.audit import audit_page
 from gateway.dashboard.pages.cache import cache_page
@@ -24,39 +28,45 @@ from gateway.dashboard.pages.sessions import session_page, sessions_page
 from gateway.dashboard.pages.spend import spend_page
 from gateway.dashboard.pages.tools import tool_page, tools_page
 from gateway.dashboard.pages.traffic import traffic_page
-from gateway.dashboard.sign_in import failure_page, revisit_sign_in, sign_in, sign_out
+from gateway.dashboard.sign_in import failure_page, go_to_issuer, return_from_issuer, revisit_sign_in, sign_in, sign_out
 
-_PAGES = [cache_page, traffic_page, tools_page, tool_page, sessions_page, session_page]
-_PAGES += [
-    requests_page,
-    request_page,
-    spend_page,
-    audit_page,
-    keys_page,
-    key_page,
-    approvals_page,
-    knowledge_page,
-    playground_page,
+_SECTIONS = [
+    Section("cache", admins, [cache_page], [cache.router], path=""),
+    Section("traffic", auditors, [traffic_page]),
+    Section("requests", auditors, [requests_page, request_page], [ledger.router]),
+    Section("spend", auditors, [spend_page]),
+    Section("tools", admins, [tools_page, tool_page], [tools.router]),
+    Section("sessions", admins, [sessions_page, session_page], [sessions.router]),
+    Section("approvals", approvers, [approvals_page]),
+    Section("audit", auditors, [audit_page]),
+    Section("keys", admins, [keys_page, key_page], [keys.router]),
+    Section("knowledge", admins, [knowledge_page], [knowledge.router]),
+    Section("playground", those_with_a_model, [playground_page], [playground_router, chat.create_chat_completion]),
 ]
-_API = [module.router for module in (cache, tools, sessions, files, approvals, knowledge, ledger, keys)]
+"""In the menu's order."""
 
 
 def create_app(services: Services) -> Litestar:
-    api = Router(
-        "/dashboard",
-        route_handlers=[*_API, chat.create_chat_completion, playground_router],
-        guards=[admit, read_url],
-        exception_handlers={Exception: answer_error},
-    )
-    pages = Router("/dashboard", route_handlers=_PAGES, guards=[admit])
-    unguarded = Router("/dashboard", route_handlers=[static_file, sign_in, revisit_sign_in, sign_out])
+    open_to_all = [static_file, sign_in, revisit_sign_in, sign_out, go_to_issuer, return_from_issuer]
+    routers = [Router("/dashboard", route_handlers=open_to_all)]
+    for section in _SECTIONS:
+        routers.append(Router("/dashboard", route_handlers=section.pages, guards=[admitting(section.right)]))
+        routers.append(_api(section.api, section.right))
+    # The playground calls these too.
+    routers.append(_api([approvals.router], lambda principal: approvers(principal) or those_with_a_model(principal)))
+    routers.append(_api([files.router], lambda principal: admins(principal) or those_with_a_model(principal)))
     return Litestar(
-        [unguarded, pages, api],
+        routers,
         request_class=ApiRequest,
         request_max_body_size=None,
         exception_handlers={Exception: failure_page},
-        state=State({"services": services, "health": Health(services)}),
+        state=State({"services": services, "health": Health(services), "sections": _SECTIONS}),
         before_send=[record_change],
         logging_config=None,
         openapi_config=None,
     )
+
+
+def _api(handlers: Sequence[Any], right: Right) -> Router:
+    guards = [admitting(right), read_url]
+    return Router("/dashboard", route_handlers=handlers, guards=guards, exception_handlers={Exception: answer_error})

@@ -7,10 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from litestar import Response
 
+from gateway.api.approvals import pending_for
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
 from gateway.dashboard.arguments import labelled_parts
+from gateway.dashboard.menu import menu_of
 from gateway.errors import UnavailableError
+from gateway.store.users import account_of, key_of
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -26,10 +29,10 @@ _HEADERS = {
 
 
 async def page(request: ApiRequest, template: str, **values: Any) -> Response[str]:
-    """A page of the dashboard, whose menu shows how many approvals are waiting."""
-    if "waiting" not in values:
+    """A page of the dashboard, whose menu shows how many approvals wait for this visitor."""
+    if "waiting" not in values and request.principal.approver:
         with suppress(UnavailableError):
-            values["waiting"] = await request.services.approvals.pending()
+            values["waiting"] = await pending_for(request)
     return await asyncio.to_thread(render, request, template, **values)  # a large page must not hold up streams
 
 
@@ -40,9 +43,10 @@ async def ledger_page(request: ApiRequest, template: str, **values: Any) -> Resp
 
 def render(request: ApiRequest, template: str, **values: Any) -> Response[str]:
     services, principal = request.services, request.scope.get("auth")
-    signed_in = principal.key.name if principal and not services.access.keyring.open else None
+    signed_in = principal.name if principal and not services.access.keyring.open else None
     shared = {"home": home(request), "signed_in": signed_in, "zone": services.sessions.zone, "waiting": ()}
-    shared["reload_problems"] = services.reload_problems if principal else []
+    shared["reload_problems"] = services.reload_problems if principal and principal.admin else []
+    shared["menu"] = {section.name: section.place for section in menu_of(request, principal)}
     html = _environment().get_template(template).render(shared | values)
     return Response(html, media_type="text/html", headers=dict(_HEADERS))
 
@@ -66,4 +70,6 @@ def _environment() -> "Environment":
         auto_reload=False,
     )
     environment.filters.update(figures.FILTERS, labelled_parts=labelled_parts)
+    environment.globals["account_of"] = account_of
+    environment.filters["key_name"] = key_of
     return environment

@@ -96,7 +96,7 @@ def digest_of(key: str, name: str | None) -> str:
     return hashlib.sha256(msgspec.json.encode([key, name])).hexdigest()[:32]
 
 
-def account_of(key: str, name: str) -> str:
+def account_of(key: str, name: str | None) -> str:
     """What this user's sessions and runs go by. A key's users share its name; the issuer's each have their own."""
     return f"{key}:{digest_of(key, name)}" if key == PEOPLE_KEY else key
 

@@ -1,3 +1,4 @@
+import re
 from urllib.parse import urljoin
 
 import httpx
@@ -10,7 +11,7 @@ from gateway.dashboard import access
 from tests.support.model import say
 
 OPS = {"name": "ops", "key": "admin-secret-for-tests", "admin": True}
-KEYS = [OPS, {"name": "web", "key": "web-secret-for-tests", "approver": True}]
+KEYS = [OPS, {"name": "web", "key": "web-secret-for-tests", "models": []}]
 PAGES = ["", "/traffic", "/tools", "/sessions", "/approvals", "/knowledge", "/playground"]
 OURS = {"x-toolway-dashboard": "1"}
 
@@ -21,7 +22,7 @@ def sign_in(gateway, key="admin-secret-for-tests", **options):
     return browser, browser.post("/dashboard/sign-in", data={"key": key}, **options)
 
 
-def test_every_page_needs_an_admin_key(serve):
+def test_every_page_needs_a_key_with_the_right_to_it(serve):
     gateway = serve(keys=KEYS)
     token = gateway.create_session("s1")["token"]
 
@@ -45,7 +46,8 @@ def test_no_route_but_signing_in_and_the_static_files_is_open(serve):
     gateway = serve(keys=KEYS)
     nobody, web = gateway.using(None).http, gateway.using("web-secret-for-tests").http
     routes = [(method, route.path) for route in create_app(gateway.kit).routes for method in route.methods]
-    guarded = [each for each in routes if each[0] != "OPTIONS" and "/sign-" not in each[1] and "/static" not in each[1]]
+    is_open = re.compile(r"/dashboard/(sign-|static|authorize$|callback$)").match
+    guarded = [each for each in routes if each[0] != "OPTIONS" and not is_open(each[1])]
 
     assert ("POST", "/dashboard/chat/completions") in guarded
     assert {(nobody.request(*each).status_code, web.request(*each).status_code) for each in guarded} == {(401, 403)}
@@ -67,7 +69,7 @@ def test_behind_tls_the_cookie_is_secure(serve):
     assert response.headers["set-cookie"].endswith("; Secure")
 
 
-def test_only_an_admin_key_signs_in(serve):
+def test_only_a_key_that_has_a_page_signs_in(serve):
     gateway = serve(keys=KEYS)
 
     replies = [sign_in(gateway, key)[1] for key in ("wrong", "", "web-secret-for-tests", "x" * 20_000)]
@@ -85,7 +87,7 @@ def test_the_cookie_works_on_a_replica_until_its_key_is_revoked(serve):
         return browser.get(f"{second.url}/dashboard").status_code
 
     assert [status_with(), status_with(key="rotated"), status_with(name="other")] == [200, 401, 401]
-    assert status_with(admin=False) == 403
+    assert status_with(admin=False, models=[]) == 403
 
 
 @pytest.mark.parametrize("store", ["redis_url", "sqlite"])

@@ -32,7 +32,7 @@ def test_signing_in_by_keyboard_leads_back_to_the_page_and_signing_out_ends_it(s
     page = new_page(f"{gateway.url}/dashboard/tool?name=calculator")
 
     for key, answer in (("web-secret-for-tests", "needs an admin key"), ("admin-secret-for-tests", "Try it")):
-        expect(page.get_by_label("Admin key")).to_be_focused()
+        expect(page.get_by_label("API key")).to_be_focused()
         page.keyboard.type(f"{key}\n")
         expect(page.locator("main")).to_contain_text(answer)
 
@@ -42,7 +42,7 @@ def test_signing_in_by_keyboard_leads_back_to_the_page_and_signing_out_ends_it(s
     button(page, "Run").click()
     expect(page.locator(".outcome pre")).to_have_text("42")
     button(page, "Sign out").click()
-    expect(page.get_by_label("Admin key")).to_be_visible()
+    expect(page.get_by_label("API key")).to_be_visible()
 
 
 @pytest.mark.slow
@@ -173,7 +173,7 @@ def test_an_open_page_notices_a_revoked_key_and_a_stopped_gateway(serve, new_pag
     gateway = serve(keys=KEYS)
     page = new_page(f"{gateway.url}/dashboard", extra_http_headers={"authorization": "Bearer admin-secret-for-tests"})
     gateway.kit.access.keyring.replace([])
-    expect(page.get_by_label("Admin key")).to_be_visible()
+    expect(page.get_by_label("API key")).to_be_visible()
 
     gateway = serve()
     page.goto(f"{gateway.url}/dashboard")

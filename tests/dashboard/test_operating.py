@@ -61,7 +61,7 @@ def test_keys_are_made_changed_rotated_and_revoked(gateway, new_page, expect):
     expect(page.locator("#live")).to_have_text("Signed out")
     expect(page.locator(".outcome pre")).to_have_text(admin.key)
     page.reload()
-    page.get_by_label("Admin key").fill(admin.key)
+    page.get_by_label("API key").fill(admin.key)
     page.keyboard.press("Enter")
     page.get_by_label("Models").fill("agent, gpt-*")
     page.get_by_label("Dollars a day").fill("2.5")

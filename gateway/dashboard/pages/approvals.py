@@ -6,6 +6,7 @@ from typing import Annotated
 from litestar import Response, get
 from litestar.params import QueryParameter
 
+from gateway.api.approvals import is_own, pending_for
 from gateway.api.request import ApiRequest
 from gateway.dashboard.rendering import page
 
@@ -15,7 +16,7 @@ _PAGE_SIZE = 25
 @get("/approvals")
 async def approvals_page(request: ApiRequest, skip: Annotated[int, QueryParameter(ge=0)] = 0) -> Response[str]:
     approvals = request.services.approvals
-    waiting = await approvals.pending()
+    waiting = await pending_for(request)
     if skip >= len(waiting):  # the page that was asked for has been decided
         skip = 0
     shown = waiting[skip : skip + _PAGE_SIZE]
@@ -25,7 +26,12 @@ async def approvals_page(request: ApiRequest, skip: Annotated[int, QueryParamete
         "approvals.html",
         waiting=waiting,
         shown=list(zip(shown, conversations, strict=True)),
+        own={approval.id for approval in shown if is_own(request, approval)},
         skip=skip,
         page_size=_PAGE_SIZE,
-        guarded=[listing.name for listing in request.services.registry if listing.approval],
+        guarded=[
+            listing.name
+            for listing in request.services.registry
+            if listing.approval and request.principal.key.may_approve(listing.name)
+        ],
     )

@@ -9,13 +9,17 @@ from litestar.params import FromQuery
 from msgspec import Struct
 
 from gateway.api import responses
+from gateway.api.approvals import is_own
 from gateway.api.request import ApiRequest
 from gateway.common.patterns import is_glob, matches
+from gateway.config import PEOPLE_KEY
 from gateway.dashboard.answers import answer_html
 from gateway.dashboard.chat_history import ChatHistory, history_of
 from gateway.dashboard.rendering import page, render
 from gateway.errors import NotFoundError
+from gateway.executor import Approval
 from gateway.identity import Principal
+from gateway.store.users import account_of, key_of
 
 
 class AnswerText(Struct):
@@ -28,11 +32,14 @@ async def playground_page(
 ) -> Response[str]:
     """A session that does not exist is made by its first message."""
     services, owner = request.services, _owner(request)
-    key, session_id = owner.key.name, session or f"playground-{secrets.token_hex(4)}"
+    key, session_id = owner.key.account, session or f"playground-{secrets.token_hex(4)}"
     found = await services.sessions.get_session(session_id, key=key)
     upstreams = [upstream.settings for upstream in services.models]
     named = [name for each in upstreams for name in (each.default_model, *each.models) if name and not is_glob(name)]
-    waiting = await services.approvals.pending()
+    if owner.key.models is not None:
+        named += [name for name in owner.key.models if not is_glob(name)]
+    pending = await services.approvals.pending()
+    own = [each for each in pending if each.session_id == session_id and account_of(each.key, each.user) == key]
     return await page(
         request,
         "playground.html",
@@ -43,15 +50,16 @@ async def playground_page(
         is_anothers=owner is not request.principal,
         session_id=session_id,
         record=found.record if found else None,
-        waiting=waiting,
-        approvals=[each for each in waiting if (each.key, each.session_id) == (key, session_id)],
+        waiting=[each for each in pending if request.principal.key.may_approve(each.tool_name)],
+        approvals=[_with_choices(request, each) for each in own],
         most_file_bytes=services.config.limits.body_bytes * 3 // 4,  # they are sent in base64
     )
 
 
 @get("/history")
 async def read_history(request: ApiRequest, session: FromQuery[str], key: FromQuery[str]) -> ChatHistory:
-    found = await request.services.sessions.get_session(session, key=key)
+    account = request.services.access.account(request.principal, key)
+    found = await request.services.sessions.get_session(session, key=account)
     return await history_of(found, request.services.engine) if found else ChatHistory()
 
 
@@ -68,13 +76,21 @@ async def render_arguments(request: ApiRequest) -> dict[str, str]:
     return {"html": (await asyncio.to_thread(render, request, "arguments.html", given=given)).content}
 
 
+def _with_choices(request: ApiRequest, approval: Approval) -> tuple[Approval, bool, bool]:
+    """Whether the visitor may approve it, and whether refuse it."""
+    is_approver = request.principal.key.may_approve(approval.tool_name)
+    return approval, is_approver and not is_own(request, approval), is_approver
+
+
 def _owner(request: ApiRequest) -> Principal:
     """The key that the query names. An admin could act as it anyway, with a token for one of its sessions."""
-    name = request.query_params.get("key") or request.principal.key.name
-    if name == request.principal.key.name:
+    name = request.services.access.account(request.principal, request.query_params.get("key") or None)
+    if name == request.principal.key.account:
         return request.principal
+    if key_of(name) == PEOPLE_KEY:
+        raise NotFoundError("Only that person can go on with a session of theirs.", param="key")
     if key := request.services.access.keyring.named(name):
-        return Principal(key)
+        return Principal.of(key)
     raise NotFoundError(f"There is no key named {name[:128]!r}, so its sessions cannot go on.", param="key")
 
 

@@ -134,7 +134,7 @@ async function start(text, files) {
     gateway: { mode: "auto", events: true, session_id: session },
   };
   const { id } = await (await call("POST", `playground/responses?${owner}`, JSON.stringify(request))).json();
-  timeline.hidden = false;
+  if (timeline) timeline.hidden = false;
   return id;
 }
 
