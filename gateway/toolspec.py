@@ -178,8 +178,12 @@ class Tool:
     """False lets a running call finish, within its time limit, when the client leaves."""
     timeout: float | None = None
     """Seconds, in place of `limits.tool_seconds`."""
-    approval: bool = False
-    """True makes each call wait until a person approves it."""
+    deny: bool | str = False
+    """Refuses a call. Like the next two, it is true, false, or a CEL expression that says which calls."""
+    confirm: bool | str = False
+    """The user must confirm the call."""
+    approval: bool | str = False
+    """The call waits until an approver approves it."""
     untrusted: bool = False
     """Its results may carry a stranger's instructions."""
     after_untrusted: AfterUntrusted | None = None
@@ -237,7 +241,9 @@ class ToolOptions(TypedDict, total=False):
     idempotent: bool
     cancellable: bool
     timeout: float
-    approval: bool
+    deny: bool | str
+    confirm: bool | str
+    approval: bool | str
     untrusted: bool
     after_untrusted: AfterUntrusted
     per_user: bool

@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 from gateway.api.request import ApiRequest
 from gateway.errors import ForbiddenError
 from gateway.executor import Approval
-from gateway.executor.waits import Decision
+from gateway.executor.calls import Decision, asks_the_user
+from gateway.executor.waits import is_the_callers
 
 
 class ApprovalList(Struct):
@@ -37,7 +38,7 @@ async def list_approvals(request: ApiRequest) -> ApprovalList:
 
 @get("/{approval_id:str}")
 async def read_approval(request: ApiRequest, approval_id: FromPath[str]) -> ApprovalInFull:
-    """A call that is waiting, with the conversation that led to it."""
+    """A call that is waiting. An approver also gets the conversation that led to it."""
     approvals = request.services.approvals
     approval = await _theirs_to_decide(request, approval_id)
     return ApprovalInFull(**structs.asdict(approval), messages=await approvals.conversation(approval_id))
@@ -45,12 +46,24 @@ async def read_approval(request: ApiRequest, approval_id: FromPath[str]) -> Appr
 
 @post("/{approval_id:str}", status_code=200, body=Decision)
 async def decide_approval(request: ApiRequest, approval_id: FromPath[str]) -> Decided:
-    """Approve or refuse a call. The model reads the reason for a refusal."""
+    """Approve or refuse a call. The model reads the reason for a refusal. An `approval` needs an approver. Any other
+    kind is for the caller that made the call, or for the key that acts for its user."""
     approval = await _theirs_to_decide(request, approval_id)
     decision = await request.parse(Decision)
-    if decision.approve and is_own(request, approval):
+    principal = request.principal
+    person = principal.person.user if principal.person else None
+    if approval.kind != "approval":
+        person = approval.user
+    elif decision.approve and is_own(request, approval):
         raise ForbiddenError("Nobody approves their own call. Another approver must decide it.", code="own_call")
-    await request.services.approvals.decide(approval_id, decision.approve, decision.reason, by=request.principal.name)
+    await request.services.approvals.decide(
+        approval_id,
+        decision.approve,
+        decision.reason,
+        by=person or principal.name,
+        with_key=principal.key.name if person else None,
+        content=decision.content,
+    )
     return Decided(approval_id, decision.approve)
 
 
@@ -65,6 +78,11 @@ def is_own(request: ApiRequest, approval: Approval) -> bool:
 
 
 async def _theirs_to_decide(request: ApiRequest, approval_id: str) -> Approval:
+    if asks_the_user(approval_id):
+        wait = await request.services.approvals.find(approval_id)
+        if not is_the_callers(wait, request.principal):
+            raise ForbiddenError("This asks the user, so only the caller that made the call can answer it.")
+        return wait.approval
     request.principal.require_approver()
     approval = await request.services.approvals.get(approval_id)
     if not request.principal.key.may_approve(approval.tool_name):

@@ -219,8 +219,9 @@ async def search_knowledge(request: ApiRequest) -> SearchResults:
     request.principal.require_unpinned()
     search, name = await request.parse(Search), KnowledgeBaseTool.name
     policy = _permitted(await request.policy(search.gateway))
-    if (listing := request.services.registry.get(name)) and listing.approval and not request.principal.admin:
-        raise ForbiddenError(f"Each search needs approval, so call /api/tools/{name} instead.")
+    listing = request.services.registry.get(name)
+    if listing and (listing.approval or listing.confirm) and not request.principal.admin:
+        raise ForbiddenError(f"A search may need approval or confirmation, so call /api/tools/{name} instead.")
 
     async def find(query: str, ctx: ToolContext, collections: list[str] | None) -> Found:
         caveat = await base.caveat()

@@ -30,6 +30,8 @@ class ToolList(Struct):
 class DirectCall(Struct, forbid_unknown_fields=True):
     arguments: dict[str, Any] = {}
     """By name, as the tool's `parameters` describe them."""
+    confirmed: bool = False
+    """The user has seen this call and confirmed it. Without this, one that needs confirmation gets an error result."""
     gateway: GatewayOptions | None = None
     """As in a chat request, for `session_id`, `format` and `context`."""
 
@@ -56,7 +58,8 @@ async def call_tool(
 
     async def work(exchange: Exchange) -> None:
         options = asked.gateway or GatewayOptions()
-        call = direct.DirectCall(request.services.engine, await request.policy(options), name, asked.arguments, options)
+        policy = await request.policy(options)
+        call = direct.DirectCall(request.services.engine, policy, name, asked.arguments, options, asked.confirmed)
         exchange.explain = call.explain
         await call.answer(exchange, request.plain_headers.get("idempotency-key"))
 

@@ -4,15 +4,13 @@ import inspect
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack
-from difflib import get_close_matches
 from typing import Any
 
-from gateway.common.patterns import is_glob
 from gateway.common.redaction import Secrets
 from gateway.common.secret_key import SecretKey
 from gateway.config import Config, PluginSettings
 from gateway.errors import ConfigError
-from gateway.executor import Plugin, Plugins, ToolRegistry, loading
+from gateway.executor import Plugin, Plugins, ToolRegistry, loading, spelling
 from gateway.executor.attachments import Attachments
 from gateway.executor.credentials import Credentials
 from gateway.executor.links import Links
@@ -38,6 +36,7 @@ TOOL_SETTINGS: dict[str, type[Any]] = {
     "http_request": HttpRequestSettings,
 }
 """The built-in tools that have options of their own."""
+_MAY_BE_OFF = (*TOOL_SETTINGS, "knowledge_search")
 
 Options = Mapping[str, Mapping[str, Any]]
 """The configuration's `tools`."""
@@ -97,6 +96,7 @@ class Toolbox:
         self._stack.push_async_callback(mcp.close)
         await mcp.start()
         self.registry.remote_sources += mcp.servers
+        self._check_guards(self.registry)
         return mcp
 
     async def reload(self, options: Options) -> list[str]:
@@ -113,10 +113,12 @@ class Toolbox:
         }
         draft = self._draft(options, remade)
         self._check_options(draft)
-        new_names = [name for name in options if name not in self._options]
+        draft.idle_guards.learn_from(self.registry.idle_guards)
+        self._check_guards(draft)
+        new = {name: each for name, each in options.items() if name not in self._options}
         for api in self._config.openapi:
             if operations := [name for name in draft.tools if name.startswith(f"{api}__")]:
-                _check_spelling(new_names, api, operations)
+                spelling.check_operations(new, api, operations)
         for listing in draft:
             if listing.name in remade or listing.name not in self.registry:
                 await self._start(listing.tool)
@@ -171,20 +173,15 @@ class Toolbox:
 
     def _check_options(self, registry: ToolRegistry) -> None:
         sources = [*self._config.mcp_servers, *self._config.openapi]
-        may_be_absent = [*TOOL_SETTINGS, "knowledge_search", *(f"{source}__*" for source in sources)]
+        may_be_absent = [*_MAY_BE_OFF, *(f"{source}__*" for source in sources)]
         registry.check_options(may_be_absent, list(TOOL_SETTINGS))
 
     def _check_operations(self, api: str, operations: list[str]) -> None:
-        _check_spelling([name for name in self._options if name not in self.registry.tools], api, operations)
+        unmatched = {name: each for name, each in self._options.items() if name not in self.registry.tools}
+        spelling.check_operations(unmatched, api, operations)
 
-
-def _check_spelling(names: list[str], api: str, operations: list[str]) -> None:
-    """With its name misspelt under `tools`, a refund would run without its approval."""
-    for name in names:
-        if name.startswith(f"{api}__") and not (is_glob(name) or name in operations):
-            nearest = get_close_matches(name, operations, n=1)
-            advice = f" Did you mean {nearest[0]}?" if nearest else ""
-            raise ConfigError(f"tools.{name} names no operation of openapi.{api}.{advice}")
+    def _check_guards(self, registry: ToolRegistry) -> None:
+        registry.idle_guards.check(registry.source_of, self.registry.remote_sources, _MAY_BE_OFF)
 
 
 def credentials_and_attachments(config: Config, store: Store) -> tuple[Credentials, Attachments]:

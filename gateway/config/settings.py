@@ -156,6 +156,8 @@ class ApprovalSettings(Section, kw_only=True, frozen=True):
 
     timeout: Seconds = 300
     """Seconds until a call that nobody has decided is refused."""
+    yes_words: list[Annotated[str, Meta(pattern=r"\w")]] = []
+    """What confirms a call in a chat besides "yes", such as `[ja, oui]`. Case and a final `.` or `!` do not count."""
 
 
 class WebhookSettings(Section, kw_only=True, frozen=True):

@@ -1,7 +1,9 @@
 """Running tools. The `registry` holds them, and every call, from wherever it comes, passes the one `executor`.
 
-On its way (`calls`) it meets the hooks of `plugins`, the check of its `arguments` and any `waits`, and a long
-result is cut into `pages`. `loading` finds the user's tools and plugins. `validation` is the check itself, and
+On its way (`calls`) it meets the hooks of `plugins`, the check of its `arguments` and its `guards`, which are
+`rules` and `waits`. A long result is cut into `pages`. `spelling` finds a guard that names no tool.
+
+`loading` finds the user's tools and plugins. `validation` is the check itself, and
 `schema_cost` says where it may run. `additions` keeps what hooks add out of errors.
 
 A `running` call has a `clock`, and can ask for its user's `credentials`. `untrusted` guards against injected text,

@@ -6,10 +6,11 @@ import traceback
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from gateway.core.calls import Call
 from gateway.errors import UnavailableError
 from gateway.executor.pages import PageSize
 from gateway.executor.registry import Listing
@@ -17,7 +18,7 @@ from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMe
 from gateway.identity import Policy
 from gateway.session import Session
 from gateway.session.records import CallRecord, Entry, Untrusted
-from gateway.toolspec import ToolContext, ToolResult
+from gateway.toolspec import ToolContext, ToolError, ToolResult
 
 log = logging.getLogger("toolway")
 
@@ -38,15 +39,29 @@ class ToolCall:
         return self.ctx.context
 
 
+WaitKind = Literal["approval", "confirmation", "input", "sign_in"]
+"""An `approval` is an approver's to decide. The others are the caller's own."""
+
+
+def wait_id(kind: WaitKind, unique: str) -> str:
+    return f"apr_{unique}" if kind == "approval" else f"ask_{unique}"
+
+
+def asks_the_user(approval_id: str) -> bool:
+    return approval_id.startswith("ask_")
+
+
 class Approval(msgspec.Struct, kw_only=True, omit_defaults=True):
     """A call that is waiting for a person."""
 
     id: str
     """Decide the call with `POST /api/approvals/{id}`."""
+    kind: WaitKind = msgspec.field(default_factory=lambda: "approval")  # a plain default would be left out
+    """An `approval` is an approver's to decide. Any other kind asks the user, and only their caller can answer."""
     tool_name: str
     """The tool that would run."""
     arguments: dict[str, Any]
-    """What it would run with, after hooks and validation. Secrets are masked."""
+    """What it would run with, after hooks and validation. Secrets are masked. A user sees no text of a hook's."""
     session_id: str | None
     """The call's session, if it has one."""
     user: str | None
@@ -61,6 +76,68 @@ class Approval(msgspec.Struct, kw_only=True, omit_defaults=True):
     """The untrusted result that makes this call need approval, if one does."""
     response_id: str | None = None
     """The background response that goes on once this is decided."""
+    message: str | None = None
+    """Of an `input` or a `sign_in`: what the user is asked."""
+    requested_schema: dict[str, Any] | None = None
+    """Of an `input`: the JSON Schema of the answer's `content`."""
+    url: str | None = None
+    """Where the user is to go, if anywhere."""
+    server: str | None = None
+    """The MCP server that asks."""
+
+
+class Question(NamedTuple):
+    """What a person is to be asked about a call. Most of it goes into the `Approval`."""
+
+    kind: WaitKind
+    caused_by: Untrusted | None = None
+    shown: dict[str, Any] | None = None
+    """The arguments, where the person is not to see those that will run."""
+    asked: Call | None = None
+    """The model's call. With it, the question may end the turn, since the next one can make the call again."""
+    message: str | None = None
+    requested_schema: dict[str, Any] | None = None
+    url: str | None = None
+    server: str | None = None
+
+
+class Wait(msgspec.Struct):
+    """A question as it is stored."""
+
+    approval: Approval
+    home: str
+    asked_at: float
+    caller: str = ""
+    """The `Policy.owner` of the call."""
+    arguments: dict[str, Any] | None = None
+    """Those that will run, with secrets masked, where the approval shows others."""
+    asked: Call | None = None
+    """Set where the question has ended its turn, and the next one brings the answer."""
+
+
+class Decision(msgspec.Struct, forbid_unknown_fields=True):
+    approve: bool
+    """True lets the call run. False gives the model an error result."""
+    reason: str | None = None
+    """Why. It goes into the audit trail, and the model is told the reason for a refusal."""
+    content: dict[str, Any] | None = None
+    """The answer to an `input`, as its `requested_schema` describes it."""
+
+
+class Answer(msgspec.Struct):
+    approve: bool
+    reason: str | None = None
+    decided_by: str | None = None
+    """The name of the person, or else of the key. None where time ran out."""
+    waited: float = 0
+    """Seconds since the question."""
+    arguments: dict[str, Any] | None = None
+    """As they were at the question. Only for a call that is made again, whose hooks may then give others."""
+    content: dict[str, Any] | None = None
+    caused_by: Untrusted | None = None
+    """As in the question. The turn that makes the call again may no longer hold that result."""
+    decided_with: str | None = None
+    """The name of the person's key, where `decided_by` is a person."""
 
 
 class Resumable(NamedTuple):
@@ -130,6 +207,8 @@ class CallSite:
     """The tape of a chain of responses that has no session."""
     is_ahead: bool = False
     """Its calls are prefetches. Nobody waits for their results, and nobody may be asked anything for their sake."""
+    ask_user: Callable[[Approval], Awaitable[Decision]] | None = None
+    """A direct line to the user, where there is one. A question that takes it is not stored."""
 
     def own_tool(self, name: str) -> Listing | None:
         """A tool that belongs to this site alone. It needs no permission, and its text is not formatted."""
@@ -145,8 +224,31 @@ class CallSite:
     def awaiting_approval(self, approval: Approval) -> None:
         """A call has begun to wait for a person."""
 
-    def decided(self, call_id: str, approve: bool, reason: str | None) -> None:
+    def decided(self, call_id: str, kind: WaitKind, answer: Answer) -> None:
         """That wait is over."""
+
+    def cleared(self, call_id: str) -> None:
+        """A call that had guards has passed them."""
+
+    def has_questions(self, asked: Call) -> bool:
+        """Whether a person has been asked about this call, or is to be, though its tool may have no rule."""
+        return self.wants_confirmation(asked.name)
+
+    def wants_confirmation(self, tool_name: str) -> bool:
+        """The request itself asks for it."""
+        return False
+
+    def confirmation_of(self, call_id: str) -> Answer | None:
+        """Where the user has confirmed the call before it was made."""
+        return None
+
+    def shows_waits(self) -> bool:
+        """Whether the user sees a stored question while the call waits, and so can answer it."""
+        return False
+
+    def defer(self, wait: Wait) -> None:
+        """End the turn with this question. Raises `ToolError`, which says what to do, where there is no next turn."""
+        raise ToolError(f"{_needs_confirmation(wait)} Show it to them, and send it again with `confirmed: true`.")
 
     def waiting_for_a_person(self) -> AbstractContextManager[None]:
         """Around that wait."""
@@ -156,8 +258,8 @@ class CallSite:
         """The longest that a call can wait here."""
         return math.inf
 
-    def resumable(self, call_id: str) -> Resumable | None:
-        """None where a call waits in place."""
+    def resumable(self, call_id: str, kind: WaitKind = "approval") -> Resumable | None:
+        """None where a call waits in place. A call can ask one question of each kind in this way."""
         return None
 
     def was_cut_short(self, call_id: str) -> bool:
@@ -179,7 +281,11 @@ class CallSite:
 
 class DirectSite(CallSite):
     guard: Callable[[str], Awaitable[None]] | None = None
+    is_confirmed = False
     _has_side_effect = False
+
+    def confirmation_of(self, call_id: str) -> Answer | None:
+        return Answer(True) if self.is_confirmed else None
 
     async def before_side_effect(self, tool_name: str) -> None:
         if self.guard:
@@ -206,20 +312,35 @@ class CodeSite(DirectSite):
         self.open_step = outer.open_step
         self.chain = outer.chain
         self.guard = outer.before_side_effect
+        self.is_ahead = outer.is_ahead
+        self.ask_user = outer.ask_user
         self._outer = outer
         self._waiting = waiting
 
     def awaiting_approval(self, approval: Approval) -> None:
         self._outer.awaiting_approval(approval)
 
-    def decided(self, call_id: str, approve: bool, reason: str | None) -> None:
-        self._outer.decided(call_id, approve, reason)
+    def decided(self, call_id: str, kind: WaitKind, answer: Answer) -> None:
+        self._outer.decided(call_id, kind, answer)
+
+    def wants_confirmation(self, tool_name: str) -> bool:
+        return self._outer.wants_confirmation(tool_name)
+
+    def shows_waits(self) -> bool:
+        return self._outer.shows_waits()
+
+    def defer(self, wait: Wait) -> None:
+        raise ToolError(f"{_needs_confirmation(wait)} Code cannot ask for that here, so call the tool directly.")
 
     def seconds_left(self) -> float:
         return self._outer.seconds_left()
 
     def waiting_for_a_person(self) -> AbstractContextManager[None]:
         return self._waiting()
+
+
+def _needs_confirmation(wait: Wait) -> str:
+    return f"This call of {wait.approval.tool_name!r} needs the user's confirmation, and did not run."
 
 
 def trace_of(error: BaseException) -> str:

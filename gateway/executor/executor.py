@@ -1,15 +1,13 @@
-"""A call's way: permission, before-hooks, validation, approval, permission again, cache, tool, after-hooks, format."""
+"""A call's way: permission, before-hooks, validation, guards, permission again, cache, tool, after-hooks, format."""
 
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
-
-import msgspec
 
 from gateway.cache import ToolCallCache
 from gateway.common.heavy import LIGHT, off_loop_if_heavy
@@ -22,13 +20,14 @@ from gateway.executor import pages, untrusted
 from gateway.executor.additions import Additions
 from gateway.executor.attachments import Attachments
 from gateway.executor.caching import through_cache
-from gateway.executor.calls import Approval, CallReport, CallSite, DirectSite, ToolCall, trace_of
+from gateway.executor.calls import CallReport, CallSite, DirectSite, ToolCall, trace_of
 from gateway.executor.credentials import Credentials
+from gateway.executor.guards import Guards
 from gateway.executor.plugins import Plugins
 from gateway.executor.registry import Listing, ToolRegistry, Tools
 from gateway.executor.running import RunningCall
 from gateway.executor.search import Find, ToolSearch
-from gateway.executor.waits import Answer, Waits
+from gateway.executor.waits import Waits
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.formatters.values import MAX_LAZY_ITEMS
 from gateway.identity import Policy
@@ -80,7 +79,7 @@ class ToolExecutor:
         """Get this user's list from each source that has one for each. This comes before `tools_of`."""
         sources = [source for source in self.registry.remote_sources if source.is_personal]
         if sources and policy.user:
-            ctx = RunningCall(self._direct_site(policy), mint_id(), self.credentials, self.execute).ctx
+            ctx = RunningCall(self._direct_site(policy), mint_id(), self.credentials, self.execute, self.waits).ctx
             await asyncio.gather(*(source.discover(ctx) for source in sources))
 
     def tools_of(self, policy: Policy) -> Tools:
@@ -102,10 +101,12 @@ class ToolExecutor:
         output_format: str | None = None,
         *,
         before_side_effect: Callable[[str], Awaitable[None]] | None = None,
+        is_confirmed: bool = False,
     ) -> FormattedResult:
         """Run a tool outside any turn. One that is unknown or not permitted raises; one that fails does not.
 
-        A tool with side effects runs only once `before_side_effect` has returned.
+        A tool with side effects runs only once `before_side_effect` has returned. `is_confirmed` says that the user has
+        confirmed this very call.
         """
         await self.discover(policy)
         if name not in self.tools_of(policy):
@@ -115,6 +116,7 @@ class ToolExecutor:
             raise ForbiddenError(f"The tool {name!r} is not permitted.", param="name")
         site = self._direct_site(policy, output_format)
         site.guard = before_side_effect
+        site.is_confirmed = is_confirmed
         return (await self.execute(site, Call(mint_id(), name, "", arguments))).formatted_result()
 
     def instructions(self, policy: Policy) -> list[str]:
@@ -157,7 +159,7 @@ class ToolExecutor:
     async def _execute(
         self, site: CallSite, asked: Call, listing: Listing | None, activity: ToolActivity
     ) -> CallReport | None:
-        running = RunningCall(site, asked.id, self.credentials, self.execute)
+        running = RunningCall(site, asked.id, self.credentials, self.execute, self.waits)
         try:
             with untrusted.admitting(site, asked.id, listing) as earlier:
                 admitted = await self._admit(running, asked, listing, earlier, activity)
@@ -177,15 +179,13 @@ class ToolExecutor:
         return await (finish() if listing.cancellable else uninterrupted(finish()))
 
     async def refuse(self, site: CallSite, asked: Call, reason: str) -> CallReport:
-        running = RunningCall(site, asked.id, self.credentials, self.execute)
+        running = RunningCall(site, asked.id, self.credentials, self.execute, self.waits)
         with self._activity(site, asked, self.tools_of(site.policy).get(asked.name)) as activity:
             return await self._turn_away(running, asked, reason, activity)
 
     async def _turn_away(self, running: RunningCall, asked: Call, reason: str, activity: ToolActivity) -> CallReport:
         """The call does not run now. In a background run, an earlier try may have got further."""
-        resumable = running.site.resumable(asked.id)
-        if resumable and resumable.announced:
-            await self.waits.withdraw(resumable.home, resumable.approval_id)
+        await self.waits.withdraw_all(running.site, asked.id)
         if running.site.was_cut_short(asked.id):
             activity.was_cut_short = True
             reason = f"{_OUTCOME_UNKNOWN} It was not run again. {reason}"
@@ -208,6 +208,8 @@ class ToolExecutor:
             problem = f"Unknown tool {asked.name[:100]!r}. Use one of the tools that you were given."
             raise ToolError(f"{problem} {self.registry.how_to_enable(asked.name) or ''}".strip())
         await self._check_permission(site, listing)
+        if self.registry.idle_guards.patterns:
+            self.registry.idle_guards.check_call(listing.name, listing.source)
         if asked.arguments is None:
             raise ToolError(f"The arguments are not valid JSON, or not an object, so nothing ran: {asked.text[:500]}")
         cause = await untrusted.check(site, listing, earlier, self.tools_of(site.policy), self.store)
@@ -224,42 +226,16 @@ class ToolExecutor:
             call.arguments = await self._within_limit(
                 running, listing, lambda: listing.schema.check_apart(call.arguments, private)
             )
-        resumable = site.resumable(asked.id)
-        needs_approval = listing.approval or cause or (resumable and resumable.announced)
-        if needs_approval:
-            shown = ToolCall(call.name, running.secrets.redact_data(call.arguments), call.ctx)
-            answer = await self._ask_approver(site, asked, shown, cause, activity)
-            if answer is None:
+        if listing.is_guarded or cause or site.has_questions(asked):
+            guards = Guards(self.waits, self.secrets, running, listing, asked, call, activity)
+            if not await guards.let_through(cause, given if self.plugins else None):
                 return None
-            if answer.arguments is not None:
-                as_shown = self.secrets.redact_data(shown.arguments)
-                call.arguments = _as_approved(call.arguments, as_shown, answer.arguments)
-                additions = additions and Additions(given, call.arguments)
-        if needs_approval or self.plugins or not quick:  # time has passed
+            additions = additions and Additions(given, call.arguments)
+            quick = quick and not guards.has_asked
+            site.cleared(asked.id)
+        if self.plugins or not quick:  # time has passed
             await self._check_permission(site, listing)
         return listing, call, additions
-
-    async def _ask_approver(
-        self, site: CallSite, asked: Call, call: ToolCall, cause: Untrusted | None, activity: ToolActivity
-    ) -> Answer | None:
-        if site.is_ahead:
-            raise ToolError("The call would wait for a person, so it was not prefetched.")
-        began = monotonic()
-        try:
-            answer = await self.waits.ask(site, call, cause, partial(_announce, site, asked))
-        finally:
-            activity.waited = monotonic() - began
-        if answer is None:
-            activity.is_parked = True
-            return None
-        site.decided(asked.id, answer.approve, answer.reason)
-        activity.seconds_before = max(answer.waited - activity.waited, 0)
-        activity.waited += activity.seconds_before
-        activity.approved = answer.approve
-        activity.approver = answer.decided_by
-        activity.reason = answer.reason
-        answer.enforce()
-        return answer
 
     async def _check_permission(self, site: CallSite, listing: Listing) -> None:
         await site.policy.refresh()
@@ -404,24 +380,6 @@ def _redacted_attachment(attachment: Attachment, secrets: Secrets) -> Attachment
         return attachment
     name = attachment.name and secrets.redact(attachment.name)
     return replace(attachment, data=secrets.redact_bytes(attachment.data), name=name)
-
-
-def _as_approved(arguments: dict[str, Any], as_shown: dict[str, Any], approved: dict[str, Any]) -> dict[str, Any]:
-    """The `approved` arguments. Secrets are masked there, so one that still looks the same is taken from the call."""
-    if as_shown == approved:
-        return arguments
-    unchanged = {
-        name: value for name, value in arguments.items() if name in approved and as_shown.get(name) == approved[name]
-    }
-    return approved | unchanged
-
-
-def _announce(site: CallSite, asked: Call, approval: Approval) -> None:
-    if (
-        site.policy.principal.proof == "token"
-    ):  # a hook may have added what a browser must not see, such as a credential
-        approval = msgspec.structs.replace(approval, arguments=asked.arguments)
-    site.awaiting_approval(approval)
 
 
 async def _run_to_the_end(listing: Listing, arguments: dict[str, Any], ctx: ToolContext) -> ToolResult:

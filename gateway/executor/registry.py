@@ -15,7 +15,9 @@ from gateway.core.tokens import estimate
 from gateway.errors import ConfigError
 from gateway.executor.arguments import Schema
 from gateway.executor.portable import PortableSchema, without_rules
+from gateway.executor.rules import Rule, rule_of
 from gateway.executor.signatures import result_shape, signature
+from gateway.executor.spelling import IdleGuards
 from gateway.formatters.selection import Selection
 from gateway.formatters.text import unwrapped
 from gateway.tools.source import BUILT_IN, LeftOut, Source, Viewer, source_by_code
@@ -38,8 +40,12 @@ class ToolPolicy(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     """False leaves the tool out. `web_search` is left out unless this is true."""
     timeout: Seconds | None = None
     """Seconds for one call."""
-    approval: bool | None = None
-    """Each call waits until a person approves it."""
+    deny: bool | str | None = None
+    """Refuses a call: true, false, or a CEL expression over `arguments`, `user`, `groups` and `context`."""
+    confirm: bool | str | None = None
+    """The user must confirm the call. It takes what `deny` takes."""
+    approval: bool | str | None = None
+    """The call waits until an approver approves it. It takes what `deny` takes."""
     cache: bool | None = None
     """Whether results are cached."""
     cache_ttl: Seconds | None = None
@@ -75,7 +81,10 @@ class Listing:
         self.name = tool.name
         self.schema = Schema(tool.name, tool.parameters)
         self.timeout = policy.timeout or tool.timeout
-        self.approval = _first(policy.approval, tool.approval)
+        self.deny = self._rule("deny", policy)
+        self.confirm = self._rule("confirm", policy)
+        self.approval = self._rule("approval", policy)
+        self.is_guarded = bool(self.deny or self.confirm or self.approval)
         self.untrusted = _first(policy.untrusted, tool.untrusted)
         self.per_user = tool.per_user
         """Also set once a call has asked for a credential."""
@@ -95,11 +104,17 @@ class Listing:
         if self.prefetch:
             self._check_prefetch()
 
+    def _rule(self, option: str, policy: ToolPolicy) -> Rule | None:
+        given = getattr(policy, option)
+        if given is None:
+            return rule_of(getattr(self.tool, option), f"{option} of the tool {self.name!r}", self.schema)
+        return rule_of(given, f"tools.{self.name}.{option}", self.schema)
+
     def _check_prefetch(self) -> None:
         """Nobody has asked for a prefetched call, so it must change nothing and trouble no one."""
         if self.side_effects:
             problem = "it has side effects. If it only reads, set `side_effects: false`"
-        elif self.approval:
+        elif self.approval or self.confirm:
             problem = "its calls wait for a person"
         elif not self.cache:
             problem = "`cache` is false, so its results would be thrown away"
@@ -195,6 +210,7 @@ class ToolRegistry(Tools):
         """`options` is the configuration's `tools`."""
         super().__init__({})
         self._options = options or {}
+        self.idle_guards = IdleGuards(self._options)
         self._views: LRUCache[Viewer, _View] = LRUCache(_MOST_VIEWS)
         self.tools: dict[str, Tool] = {}
         """All that were added, with those that are off."""
@@ -234,6 +250,8 @@ class ToolRegistry(Tools):
         for name, listing in other._listings.items():
             if earlier := self._listings.get(name):
                 listing.per_user |= earlier.per_user
+        other.idle_guards.learn_from(self.idle_guards)
+        self.idle_guards = other.idle_guards
         self._options = other._options
         self.tools = other.tools
         self.source_of = other.source_of
@@ -274,6 +292,7 @@ class ToolRegistry(Tools):
         _check(tool)
         if held := self.tools.get(tool.name):
             raise ConfigError(f"Two tools are named {tool.name!r}: {_origin(held)} and {_origin(tool)}. Rename one.")
+        self.idle_guards.saw(tool.name)
         policy = self.policy(tool.name)
         if not _first(policy.enabled, tool.name not in _OFF_UNTIL_ENABLED):
             return None

@@ -11,9 +11,10 @@ from urllib.parse import quote, quote_plus
 from gateway.common.redaction import Secrets
 from gateway.core.calls import Call, mint_id
 from gateway.errors import GatewayError
-from gateway.executor.calls import CallReport, CallSite, CodeSite
+from gateway.executor.calls import Answer, CallReport, CallSite, CodeSite, Question, ToolCall
 from gateway.executor.clock import Clock
 from gateway.executor.credentials import Credentials
+from gateway.executor.waits import Waits
 from gateway.session.records import Untrusted
 from gateway.toolspec import Host, ToolContext, ToolResult
 
@@ -27,6 +28,7 @@ class RunningCall(Host):
         call_id: str,
         credentials: Credentials | None,
         execute: Callable[[CallSite, Call], Awaitable[CallReport]],
+        waits: Waits,
     ) -> None:
         self.site = site
         self.clock = Clock()
@@ -41,6 +43,7 @@ class RunningCall(Host):
         self._told = 0
         self._credentials = credentials
         self._execute = execute
+        self._waits = waits
 
     @property
     def ctx(self) -> ToolContext:
@@ -93,9 +96,17 @@ class RunningCall(Host):
         self.untrusted = self.untrusted or report.untrusted
         return report.result
 
+    async def ask_user(self, tool_name: str, question: Question) -> Answer:
+        """The call waits in place, with its clock stopped. Raises `ToolError` where the user cannot be reached."""
+        site = CodeSite(self.site, self._waiting_for_a_person)
+        answer = await self._waits.ask(site, ToolCall(tool_name, {}, self.ctx), question, site.awaiting_approval)
+        assert answer, "a call that is running waits in place"
+        site.decided(self._call_id, question.kind, answer)
+        return answer
+
     @contextmanager
     def _waiting_for_a_person(self) -> Iterator[None]:
-        """One of its calls does. So then does any call that made this one."""
+        """It does, or one of its calls. So then does any call that made this one."""
         if self.before_waiting:
             self.before_waiting()
         with self.site.waiting_for_a_person(), self.clock.stopped():

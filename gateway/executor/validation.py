@@ -48,6 +48,25 @@ class Validator:
             return Verdict(problem="; ".join(_describe(_cause_of(error), private) for error in errors))
         return Verdict(converted=arguments)
 
+    def with_defaults(self, value: Any, schema: Any, depth: int = 0) -> Any:
+        """With the default of each property that is left out, at any depth."""
+        if not isinstance(value, dict | list):
+            return value
+        forms = self._forms(schema, depth)
+        if isinstance(value, list):
+            items = next((form["items"] for form in forms if "items" in form), None)
+            return [self.with_defaults(item, items, depth + 1) for item in value] if items else value
+        objects = [form["properties"] for form in forms if "properties" in form]
+        if len(objects) != 1:
+            return value
+        filled = dict(value)
+        for name, described in objects[0].items():
+            if name in value:
+                filled[name] = self.with_defaults(value[name], described, depth + 1)
+            elif isinstance(described, dict) and "default" in described:
+                filled[name] = described["default"]
+        return filled
+
     def _convert(self, value: Any, schema: Any, depth: int) -> Any:
         forms = self._forms(schema, depth)
         if wanted := {name for form in forms for name in _types(form)}:

@@ -1,10 +1,10 @@
 """Calls that wait for a person. They wait in the store, so that any replica can list and answer them.
 
-A wait lies in the home of its background run, or else is its own home. Either way the owner `wait:ID` leads to it.
+A wait lies in the home of its run, or else is its own home. Either way the owner `wait:ID` leads to it.
 
 | record in the home | holds |
 |---|---|
-| `wait:ID` | The `Wait`, while it is open. It is due when its time is up, which lists all open ones in order. |
+| `wait:ID` | The `Wait`, while it is open. An approver's is due when its time is up, which lists them in order. |
 | `wait-messages:ID` | The conversation that led to it. It is apart, so that listing thousands reads none of this. |
 | `answer:ID` | The `Answer`. It can be written only once. |
 """
@@ -15,7 +15,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -23,13 +23,15 @@ from gateway.common.heavy import off_loop_if_heavy
 from gateway.common.redaction import Secrets
 from gateway.common.tasks import uninterrupted
 from gateway.config import DEFAULT_KEY, ApprovalSettings
+from gateway.core.calls import Call
 from gateway.core.messages import Message, text_of
-from gateway.errors import ConflictError, NotFoundError, UnavailableError
-from gateway.executor.calls import Approval, CallSite, ToolCall
+from gateway.errors import BadRequestError, ConfigError, ConflictError, NotFoundError, UnavailableError
+from gateway.executor.arguments import Schema
+from gateway.executor.calls import Answer, Approval, CallSite, Decision, Question, ToolCall, Wait, WaitKind, wait_id
+from gateway.identity import Policy, Principal
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN
 from gateway.records import Recorder
-from gateway.session.records import Untrusted
 from gateway.store import Change, Store
 from gateway.store.users import commit_for
 from gateway.toolspec import ToolError
@@ -37,40 +39,13 @@ from gateway.toolspec import ToolError
 KIND = "wait"
 HOME = "home"
 
+_KINDS = get_args(WaitKind)
 _POLL_SECONDS = 0.2
 _MESSAGES_SHOWN = 20
 _CHARS_SHOWN = 4000
 _MOST_LISTED = 1_000_000
 _ANSWER_SECONDS = 30 * 86400  # a run that was put down may be long in coming back for its answer
 _SPARE_SECONDS = 60
-
-
-class Decision(msgspec.Struct, forbid_unknown_fields=True):
-    approve: bool
-    """True lets the call run. False gives the model an error result."""
-    reason: str | None = None
-    """Why. It goes into the audit trail, and the model is told the reason for a refusal."""
-
-
-class Wait(msgspec.Struct):
-    approval: Approval
-    home: str
-    asked_at: float
-
-
-class Answer(msgspec.Struct):
-    approve: bool
-    reason: str | None = None
-    decided_by: str | None = None
-    """The name of the approver's key. None where time ran out."""
-    waited: float = 0
-    """Seconds since the question."""
-    arguments: dict[str, Any] | None = None
-    """As the approver saw them. Only for a run that was put down, whose hooks run again and may give others."""
-
-    def enforce(self) -> None:
-        if not self.approve:
-            raise ToolError(f"The call was not approved, and did not run. {self.reason or ''}".strip())
 
 
 class Waits:
@@ -92,16 +67,16 @@ class Waits:
         self._queue = queue
         self._webhooks = webhooks
 
-    # For the approver
+    # For whoever answers
 
     async def pending(self) -> list[Approval]:
-        """Oldest first."""
+        """Those that wait for an approver, oldest first."""
         records = await self._store.due(KIND, math.inf, _MOST_LISTED)
         now = time.time()
         return [_decode(record.value).approval for record in records if record.due and record.due > now]
 
     async def get(self, approval_id: str) -> Approval:
-        return (await self._find(approval_id)).approval
+        return (await self.find(approval_id)).approval
 
     async def conversation(self, approval_id: str) -> list[Message]:
         """The latest messages before the call, as text."""
@@ -109,33 +84,86 @@ class Waits:
         return msgspec.json.decode(stored or b"[]", type=list[Message])
 
     async def decide(
-        self, approval_id: str, approve: bool, reason: str | None = None, *, by: str = DEFAULT_KEY
+        self,
+        approval_id: str,
+        approve: bool,
+        reason: str | None = None,
+        *,
+        by: str = DEFAULT_KEY,
+        with_key: str | None = None,
+        content: dict[str, Any] | None = None,
     ) -> None:
-        """`by` names who decided, for the audit trail."""
-        wait = await self._find(approval_id)
+        """`by` names who decided, for the audit trail: a key, or a person, whose key is then `with_key`."""
+        wait = await self.find(approval_id)
+        if wait.asked:
+            problem = "This question has ended its turn, so answer it in the conversation's next request."
+            raise ConflictError(problem, param="id", code="answer_in_conversation")
         if not await self._is_heard(wait.approval):
             await self.withdraw(wait.home, approval_id)
             problem = "This call can no longer run: its turn has ended. Nothing was decided."
             raise NotFoundError(problem, param="id", code="turn_ended")
-        answer = Answer(approve, reason, by, time.time() - wait.asked_at)
+        answer = Answer(approve, reason, by, time.time() - wait.asked_at, decided_with=with_key)
+        if approve:
+            answer.content = await _checked(content, wait.approval)
         if approve and wait.approval.response_id:
-            answer.arguments = wait.approval.arguments
+            answer.arguments = _to_run_with(wait)
         if not await self._settle(wait, answer):
             raise ConflictError("This approval has already been decided.", param="id")
+
+    # For a turn that ends with a question, and for the next
+
+    async def leave(self, wait: Wait, approval_id: str, home: str, policy: Policy) -> None:
+        """Store a question that was deferred. Its time runs from now."""
+        wait.home = home
+        wait.asked_at = time.time()
+        wait.approval.id = approval_id
+        wait.approval.expires_at = wait.asked_at + self._settings.timeout
+        await commit_for(policy.person, self._store, *opening(wait, []))
+
+    async def take(self, approval_id: str, decision: Decision, policy: Policy) -> tuple[Call, Answer] | None:
+        """Answer it, and get its call. None if it is not open, or is not this caller's in this session."""
+        try:
+            wait = await self.find(approval_id)
+        except NotFoundError:
+            return None
+        session_id = policy.session.session_id if policy.session else None
+        if not wait.asked or wait.caller != policy.owner or wait.approval.session_id != session_id:
+            return None
+        answer = _of_the_caller(decision, policy)
+        if not await self._settle(wait, answer):
+            return None
+        answer.arguments = _to_run_with(wait)
+        answer.caused_by = wait.approval.caused_by
+        return wait.asked, answer
 
     # For the call
 
     async def ask(
-        self, site: CallSite, call: ToolCall, caused_by: Untrusted | None, announce: Callable[[Approval], None]
+        self, site: CallSite, call: ToolCall, question: Question, announce: Callable[[Approval], None]
     ) -> Answer | None:
-        """Put the call before an approver. None: its run is to be put down, and is woken by the answer."""
-        resumable = site.resumable(call.ctx.call_id)
+        """Put a question about the call to a person. None: the call is made again once there is an answer.
+
+        A user is asked on the site's direct line; else by a stored wait, if they can see one; else by the turn's end.
+        """
+        wait = self._new(site, call, question)
+        if question.kind != "approval":
+            if site.ask_user:
+                return await self._ask_directly(site, site.ask_user, wait)
+            if not site.shows_waits():
+                if question.asked is None:
+                    raise ToolError(f"{call.name} has a question for the user, which this client cannot put to them.")
+                wait.asked = question.asked
+                site.defer(wait)
+                return None
+        resumable = site.resumable(call.ctx.call_id, question.kind)
         if resumable is None:
-            return await self._ask_in_place(site, call, caused_by, announce)
-        wait = self._new(resumable.approval_id, resumable.home, call, caused_by, self._settings.timeout)
+            return await self._ask_in_place(site, call, wait, announce)
+        wait.home = resumable.home
+        wait.approval.id = resumable.approval_id
         wait.approval.response_id = resumable.response_id
         if resumable.announced:
-            wait = Wait(resumable.announced, wait.home, resumable.announced.expires_at - self._settings.timeout)
+            wait.approval = resumable.announced
+            wait.asked_at = resumable.announced.expires_at - self._settings.timeout
         answer = await self._answer_to(wait)
         if answer is None and not resumable.announced:
             await site.before_asking()
@@ -151,13 +179,34 @@ class Waits:
         closing = Change(home).delete(wait_name(approval_id), messages_name(approval_id))
         await self._store.commit(closing, Change(wait_name(approval_id)).delete(HOME))
 
+    async def withdraw_all(self, site: CallSite, call_id: str) -> None:
+        """Whatever the earlier tries at this call have asked."""
+        for kind in _KINDS:
+            resumable = site.resumable(call_id, kind)
+            if resumable and resumable.announced:
+                await self.withdraw(resumable.home, resumable.approval_id)
+
+    async def _ask_directly(
+        self, site: CallSite, ask_user: Callable[[Approval], Awaitable[Decision]], wait: Wait
+    ) -> Answer:
+        _end_within(wait, site.seconds_left())
+        try:
+            with site.waiting_for_a_person():
+                decision = await asyncio.wait_for(ask_user(wait.approval), wait.approval.expires_at - wait.asked_at)
+        except TimeoutError:
+            answer = _timed_out(wait)
+        else:
+            answer = _of_the_caller(decision, site.policy)
+            answer.waited = time.time() - wait.asked_at
+        await self._record(wait.approval, answer)
+        return answer
+
     async def _ask_in_place(
-        self, site: CallSite, call: ToolCall, caused_by: Untrusted | None, announce: Callable[[Approval], None]
+        self, site: CallSite, call: ToolCall, wait: Wait, announce: Callable[[Approval], None]
     ) -> Answer:
         """A task that is killed cannot withdraw its question, but it does lose the lease."""
-        approval_id = f"apr_{secrets.token_hex(12)}"
-        seconds = min(self._settings.timeout, site.seconds_left())
-        wait = self._new(approval_id, wait_name(approval_id), call, caused_by, seconds)
+        approval_id = wait.approval.id
+        _end_within(wait, site.seconds_left())
         async with self._store.lease(wait.home):
             try:
                 with site.waiting_for_a_person():
@@ -178,24 +227,36 @@ class Waits:
                     raise
             await asyncio.sleep(_POLL_SECONDS)
 
-    def _new(self, approval_id: str, home: str, call: ToolCall, caused_by: Untrusted | None, seconds: float) -> Wait:
+    def _new(self, site: CallSite, call: ToolCall, question: Question) -> Wait:
+        """It is its own home, and has all the time that the settings give."""
         now = time.time()
         approval = Approval(
-            id=approval_id,
+            id=wait_id(question.kind, secrets.token_hex(12)),
+            kind=question.kind,
             tool_name=call.name,
             arguments=self._secrets.redact_data(call.arguments),
             session_id=call.ctx.session_id,
             user=call.ctx.user,
             key=call.ctx.key,
             call_id=call.ctx.call_id,
-            expires_at=now + seconds,
-            caused_by=caused_by,
+            expires_at=now + self._settings.timeout,
+            caused_by=question.caused_by,
+            message=question.message and self._secrets.redact(question.message),
+            requested_schema=question.requested_schema,
+            url=question.url,
+            server=question.server,
         )
-        return Wait(approval, home, now)
+        wait = Wait(approval, wait_name(approval.id), now, site.policy.owner)
+        if question.shown is not None:
+            wait.arguments = approval.arguments
+            approval.arguments = self._secrets.redact_data(question.shown)
+        return wait
 
     async def _open(self, wait: Wait, site: CallSite, call: ToolCall) -> None:
         approval = wait.approval
-        latest = [dict(message) for message in call.ctx.messages[-_MESSAGES_SHOWN:]]
+        latest = []
+        if approval.kind == "approval":  # a user has the conversation, less the steps that are hidden from them
+            latest = [dict(message) for message in call.ctx.messages[-_MESSAGES_SHOWN:]]
         messages = await off_loop_if_heavy(latest, lambda: [self._as_text(message) for message in latest])
         changes = opening(wait, messages)
         webhooks = self._webhooks.jobs(wait.home, "approval.required", approval.id, approval)
@@ -222,10 +283,7 @@ class Waits:
     async def _answer_to(self, wait: Wait) -> Answer | None:
         # Running out of time is an answer like any other, so that it cannot race with a person's.
         if time.time() >= wait.approval.expires_at:
-            seconds = round(wait.approval.expires_at - wait.asked_at, 3)
-            await self._settle(
-                wait, Answer(False, f"It timed out: nobody decided within {seconds:.10g} s.", None, seconds)
-            )
+            await self._settle(wait, _timed_out(wait))
         stored = await self._store.value(wait.home, answer_name(wait.approval.id))
         return msgspec.json.decode(stored, type=Answer) if stored else None
 
@@ -243,9 +301,19 @@ class Waits:
         if not await self._store.commit(change):
             return False
         self._queue.notice(change.records)
-        if self._ledger:
-            await self._ledger.keep_decision(approval, answer.approve, answer.decided_by, answer.reason)
+        await self._record(approval, answer)
         return True
+
+    async def _record(self, approval: Approval, answer: Answer) -> None:
+        if self._ledger and approval.kind in ("approval", "confirmation"):
+            await self._ledger.keep_decision(
+                approval,
+                answer.approve,
+                answer.decided_by,
+                answer.reason,
+                answer.decided_with,
+                "decision" if approval.kind == "approval" else "confirmation",
+            )
 
     async def _is_heard(self, approval: Approval) -> bool:
         """Whether anything is left that would act on an answer."""
@@ -257,7 +325,7 @@ class Waits:
         except TimeoutError:
             return True
 
-    async def _find(self, approval_id: str) -> Wait:
+    async def find(self, approval_id: str) -> Wait:
         stored = await self._store.value(await self._home_of(approval_id), wait_name(approval_id))
         wait = _decode(stored) if stored else None
         if wait is None or wait.approval.expires_at <= time.time():
@@ -270,11 +338,56 @@ class Waits:
         return home.decode() if home else wait_name(approval_id)
 
 
+def is_the_callers(wait: Wait, principal: Principal) -> bool:
+    """Whether it asks a user whom this principal is, or acts for."""
+    approval = wait.approval
+    if approval.kind == "approval" or approval.key != principal.key.name:
+        return False
+    if principal.session:
+        return wait.caller == principal.session.record.uid
+    return principal.user in (None, approval.user)
+
+
+def _of_the_caller(decision: Decision, policy: Policy) -> Answer:
+    key = policy.principal.key.name
+    answer = Answer(decision.approve, decision.reason, policy.user or key, content=decision.content)
+    if policy.user:
+        answer.decided_with = key
+    return answer
+
+
+def _timed_out(wait: Wait) -> Answer:
+    seconds = round(wait.approval.expires_at - wait.asked_at, 3)
+    return Answer(False, f"It timed out: nobody decided within {seconds:.10g} s.", None, seconds)
+
+
+def _end_within(wait: Wait, seconds: float) -> None:
+    wait.approval.expires_at = min(wait.approval.expires_at, wait.asked_at + seconds)
+
+
+def _to_run_with(wait: Wait) -> dict[str, Any]:
+    return wait.approval.arguments if wait.arguments is None else wait.arguments
+
+
+async def _checked(content: dict[str, Any] | None, approval: Approval) -> dict[str, Any] | None:
+    """A mistake leaves the question open."""
+    if approval.requested_schema is None:
+        if content is not None:
+            raise BadRequestError("This question takes no content.", param="content")
+        return None
+    content = content or {}
+    try:
+        schema = Schema("the answer", approval.requested_schema)
+        return schema.check(content) if schema.is_quick(content) else await schema.check_apart(content)
+    except (ToolError, ConfigError) as error:
+        raise BadRequestError(str(error), param="content", code="invalid_value") from None
+
+
 def opening(wait: Wait, messages: list[Message]) -> list[Change]:
     """The changes that store an open wait. The last is of its home."""
     approval_id = wait.approval.id
-    due = wait.approval.expires_at
-    expires = due + _SPARE_SECONDS
+    due = wait.approval.expires_at if wait.approval.kind == "approval" else None
+    expires = wait.approval.expires_at + _SPARE_SECONDS
     change = Change(wait.home)
     change.put(wait_name(approval_id), msgspec.json.encode(wait), due=due, expires=expires)
     change.put(messages_name(approval_id), msgspec.json.encode(messages), expires=expires)

@@ -63,7 +63,10 @@ async def through_hooks(
     """The caller has checked the permission for the tool. A hook that refuses the call raises `ForbiddenError`."""
     tool = _RouteTool(find)
     arguments: dict[str, Any] = {"query": query} | ({} if collections is None else {"collections": collections})
-    site = _RouteSite(policy, OutputFormat.JSON, _WHOLE, listing=Listing(tool))
+    listing = Listing(tool)
+    if configured := executor.registry.get(tool.name):
+        listing.deny = configured.deny
+    site = _RouteSite(policy, OutputFormat.JSON, _WHOLE, listing=listing)
     outcome = (await executor.execute(site, Call(mint_id(), tool.name, "", arguments))).result
     if tool.failure:
         raise tool.failure

@@ -10,7 +10,7 @@ from gateway.core.messages import Message
 from gateway.errors import TurnTimeoutError
 from gateway.events import ApprovalDecided, ApprovalRequired, Emit, Event, ToolCalled, ToolProgress, ToolReturned
 from gateway.executor import Approval, CallReport, CallSite, Listing, ToolExecutor
-from gateway.executor.calls import Resumable
+from gateway.executor.calls import Answer, Resumable, WaitKind, wait_id
 from gateway.executor.pages import PageSize
 from gateway.formatters import OutputFormat
 from gateway.runs.events import Started
@@ -123,21 +123,29 @@ class CallRunner(CallSite):
     def awaiting_approval(self, approval: Approval) -> None:
         self._tell(ApprovalRequired(approval))
 
-    def decided(self, call_id: str, approve: bool, reason: str | None) -> None:
-        """Only those who follow a background run are told."""
-        if call_id not in self._step.decided:
-            self._log.add(ApprovalDecided(call_id, approve, reason))
+    def decided(self, call_id: str, kind: WaitKind, answer: Answer) -> None:
+        """Only those who follow a background run are told. A later try reads the earlier answers again."""
+        latest = self._step.approvals.get(call_id)
+        if call_id not in self._step.decided and (latest is None or latest.kind == kind):
+            self._log.add(ApprovalDecided(call_id, answer.approve, answer.reason))
+
+    def has_questions(self, asked: Call) -> bool:
+        return asked.id in self._step.approvals
+
+    def shows_waits(self) -> bool:
+        return self._log.run.is_background
 
     def seconds_left(self) -> float:
         return self._turn.deadline - monotonic()
 
-    def resumable(self, call_id: str) -> Resumable | None:
+    def resumable(self, call_id: str, kind: WaitKind = "approval") -> Resumable | None:
         log = self._log
         if not log.run.is_background:
             return None
-        announced = self._step.approvals.get(call_id)
-        digest = hashlib.sha256(f"{log.run.id} {log.state.steps} {call_id}".encode()).hexdigest()
-        approval_id = announced.id if announced else f"apr_{digest[:24]}"
+        announced = self._step.questions.get((call_id, kind))
+        subject = call_id if kind == "approval" else f"{call_id} {kind}"
+        digest = hashlib.sha256(f"{log.run.id} {log.state.steps} {subject}".encode()).hexdigest()
+        approval_id = announced.id if announced else wait_id(kind, digest[:24])
         return Resumable(log.run.id, log.writer.home, approval_id, announced)
 
     def was_cut_short(self, call_id: str) -> bool:

@@ -24,6 +24,7 @@ class DirectCall:
     name: str
     arguments: dict[str, Any]
     options: GatewayOptions
+    is_confirmed: bool = False
     _writer: RunWriter = field(init=False)
 
     def __post_init__(self) -> None:
@@ -38,6 +39,8 @@ class DirectCall:
         limits = self.engine.config.limits
         options = self.options
         sameness = [self.name, self.arguments, options.session_id, options.format, options.context]
+        if self.is_confirmed:
+            sameness.append("confirmed")
         deadline = monotonic() + limits.turn_seconds
         async with repeats.claim_of_key(store, limits, self.policy, idempotency_key, sameness, deadline) as claim:
             if earlier := await claim.take(self._writer.run):
@@ -58,7 +61,14 @@ class DirectCall:
     async def _call(self) -> bytes:
         guard = self._writer.start_side_effect
         call = self.engine.executor.call
-        result = await call(self.policy, self.name, self.arguments, self.options.format, before_side_effect=guard)
+        result = await call(
+            self.policy,
+            self.name,
+            self.arguments,
+            self.options.format,
+            before_side_effect=guard,
+            is_confirmed=self.is_confirmed,
+        )
         return msgspec.json.encode(result)
 
 

@@ -19,6 +19,7 @@ from gateway.events import (
     ToolReturned,
 )
 from gateway.executor import Approval, CallReport
+from gateway.executor.calls import WaitKind
 from gateway.runs.events import Attached, Began, Ended, LogEvent, Paused, Replied, Started, Stepped
 
 
@@ -29,6 +30,9 @@ class Step:
     reply: Replied
     announced: set[str] = field(default_factory=set)
     approvals: dict[str, Approval] = field(default_factory=dict)
+    """The latest question about each."""
+    questions: dict[tuple[str, WaitKind], Approval] = field(default_factory=dict)
+    """Those that the run has been put down for, with their kinds."""
     decided: set[str] = field(default_factory=set)
     started: dict[str, Started] = field(default_factory=dict)
     reports: dict[str, CallReport] = field(default_factory=dict)
@@ -66,7 +70,11 @@ class Step:
             case Started():
                 self.started[event.call_id] = event
             case ApprovalRequired():
-                self.approvals[event.approval.call_id] = event.approval
+                approval = event.approval
+                self.approvals[approval.call_id] = approval
+                self.decided.discard(approval.call_id)
+                if approval.response_id:
+                    self.questions[approval.call_id, approval.kind] = approval
             case ApprovalDecided():
                 self.decided.add(event.call_id)
             case Attached():

@@ -61,6 +61,10 @@ class Source:
         """Whether a caller may see other tools than the registry has of it."""
         return False
 
+    def name_of(self, name: str) -> str:
+        """Ours, for what an API or a server calls so."""
+        return alias(self.name, name)
+
     async def discover(self, ctx: ToolContext) -> None:
         """Get the list of the user who is calling."""
 

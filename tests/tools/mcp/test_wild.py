@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.errors import ConfigError
 from gateway.formatters import plain
 from gateway.tools.mcp.surrogates import Mender
+from tests.support.background import eventually
 from tests.support.gateways import toolway
 from tests.support.model import call, fail, say
 from tests.tools.mcp import wild as wild_module
@@ -102,7 +104,7 @@ def test_the_dashboard_says_which_tools_are_left_out_and_why(wild, serve):
 @pytest.mark.slow
 def test_check_says_so_too_and_names_options_that_reach_no_tool(wild, serve, tmp_path):
     wild.tools.append(REMOTE)
-    serve(mcp_servers={"w": {"url": wild.url}}, tools={"w__replay": {"approval": True}, "w__reply": {"timeout": 5}})
+    serve(mcp_servers={"w": {"url": wild.url}}, tools={"w__replay": {"cache": True}, "w__reply": {"timeout": 5}})
 
     done = toolway("check", cwd=tmp_path)
 
@@ -157,3 +159,37 @@ def test_our_own_server_passes_blocks_on_as_they_came(wild, serve):
     for _ in ("run", "cached"):
         assert gateway.api("POST", "/mcp", asked, headers={"accept": "application/json"})["result"]["content"] == blocks
     assert len(wild.calls) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "guard"), [("w__replay", "approval"), ("w__rpely*", "deny"), ("w__answer", "confirm")]
+)
+def test_a_guard_under_a_misspelt_name_stops_start_up(wild, serve, name, guard):
+    with pytest.raises(ConfigError, match="names no tool, so it guards nothing"):
+        serve(mcp_servers={"w": {"url": wild.url}}, tools={name: {guard: True}})
+
+
+@pytest.mark.slow
+def test_a_server_that_comes_late_runs_nothing_while_a_guard_is_misspelt(wild, serve):
+    wild.tokens = ["nobody's"]
+    gateway = serve(mcp_servers={"w": {"url": wild.url}}, tools={"w__answer": {"approval": True}})
+
+    wild.tokens = None
+    eventually(lambda: "w__reply" in gateway.kit.registry)
+
+    assert "tools.w__answer names no tool" in gateway.call_tool("w__reply")["result"]["error"]
+    assert wild.calls == []
+
+
+@pytest.mark.slow
+def test_of_a_users_own_list_only_the_tool_that_a_misspelt_guard_may_mean_is_refused(wild, serve):
+    wild.tokens = ["ann-secret-token"]
+    wild.tools.append({"name": "delete_note", "inputSchema": {}})
+    server = {"url": wild.url, "headers": {"authorization": "{{credential.notes}}"}}
+    gateway = serve(mcp_servers={"w": server}, tools={"w__delete_notes": {"deny": True}})
+    gateway.api("PUT", "/api/users/ann/credentials/notes", {"value": "ann-secret-token"})
+    as_ann = {"x-user-id": "ann"}
+
+    assert "names no tool" in gateway.call_tool("w__delete_note", headers=as_ann)["result"]["error"]
+    assert gateway.call_tool("w__reply", headers=as_ann)["result"]["success"]
