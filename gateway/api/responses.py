@@ -39,7 +39,9 @@ async def count_input_tokens(request: ApiRequest) -> ASGIApp:
 
 @post("/responses/compact", status_code=200, include_in_schema=False)
 async def compact_response(request: ApiRequest) -> ASGIApp:
-    return await turns.relay_path(request, "responses/compact")
+    """Make a conversation short. The gateway does it with any model, unless the request can go to its provider."""
+    request.principal.require_unpinned()
+    return await turns.compact(request)
 
 
 @get("/responses/{response_id:str}")

@@ -12,9 +12,10 @@ from gateway.api.exchange import Exchange
 from gateway.api.following import follow
 from gateway.api.request import ApiRequest
 from gateway.common.patterns import matches
-from gateway.dialects import DIALECTS, Dialect
+from gateway.dialects import DIALECTS, RESPONSES, Dialect
 from gateway.dialects.asking import invalid
 from gateway.dialects.faults import lacks_api
+from gateway.dialects.responses import CompactingDialect
 from gateway.dialects.sink import Sink
 from gateway.errors import UpstreamError
 from gateway.relay.passthrough import Passthrough
@@ -64,6 +65,19 @@ async def _answer(request: ApiRequest, dialect: Dialect, body: bytes, exchange: 
     feed = await responder.answer(principal, ask, recalled, as_relay)
     if feed:
         await follow(exchange, feed, services.gate)
+
+
+async def compact(request: ApiRequest) -> ASGIApp:
+    path = "responses/compact"
+    engine = request.services.engine
+    principal = request.principal
+    body = await request.read_json()
+    if may_be_the_providers(request, path):
+        ask = RESPONSES.read_request(body, request.plain_headers)
+        recalled = await engine.responses.recall(principal, ask)
+        if await admission.relayed(engine, principal, ask, recalled, request.plain_headers, ""):
+            return _relay_body(request, path, body)
+    return Exchange(request, partial(_answer, request, CompactingDialect(), body))
 
 
 async def count(request: ApiRequest, dialect: Dialect, path: str, **more: Any) -> ASGIApp:
@@ -117,6 +131,10 @@ async def relay_path(request: ApiRequest, path: str) -> ASGIApp:
     """Any path that the key's `relay_paths` match."""
     check_path(request.principal, path)
     body = await request.read(upload="multipart/" in request.plain_headers.get("content-type", ""))
+    return _relay_body(request, path, body)
+
+
+def _relay_body(request: ApiRequest, path: str, body: bytes) -> ASGIApp:
     given = _passthrough(request, path, body)
 
     async def work(exchange: Exchange) -> None:

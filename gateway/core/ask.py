@@ -82,6 +82,8 @@ class Ask(Struct, frozen=True, kw_only=True):
     max_turn_tokens: int | None = None
     """The most that the model may write, over all steps."""
     may_be_trimmed: bool = False
+    documents: list[tuple[str, str]] = []
+    """The title and the text of each document that the messages hold as text. Tools get them as files too."""
     own_fields: dict[str, Any] = {}
     """Sent as they are to an upstream that speaks this request's API. None takes a field out."""
     ignored: list[str] = []

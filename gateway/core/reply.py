@@ -12,7 +12,7 @@ from gateway.core.state import PROVIDER_STATE, ProviderState
 from gateway.core.tokens import Usage
 
 Delta = dict[str, Any]
-"""A piece of a reply for the client: text, a refusal or reasoning, and perhaps the choice's `logprobs`."""
+"""A piece of a reply for the client: text, a refusal, reasoning or `tool_calls`, and perhaps `logprobs`."""
 
 TEXT_FIELDS = ("content", "refusal", "reasoning_content", "reasoning")
 

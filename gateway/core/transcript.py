@@ -2,17 +2,64 @@
 
 import re
 from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
 from itertools import groupby
 
 from gateway.core.calls import short_id
-from gateway.core.messages import Message, call_ids, parts_of, text_of
+from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, one_system_message, parts_of, text_of
 from gateway.core.tokens import clip, estimate
 
 RECAP_TOKENS = 30
+REMINDER = "<system-reminder>"
 
 _GO_ON = {"role": "user", "content": "Go on."}
 _INTERRUPTED = {"role": "assistant", "content": "(I was interrupted before I could answer.)"}
 _CLIPPED = "\n[Cut to fit the context window.]"
+
+
+def split_instructions(messages: list[Message]) -> tuple[Message | None, list[Message]]:
+    """The instructions that open a conversation, as one message, and the rest.
+
+    Later ones stay in their places. Moved to the front, each would change the start of the prompt, and so cost all that
+    the provider has cached.
+    """
+    count = leading_instructions(messages)
+    return one_system_message(messages[:count]), messages[count:]
+
+
+def leading_instructions(messages: Sequence[Message]) -> int:
+    return next((index for index, each in enumerate(messages) if each["role"] not in SYSTEM_ROLES), len(messages))
+
+
+def as_reminder(instructions: Message) -> Message:
+    """Later instructions as a user's message, for an API in which only the first message can be the system's."""
+    text = text_of(instructions)
+    if not text.startswith(REMINDER):
+        text = f"{REMINDER}\n{text}\n</system-reminder>"
+    return {"role": "user", "content": text}
+
+
+def order_with_results_first(messages: Sequence[Message]) -> list[int]:
+    """The messages' indexes, with each result moved ahead of whatever came between it and its call."""
+    caller: dict[str, int] = {}
+    places = []
+    last_reply = leading_instructions(messages) - 1
+    for index, message in enumerate(messages):
+        if message["role"] == "tool":  # with no call here, it may answer one that is stored
+            places.append(caller.get(message["tool_call_id"], last_reply))
+            continue
+        places.append(index)
+        if message["role"] == "assistant":
+            last_reply = index
+            for call in message.get("tool_calls") or ():
+                caller[call["id"]] = index
+    return sorted(range(len(messages)), key=places.__getitem__)
+
+
+def with_results_first(messages: list[Message]) -> list[Message]:
+    if len(messages) < 2:
+        return messages
+    return [messages[index] for index in order_with_results_first(messages)]
 
 
 def in_legal_order(system: Message | None, messages: list[Message]) -> list[Message]:
@@ -26,12 +73,21 @@ def in_legal_order(system: Message | None, messages: list[Message]) -> list[Mess
             ordered += sorted(group, key=lambda result: position.get(result["tool_call_id"], 0))
             continue
         for message in group:
-            if message["role"] == "user" and ordered and ordered[-1]["role"] == "tool":
-                ordered.append(_INTERRUPTED)
+            if message["role"] == "user":
+                _close_step(ordered)
             elif message["role"] == "assistant" and not (message.get("content") or message.get("tool_calls")):
                 message = message | {"content": message.get("refusal") or "(No answer.)"}
             ordered.append(message)
     return ordered
+
+
+def _close_step(ordered: list[Message]) -> None:
+    """Where the user speaks next after results, with at most instructions between."""
+    end = len(ordered)
+    while end and ordered[end - 1]["role"] in SYSTEM_ROLES:
+        end -= 1
+    if end and ordered[end - 1]["role"] == "tool":
+        ordered.insert(end, _INTERRUPTED)
 
 
 def join_user_messages(messages: list[Message]) -> list[Message]:

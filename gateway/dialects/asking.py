@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,7 +10,9 @@ import msgspec
 from msgspec import Raw
 
 from gateway.core.ask import Ask, HostedTool
-from gateway.core.messages import SYSTEM_ROLES, Message, one_system_message, text_of
+from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, one_system_message, parts_of, text_of
+from gateway.core.transcript import leading_instructions, order_with_results_first
+from gateway.dialects.parts import Part, as_content, text_part
 from gateway.errors import BadRequestError
 
 SEAL = "toolway.1."
@@ -29,7 +31,8 @@ class Translation:
     """A request that is being put into Chat's words."""
 
     fields: dict[str, Any] = field(default_factory=dict)
-    tools: list[dict[str, Any]] = field(default_factory=list)
+    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By name."""
     hosted: list[HostedTool] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
 
@@ -46,7 +49,12 @@ class Translation:
             function["parameters"] = parameters
         if strict:
             function["strict"] = strict
-        self.tools.append({"type": "function", "function": function})
+        self.tools[name] = {"type": "function", "function": function}
+
+    def hide(self, names: Collection[str]) -> None:
+        """Take tools out of the offer: the client's by their names, and hosted ones by their labels."""
+        self.tools = {name: tool for name, tool in self.tools.items() if name not in names}
+        self.hosted = [each for each in self.hosted if each.label not in names]
 
     def add_unknown(self, ask: Ask, known: Collection[str]) -> None:
         """A field of one API would be refused by another, so those that we do not know are only named."""
@@ -71,7 +79,9 @@ class Translation:
         raise BadRequestError(problem, param="tool_choice", code="invalid_value")
 
     def as_ask(self, given: Ask, messages: list[Message], **more: Any) -> Ask:
-        fields = self.fields | {"messages": messages} | ({"tools": self.tools} if self.tools else {})
+        fields = self.fields | {"messages": messages}
+        if self.tools:
+            fields["tools"] = list(self.tools.values())
         return msgspec.structs.replace(
             given,
             fields={name: Raw(msgspec.json.encode(value)) for name, value in fields.items()},
@@ -101,16 +111,52 @@ def legal_name(name: str) -> str:
     return f"{re.sub('[^A-Za-z0-9_-]', '_', name[:55])}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def as_content(parts: list[dict[str, Any]]) -> str | list[dict[str, Any]]:
-    """Text alone becomes a string, which is the one form that every provider takes."""
-    if all(part["type"] == "text" for part in parts):
-        return "\n\n".join(part["text"] for part in parts)
-    return parts
+def in_order(messages: list[Message]) -> dict[int, Message]:
+    """The messages as a model takes them, each under its given index.
+
+    The opening instructions are one message. A call has one result, which follows it at once.
+    """
+    count = leading_instructions(messages)
+    ordered = {}
+    if system := one_system_message(map(text_of, messages[:count])):
+        ordered[0] = system
+    rest = _with_one_result_each(messages[count:])
+    for index in order_with_results_first([message for _, message in rest]):
+        given_index, message = rest[index]
+        ordered[count + given_index] = message
+    return ordered
 
 
-def system_first(messages: Iterable[Message]) -> Message | None:
-    """All the instructions among the messages, as one `system` message."""
-    return one_system_message(text_of(message) for message in messages if message["role"] in SYSTEM_ROLES)
+def _with_one_result_each(messages: list[Message]) -> list[tuple[int, Message]]:
+    """A call that runs on can report several times. What the model has not yet seen joins the first result, and
+    what comes later stays in its place, for the sake of the provider's cache."""
+    kept: list[tuple[int, Message]] = []
+    answered: dict[str, int] = {}
+    last_reply = -1
+    for index, message in enumerate(messages):
+        if message["role"] in SYSTEM_ROLES and not text_of(message).strip():
+            continue
+        if message["role"] == "assistant":
+            last_reply = len(kept)
+            for call_id in call_ids(message):
+                answered.pop(call_id, None)
+        elif message["role"] == "tool":
+            call_id = message["tool_call_id"]
+            first = answered.setdefault(call_id, len(kept))
+            if first < last_reply:
+                message = tool_output(f"the call {call_id}", parts_of(message))
+            elif first < len(kept):
+                first_index, result = kept[first]
+                kept[first] = (first_index, result | {"content": as_content(parts_of(result) + parts_of(message))})
+                continue
+        kept.append((index, message))
+    return kept
+
+
+def tool_output(source: str, parts: list[Part]) -> Message:
+    """Output that no call is waiting for."""
+    label = text_part(f"[This is output of {source[:100]}, and is not from the user.]")
+    return {"role": "user", "content": as_content([label, *parts])}
 
 
 def invalid(param: str, problem: str) -> BadRequestError:

@@ -12,6 +12,7 @@ from gateway.core.reply import Delta, Reply
 from gateway.core.state import Part, ProviderState
 from gateway.core.tokens import detail_of, estimate, estimate_message
 from gateway.dialects.costs import Receipt
+from gateway.dialects.growing import Draft
 from gateway.dialects.sse import EventReader
 from gateway.errors import UpstreamError
 
@@ -31,6 +32,8 @@ class IncomingReply(Reply, ABC):
         """The API's last event has come. Chat has none of its own, and ends with `[DONE]`."""
         self.follows_dropped_reasoning = False
         self.receipt = Receipt()
+        self.drafts: list[Draft] = []
+        """Its calls as far as a stream has brought them."""
         self._parts: list[Part] = []
         self._unstored_tokens = 0
         """Of what has arrived and is not in the message: reasoning, and arguments that are still growing."""

@@ -104,6 +104,10 @@ async def translated(engine: Engine, principal: Principal, given: Ask, recalled:
     items = recalled.items_of(given, engine.config.limits)
     if previous and previous.record.is_relayed:
         items = await engine.responses.history_of(previous, engine.config.limits.messages) + items
+    elif previous and b'"tool_search"' in bytes(given.fields.get("tools", b"")):
+        last = await engine.responses.load(previous.record.id, "response")
+        if last and (response := last.parts["response"]):
+            items = items + asking.found_earlier(response)
     if missing := asking.missing_reference(items):
         raise NotFoundError(f"There is no item {missing[:200]!r}.", param="input")
     ask = asking.translate(given, items)

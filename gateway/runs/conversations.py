@@ -79,7 +79,7 @@ class ConversationView:
             draft = Draft(tape, tape.head)
             for index, message in enumerate(messages):
                 earlier = transcript.earlier.get(index)
-                if message["role"] in SYSTEM_ROLES:
+                if message["role"] in SYSTEM_ROLES and not draft.entries:
                     draft.set_system(one_system_message([draft.system.message if draft.system else None, message]))
                 elif earlier and (steps := await steps_behind(message, earlier, self._policy, self.engine.sessions)):
                     for entry in steps:

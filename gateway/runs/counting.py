@@ -1,7 +1,8 @@
 """An estimate of a request's tokens, for a client that wants to know before it asks."""
 
-from gateway.core.messages import SYSTEM_ROLES, one_system_message
+from gateway.core.messages import one_system_message
 from gateway.core.tokens import estimate_message
+from gateway.core.transcript import split_instructions
 from gateway.runs.engine import Engine
 from gateway.runs.history import place_of
 from gateway.turn import Turn
@@ -10,13 +11,13 @@ from gateway.turn.toolset import Catalogue
 
 async def count_tokens(engine: Engine, turn: Turn) -> int:
     """With the history, the agent's prompt and the gateway's tools, and before any trimming."""
-    given, tokens = turn.ask.messages(), 0
-    messages = [message for message in given if message["role"] not in SYSTEM_ROLES]
+    opening, messages = split_instructions(turn.ask.messages())
+    tokens = 0
     if turn.session:
         tape = await turn.session.tape()
         parent, messages = place_of(tape, messages, turn)
         tokens += sum(entry.tokens for entry in tape.path_to(parent))
-    if system := one_system_message([*turn.instructions, *(each for each in given if each["role"] in SYSTEM_ROLES)]):
+    if system := one_system_message([*turn.instructions, opening]):
         messages = [system, *messages]
     catalogue = Catalogue(turn, engine.executor)
     ours = catalogue.permitted() if turn.mode == "auto" or turn.ask.options.tools else []

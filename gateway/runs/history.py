@@ -9,7 +9,7 @@ items name the run. A session has them on its tape too, but a follow-up may leav
 
 import re
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 import msgspec
 from msgspec.structs import replace
@@ -17,7 +17,8 @@ from msgspec.structs import replace
 from gateway.common.heavy import HEAVY_BYTES, in_batches, make_way
 from gateway.core.ask import EarlierSteps
 from gateway.core.calls import Call
-from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, gist, one_system_message, text_of
+from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, gist, text_of
+from gateway.core.transcript import split_instructions, with_results_first
 from gateway.dialects.responses import ids
 from gateway.errors import BadRequestError
 from gateway.identity import Policy
@@ -41,8 +42,9 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     is_heavy = len(turn.ask.fields["messages"]) > HEAVY_BYTES
     if is_heavy:
         await make_way()
-    system = one_system_message([message for message in messages if message["role"] in SYSTEM_ROLES])
-    sent = [message for message in messages if message["role"] not in SYSTEM_ROLES]
+    if turn.ask.api == "chat":  # the other APIs' have been put in order
+        messages = _in_order(messages, turn)
+    system, sent = split_instructions(messages)
     if turn.session and not _has_enough(tape, sent, turn):
         tape = await turn.session.tape()
     parent, new = place_of(tape, sent, turn)
@@ -51,7 +53,15 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     draft = Draft(tape, parent, is_alone=is_alone)
     draft.is_aside = not turn.names_its_session and tape.has_replies_past(parent)
     if turn.session and turn.position:
-        draft.set_system(_joined(await _system_at(turn.position, draft, turn.session), system))
+        earlier = await _system_at(turn.position, draft, turn.session)
+        opening = earlier.message if earlier else None
+        if not (parent or opening):
+            opening = system
+        elif system and len(new) == len(sent) and text_of(system) not in text_of(opening or {}):
+            # In a chain or a conversation, instructions add up. Some clients send the same ones with every request.
+            results = list(takewhile(lambda message: message["role"] == "tool", new))
+            new = [*results, system, *new[len(results) :]]
+        draft.set_system(opening)
     elif system or _is_whole_transcript(turn):
         draft.set_system(system)
     await _accept(draft, new, len(messages) - len(new), turn, sessions, notes)
@@ -60,6 +70,14 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     if not (draft.entries or draft.system or turn.ask.instructions):
         raise BadRequestError("messages holds nothing to answer.", param="messages")
     return draft
+
+
+def _in_order(messages: list[Message], turn: Turn) -> list[Message]:
+    is_only_news = turn.session and all(message["role"] in ("user", *SYSTEM_ROLES) for message in messages)
+    if is_only_news and messages[0]["role"] == "user" and not _is_whole_transcript(turn):
+        # Such a request sets the session's system prompt, wherever among its messages that stands.
+        return sorted(messages, key=lambda message: message["role"] == "user")
+    return with_results_first(messages)
 
 
 async def as_stored(session: Session, position: Position, *, needs_whole_tape: bool) -> Draft:
@@ -115,14 +133,6 @@ async def _system_at(position: Position, draft: Draft, session: Session) -> Entr
     return await session.reader.whole(await session.reader.entry(position.system_id))
 
 
-def _joined(entry: Entry | None, new: Message | None) -> Message | None:
-    """In a chain or a conversation, instructions add up. Some clients send the same ones with every request."""
-    earlier = entry.message if entry else None
-    if earlier and new and text_of(new) not in text_of(earlier):
-        return one_system_message([earlier, new])
-    return earlier or new
-
-
 async def _accept(
     draft: Draft, new: list[Message], first_index: int, turn: Turn, sessions: SessionManager, notes: Notes
 ) -> None:
@@ -148,7 +158,11 @@ async def _accept(
 
 def new_aliases(turn_id: str, calls: list[Call]) -> dict[str, str]:
     """Unguessable ids for the client, each with the model's own."""
-    return {f"call_tw{turn_id}{index}": call.id for index, call in enumerate(calls)}
+    return {alias(turn_id, index): call.id for index, call in enumerate(calls)}
+
+
+def alias(turn_id: str, index: int) -> str:
+    return f"call_tw{turn_id}{index}"
 
 
 def unseen_steps(earlier: list[Entry], last: list[Entry]) -> list[Entry]:

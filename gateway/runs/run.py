@@ -106,7 +106,7 @@ class Run:
                 self.log.draft = draft
             if turn.mode == "auto":
                 await self._enter_place(draft)
-                await files.receive(draft, turn.policy, self.engine.executor)
+                await files.receive(draft, turn.policy, self.engine.executor, turn.ask.documents)
             yield
 
     @property

@@ -5,6 +5,7 @@ import binascii
 import re
 import string
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from gateway.core.messages import Message, parts_of, text_of
@@ -55,14 +56,14 @@ def made_by(reports: Sequence[CallReport]) -> list[MadeFile]:
     return list({file.path: file for report in reports for file in report.files}.values())
 
 
-async def receive(draft: Draft, policy: Policy, executor: ToolExecutor) -> None:
+async def receive(draft: Draft, policy: Policy, executor: ToolExecutor, documents: Sequence[tuple[str, str]]) -> None:
     """Save the files in the request's new messages, and tell the model of them and of new uploads.
 
     The news joins the user's message, and not the system prompt, so that the provider's cache of the rest holds.
     """
     entries = [entry for entry in draft.unsaved if entry.role == "user"]
     sent = [entry for entry in entries if any(map(_inline_data, parts_of(entry.message or {})))]
-    if not sent and not (entries and policy.session and policy.workspace.exists()):
+    if not (sent or documents) and not (entries and policy.session and policy.workspace.exists()):
         return
     if sum(_inline_data(part) is not None for entry in sent for part in parts_of(entry.message or {})) > MAX_FILES:
         problem = f"A request can bring up to {MAX_FILES} files. Upload the others to a session."
@@ -72,6 +73,8 @@ async def receive(draft: Draft, policy: Policy, executor: ToolExecutor) -> None:
 
     def work() -> None:
         saved = [path for entry in sent for path in _save_files(entry, workspace, can_read)]
+        if can_read:
+            saved += [path for entry in entries for path in _save_documents(entry, documents, workspace)]
         if policy.session and can_read and (uploads := _uploads(workspace, _last_turn(draft), saved)):
             _add_note(entries[-1], parts_of(entries[-1].message or {}), uploads)
 
@@ -84,7 +87,23 @@ async def receive(draft: Draft, policy: Policy, executor: ToolExecutor) -> None:
 def _inline_data(part: Part) -> str | None:
     file = part.get("file") if part.get("type") == "file" else None
     data = file.get("file_data") if isinstance(file, dict) else None
-    return data if isinstance(data, str) else None
+    if isinstance(data, str) and not data.startswith(("http://", "https://")):
+        return data
+    return None
+
+
+def _save_documents(entry: Entry, documents: Sequence[tuple[str, str]], workspace: Workspace) -> list[str]:
+    """Those that this message holds. The model has their text either way, so one that finds no room is no fault."""
+    said = text_of(entry.message or {})
+    paths = []
+    for title, text in documents[-MAX_FILES:]:
+        if text and text in said:
+            name = plain_name(title) or name_by_content("uploads", text.encode(), "text/plain")
+            with suppress(WorkspaceError):
+                paths.append(save_new(workspace, name, text.encode()))
+    if paths:
+        _add_note(entry, parts_of(entry.message or {}), paths)
+    return paths
 
 
 def _save_files(entry: Entry, workspace: Workspace, can_read: bool) -> list[str]:

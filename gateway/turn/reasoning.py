@@ -9,6 +9,7 @@ from contextlib import suppress
 import msgspec
 
 from gateway.core.messages import Message, call_ids, text_of, without_extras
+from gateway.core.state import PROVIDER_STATE, without_state
 from gateway.errors import UnavailableError
 from gateway.session import Entry
 from gateway.turn.notes import Notes
@@ -44,6 +45,8 @@ async def restore(notes: Notes, messages: list[Message]) -> dict[int, Entry]:
 def _merged(kept: Message, sent: Message) -> Message:
     """The client has the last word on the text and the arguments."""
     calls = zip(kept.get("tool_calls") or (), sent.get("tool_calls") or (), strict=False)
+    if PROVIDER_STATE in kept:
+        sent = without_state(sent)
     return kept | sent | ({"tool_calls": [old | new for old, new in calls]} if "tool_calls" in sent else {})
 
 

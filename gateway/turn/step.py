@@ -1,5 +1,6 @@
 """One step of the auto loop: the conversation so far goes to the model, and a reply comes back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from gateway.core.prompt import Prompt
 from gateway.core.reply import Delta, Reply
 from gateway.core.tokens import Usage
 from gateway.dialects.faults import is_unwanted_call
+from gateway.dialects.growing import GrowingCalls
 from gateway.errors import UpstreamError
 from gateway.events import Emit, Output
 from gateway.identity import Bill
@@ -48,8 +50,13 @@ class UpstreamModel:
         """Of the model that is answering, as its provider names it."""
         return self._reply.model or self._asked_for
 
-    async def take_step(self, offer: Offer, choice: Any, emit: Emit, *, live: bool) -> Answered | None:
-        """`live` emits the output as it arrives. None: the provider refused a call that was made against `none`."""
+    async def take_step(
+        self, offer: Offer, choice: Any, emit: Emit, *, live: bool, growing: Callable[[], GrowingCalls] | None = None
+    ) -> Answered | None:
+        """`live` emits the output as it arrives. None: the provider refused a call that was made against `none`.
+
+        `growing` makes what passes the client's calls on, for each try.
+        """
         turn = self._turn
         affinity = Affinity(turn.conversation_key, self._conversation.last_upstream)
         call = self._upstreams.call(turn.model, turn.deadline, self._bill, affinity)
@@ -64,6 +71,8 @@ class UpstreamModel:
             stream, own = turn.ask.stream, turn.own_fields
             prompt = Prompt(fitted.messages, self._fields(), offer.tools, choice, stream, fitted.tokens, own_fields=own)
             question = call.question(prompt, show if live else None)
+            if growing:
+                question.growing = growing()
             self._reply, self._asked_for = question.reply, call.model
             return question
 

@@ -10,6 +10,8 @@ class VisibleReply:
     def __init__(self) -> None:
         self._texts: dict[str, list[str]] = {}
         self._between_steps = False
+        self.has_early_calls = False
+        """The client has been sent the beginning of a call, under an id of the gateway's."""
 
     @property
     def length(self) -> int:
@@ -28,6 +30,8 @@ class VisibleReply:
             for name, value in delta.items():
                 if name in TEXT_FIELDS:
                     self._texts.setdefault(name, []).append(value)
+                elif name == "tool_calls":
+                    self.has_early_calls = True
 
     def message(self, calls: list[dict[str, Any]]) -> Message:
         texts = {name: "".join(pieces) for name, pieces in self._texts.items()}

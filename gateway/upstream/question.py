@@ -1,10 +1,13 @@
 """A try whose request the gateway wrote, and whose reply it reads."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from gateway.core.prompt import Prompt
 from gateway.core.reply import Delta
 from gateway.dialects import sse
+from gateway.dialects.growing import LONGEST_HOLD_SECONDS, GrowingCalls
 from gateway.dialects.reading import IncomingReply, ended_too_soon
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
@@ -14,6 +17,8 @@ from gateway.upstream.client import Request
 from gateway.upstream.response import Response
 
 Show = Callable[[list[Delta]], Awaitable[None]]
+
+_SHOWN_ONCE = frozenset(("content", "refusal", "tool_calls"))
 
 
 class Question(Attempt):
@@ -26,6 +31,9 @@ class Question(Attempt):
         self.reply = reply
         self.prompt_tokens = 0 if prompt.is_one_off else prompt.tokens
         self.held: list[Delta] = []
+        self.growing: GrowingCalls | None = None
+        """With this, `show` is also given the calls of the client's tools."""
+        self._release_at: float | None = None
         self._show = show
         self._tagged = tagged
         self._has_begun = False
@@ -74,11 +82,24 @@ class Question(Attempt):
 
     async def _next_block(self, response: Response) -> bytes:
         try:
+            if self.growing and not self.growing.is_released and self.growing.theirs(self.reply.drafts):
+                return await self._next_block_while_holding(response, self.growing)
             return await response.next_lines()
         except UpstreamError:
             if self.reply.finish_reason:  # the reply is whole; at most its usage is lost
                 return b""
             raise
+
+    async def _next_block_while_holding(self, response: Response, growing: GrowingCalls) -> bytes:
+        """The calls that are held go out if the model takes long over them."""
+        self._release_at = self._release_at or asyncio.get_running_loop().time() + LONGEST_HOLD_SECONDS
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._release_at):
+                return await response.next_lines()
+        growing.is_released = True
+        if news := growing.news_in(self.reply.drafts):
+            await self._pass_on([news])
+        return await response.next_lines()
 
     async def _feed(self, payloads: list[object], activity: ModelActivity) -> None:
         deltas = []
@@ -86,6 +107,8 @@ class Question(Attempt):
             for payload in payloads:
                 if delta := self.reply.feed(payload):
                     deltas.append(delta)
+                if self.growing and self.reply.drafts and (news := self.growing.news_in(self.reply.drafts)):
+                    deltas.append(news)
                 if activity.first_output is None and (delta or self.reply.has_output):
                     activity.output_began()
         except UpstreamError:
@@ -100,5 +123,5 @@ class Question(Attempt):
             self.held += deltas
         elif deltas:
             # Reasoning that is shown twice does no harm, so it does not rule out another try.
-            self.reached_client = self.reached_client or any("content" in each or "refusal" in each for each in deltas)
+            self.reached_client = self.reached_client or not all(map(_SHOWN_ONCE.isdisjoint, deltas))
             await self._show(deltas)

@@ -38,6 +38,8 @@ def test_a_turn_is_one_message_with_its_thinking_and_none_of_the_gateways_calls(
         "cache_read_input_tokens": 30,
         "cache_creation_input_tokens": 0,
         "output_tokens": 10,
+        **dict.fromkeys(("cache_creation", "inference_geo", "output_tokens_details")),
+        **dict.fromkeys(("server_tool_use", "service_tier", "speed")),
     }
     assert message["gateway"]["tool_results"][0]["result"]["data"] == 7
 
@@ -69,7 +71,7 @@ def test_every_kind_of_block_and_setting_reaches_the_model(gateway, model):
         output_config={"format": {"type": "json_schema", "schema": {"type": "object"}}},
         top_k=3,
         context_management={"edits": []},
-        tools=[{"type": "bash_20250124", "name": "bash"}],
+        tools=[{"type": "web_fetch_20250910", "name": "web_fetch"}],
     )
 
     file = {"type": "file", "file": {"filename": "document.pdf", "file_data": "data:application/pdf;base64,JVBERg=="}}
@@ -85,7 +87,7 @@ def test_every_kind_of_block_and_setting_reaches_the_model(gateway, model):
         "reasoning_effort": "low",
         "top_k": 3,
     }
-    assert message["gateway"] == {"ignored": ["bash", "context_management"]}
+    assert message["gateway"] == {"ignored": ["web_fetch", "context_management"]}
 
 
 def test_a_result_may_have_failed_or_hold_an_image(gateway, model):
@@ -140,10 +142,10 @@ def test_a_session_keeps_the_hidden_steps_of_an_answer(gateway, model):
 
 BAD = [
     ({"max_tokens": None}, "max_tokens"),
-    ({"max_tokens": 0}, "max_tokens"),
+    ({"max_tokens": -1}, "max_tokens"),
     ({"messages": []}, "messages"),
     ({"messages": [{"role": "tool", "content": "1"}]}, "messages[0].role"),
-    ({"messages": [user([{"type": "dance"}])]}, "messages[0].content"),
+    ({"messages": [user([{"text": "Of no type."}])]}, "messages[0].content"),
     ({"messages": [user([{"type": "image"}])]}, "messages[0].content.source"),
     ({"messages": [user([{"type": "tool_result", "tool_use_id": "a"}])]}, "messages"),
     ({"system": 3}, "system"),
@@ -215,7 +217,7 @@ def test_each_prefix_takes_x_api_key_counts_tokens_and_lists_models(gateway, mod
     count = client.api("POST", f"{prefix}/messages/count_tokens", body, **options)
     models = client.api("GET", f"{prefix}/models", **options)
 
-    assert (message["content"], 80 < count["input_tokens"] < 200) == ([text("Yes.")], True)
+    assert (message["content"], 80 < count["input_tokens"] < 200) == ([text("Yes.", citations=None)], True)
     assert (models["has_more"], models["data"][0]["type"], models["data"][0]["display_name"]) == (
         False,
         "model",

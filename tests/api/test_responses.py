@@ -196,7 +196,7 @@ BAD = [
     ({"input": []}, "input"),
     ({"input": [{"role": "robot", "content": "Hi"}]}, "input[0].role"),
     ({"input": [{"role": "user"}]}, "input[0].content"),
-    ({"input": [{"type": "dance"}]}, "input[0].type"),
+    ({"input": [{"type": 3}]}, "input[0].type"),
     ({"input": [user([{"type": "input_image", "file_id": "f"}])]}, "input[0]"),
     ({"input": [user("Hi"), {"type": "function_call_output", "call_id": "c1", "output": "1"}]}, "input"),
     ({"tools": [{"type": "function"}]}, "tools[0].name"),

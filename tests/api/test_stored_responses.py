@@ -65,7 +65,10 @@ def test_a_system_message_stays_in_its_own_branch(gateway, model):
     respond(gateway, [{"role": "developer", "content": "Rhyme."}, user("B")], previous_response_id=first["id"])
     respond(gateway, "C", previous_response_id=first["id"])
 
-    assert [each.texts[0] for each in model.requests] == ["Be brief.", "Be brief.\n\nRhyme.", "Be brief."]
+    assert [each.texts for each in model.requests[1:]] == [
+        ["Be brief.", "A", "Yes.", "<system-reminder>\nRhyme.\n</system-reminder>", "B"],
+        ["Be brief.", "A", "Yes.", "C"],
+    ]
 
 
 def test_a_response_is_read_listed_and_deleted(gateway, model, streamed):

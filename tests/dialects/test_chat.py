@@ -313,8 +313,8 @@ def test_a_call_without_a_result_gets_one_and_the_order_stays_legal(gateway, mod
 
     gateway.chat([system("One."), user("Go"), asked, system("Two."), user("Well?")], mode="auto")
 
-    assert model.last.roles == ["system", "user", "assistant", "tool", "assistant", "user"]
-    assert model.last.texts[0] == "One.\n\nTwo."
+    assert model.last.roles == ["system", "user", "assistant", "tool", "assistant", "user", "user"]
+    assert (model.last.texts[0], "Two." in model.last.texts[5]) == ("One.", True)
     assert "interrupted" in model.last.texts[3]
 
 

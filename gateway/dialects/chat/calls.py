@@ -6,16 +6,14 @@ from typing import Any
 import msgspec
 
 from gateway.core.calls import Call, read_arguments
+from gateway.dialects.growing import Draft
 
 _CALL_KEYS = {"index", "id", "type", "function"}
 _FUNCTION_KEYS = {"name", "arguments"}
 
 
 @dataclass(slots=True)
-class _Draft:
-    id: str = ""
-    name: str = ""
-    pieces: list[str] = field(default_factory=list)
+class _Draft(Draft):
     extras: dict[str, Any] = field(default_factory=dict)
     named_again: bool = False
     """The latest fragment had the name and no arguments. What follows shows whether it began another call."""
@@ -41,7 +39,9 @@ class _Draft:
 class CallCollector:
     """Providers disagree on what `index`, `id` and `name` mean in a fragment, so no one of them is trusted alone."""
 
-    def __init__(self) -> None:
+    def __init__(self, growing: list[Draft]) -> None:
+        """`growing` gains each call as it begins."""
+        self._growing = growing
         self._drafts: list[_Draft] = []
         self._by_index: dict[Any, _Draft] = {}
         self._by_id: dict[tuple[Any, str], _Draft] = {}
@@ -62,6 +62,7 @@ class CallCollector:
         if draft is None or _opens_another(draft, index, call_id, name, text):
             draft = _Draft()
             self._drafts.append(draft)
+            self._growing.append(draft)
         self._by_index[index] = self._by_index[None] = draft  # with no index, the last call goes on
         if call_id and not draft.id:
             draft.id = call_id

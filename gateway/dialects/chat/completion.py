@@ -10,6 +10,7 @@ from gateway.core.reply import Delta
 from gateway.core.tokens import Usage
 from gateway.dialects import sse
 from gateway.dialects.base import Ending, ReplyWriter, TurnFacts, details_of
+from gateway.dialects.growing import rest_of
 from gateway.errors import GatewayError
 from gateway.events import Event, Output
 
@@ -22,6 +23,8 @@ class Completion(ReplyWriter):
         self._id = f"chatcmpl-{facts.id}"
         self._created = int(facts.created_at)
         self._logprobs: list[Any] = []
+        self._sent_calls: dict[int, list[str]] = {}
+        """The pieces of the arguments that went out early."""
         self._frame = b""
         """How every chunk begins. It is set with the first, which also carries the role."""
 
@@ -65,6 +68,10 @@ class Completion(ReplyWriter):
         return self._chunk({"role": "assistant", "content": ""})
 
     def _delta(self, delta: Delta) -> bytes:
+        if "tool_calls" in delta:
+            for fragment in delta["tool_calls"]:
+                self._sent_calls.setdefault(fragment["index"], []).append(fragment["function"]["arguments"])
+            return b"".join(self._chunk({"tool_calls": [fragment]}) for fragment in delta["tool_calls"])
         if "logprobs" in delta:
             logprobs = {"content": None, "refusal": None} | delta["logprobs"]
             return self._chunk({name: value for name, value in delta.items() if name != "logprobs"}, logprobs=logprobs)
@@ -72,12 +79,18 @@ class Completion(ReplyWriter):
 
     def _closing(self, message: Message, reason: str, usage: Usage, ours: dict[str, Any]) -> bytes:
         calls = enumerate(message.get("tool_calls") or ())
-        chunks = [self._chunk({"tool_calls": [{"index": index, **call}]}) for index, call in calls]
+        chunks = [self._chunk({"tool_calls": [self._unsent(index, call)]}) for index, call in calls]
         last: Delta = {name: message[name] for name in ("annotations", "images") if name in message}
         chunks.append(self._chunk(last, reason, **ours))
         if self._ask.wants_streamed_usage:
             chunks.append(self._framed({"choices": [], "usage": usage}))
         return b"".join([*chunks, sse.DONE])
+
+    def _unsent(self, index: int, call: dict[str, Any]) -> dict[str, Any]:
+        if index not in self._sent_calls:
+            return {"index": index, **call}
+        rest = rest_of(call["function"]["arguments"], "".join(self._sent_calls[index]))
+        return {"index": index, "function": {"arguments": rest}}
 
     def _chunk(self, delta: Delta, finish_reason: str | None = None, logprobs: Any = None, **more: Any) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}

@@ -27,7 +27,7 @@ class ChatReply(IncomingReply):
         """Unless several choices were asked for, all are parts of one: some proxies give each block its own index."""
         super().__init__()
         self._details: dict[tuple[Any, Any], dict[str, Any]] = {}
-        self._collector = CallCollector()
+        self._collector = CallCollector(self.drafts)
         self._first_of_several = first_of_several
         self._had_delta = False
 

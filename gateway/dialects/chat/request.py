@@ -8,9 +8,11 @@ from msgspec import Meta, Struct
 
 from gateway.core.ask import Ask, first_user
 from gateway.core.decoding import decode
+from gateway.core.messages import SYSTEM_ROLES, Message
 from gateway.core.options import GatewayOptions, fields_in, read_options
 from gateway.core.prompt import Prompt
 from gateway.core.state import without_state
+from gateway.core.transcript import as_reminder, leading_instructions
 from gateway.dialects.base import Destination
 from gateway.dialects.cures import Body
 from gateway.dialects.tool_images import with_images_after_results
@@ -74,9 +76,17 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
     )
 
 
+def write_messages(messages: list[Message]) -> list[Message]:
+    """Later instructions go as the user's. Many servers refuse them otherwise, or move them to the front in silence."""
+    opening = leading_instructions(messages)
+    written = messages[:opening]
+    for message in with_images_after_results(messages[opening:]):
+        written.append(as_reminder(message) if message["role"] in SYSTEM_ROLES else without_state(message))
+    return written
+
+
 def write_request(prompt: Prompt, to: Destination) -> Body:
-    messages = with_images_after_results(prompt.messages)
-    body: Body = {"model": to.model, "messages": list(map(without_state, messages)), **prompt.fields}
+    body: Body = {"model": to.model, "messages": write_messages(prompt.messages), **prompt.fields}
     if prompt.stream:
         body["stream"] = True
         if to.stream_usage:

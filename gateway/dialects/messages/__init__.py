@@ -1,7 +1,8 @@
 """Anthropic's Messages API.
 
 To a provider goes a `request`, with its content `blocks` and its `schemas`. Back comes a `reply`, or a refusal for one
-of the `remedies`. A client's `asking` is answered by a `writer`, or with one of the `errors`.
+of the `remedies`. A client's `asking` has `content` and `tools`. It is answered by a `writer`, or with one of the
+`errors`.
 """
 
 import re

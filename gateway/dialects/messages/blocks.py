@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.core.calls import read_arguments
-from gateway.core.messages import SYSTEM_ROLES, Message, parts_of
+from gateway.core.messages import Message, parts_of, text_of
 from gateway.core.state import first_with_valid_reasoning, laid_out
-from gateway.core.transcript import with_legal_ids
+from gateway.core.transcript import as_reminder, leading_instructions, with_legal_ids
 from gateway.dialects import fields as given
+from gateway.dialects.parts import FAILED, is_pdf
 
 Block = dict[str, Any]
 
@@ -21,13 +22,14 @@ _NOTHING = "(Nothing.)"  # the API refuses a turn with no text
 
 
 def system_blocks(messages: list[Message]) -> list[Block]:
-    """The API has one place for instructions, wherever in the conversation they were given."""
-    return [block for message in messages if message["role"] in SYSTEM_ROLES for block in _blocks(message)]
+    """The opening instructions. Only some models take later ones under that role, so those are the user's."""
+    return [block for message in messages[: leading_instructions(messages)] for block in _blocks(message)]
 
 
 def turns(messages: list[Message]) -> list[dict[str, Any]]:
     """Results are part of the user's turn. Messages of one side in a row make one turn."""
     made: list[dict[str, Any]] = []
+    messages = messages[leading_instructions(messages) :]
     valid_from = first_with_valid_reasoning(messages)
     for index, message in enumerate(with_legal_ids(messages, _LEGAL_ID)):
         role = message["role"]
@@ -40,7 +42,8 @@ def turns(messages: list[Message]) -> list[dict[str, Any]]:
         elif role == "function":
             raise given.CannotCarryError("messages", "a message with the role 'function'")
         else:
-            continue
+            role = "user"
+            blocks = _blocks(message | as_reminder(message))
         if made and made[-1]["role"] == role:
             made[-1]["content"] += blocks
         else:
@@ -84,6 +87,8 @@ def _result(message: Message) -> Block:
     for block in blocks:
         if "cache_control" in block:  # it belongs on the result, not inside it
             result["cache_control"] = block.pop("cache_control")
+    if text_of(message).startswith(FAILED):
+        result["is_error"] = True
     if blocks:
         result["content"] = message["content"] if isinstance(message["content"], str) else blocks
     return result
@@ -105,6 +110,8 @@ def _block(part: dict[str, Any]) -> Block:
         return {"type": "text", "text": part["text"]}
     if part["type"] == "image_url":
         url = given.image_in(part).url
+        if is_pdf(url):
+            return _document(given.File(file_data=url))
         return {"type": "image", "source": _inline(url) or {"type": "url", "url": url}}
     if part["type"] == "file":
         return _document(given.file_in(part))

@@ -25,7 +25,7 @@ def envelope(error: GatewayError) -> dict[str, Any]:
     # Claude Code compacts its history when it reads these words.
     message = f"prompt is too long: {error.message}" if is_overflow(error) else error.message
     detail = {"type": kind, "message": message, "param": error.param, "code": error.code}
-    return error.envelope() | {"type": "error", "error": detail}
+    return error.envelope() | {"type": "error", "error": detail, "request_id": None}
 
 
 def error_event(error: GatewayError) -> bytes:

@@ -11,6 +11,7 @@ from gateway.core.reply import Delta
 from gateway.core.state import Part
 from gateway.dialects.costs import read_messages_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
+from gateway.dialects.growing import Draft
 from gateway.dialects.reading import IncomingReply, as_text, joined
 from gateway.errors import UpstreamError
 
@@ -19,6 +20,7 @@ _FINISH_REASONS = {
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
     "refusal": "content_filter",
+    **dict.fromkeys(("pause_turn", "server_timeout", "compaction"), "length"),  # the model had not finished
 }
 _GROWING_FIELDS = {
     "text_delta": "text",
@@ -87,6 +89,9 @@ class MessagesReply(IncomingReply):
         if opening["type"] in ("text", "thinking"):
             for name in ("text", "thinking", "signature"):
                 visible |= self._grow(block, name, opening.get(name))
+        elif opening["type"] == "tool_use":
+            pieces = block.pieces["partial_json"] = []
+            self.drafts.append(Draft(as_text(opening["id"]), as_text(opening["name"]), pieces))
         return visible
 
     def _grow(self, block: _Block, name: str, piece: Any) -> Delta:

@@ -11,7 +11,7 @@ from gateway.dialects.messages.blocks import Block, system_blocks, turns
 
 _HINTS = (
     *("frequency_penalty", "presence_penalty", "verbosity", "user", "metadata", "safety_identifier"),
-    *("service_tier", "prompt_cache_key", "prompt_cache_retention"),
+    *("service_tier", "prompt_cache_key", "prompt_cache_retention", "prompt_cache_options"),
 )
 _USUAL_MAX_TOKENS = 32_000
 _ONLY_JSON = "Answer with one JSON object, and with nothing before or after it, not even a code fence."

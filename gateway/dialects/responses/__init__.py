@@ -1,7 +1,8 @@
 """OpenAI's Responses API.
 
 To a provider, which stores nothing, goes a `request`. Back comes a `reply`, or a refusal for one of the `remedies`.
-A client's `asking` has `items` and `tools`. A `writer` answers it, with its `output` under the gateway's own `ids`.
+A client's `asking` has `items` and `tools`, some of them `defined_tools`. A `writer` answers it, with its `output`
+under the gateway's own `ids`, or with a `compaction`.
 `objects` are the API's other things: lists, conversations, and responses as they are stored.
 """
 
@@ -20,7 +21,7 @@ from gateway.dialects.responses import asking
 from gateway.dialects.responses.remedies import REMEDIES
 from gateway.dialects.responses.reply import ResponsesReply
 from gateway.dialects.responses.request import write_request
-from gateway.dialects.responses.writer import ResponseWriter
+from gateway.dialects.responses.writer import CompactedWriter, ResponseWriter
 from gateway.errors import GatewayError
 
 _AFTER_ANY_RELAYED_EVENT = 2**31 - 1
@@ -80,3 +81,13 @@ class ResponsesDialect(Dialect):
         return sse.named_event(
             envelope["error"] | envelope | {"type": "error", "sequence_number": _AFTER_ANY_RELAYED_EVENT}
         )
+
+
+class CompactingDialect(ResponsesDialect):
+    """For `/responses/compact`, where the gateway does the work."""
+
+    def read_request(self, body: bytes, headers: Mapping[str, str]) -> Ask:
+        return asking.as_compaction(asking.read_request(body, headers))
+
+    def new_writer(self, ask: Ask, facts: TurnFacts) -> ResponseWriter:
+        return CompactedWriter(ask, facts)

@@ -12,10 +12,13 @@ from gateway.core.decoding import convert, decode
 from gateway.core.options import GatewayOptions, Patterns, fields_in, read_options
 from gateway.dialects.asking import Translation, invalid
 from gateway.dialects.cures import without
-from gateway.dialects.responses import ids
+from gateway.dialects.responses import compaction, ids
 from gateway.dialects.responses.items import Item, kind_of, read_items
 from gateway.dialects.responses.request import ENCRYPTED_REASONING
 from gateway.dialects.responses.tools import RequestTools, echoed
+
+FOUND_TOOLS = "found_tools"
+"""A field of a response, from which the next of its chain learns what searches have found."""
 
 Metadata = Annotated[
     dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]], Meta(max_length=16)
@@ -112,6 +115,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
         api="responses",
         fields=fields,
         is_raw=True,
+        needs_translation=any(compaction.is_ours(item.encrypted_content) for item in items if item.encrypted_content),
         options=options,
         is_side_task=is_side_task,
         message_count=len(items),
@@ -119,6 +123,21 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
         user=first_user(checked.user, checked.safety_identifier),
         stream=bool(checked.stream),
         storage=_storage(checked, items),
+    )
+
+
+def as_compaction(ask: Ask) -> Ask:
+    """A request to `/responses/compact`, as one that ends with the trigger and is neither streamed nor stored."""
+    assert ask.storage
+    if not (ask.get("input") or ask.storage.previous or ask.storage.conversation):
+        raise invalid("input", "is missing")
+    items = [*input_of(ask, {}), {"type": compaction.TRIGGER}]
+    return msgspec.structs.replace(
+        ask,
+        fields=ask.fields | {"input": Raw(msgspec.json.encode(items))},
+        needs_translation=True,
+        stream=False,
+        storage=msgspec.structs.replace(ask.storage, keep=False, background=False),
     )
 
 
@@ -155,7 +174,9 @@ def translate(ask: Ask, items: list[Item]) -> Ask:
     storage = ask.storage
     assert storage
     given = {name: ask.get(name) for name in _Translated.__struct_fields__ if name in ask.fields}
-    asked, translation = convert(given, _Translated), Translation()
+    _update_settings(given, items)
+    asked = convert(given, _Translated)
+    translation = Translation()
     if ask.get("prompt"):
         raise invalid("prompt", "names a template of the provider's, which works only where the request is relayed")
     transcript = read_items(items)
@@ -168,11 +189,17 @@ def translate(ask: Ask, items: list[Item]) -> Ask:
     translation.add_unknown(ask, _KNOWN)
     translation.ignored += transcript.ignored
     translation.ignored += [f"include.{name[:100]}" for name in asked.include or () if name != ENCRYPTED_REASONING]
-    for_writer = {
+    for_writer: dict[str, Any] = {
         "echo": _echo(given, storage),
         "tools": msgspec.to_builtins(tools.theirs),
         "seals": ENCRYPTED_REASONING in (asked.include or ()),
     }
+    if found := _found_tools(items):
+        for_writer["echo"][FOUND_TOOLS] = found
+    if any(item.get("type") == compaction.TRIGGER for item in items):
+        for_writer["compacts"] = True
+        for_writer["kept"] = list(filter(compaction.outlasts_compaction, items))
+        _ask_only_for_text(translation)
     return translation.as_ask(
         ask,
         transcript.messages,
@@ -198,13 +225,43 @@ def _narrowed(options: GatewayOptions, collections: list[str] | None) -> Gateway
 
 def _read_tools(translation: Translation, asked: _Translated, items: list[Item]) -> RequestTools:
     tools = RequestTools(translation)
-    tools.add(asked.tools or [], "tools")
+    tools.declare(asked.tools or [], "tools")
     for index, item in enumerate(items):
-        if item.get("type") == "additional_tools":
-            within = f"input[{index}].tools"
-            tools.add(convert(item.get("tools"), list[dict[str, Any]], within), within)
+        kind = item.get("type")
+        if kind in ("additional_tools", "tool_search_output"):
+            tools.load(item.get("tools"), f"input[{index}].tools")
+        elif kind == "configuration_update" and item.get("tools"):
+            tools.update(item["tools"], f"input[{index}].tools")
     tools.choose(asked.tool_choice)
+    tools.settle()
     return tools
+
+
+def _found_tools(items: list[Item]) -> list[dict[str, Any]]:
+    found = [tool for item in items if item.get("type") == "tool_search_output" for tool in item["tools"]]
+    return list({msgspec.json.encode(tool): echoed(tool) for tool in found}.values())
+
+
+def found_earlier(response: bytes) -> list[Item]:
+    """An item that offers again the tools which searches had found by the time of that response."""
+    found = msgspec.json.decode(response).get(FOUND_TOOLS)
+    return [{"type": "tool_search_output", "tools": found}] if found else []
+
+
+def _update_settings(given: dict[str, Any], items: list[Item]) -> None:
+    for item in items:
+        if item.get("type") != "configuration_update":
+            continue
+        for name in ("reasoning", "text"):
+            earlier = given.get(name) or {}
+            if isinstance(item.get(name), dict) and isinstance(earlier, dict):
+                given[name] = earlier | item[name]
+
+
+def _ask_only_for_text(translation: Translation) -> None:
+    """The tools stay in the prompt, for its cache."""
+    translation.fields.pop("response_format", None)
+    translation.fields["tool_choice"] = "none"
 
 
 def _read_settings(translation: Translation, asked: _Translated) -> None:

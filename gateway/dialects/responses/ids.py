@@ -10,6 +10,11 @@ _PREFIXES = {
     "mcp_call": "mcp",
     "function_call": "fc",
     "custom_tool_call": "ctc",
+    "tool_search_call": "tsc",
+    "shell_call": "sh",
+    "local_shell_call": "lsh",
+    "apply_patch_call": "apc",
+    "compaction": "cmp",
 }
 _OURS = re.compile(rf"(?:[a-z]{{2,4}}_tw|{re.escape(SEAL)})([0-9a-f]{{24}})(?:i?\d{{1,9}})?")
 _INPUT_INDEX = re.compile(r"i\d{1,9}\Z")

@@ -1,36 +1,66 @@
 """A client's items as Chat messages, and messages as items."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from gateway.core.ask import EarlierSteps
 from gateway.core.calls import read_arguments, short_id
 from gateway.core.decoding import convert
-from gateway.core.messages import SYSTEM_ROLES, Message, parts_of, text_of
+from gateway.core.messages import Message, parts_of, text_of
 from gateway.core.reply import joined_texts
-from gateway.dialects.asking import as_content, function_call, invalid, legal_name, system_first
-from gateway.dialects.responses import ids
+from gateway.core.state import PROVIDER_STATE, ProviderState
+from gateway.core.state import Part as StatePart
+from gateway.core.transcript import recap
+from gateway.dialects.asking import function_call, in_order, invalid, legal_name, tool_output
+from gateway.dialects.parts import FAILED, Part, as_content, left_out, picture, text_in, text_part
+from gateway.dialects.responses import compaction, defined_tools, ids
 from gateway.dialects.responses.request import input_part
-from gateway.dialects.responses.tools import flat_name
+from gateway.dialects.responses.tools import flat_name, names_of
 
 Item = dict[str, Any]
 
-_RESULTS = ("function_call_output", "custom_tool_call_output")
-_CALLS = ("function_call", "custom_tool_call")
-_OF_OTHER_TOOLS = (
-    *("web_search", "file_search", "code_interpreter", "image_generation", "tool_search"),
-    *("computer", "local_shell", "shell", "apply_patch", "mcp_list_tools", "mcp_approval"),
-)
-"""How the types begin of items that tools of a provider's have left in a conversation."""
+_DEFINED_CALLS = {f"{name}_call": name for name in defined_tools.DEFINED_TOOLS}
+_CALLS = {"function_call", "custom_tool_call", *_DEFINED_CALLS}
+_RESULTS = {
+    *("function_call_output", "custom_tool_call_output", "tool_search_output"),
+    *("shell_call_output", "local_shell_call_output", "apply_patch_call_output"),
+}
+_SETTINGS = {"additional_tools", "configuration_update"}
+"""They say nothing to the model, and `asking` reads them."""
+_LEFT_OUT = {
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+    *("computer_call", "computer_call_output", "clock_call", "program", "multi_agent_call"),
+    *("video_metadata_call", "video_read_call", "reasoning_deadline"),
+    *("mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
+}
+"""Of tools that the model is not offered. They are named in `gateway.ignored`."""
+_AS_TEXT = {
+    *("clock_call_output", "program_output", "multi_agent_call_output"),
+    *("video_metadata_call_output", "video_read_call_output"),
+}
+"""Read as those are that we do not know."""
+PLACED_ITEMS = {
+    *("message", "reasoning", "mcp_call", "item_reference", "agent_message", "current_time_reminder"),
+    *("compaction", compaction.TRIGGER, *_CALLS, *_RESULTS, *_SETTINGS, *_LEFT_OUT, *_AS_TEXT),
+}
+"""Every type that has been given a place. A test holds this against OpenAI's SDK."""
+_TEXT_PARTS = ("input_text", "output_text", "refusal")
+PLACED_PARTS = {*_TEXT_PARTS, "input_image", "input_file", "encrypted_content", "input_audio", "input_video"}
+"""The same for the parts of an item's content. Sound and video are left out."""
+
 _RESULT_IS_GONE = "This call ran, but its result is no longer at hand."
+_CIPHERTEXT = re.compile(r"gAAAA[\w=-]*|[\w+/=-]{100,}", re.ASCII)
+
+_Content = str | list[Part]
 
 
 class _Part(Struct):
-    type: Literal["input_text", "output_text", "refusal", "input_image", "input_file"]
     text: str | None = None
     refusal: str | None = None
     image_url: str | None = None
@@ -43,7 +73,13 @@ class _Part(Struct):
 
 class _Message(Struct):
     role: Literal["user", "assistant", "system", "developer"]
-    content: str | list[_Part]
+    content: _Content
+    phase: str | None = None
+
+
+class _AgentMessage(Struct):
+    content: _Content = ""
+    author: str = ""
 
 
 class _Call(Struct):
@@ -55,8 +91,10 @@ class _Call(Struct):
 
 
 class _Result(Struct):
-    call_id: str
-    output: str | list[_Part]
+    call_id: str | None = None
+    name: str | None = None
+    output: _Content | None = None
+    status: str | None = None
 
 
 class _McpCall(Struct):
@@ -84,9 +122,15 @@ class _Reply:
     pieces: list[str | _McpCall] = field(default_factory=list)
     """Its texts, and the calls that the gateway ran between them."""
     calls: list[dict[str, Any]] = field(default_factory=list)
+    phase: str | None = None
+    """Of its last text."""
 
     def as_seen(self) -> Message:
-        return _assistant([each for each in self.pieces if isinstance(each, str)], self.calls)
+        message = _assistant([each for each in self.pieces if isinstance(each, str)], self.calls)
+        if self.phase and message["content"]:
+            labelled = StatePart("text", {"phase": self.phase}, end=len(message["content"]))
+            message[PROVIDER_STATE] = msgspec.to_builtins(ProviderState(1, "responses", [labelled]))
+        return message
 
     def as_steps(self) -> list[Message]:
         """What the model saw, as far as the items tell. Empty where that is no more than the client saw."""
@@ -106,61 +150,170 @@ class _Reply:
 @dataclass
 class Transcript:
     messages: list[Message] = field(default_factory=list)
-    """Any instructions come first, as one message."""
+    """The opening instructions are one message."""
     earlier: dict[int, EarlierSteps] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
 
 
 def read_items(items: list[Item], within: str = "input") -> Transcript:
     """References must have been replaced by their items."""
-    transcript = Transcript()
-    parts: list[Message | _Reply] = []
+    reader = _Reader(within)
+    summarised = max((index for index, item in enumerate(items) if compaction.summary_in(item)), default=0)
     for index, item in enumerate(items):
-        kind, param = kind_of(item), f"{within}[{index}]"
-        if kind in _RESULTS:
-            result = convert(item, _Result, param)
-            parts.append({"role": "tool", "tool_call_id": result.call_id, "content": _content(result.output, param)})
+        if index >= summarised or compaction.outlasts_compaction(item):
+            reader.read(item, f"{within}[{index}]")
+    return reader.transcript()
+
+
+class _Reader:
+    def __init__(self, within: str) -> None:
+        self._within = within
+        self._said: list[Message | _Reply] = []
+        self._summary: tuple[int, str] | None = None
+        """Its place among what was said, and its text."""
+        self._ignored: list[str] = []
+
+    def read(self, item: Item, param: str) -> None:
+        kind = kind_of(item)
+        if kind in _SETTINGS:
+            return
+        if _is_the_providers_search(item, kind):
+            return
+        if kind in _LEFT_OUT:
+            self._ignore(kind)
+        elif kind in _RESULTS:
+            self._said.append(self._result(item, kind, param))
         elif kind == "message" and item.get("role") != "assistant":
             message = convert(item, _Message, param)
-            parts.append({"role": message.role, "content": _content(message.content, param)})
-        elif kind in ("message", "reasoning", "mcp_call", *_CALLS):
-            _add_to_reply(parts, item, kind, param)
-        elif kind.startswith(_OF_OTHER_TOOLS):
-            transcript.ignored.append(f"{within}.{kind[:50]}")
-        elif kind != "additional_tools":
-            raise invalid(f"{param}.type", f"is {kind[:50]!r}, which the gateway cannot read")
-    if system := system_first(each for each in parts if isinstance(each, dict)):
-        transcript.messages.append(system)
-    for each in parts:
-        if isinstance(each, dict):
-            if each["role"] not in SYSTEM_ROLES:
-                transcript.messages.append(each)
-        elif each.pieces or each.calls:
-            transcript.earlier[len(transcript.messages)] = EarlierSteps(each.turn_id, each.as_steps())
-            transcript.messages.append(each.as_seen())
-    return transcript
+            self._say(message.role, as_content(self._parts(message.content, param)))
+        elif kind in ("message", "reasoning", "mcp_call") or kind in _CALLS:
+            self._add_to_reply(item, kind, param)
+        elif kind == "agent_message":
+            sent = convert(item, _AgentMessage, param)
+            label = text_part(f"[A message from the agent {sent.author[:200]}]")
+            self._say("user", as_content([label, *self._parts(sent.content, param)]))
+        elif kind == "current_time_reminder":
+            self._say("system", f"The time is {text_in(item.get('current_time'))}.")
+        elif kind == compaction.TRIGGER:
+            self._say("user", compaction.REQUEST)
+        elif summary := compaction.summary_in(item):
+            self._summary = (len(self._said), summary)
+        else:
+            self._read_unknown(item, kind, param)
+
+    def transcript(self) -> Transcript:
+        said = self._said
+        if self._summary:
+            place, summary = self._summary
+            following = [each for each in said[place : place + 1] if isinstance(each, dict)]
+            said[place:place] = recap(summary, following)
+        said = [each for each in said if isinstance(each, dict) or each.pieces or each.calls]
+        messages = [each if isinstance(each, dict) else each.as_seen() for each in said]
+        transcript = Transcript(ignored=self._ignored)
+        for index, message in in_order(messages).items():
+            reply = said[index]
+            if isinstance(reply, _Reply):
+                transcript.earlier[len(transcript.messages)] = EarlierSteps(reply.turn_id, reply.as_steps())
+            transcript.messages.append(message)
+        return transcript
+
+    def _say(self, role: str, content: _Content) -> None:
+        self._said.append({"role": role, "content": content})
+
+    def _ignore(self, kind: str) -> None:
+        self._ignored.append(f"{self._within}.{kind[:50]}")
+
+    def _read_unknown(self, item: Item, kind: str, param: str) -> None:
+        text = text_in(item)
+        role = item.get("role")
+        if not text:
+            self._ignore(kind)
+        elif role == "assistant":
+            self._add_to_reply({"role": role, "content": text}, "message", param)
+        elif kind.endswith(("_call", "_output", "_result")):
+            self._said.append(tool_output(f"a tool ({kind})", [text_part(text)]))
+        else:
+            self._say(role if role in ("system", "developer") else "user", text)
+
+    def _result(self, item: Item, kind: str, param: str) -> Message:
+        result = convert(item, _Result, param)
+        output = result.output
+        if kind == "tool_search_output":
+            names = names_of(item.get("tools"), f"{param}.tools")
+            output = f"These tools can now be called: {', '.join(names)}" if names else "No tool was found."
+        elif kind == "shell_call_output" and isinstance(output, list):
+            output = defined_tools.shell_output(output, f"{param}.output")
+        elif kind == "apply_patch_call_output" and not output:
+            output = "The patch was not applied." if result.status == "failed" else "The patch was applied."
+        if output is None:
+            raise invalid(f"{param}.output", "is missing")
+        parts = self._parts(output, param)
+        if result.status in ("failed", "incomplete"):
+            parts.insert(0, text_part(FAILED))
+        call_id = result.call_id
+        if kind == "local_shell_call_output":
+            call_id = call_id or convert(item, _Ids, param).id
+        if not call_id:
+            return tool_output(f"the tool {result.name}" if result.name else "a tool", parts)
+        return {"role": "tool", "tool_call_id": call_id, "content": as_content(parts)}
+
+    def _add_to_reply(self, item: Item, kind: str, param: str) -> None:
+        given = convert(item, _Ids, param)
+        turn_id = ids.turn_in(given.id) or ids.turn_in(given.encrypted_content)
+        reply = self._said[-1] if self._said else None
+        if not isinstance(reply, _Reply) or (turn_id and reply.turn_id not in (None, turn_id) and not reply.calls):
+            reply = _Reply()
+            self._said.append(reply)
+        reply.turn_id = reply.turn_id or turn_id
+        if kind == "message":
+            message = convert(item, _Message, param)
+            reply.pieces.append(text_of({"content": self._parts(message.content, param)}))
+            reply.phase = message.phase
+        elif kind == "mcp_call":
+            reply.pieces.append(convert(item, _McpCall, param))
+        elif kind in _CALLS:
+            reply.calls.append(_call(item, kind, param))
+
+    def _parts(self, content: _Content, param: str) -> list[Part]:
+        if isinstance(content, str):
+            return [text_part(content)]
+        parts = [part for given in content if (part := self._part(given, param))]
+        if content and not parts:
+            return [left_out(content[0]["type"])]
+        return parts
+
+    def _part(self, given: Part, param: str) -> Part | None:
+        kind = given.get("type")
+        if not isinstance(kind, str):
+            raise invalid(param, "has a part with no type")
+        if kind in ("input_image", "input_file", *_TEXT_PARTS):
+            return _chat_part(kind, convert(given, _Part, param), param)
+        text = text_in(given)
+        if kind == "encrypted_content":  # only OpenAI encrypts it. From any other model, Codex passes plain text on.
+            text = text_in(given.get(kind))
+            if _CIPHERTEXT.fullmatch(text):
+                text = ""
+        if text:
+            return text_part(text)
+        self._ignore(kind)
+        return None
 
 
-def _add_to_reply(parts: list[Message | _Reply], item: Item, kind: str, param: str) -> None:
-    given = convert(item, _Ids, param)
-    turn_id = ids.turn_in(given.id) or ids.turn_in(given.encrypted_content)
-    reply = parts[-1] if parts else None
-    if not isinstance(reply, _Reply) or (turn_id and reply.turn_id not in (None, turn_id) and not reply.calls):
-        parts.append(reply := _Reply())
-    reply.turn_id = reply.turn_id or turn_id
-    if kind == "message":
-        content = convert(item, _Message, param).content
-        reply.pieces.append(content if isinstance(content, str) else "".join(_words(part) for part in content))
-    elif kind == "mcp_call":
-        reply.pieces.append(convert(item, _McpCall, param))
-    elif kind in _CALLS:
-        call = convert(item, _Call, param)
-        arguments = {"input": call.input} if kind == "custom_tool_call" else _object(call.arguments)
-        reply.calls.append(function_call(call.call_id, flat_name(call.namespace, call.name), arguments))
+def _is_the_providers_search(item: Item, kind: str) -> bool:
+    """All that matters of it is the tools that it found, and `asking` offers those."""
+    return kind in ("tool_search_call", "tool_search_output") and (
+        item.get("execution") == "server" or not item.get("call_id")
+    )
 
 
-def _words(part: _Part) -> str:
-    return part.text or part.refusal or ""
+def _call(item: Item, kind: str, param: str) -> dict[str, Any]:
+    if name := _DEFINED_CALLS.get(kind):
+        call_id = convert(item.get("call_id") or item.get("id"), str, f"{param}.call_id")
+        arguments = defined_tools.arguments_in(item, name)
+        return function_call(call_id, name, arguments if isinstance(arguments, dict) else _object(str(arguments)))
+    call = convert(item, _Call, param)
+    arguments = {"input": call.input} if kind == "custom_tool_call" else _object(call.arguments)
+    return function_call(call.call_id, flat_name(call.namespace, call.name), arguments)
 
 
 def _object(arguments: str) -> str:
@@ -183,24 +336,20 @@ def _result_of(call: _McpCall) -> Message:
     return {"role": "tool", "tool_call_id": short_id(call.id), "content": content}
 
 
-def _content(content: str | list[_Part], param: str) -> str | list[dict[str, Any]]:
-    return content if isinstance(content, str) else as_content([_chat_part(part, param) for part in content])
-
-
-def _chat_part(part: _Part, param: str) -> dict[str, Any]:
-    if part.type == "input_image":
+def _chat_part(kind: str, part: _Part, param: str) -> Part:
+    if kind == "input_image":
         if not part.image_url:
             raise invalid(param, "has an image with no image_url. A file_id works only where the request is relayed")
         detail = {"detail": part.detail} if part.detail in ("low", "high") else {}
-        return {"type": "image_url", "image_url": {"url": part.image_url, **detail}}
-    if part.type == "input_file":
+        return picture({"url": part.image_url, **detail})
+    if kind == "input_file":
         file = {"file_id": part.file_id, "file_data": part.file_data or part.file_url, "filename": part.filename}
         if not (file["file_id"] or file["file_data"]):
             raise invalid(param, "has a file with no file_data, file_url or file_id")
         return {"type": "file", "file": {name: value for name, value in file.items() if value}}
     if part.text is None and part.refusal is None:
         raise invalid(param, "has a text part with no text")
-    return {"type": "text", "text": _words(part)}
+    return text_part(part.text or part.refusal or "")
 
 
 def listed(items: Iterable[Item], turn_id: str) -> list[Item]:

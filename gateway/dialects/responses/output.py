@@ -1,5 +1,7 @@
 """A response's output items, and the events that tell of them."""
 
+import re
+from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
 
@@ -8,7 +10,8 @@ import msgspec
 from gateway.core.calls import read_arguments
 from gateway.core.reply import moved_citation, without_separator
 from gateway.dialects.asking import SEAL
-from gateway.dialects.responses import ids
+from gateway.dialects.growing import rest_of
+from gateway.dialects.responses import compaction, defined_tools, ids
 from gateway.dialects.responses.items import Item, output_text
 from gateway.dialects.responses.tools import ClientTool
 from gateway.events import ToolCalled
@@ -17,6 +20,40 @@ from gateway.executor import CallReport
 WireEvent = dict[str, Any]
 
 _OUR_LABEL = "gateway"
+_INPUT_BEGINS = re.compile(r'\s*\{\s*"input"\s*:\s*"')
+_INSIDE_A_STRING = re.compile(r'(?:[^"\\]+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
+
+
+@dataclass
+class _OpenCall:
+    """A call of the client's tool, whose item has been announced."""
+
+    index: int
+    is_custom: bool
+    arguments: list[str] = field(default_factory=list)
+    sent: list[str] = field(default_factory=list)
+    _has_input_begun: bool = False
+    _has_input_ended: bool = False
+
+    def take(self, piece: str) -> str:
+        """Returns what to send for this piece of its arguments."""
+        self.arguments.append(piece)
+        if not self.is_custom:
+            return piece
+        if self._has_input_ended:
+            return ""
+        if not self._has_input_begun:
+            so_far = "".join(self.arguments)
+            opening = _INPUT_BEGINS.match(so_far)
+            if not opening:
+                self._has_input_ended = so_far.count('"') > 2  # it has another name, so only its end will tell
+                return ""
+            self._has_input_begun = True
+            piece = so_far[opening.end() :]
+        inside = _INSIDE_A_STRING.match(piece)
+        assert inside
+        self._has_input_ended = inside.end() < len(piece)
+        return msgspec.json.decode(f'"{inside[0]}"', type=str)
 
 
 class OutputItems:
@@ -38,6 +75,9 @@ class OutputItems:
         self._last_words = ""
         """Of the latest message that is finished."""
         self._calls: dict[str, int] = {}
+        self._theirs: dict[str, _OpenCall] = {}
+        self._growing: _OpenCall | None = None
+        self._holds_calls = False
 
     def items(self) -> list[Item]:
         """As they stand. One that a crash cut short is left out."""
@@ -55,9 +95,11 @@ class OutputItems:
         kind = {"content": "output_text", "refusal": "refusal", "reasoning": "reasoning_summary_text"}[field]
         self._tell_of_part(f"{kind}.delta", delta=text, **({"logprobs": []} if field == "content" else {}))
 
-    def close_text(self, status: str = "completed") -> None:
+    def close_text(self, status: str = "completed", phase: str | None = None) -> None:
         if not (part := self._fill_open_part()):
             return
+        if phase and self._field == "content":
+            self._items[-1]["phase"] = phase
         if self._field == "reasoning":
             self._tell_of_part("reasoning_summary_text.done", text=part["text"])
             self._tell_of_part("reasoning_summary_part.done", part=part)
@@ -131,7 +173,7 @@ class OutputItems:
     # The gateway's calls
 
     def open_call(self, call: ToolCalled) -> None:
-        self.close_text()
+        self.close_text(phase="commentary")
         if self._seal and not any(item["type"] == "reasoning" for item in self._items):
             self._open("reasoning", summary=[], **self._seal)  # all that Codex sends back of a turn's calls
             self._close(len(self._items) - 1)
@@ -157,28 +199,66 @@ class OutputItems:
         self._close(index, status)
 
     def close_all(self) -> None:
-        """The turn has ended before its time."""
+        """Whatever the turn's end has left unfinished."""
         self.close_text("incomplete")
         while self._calls:
             self._close(self._calls.pop(next(iter(self._calls))), "incomplete")
+        for opened in self._theirs.values():
+            # Codex runs even an incomplete call. As broken JSON, half of a custom input cannot pass for all of it.
+            self._items[opened.index]["input" if opened.is_custom else "arguments"] = "".join(opened.arguments)
+            self._close(opened.index, "incomplete")
+        self._theirs.clear()
 
     # The client's calls
 
-    def add_call(self, call: dict[str, Any], tool: ClientTool | None, status: str) -> None:
-        index, arguments = len(self._items), call["function"]["arguments"]
-        tool = tool or ClientTool(call["function"]["name"], None, is_custom=False)
-        named = {"call_id": call["id"], "name": tool.name} | ({"namespace": tool.namespace} if tool.namespace else {})
+    def grow_call(self, fragment: dict[str, Any], tools: dict[str, ClientTool]) -> None:
+        """Its item is finished only with the turn, since a client may run it from then on."""
+        if "id" in fragment:
+            tool = _tool_of(fragment, tools)
+            self._holds_calls |= tool.is_defined  # its item has no deltas, and those after it keep their order
+            self._growing = None if self._holds_calls else self._open_their_call(fragment["id"], tool)
+        elif self._growing:
+            self._send(self._growing, self._growing.take(fragment["function"]["arguments"]))
+
+    def add_call(self, call: dict[str, Any], tools: dict[str, ClientTool], status: str) -> None:
+        tool = _tool_of(call, tools)
+        arguments = call["function"]["arguments"]
+        if tool.is_defined and (fields := defined_tools.fields_of_call(tool.name, read_arguments(arguments))):
+            self._open(f"{tool.name}_call", call_id=call["id"], **fields)
+            self._close(len(self._items) - 1, status)
+            return
+        opened = self._theirs.get(call["id"]) or self._open_their_call(call["id"], tool)
+        del self._theirs[call["id"]]
+        whole = _input_in(arguments) if tool.is_custom else arguments
+        self._send(opened, rest_of(whole, "".join(opened.sent)))
         if tool.is_custom:
-            text = (read_arguments(arguments) or {}).get("input")
-            text = text if isinstance(text, str) else arguments
-            self._open("custom_tool_call", **named, input="")["input"] = text
-            self._tell("custom_tool_call_input.delta", index, delta=text)
-            self._tell("custom_tool_call_input.done", index, input=text)
+            self._items[opened.index]["input"] = whole
+            self._tell("custom_tool_call_input.done", opened.index, input=whole)
         else:
-            self._open("function_call", **named, arguments="")["arguments"] = arguments
-            self._tell("function_call_arguments.delta", index, delta=arguments)
-            self._tell("function_call_arguments.done", index, name=tool.name, arguments=arguments)
-        self._close(index, status)
+            text = "".join(opened.sent)
+            self._items[opened.index]["arguments"] = text
+            self._tell("function_call_arguments.done", opened.index, name=tool.name, arguments=text)
+        self._close(opened.index, status)
+
+    def _open_their_call(self, call_id: str, tool: ClientTool) -> _OpenCall:
+        self.close_text(phase="commentary")
+        named = {"call_id": call_id, "name": tool.name} | ({"namespace": tool.namespace} if tool.namespace else {})
+        self._theirs[call_id] = _OpenCall(len(self._items), tool.is_custom)
+        if tool.is_custom:
+            self._open("custom_tool_call", **named, input="")
+        else:
+            self._open("function_call", **named, arguments="")
+        return self._theirs[call_id]
+
+    def _send(self, opened: _OpenCall, text: str) -> None:
+        if text:
+            opened.sent.append(text)
+            kind = "custom_tool_call_input" if opened.is_custom else "function_call_arguments"
+            self._tell(f"{kind}.delta", opened.index, delta=text)
+
+    def add_compaction(self, summary: str) -> None:
+        self._open("compaction", encrypted_content=compaction.sealed(summary))
+        self._close(len(self._items) - 1)
 
     # Items
 
@@ -196,3 +276,17 @@ class OutputItems:
     def _tell(self, kind: str, index: int, **fields: Any) -> None:
         place = {"item_id": self._items[index]["id"], "output_index": index}
         self.events.append({"type": f"response.{kind}", **place, **fields})
+
+
+def _tool_of(call: dict[str, Any], tools: dict[str, ClientTool]) -> ClientTool:
+    name = call["function"]["name"]
+    return tools.get(name) or ClientTool(name, None, is_custom=False)
+
+
+def _input_in(arguments: str) -> str:
+    """A custom tool's. Models that know the tool give its one string under a name of their own, such as `patch`."""
+    given = read_arguments(arguments) or {}
+    text = given.get("input")
+    if len(given) == 1:
+        [text] = given.values()
+    return text if isinstance(text, str) else arguments

@@ -10,6 +10,7 @@ from gateway.core.reply import Delta
 from gateway.core.state import Part
 from gateway.dialects.costs import read_responses_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
+from gateway.dialects.growing import Draft
 from gateway.dialects.reading import IncomingReply, as_text, joined
 from gateway.errors import UpstreamError
 
@@ -41,6 +42,7 @@ class ResponsesReply(IncomingReply):
     def __init__(self) -> None:
         super().__init__()
         self._outputs: dict[Any, _Output] = {}
+        self._drafts_by_key: dict[Any, Draft] = {}
         self._begun: set[str] = set()
         """The fields that have had text."""
 
@@ -66,13 +68,22 @@ class ResponsesReply(IncomingReply):
             self._note_origin(payload["response"])
         elif kind in _ARGUMENT_DELTAS:
             self._count_unstored(as_text(payload["delta"]))
+            if draft := self._drafts_by_key.get(_key_of(payload)):
+                draft.pieces.append(as_text(payload["delta"]))
+        elif kind == "response.output_item.added":
+            self._begin_call(payload, payload.get("item") or {})
         return {}
 
+    def _begin_call(self, event: dict[str, Any], item: dict[str, Any]) -> None:
+        if item.get("type") == "custom_tool_call":
+            self.drafts.append(Draft())  # it has a place among the calls, and no arguments to pass on
+        elif item.get("type") == "function_call":
+            draft = Draft(as_text(item.get("call_id")), as_text(item.get("name")))
+            self._drafts_by_key[_key_of(event)] = draft
+            self.drafts.append(draft)
+
     def _output_of(self, event: dict[str, Any]) -> _Output:
-        key = event.get("output_index")
-        if key is None:  # llama.cpp gives only ids
-            key = event.get("item_id") or (event.get("item") or {}).get("id")
-        return self._outputs.setdefault(key, _Output())
+        return self._outputs.setdefault(_key_of(event), _Output())
 
     def _show(self, output: _Output, name: str, text: str) -> Delta:
         """One item's text is set apart from the last one's."""
@@ -142,6 +153,13 @@ class ResponsesReply(IncomingReply):
         )
         if citations := _citations_in(item, start):
             self.extras.setdefault("annotations", []).extend(citations)
+
+
+def _key_of(event: dict[str, Any]) -> Any:
+    key = event.get("output_index")
+    if key is None:  # llama.cpp gives only ids
+        key = event.get("item_id") or (event.get("item") or {}).get("id")
+    return key
 
 
 def _texts_in(item: dict[str, Any]) -> dict[str, str]:

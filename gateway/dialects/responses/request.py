@@ -13,6 +13,7 @@ from gateway.core.transcript import with_legal_ids
 from gateway.dialects import fields as given
 from gateway.dialects.base import Destination
 from gateway.dialects.cures import Body, without
+from gateway.dialects.parts import is_pdf, picture
 
 Item = dict[str, Any]
 
@@ -132,6 +133,8 @@ def input_part(part: dict[str, Any]) -> Item:
         return {"type": "input_text", "text": part.get("text") or ""}
     if part["type"] == "image_url":
         image = given.image_in(part)
+        if is_pdf(image.url):
+            return input_part(picture({"url": image.url}))
         return {"type": "input_image", "image_url": image.url, "detail": image.detail or "auto"}
     if part["type"] == "file":
         file = given.file_in(part)

@@ -1,5 +1,6 @@
 """A client's tools and `tool_choice`. Every kind of its own becomes a plain function, which any model can call."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -8,10 +9,18 @@ from msgspec import Struct
 from gateway.core.ask import HostedTool
 from gateway.core.decoding import convert
 from gateway.dialects.asking import Translation, invalid, legal_name, named
+from gateway.dialects.responses.defined_tools import DEFINED_TOOLS
 
 _SERVED_BY = {"web_search": "web_search", "code_interpreter": "python_exec", "file_search": "knowledge_search"}
 _HONOURED = ("type", "vector_store_ids", "server_label", "server_description", "allowed_tools", "require_approval")
 _SECRET = ("authorization", "headers")
+_NAMED = ("function", "custom", "namespace")
+PLACED_TOOLS = {
+    *(*_NAMED, *DEFINED_TOOLS, *_SERVED_BY, "mcp"),
+    *("web_search_2025_08_26", "web_search_preview", "web_search_preview_2025_03_11"),
+    *("computer", "computer_use_preview", "image_generation", "clock", "programmatic_tool_calling", "video_read"),
+}
+"""Every type that has been given a place; the last row is left out. A test holds this against OpenAI's SDK."""
 
 
 class _Tool(Struct):
@@ -28,6 +37,28 @@ class _Tool(Struct):
     require_approval: Any = None
     vector_store_ids: list[str] | None = None
     external_web_access: bool | None = None
+    defer_loading: bool | None = None
+    execution: str | None = None
+    environment: Any = None
+
+    @property
+    def is_the_clients(self) -> bool:
+        if self.type == "tool_search":
+            return self.execution == "client"
+        if self.type == "shell":  # or else it is in a container of the provider's
+            return not isinstance(self.environment, dict) or self.environment.get("type") == "local"
+        return self.type in _NAMED or self.type in DEFINED_TOOLS
+
+
+class _Change(Struct):
+    definition: dict[str, Any] | None = None
+    reference: _Tool | None = None
+
+
+class _Update(Struct):
+    replace: list[_Change] | None = None
+    add: list[_Change] = []
+    remove: list[_Tool] = []
 
 
 class _Allowed(Struct):
@@ -41,10 +72,32 @@ class ClientTool(Struct, array_like=True):
     name: str
     namespace: str | None
     is_custom: bool
+    is_defined: bool = False
+    """It is one of the `DEFINED_TOOLS`."""
 
 
 def flat_name(namespace: str | None, name: str) -> str:
     return legal_name(f"{namespace.rstrip('_')}__{name.lstrip('_')}" if namespace else name)
+
+
+def names_of(given: Any, within: str) -> list[str]:
+    """As the model knows them."""
+    return [flat_name(namespace, tool.name or tool.type) for tool, namespace, _, _ in _flattened(given, within)]
+
+
+def _flattened(
+    given: Any, within: str, namespace: str | None = None
+) -> Iterator[tuple[_Tool, str | None, dict[str, Any], str]]:
+    """Each tool, with its namespace, its fields, and its place in the request."""
+    for index, fields in enumerate(convert(given, list[dict[str, Any]], within)):
+        param = f"{within}[{index}]"
+        tool = convert(fields, _Tool, param)
+        if tool.type in _NAMED and not tool.name:
+            raise invalid(f"{param}.name", "is missing")
+        if tool.type == "namespace":
+            yield from _flattened(tool.tools, f"{param}.tools", tool.name)
+        else:
+            yield tool, namespace, fields, param
 
 
 def echoed(tool: dict[str, Any]) -> dict[str, Any]:
@@ -62,19 +115,57 @@ class RequestTools:
         """By the name that the model is given."""
         self.collections: list[str] | None = None
         self._translation = translation
+        self._deferred: set[str] = set()
+        self._removed: set[str] = set()
 
-    def add(self, given: list[dict[str, Any]], within: str, namespace: str | None = None) -> None:
-        for index, fields in enumerate(given):
-            param = f"{within}[{index}]"
-            tool = convert(fields, _Tool, param)
-            if tool.type not in ("function", "custom", "namespace"):
+    def declare(self, given: Any, within: str) -> None:
+        """The request's own list, in which no name may come twice."""
+        for tool, namespace, fields, param in _flattened(given, within):
+            if not tool.is_the_clients:
                 self._add_hosted(tool, fields, param)
-            elif not tool.name:
-                raise invalid(f"{param}.name", "is missing")
-            elif tool.type == "namespace":
-                self.add(tool.tools, f"{param}.tools", tool.name)
-            else:
-                self._add_own(tool, ClientTool(tool.name, namespace, tool.type == "custom"), param)
+                continue
+            name = flat_name(namespace, tool.name or tool.type)
+            if name in self.theirs:
+                raise invalid(f"{param}.name", "is the name of an earlier tool")
+            self._add_own(name, tool, namespace, param)
+            if tool.defer_loading:
+                self._deferred.add(name)
+
+    def load(self, given: Any, within: str) -> None:
+        """Tools that an item brings. One that comes again keeps its place, and takes the newer definition."""
+        for tool, namespace, fields, param in _flattened(given, within):
+            if not tool.is_the_clients:
+                self._add_hosted(tool, fields, param)
+                continue
+            name = flat_name(namespace, tool.name or tool.type)
+            self._add_own(name, tool, namespace, param)
+            self._deferred.discard(name)
+            self._removed.discard(name)
+
+    def update(self, given: Any, within: str) -> None:
+        """The `tools` of a `configuration_update`."""
+        update = convert(given, _Update, within)
+        if update.replace is not None:
+            self._removed = {*self.theirs, *(each.label for each in self._translation.hosted)}
+        for reference in update.remove:
+            self._removed.update(self._meant_by(reference))
+        for change in [*(update.replace or ()), *update.add]:
+            if change.definition:
+                self.load([change.definition], within)
+            elif change.reference:
+                self._removed.difference_update(self._meant_by(change.reference))
+
+    def settle(self) -> None:
+        """Once all have been read. Deferred tools are held back only where the model has a search that finds them."""
+        hidden = self._removed
+        if "tool_search" in self.theirs:
+            hidden = hidden | self._deferred
+        self._translation.hide(hidden)
+
+    def _meant_by(self, reference: _Tool) -> list[str]:
+        if reference.type in _NAMED or reference.type in self.theirs:
+            return self._names_for(reference)
+        return [_label(reference)]
 
     def choose(self, choice: Any) -> None:
         translation = self._translation
@@ -91,11 +182,14 @@ class RequestTools:
         else:
             self._force(convert(choice, _Tool, "tool_choice"))
 
-    def _add_own(self, tool: _Tool, theirs: ClientTool, param: str) -> None:
-        name = flat_name(theirs.namespace, theirs.name)
-        if name in self.theirs:
-            raise invalid(f"{param}.name", "is the name of an earlier tool")
+    def _add_own(self, name: str, tool: _Tool, namespace: str | None, param: str) -> None:
+        defined = DEFINED_TOOLS.get(tool.type)
+        theirs = ClientTool(tool.name or tool.type, namespace, tool.type == "custom", bool(defined))
         self.theirs[name] = theirs
+        if defined:
+            description = tool.description or defined.description
+            self._translation.add_function(name, description, tool.parameters or defined.parameters)
+            return
         if not theirs.is_custom:
             self._translation.add_function(name, tool.description, tool.parameters, tool.strict)
             return
@@ -116,6 +210,7 @@ class RequestTools:
                 f"{param}.require_approval", "must be 'never'. The gateway's own settings say what needs approval"
             )
         self._translation.hosted.append(HostedTool(label, names))
+        self._removed.discard(label)
         if tool.vector_store_ids is not None:
             self.collections = [*(self.collections or ()), *tool.vector_store_ids]
         unread = [
@@ -124,7 +219,9 @@ class RequestTools:
         self._translation.ignored += [f"{param}.{name[:50]}" for name in unread if name != "external_web_access"]
 
     def _names_for(self, chosen: _Tool) -> list[str]:
-        if chosen.type not in ("function", "custom", "namespace"):
+        if chosen.type in DEFINED_TOOLS and chosen.type in self.theirs:
+            return [chosen.type]
+        if chosen.type not in _NAMED:
             return _served_by(chosen)
         if chosen.type == "namespace":
             names = [name for name, each in self.theirs.items() if each.namespace == chosen.name]
@@ -134,8 +231,10 @@ class RequestTools:
         return names or [chosen.name or ""]  # it may be one of the gateway's
 
     def _force(self, chosen: _Tool) -> None:
-        if chosen.type in ("function", "custom"):
-            self._translation.choose(self._names_for(chosen)[0])
+        if chosen.type in ("function", "custom") or (chosen.type in DEFINED_TOOLS and chosen.type in self.theirs):
+            name = self._names_for(chosen)[0]
+            self._deferred.discard(name)
+            self._translation.choose(name)
             return
         self._translation.force(_label(chosen))
         tools = list(map(named, _served_by(chosen)))

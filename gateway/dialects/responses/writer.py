@@ -13,9 +13,10 @@ from gateway.dialects import sse
 from gateway.dialects.base import Ending, ReplyWriter, TurnFacts, details_of
 from gateway.dialects.faults import is_overflow
 from gateway.dialects.responses import ids
+from gateway.dialects.responses.items import listed
 from gateway.dialects.responses.output import OutputItems, WireEvent
 from gateway.dialects.responses.tools import read_client_tools
-from gateway.errors import GatewayError, SideEffectError
+from gateway.errors import GatewayError, SideEffectError, UpstreamError
 from gateway.events import Event, Output, ToolCalled, ToolReturned
 
 _UNSET: dict[str, Any] = {
@@ -41,6 +42,7 @@ class ResponseWriter(ReplyWriter):
     def __init__(self, ask: Ask, facts: TurnFacts) -> None:
         self._ask = ask
         self._facts = facts
+        self._compacts = bool(ask.for_writer.get("compacts"))
         self._theirs = read_client_tools(ask.for_writer.get("tools"))
         self._output = OutputItems(facts.id, bool(ask.for_writer.get("seals")), has_events=ask.stream)
         self.ended_at: float | None = None
@@ -67,9 +69,14 @@ class ResponseWriter(ReplyWriter):
 
     def render(self, event: Event, model: str) -> bytes:
         self._begin(model)
+        if self._compacts:
+            return self._flush()
         if isinstance(event, Output):
-            for field, text in kinds_of_text(event.deltas):
-                self._output.write(field, text)
+            for delta in event.deltas:
+                for field, text in kinds_of_text([delta]):
+                    self._output.write(field, text)
+                for fragment in delta.get("tool_calls", ()):
+                    self._output.grow_call(fragment, self._theirs)
         elif isinstance(event, ToolCalled):
             self._output.open_call(event)
         elif isinstance(event, ToolReturned):
@@ -80,6 +87,9 @@ class ResponseWriter(ReplyWriter):
 
     def finish(self, ending: Ending, model: str) -> bytes:
         self._begin(model)
+        if self._compacts:
+            self._output.add_compaction(summary_of(ending))
+            return self._answer(ending, model, "completed")
         reason = _INCOMPLETE.get(ending.reason)
         status = "incomplete" if reason else "completed"
         calls, output = ending.message.get("tool_calls") or (), self._output
@@ -87,11 +97,15 @@ class ResponseWriter(ReplyWriter):
             output.write("content", "")  # clients look for a message
         notes = ending.message.get("annotations") or ()
         output.annotate(text_of(ending.message), [each["url_citation"] for each in notes if "url_citation" in each])
-        output.close_text(status)
+        output.close_text(status, "commentary" if calls else "final_answer")
         for call in calls:
-            output.add_call(call, self._theirs.get(call["function"]["name"]), status)
-        self._fields |= {"model": model, "usage": usage_of(ending.usage_as_context), **ending.ours(self._facts)}
+            output.add_call(call, self._theirs, status)
+        output.close_all()  # any call that began, and was then cut short
         self._fields["incomplete_details"] = reason and {"reason": reason}
+        return self._answer(ending, model, status)
+
+    def _answer(self, ending: Ending, model: str, status: str) -> bytes:
+        self._fields |= {"model": model, "usage": usage_of(ending.usage_as_context), **ending.ours(self._facts)}
         return self._end(status)
 
     def set_usage(self, usage: Usage) -> None:
@@ -146,6 +160,25 @@ class ResponseWriter(ReplyWriter):
         event["sequence_number"] = self._sent
         self._sent += 1
         return sse.named_event(event)
+
+
+class CompactedWriter(ResponseWriter):
+    """The reply of `/responses/compact`: the input that takes the place of the request's."""
+
+    def finish(self, ending: Ending, model: str) -> bytes:
+        super().finish(ending, model)
+        response = self.response()
+        kept = listed(self._ask.for_writer["kept"], self._facts.id)
+        fields = {name: response[name] for name in ("id", "created_at", "usage", "gateway") if name in response}
+        return msgspec.json.encode(fields | {"object": "response.compaction", "output": kept + response["output"]})
+
+
+def summary_of(ending: Ending) -> str:
+    """A client throws its history away for the summary, so half of one is a failure."""
+    summary = text_of(ending.message).strip()
+    if not summary or ending.reason in _INCOMPLETE:
+        raise UpstreamError("did not write a whole summary of the conversation", code="compaction_failed")
+    return summary
 
 
 def usage_of(usage: Usage) -> dict[str, Any]:
