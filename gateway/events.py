@@ -1,6 +1,6 @@
 """What the auto loop tells of a turn while it runs."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
@@ -137,6 +137,10 @@ class Finished(Struct):
     report: Report
     last_usage: Usage
     """Of the last step alone."""
+    ignored: Sequence[str] = ()
+    """The request's fields that the model would not take as they were given."""
+    stop_sequence: str | None = None
+    """The one that ended the text, where that is known."""
 
 
 Event = (

@@ -87,7 +87,7 @@ async def build(
         has_own_store = store is not None
         store, redis = await open_store(config, stack, store)
         cache = ToolCallCache(config.cache.ttl, config.cache.max_size, config.cache.max_bytes, redis=redis)
-        reach = Reach(lambda: max((upstream.window for upstream in models), default=0), limits.body_bytes)
+        reach = Reach(lambda: max((upstream.windows.largest for upstream in models), default=0), limits.body_bytes)
         sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), cache.forget, reach)
         ledger = Ledger(config, secrets, store, beside_own_store=has_own_store)
         stack.push_async_callback(ledger.close)

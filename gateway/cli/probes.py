@@ -114,7 +114,7 @@ async def _upstream(settings: UpstreamSettings, config: Config) -> Finding:
     names: list[str] = []
     try:
         try:
-            names = [each["id"] for each in await alone.models_of(alone.first())]
+            names = [each["id"] for each in await alone.first().models()]
         except GatewayError as error:  # not every provider has a list, or lets every key read it
             if not model or error.code == "upstream_unreachable":
                 raise

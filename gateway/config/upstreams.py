@@ -58,7 +58,7 @@ class UpstreamSettings(Section, kw_only=True, frozen=True):
     params: dict[str, Any] = {}
     """Fields for every request that the gateway writes, where neither the client nor the agent sets them."""
     api_key: str | None = None
-    """Sent as a bearer token."""
+    """Sent as a bearer token, or to the Messages API in `x-api-key`."""
     api_key_header: str | None = None
     """Send the key bare in this header instead; Azure's is `api-key`."""
     oauth: OAuthSettings | None = None
@@ -74,7 +74,7 @@ class UpstreamSettings(Section, kw_only=True, frozen=True):
     ca_file: Path | None = None
     """A PEM file with a private CA to trust, besides the system's."""
     context_tokens: Count | None = None
-    """The models' window. Unset, prompts are fitted to 128,000 tokens."""
+    """The models' window. Unset, it comes from the provider or the table of models, or else is 128,000 tokens."""
     retries: Annotated[int, Meta(ge=0, le=10)] = 2
     """Further tries after a connection failure, a time-out, a 408, a 409, a 429 or a 5xx."""
     max_retry_wait: SecondsOrZero = 10
@@ -92,7 +92,7 @@ class UpstreamSettings(Section, kw_only=True, frozen=True):
     text_tool_calls: bool = False
     """Whether a call that the model writes into its text, between `<tool_call>` tags, counts as a call."""
     developer_role: Literal["developer", "system"] = "developer"
-    """The role that `developer` messages are sent under. DeepSeek needs `system`."""
+    """The role that `developer` messages are sent under. A provider that refuses it gets `system` anyway."""
     stream_usage: bool = True
     """Whether the provider accepts `stream_options.include_usage`. Without it, streamed usage is estimated."""
     default_tools: list[str] | None = None

@@ -116,8 +116,3 @@ def without_extras(message: Message) -> Message:
     elif not plain["content"]:
         plain["content"] = message.get("refusal") or ""
     return plain
-
-
-def developer_as_system(message: Message) -> Message:
-    """For a provider that knows no `developer`."""
-    return message | {"role": "system"} if message["role"] == "developer" else message

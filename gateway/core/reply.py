@@ -1,6 +1,6 @@
 """One reply of a model, whatever API it came by."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -61,6 +61,9 @@ class Reply:
         self.extras: dict[str, Any] = {}
         """The message's other fields."""
         self.whole_calls: list[Call] = []
+        self.stop_sequence: str | None = None
+        self.ignored: Sequence[str] = ()
+        """The fields of its request that had to be changed or left out."""
 
     @property
     def text(self) -> str:

@@ -59,7 +59,7 @@ class Health:
     async def _probe(self, upstream: Upstream, part: Part) -> None:
         started = monotonic()
         try:
-            await self._services.models.models_of(upstream)
+            await upstream.models()
         except GatewayError as error:
             if error.status in (404, 405):
                 part.state, part.detail = (

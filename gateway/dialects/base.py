@@ -22,7 +22,6 @@ class Destination(NamedTuple):
 
     model: str
     window: int
-    stream_usage: bool
 
 
 class TurnFacts(NamedTuple):
@@ -40,10 +39,15 @@ class Ending(NamedTuple):
     last_usage: Usage
     report: Report | None = None
     """Standard mode has none."""
+    ignored: Sequence[str] = ()
+    """The fields that the model would not take as they were given."""
+    stop_sequence: str | None = None
+    """The one that ended the text, where that is known."""
 
     @classmethod
     def of(cls, event: Finished) -> "Ending":
-        return cls(event.message, event.finish_reason, event.usage, event.last_usage or event.usage, event.report)
+        usages = event.usage, event.last_usage or event.usage
+        return cls(event.message, event.finish_reason, *usages, event.report, event.ignored, event.stop_sequence)
 
     @property
     def usage_as_context(self) -> Usage:
@@ -54,9 +58,23 @@ class Ending(NamedTuple):
     def ours(self, facts: TurnFacts) -> dict[str, Any]:
         """The `gateway` field, if there is anything to say in it."""
         fields = _fields_of(self.report) | {"usage": self.usage} if self.report else {}
+        fields |= self._notes()
         if facts.ignored or fields:
-            fields["ignored"] = facts.ignored
+            fields["ignored"] = list(dict.fromkeys([*facts.ignored, *self.ignored]))
         return {"gateway": fields} if fields else {}
+
+    def ours_in_chat(self) -> dict[str, Any]:
+        """Chat has its own place for the usage, and no use for an empty list."""
+        notes = self._notes()
+        if self.report and notes:
+            notes = _fields_of(self.report) | notes
+        return {"gateway": notes or self.report} if notes or self.report else {}
+
+    def _notes(self) -> dict[str, Any]:
+        notes: dict[str, Any] = {"ignored": self.ignored} if self.ignored else {}
+        if self.stop_sequence is not None:
+            notes["stop_sequence"] = self.stop_sequence
+        return notes
 
 
 class ReplyWriter(ABC):
@@ -96,8 +114,8 @@ class Dialect(ABC):
         """Raises `CannotCarryError` where the API has no way to say a part of the prompt."""
 
     def headers(self, api_key: str | None) -> dict[str, str]:
-        """Those that the API needs besides a bearer token."""
-        return {}
+        """Those that the API needs, with the key in its usual place."""
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}
 
     @abstractmethod
     def new_reply(self, choices: int = 1) -> IncomingReply:

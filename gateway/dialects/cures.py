@@ -22,6 +22,10 @@ class Cure:
     """The model will always need it. Otherwise the fault was this conversation's."""
     on_history: bool = False
     """It changes only the messages, so it also suits a session in standard mode."""
+    on_relay: bool = False
+    """It changes nothing that the client asked for, so it suits any request."""
+    field: str | None = None
+    """What the client asked for, and now does not get."""
     drops_reasoning: bool = False
     is_last_resort: bool = False
     """The answers get worse, so another API is tried first, and the operator is warned."""

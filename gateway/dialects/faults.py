@@ -50,7 +50,10 @@ _OVERFLOW = _words(
     r"exceeded model token limit",
     r"prompt ?超长",
 )
-_OUT_OF_CREDIT = _words(r"(answered \d+|reported an error): (your credit balance is too low|insufficient balance)")
+_OUT_OF_CREDIT = _words(
+    r"(answered \d+|reported an error): "
+    r"(your credit balance is too low|insufficient balance|you have reached your specified [\w ]{0,30}usage limits)"
+)
 _UNWANTED_CALL = _words(r"tool.choice is none, but (the )?model called a tool")
 _FORCED_CHOICE = _words(
     "when tool_choice forces tool use",

@@ -98,8 +98,8 @@ _TOOL = msgspec.json.Decoder(ToolEntry)
 def fields_of(prompt: Prompt, *, refused: Collection[str], hints: Collection[str] = ()) -> dict[str, Any]:
     """The prompt's fields, decoded, less the hints that the API has no place for. Unknown ones stay."""
     fields = {}
-    for name, given in prompt.fields.items():
-        value = decode(given, _ANY, name) if isinstance(given, Raw) else given
+    for name in prompt.fields:
+        value = _value_of(prompt, name)
         if value is None or value == _DEFAULTS.get(name) or name in hints or name in _HINTS:
             continue
         if name in refused or name in _CHAT_ONLY:
@@ -117,6 +117,26 @@ def take_max_tokens(fields: dict[str, Any]) -> int | None:
     older, newer = take(fields, "max_tokens", int), take(fields, "max_completion_tokens", int)
     limit: int | None = newer or older
     return limit
+
+
+def stops_of(prompt: Prompt) -> list[str]:
+    stop = take({"stop": _value_of(prompt, "stop")}, "stop", str | list[str] | None)
+    return list(filter(None, [stop] if isinstance(stop, str) else stop or ()))
+
+
+def wants_reasoning(prompt: Prompt) -> bool:
+    """Whether the client has asked to read it. A Chat client can only say so by setting an effort."""
+    if "responses" in prompt.own_fields:
+        return bool((prompt.own_fields["responses"].get("reasoning") or {}).get("summary"))
+    if "messages" in prompt.own_fields:
+        thinking = prompt.own_fields["messages"].get("thinking") or {}
+        return thinking.get("display", "summarized" if thinking.get("type") == "enabled" else None) == "summarized"
+    return _value_of(prompt, "reasoning_effort") not in (None, "none")
+
+
+def _value_of(prompt: Prompt, name: str) -> Any:
+    given = prompt.fields.get(name)
+    return decode(given, _ANY, name) if isinstance(given, Raw) else given
 
 
 def tools_of(prompt: Prompt) -> list[ToolEntry]:

@@ -72,6 +72,15 @@ class IncomingReply(Reply, ABC):
         if text.strip():
             self.texts["content"] = [text]
 
+    def cut_at(self, sequence: str, text: str) -> None:
+        """`text` is what came before the stop sequence. The model would have written nothing else."""
+        self._unstored_tokens += max(self.estimate_output() - self._unstored_tokens - estimate(text), 0)
+        self.stop_sequence = sequence
+        self.finish_reason = "stop"
+        self.texts["content"] = [text]
+        self.whole_calls = []
+        self._parts = []
+
     @property
     def has_output(self) -> bool:
         return bool(self._unstored_tokens or any(self.texts.values()) or self.whole_calls)

@@ -46,7 +46,7 @@ class ModelLabels:
             if upstream.name in unsure and monotonic() >= self._ask_at.get(upstream.name, 0):
                 self._ask_at[upstream.name] = monotonic() + _ASK_EVERY_SECONDS
                 with suppress(GatewayError):
-                    self._listed.update(model["id"] for model in await self._upstreams.models_of(upstream))
+                    self._listed.update(model["id"] for model in await upstream.models())
 
     def _add_configured(self) -> None:
         """Again and again, since the upstreams can be reloaded."""

@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 
 from gateway.core.ask import Ask
-from gateway.core.messages import developer_as_system
 from gateway.dialects import DIALECTS
 from gateway.dialects.reading import IncomingReply
 from gateway.dialects.sink import Sink
@@ -95,18 +94,17 @@ async def as_attempt(
 ) -> Relayed:
     """One try at an upstream that speaks the client's API. `body` is changed to suit it, and `reply` is fed."""
     upstream = call.upstream
-    settings = upstream.settings
     dialect = DIALECTS[ask.api]
     if call.model != ask.model:
         body["model"] = call.model
-    has_own_messages = body.get("messages") is ask.fields.get("messages")  # a history has been mended already
-    if ask.has_developer_message and has_own_messages and settings.developer_role == "system":
-        body["messages"] = list(map(developer_as_system, ask.get("messages")))
     adds_usage = False
-    if ask.stream and ask.api == "chat" and settings.stream_usage and not ask.wants_streamed_usage:
+    if ask.stream and ask.api == "chat" and not ask.wants_streamed_usage:
         adds_usage = bill.has_budget or await upstream.prices.of(call.model) is not None
     if adds_usage:
         body["stream_options"] = (ask.get("stream_options") or {}) | {"include_usage": True}
+    has_our_history = body.get("messages") is not ask.fields.get("messages")
+    if has_our_history or adds_usage or ask.has_developer_message:
+        body = call.adapter.mend(dialect, body, has_our_history=has_our_history)
     request = upstream.request(dialect, msgspec.json.encode(body), headers, query)
     tap = Tap(dialect, upstream.secrets.redact_bytes, reply, hides_usage=adds_usage)
     return Relayed(request, tap, sink, asked_to_stream=ask.stream)

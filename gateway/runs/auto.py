@@ -9,6 +9,7 @@ from gateway.core.ask import Ask
 from gateway.core.calls import Call
 from gateway.core.messages import Message, gist, without_extras, without_system_prompt
 from gateway.core.tokens import Usage, add_usage
+from gateway.dialects import tuning
 from gateway.errors import BadRequestError
 from gateway.events import Emit, Event, Finished, Output, Report, StopReason
 from gateway.executor.links import Links
@@ -168,6 +169,8 @@ class AutoMode:
             replied.extras = reply.public_extras(text_before=self._visible.length - len(reply.text))
             replied.cut_short = reply.cut_short
             replied.stop_reason = last
+            replied.ignored = tuning.as_named_in(self._turn.ask, reply.ignored)
+            replied.stop_sequence = reply.stop_sequence
         return replied
 
     # Running its calls
@@ -205,7 +208,8 @@ class AutoMode:
         entries = self._conversation.draft.entries
         message, report.sources = await cite(message, self._turn, report.tool_results, entries, self._links)
         reason = "tool_calls" if action.clients_calls else step.reply.cut_short or "stop"
-        return Finished(message, reason, step.reply.usage, report, step.reply.last_usage)
+        reply = step.reply
+        return Finished(message, reason, reply.usage, report, reply.last_usage, reply.ignored, reply.stop_sequence)
 
     def _note_what_is_shown(self, last: Entry, theirs: list[Call]) -> Message:
         """The client's view of the turn, which is kept on its last entry."""

@@ -1,6 +1,7 @@
 """The events of a run's log, besides those of `gateway.events` that its client may be told of."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, ClassVar, get_args
 
 import msgspec
@@ -40,6 +41,8 @@ class Replied(Struct, kw_only=True):
     """The finish reason, where the model was stopped."""
     stop_reason: StopReason | None = None
     """Set where this had to be the last step."""
+    ignored: Sequence[str] = ()
+    stop_sequence: str | None = None
 
 
 class Started(Struct):
@@ -115,7 +118,8 @@ class Ended(Struct):
         ending = self.ending
         assert ending
         report = ending.report or Report(None, 1, "answered", [])
-        return Finished(ending.message, ending.reason, ending.usage, report, ending.last_usage)
+        told = ending.ignored, ending.stop_sequence
+        return Finished(ending.message, ending.reason, ending.usage, report, ending.last_usage, *told)
 
 
 LogEvent = Event | Began | Replied | Started | Attached | Stepped | Paused | Ended

@@ -186,7 +186,7 @@ class Run:
         turn = self.turn
         assert self.log.draft
         conversation = Conversation(turn, self.log.draft, self._notes)
-        window = engine.upstreams.serving(turn.model).window
+        window = (await engine.upstreams.serving(turn.model).windows.of(turn.model)).tokens
         runner = CallRunner(turn, self.log, engine.executor, self._notes, window)
         written = self.log.state.usage.get("completion_tokens", 0)
         self._model = model = UpstreamModel(turn, conversation, engine.upstreams, self.bill, written)

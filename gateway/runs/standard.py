@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gateway.core.calls import Call
-from gateway.core.messages import Message, developer_as_system, gist
+from gateway.core.messages import Message, gist
 from gateway.core.prompt import Prompt
 from gateway.core.reply import Delta, Reply
 from gateway.core.state import without_state
 from gateway.core.tokens import Usage, estimate_message
-from gateway.dialects import CHAT, DIALECTS, ReplyWriter
+from gateway.dialects import CHAT, DIALECTS, ReplyWriter, tuning
 from gateway.dialects.base import Ending
 from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS, Sink
 from gateway.dialects.tool_images import with_images_after_results
@@ -111,7 +111,6 @@ class StandardMode:
         if offer and self._window:
             fitted = await self._window.fit(call, offer.tokens)
             body["messages"] = list(map(without_state, with_images_after_results(fitted.messages)))
-            body = call.adapter.mend_history(CHAT, body)
             prompt_tokens = fitted.tokens
         reply = CHAT.new_reply(ask.choices) if self.turn.session else None
         relayed = await as_attempt(ask, dict(body), call, self.bill, self.sink, reply=reply)
@@ -131,8 +130,6 @@ class StandardMode:
         else:
             messages = ask.messages()
             tokens = offer.tokens + sum(map(estimate_message, messages))
-            if call.upstream.settings.developer_role == "system":
-                messages = list(map(developer_as_system, messages))
         if not self._is_recorded:
             for index, entry in (await reasoning.restore(self.notes, messages)).items():
                 if entry.message and entry.upstream == call.upstream.name:
@@ -158,7 +155,9 @@ class StandardMode:
         if not self._is_recorded:
             await reasoning.keep(self.notes, answered.prompt.messages[-1], entry)
         reason = reply.cut_short or ("tool_calls" if calls else "stop")
-        ending = Ending(reply.public_extras() | shown, reason, call.usage or {}, call.usage or {})
+        usage = call.usage or {}
+        ignored = tuning.as_named_in(self.turn.ask, reply.ignored)
+        ending = Ending(reply.public_extras() | shown, reason, usage, usage, None, ignored, reply.stop_sequence)
         return Answer(
             ending, translation.writer.finish(ending, translation.model), entry if self._is_recorded else None
         )

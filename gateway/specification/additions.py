@@ -140,6 +140,8 @@ class TurnReport(Struct):
 
     ignored: list[str] = []
     """What the request asked for that could not be honoured."""
+    stop_sequence: str | UnsetType = UNSET
+    """The one that ended the text, where that is known."""
     session_id: str | None = None
     """The turn's session, if it has one."""
     steps: int | UnsetType = UNSET

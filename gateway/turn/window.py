@@ -17,6 +17,7 @@ from gateway.turn.conversation import Conversation
 from gateway.turn.summary import keep_summary, kept_summary, summarise
 from gateway.turn.turn import Turn
 from gateway.upstream import ModelCall
+from gateway.upstream.windows import ContextWindow
 
 log = logging.getLogger("toolway")
 
@@ -35,6 +36,9 @@ class Fitted:
 
 class Window:
     """The system message, the original task and the latest user message always stay. A call stays with its results."""
+
+    _window: ContextWindow
+    """Of the model that is being fitted for."""
 
     def __init__(self, turn: Turn, conversation: Conversation) -> None:
         self._turn = turn
@@ -61,13 +65,15 @@ class Window:
     async def fit(self, call: ModelCall, tool_tokens: int) -> Fitted:
         """The messages for the upstream that the call goes to next."""
         fixed = self._system_tokens + tool_tokens
+        self._window = await call.upstream.windows.of(call.model)
         room = self._budget(call) - fixed
         self._check_fits(call, fixed + self._pinned_tokens)  # before a summary is paid for
         upstream = call.upstream
         cut, compacted = await self._compact(call, room)
         if call.upstream is not upstream:  # the summary fell back, perhaps to a smaller window
+            self._window = await call.upstream.windows.of(call.model)
             room = self._budget(call) - fixed
-            cut = await self._steady(self._cut(room), call, room)
+            cut = await self._steady(self._cut(room), room)
 
         pinned = [self._entries[index] for index in self._pins if index < cut]
         kept = pinned + self._entries[cut:]
@@ -86,8 +92,6 @@ class Window:
             seam = len(messages) - (len(self._entries) - cut) + 1  # up to the first message after what was left out
             messages[:seam] = transcript.join_user_messages(messages[:seam])
         system = self._conversation.system
-        if system and system["role"] != "system":
-            system = system | {"role": call.upstream.settings.developer_role}
         return Fitted(transcript.in_legal_order(system, messages), self._last_tokens, compacted)
 
     async def _compact(self, call: ModelCall, room: int) -> tuple[int, Compacted | None]:
@@ -104,7 +108,7 @@ class Window:
         if self._left_out(cut) and self._summarises and await self._summarise(call, room):
             compacted = Compacted("summary", self._left_out(self._floor, self._conversation.start))
             cut = self._cut(room)
-        cut = await self._steady(cut, call, room)
+        cut = await self._steady(cut, room)
         if self._left_out(cut) and cut > self._reported_cut:
             compacted = compacted or Compacted("trim", self._left_out(cut))
             self._reported_cut = cut
@@ -116,8 +120,9 @@ class Window:
         if not self._turn.may_be_trimmed:
             return sys.maxsize
         asked = self._turn.ask.max_tokens or (agent and agent.max_tokens)
-        for_reply = min(max(asked, 0), upstream.window // 2) if asked else min(upstream.window // 8, 8192)
-        allowed = min(upstream.window - for_reply, self._settings.max_tokens or sys.maxsize)
+        window = self._window.tokens
+        for_reply = min(max(asked, 0), window // 2) if asked else min(window // 8, 8192)
+        allowed = min(window - for_reply, self._settings.max_tokens or sys.maxsize)
         return min(int(allowed / upstream.token_scale(call.model)), self._ceiling)
 
     @property
@@ -144,7 +149,7 @@ class Window:
                 cut = index
         return cut
 
-    async def _steady(self, cut: int, call: ModelCall, room: int) -> int:
+    async def _steady(self, cut: int, room: int) -> int:
         """Move a cut to where it stays put for many turns, so that the provider's prompt cache holds.
 
         Picture a mark at every `stride` tokens from the start of the conversation. The cut is at the first mark from
@@ -154,7 +159,7 @@ class Window:
         if not self._left_out(cut) or self._is_cut_by_count(cut):
             return cut
         room -= self._summary_tokens
-        stride = self._stride(call, room)
+        stride = self._stride(room)
         to_mark = -await self._conversation.draft.tokens_before(cut) % stride
         if sum(entry.tokens for entry in entries[cut:]) - to_mark < room * _LEAST_KEPT:
             return cut  # a long message has just been left out, which made room enough
@@ -166,9 +171,9 @@ class Window:
                 cut = index
         return cut
 
-    def _stride(self, call: ModelCall, room: int) -> int:
+    def _stride(self, room: int) -> int:
         """Taken from the settings, since the room itself moves a little with each reply's reported usage."""
-        stride = min(call.upstream.window, self._settings.max_tokens or sys.maxsize) // 2
+        stride = min(self._window.tokens, self._settings.max_tokens or sys.maxsize) // 2
         while stride > max(room * _LONGEST_STRIDE, 1):
             stride = stride * 3 // 4
         return max(stride, 1)
@@ -211,13 +216,13 @@ class Window:
     def _check_fits(self, call: ModelCall, estimated: int) -> None:
         """Some providers cut an over-long prompt in silence."""
         upstream = call.upstream
-        if not upstream.settings.context_tokens:
+        if not self._window.set_by:
             return
         tokens = int(estimated * upstream.token_scale(call.model))
-        if tokens > upstream.window:
+        if tokens > self._window.tokens:
             raise BadRequestError(
                 f"The messages that cannot be left out, with the tools, come to about {tokens} tokens, and the "
-                f"context window of the upstream {upstream.name!r} is {upstream.window} (context_tokens).",
+                f"context window of the upstream {upstream.name!r} is {self._window.tokens} ({self._window.set_by}).",
                 param="messages",
                 code="context_length_exceeded",
             )

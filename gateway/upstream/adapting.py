@@ -3,16 +3,18 @@
 import logging
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from gateway.core.prompt import Prompt
-from gateway.dialects import DIALECTS, Destination, Dialect, faults
-from gateway.dialects.cures import Body, Cure, cures_for
+from gateway.dialects import DIALECTS, Destination, Dialect, faults, tuning
+from gateway.dialects.cures import Body, Cure, cures_for, without
 from gateway.dialects.fields import CannotCarryError
 from gateway.errors import BadRequestError, UpstreamError
 from gateway.upstream.client import Habits, Upstream
 
 log = logging.getLogger("toolway")
 
-_MOST_CURES = 16  # for one API, since a cure can be named by a refusal's own words
+_MOST_CURES = 24  # for one API, since a cure can be named by a refusal's own words
 _MOST_MISSES = 2  # one failure may be that request's fault, or that moment's
 
 
@@ -21,15 +23,21 @@ class _Sent(NamedTuple):
     body: Body
     prompt: Prompt | None
     """None for a client's request, whose fields stay as they are."""
+    has_our_history: bool = True
+
+    def may_take(self, cure: Cure) -> bool:
+        return bool(self.prompt or cure.on_relay or (cure.on_history and self.has_our_history))
 
 
 class Adapter:
     """For one call, at one upstream. Each cure, and each API, is tried once."""
 
     def __init__(self, upstream: Upstream, model: str) -> None:
+        self.changed: list[str] = []
+        """The fields of the latest request that did not go as they were given."""
         self._upstream = upstream
-        self._destination = Destination(model, upstream.window, upstream.settings.stream_usage)
-        self._known = upstream.habits.get(model) or Habits(upstream.apis, ())
+        self._model = model
+        self._known = upstream.habits.get(model) or upstream.first_habits
         self._apis = self._known.apis
         self._cures = self._known.cures
         self._sent: _Sent | None = None
@@ -44,12 +52,12 @@ class Adapter:
         return bool(self._cures) and any(cure.drops_reasoning for _, cure in self._cures)
 
     def write(self, prompt: Prompt) -> tuple[Dialect, Body]:
-        dialect, body = self._first_that_carries(prompt, self._apis_left)
+        dialect, body, self.changed = self._first_that_carries(prompt, self._apis_left)
         return dialect, self._cure(_Sent(dialect, body, prompt))
 
-    def mend_history(self, dialect: Dialect, body: Body) -> Body:
-        """For a client's request whose messages the gateway has put together."""
-        return self._cure(_Sent(dialect, body, None))
+    def mend(self, dialect: Dialect, body: Body, *, has_our_history: bool) -> Body:
+        """For a client's request. `has_our_history`: the gateway has put its messages together."""
+        return self._cure(_Sent(dialect, body, None, has_our_history))
 
     def adapt(self, error: UpstreamError) -> bool:
         """Whether the next request will differ, in a way that may mend this failure."""
@@ -74,9 +82,9 @@ class Adapter:
             self._misses = 0
         if Habits(self._apis, self._cures, self._guess, self._misses) == self._known:
             return
-        model = self._destination.model
+        model = self._model
         name = self._upstream.name
-        before = self._upstream.habits.get(model) or Habits(self._upstream.apis, ())
+        before = self._upstream.habits.get(model) or self._upstream.first_habits
         known = {(api, cure.name) for api, cure in before.cures}
         learnt = tuple((api, cure) for api, cure in self._cures if cure.lasting and (api, cure.name) not in known)
         for _, cure in learnt:
@@ -94,17 +102,23 @@ class Adapter:
             return self._apis
         return tuple(each for each in self._apis if each not in self._passed_over)
 
-    def _first_that_carries(self, prompt: Prompt, apis: tuple[str, ...]) -> tuple[Dialect, Body]:
+    def _first_that_carries(self, prompt: Prompt, apis: tuple[str, ...]) -> tuple[Dialect, Body, list[str]]:
+        """Where none carries all of the prompt, it goes without the fields that only tune it. Those are returned."""
+        to = Destination(self._model, self._upstream.windows.as_known(self._model).tokens)
         problems = []
         for api in apis:
             try:
-                body = DIALECTS[api].write_request(prompt, self._destination)
+                body = DIALECTS[api].write_request(prompt, to)
             except CannotCarryError as problem:
                 problems.append(problem)
                 continue
             if own := prompt.own_fields.get(api):
                 body = {name: value for name, value in (body | dict(own)).items() if value is not None}
-            return DIALECTS[api], body
+            return DIALECTS[api], body, []
+        if name := next((each.param for each in problems if each.param in tuning.FIELDS["chat"]), None):
+            plainer = replace(prompt, fields=without(dict(prompt.fields), name))
+            dialect, body, left_out = self._first_that_carries(plainer, apis)
+            return dialect, body, [name, *left_out]
         raise BadRequestError(
             f"The upstream {self._upstream.name!r} cannot take {problems[0].what}: "
             f"its APIs ({', '.join(apis)}) have no place for it.",
@@ -121,17 +135,21 @@ class Adapter:
     def _cure(self, sent: _Sent) -> Body:
         body = sent.body
         for api, cure in self._cures:
-            if api == sent.dialect.name and (sent.prompt or cure.on_history):
-                body = cure.apply(body)
-        self._sent = _Sent(sent.dialect, body, sent.prompt)
+            if api == sent.dialect.name and sent.may_take(cure):
+                cured = cure.apply(body)
+                if cure.field and cured != body:
+                    self.changed.append(cure.field)
+                body = cured
+        self._sent = sent._replace(body=body)
         self._tried_apis.add(sent.dialect.name)
         return body
 
     def _new_cures(self, sent: _Sent, error: UpstreamError) -> tuple[tuple[str, Cure], ...]:
         api = sent.dialect.name
         applied = [cure.name for each, cure in self._cures if each == api]
-        offered = {cure.name: cure for cure in cures_for(error, sent.dialect.remedies) if cure.name not in applied}
-        allowed = [cure for cure in offered.values() if sent.prompt or cure.on_history]
+        named = [*cures_for(error, sent.dialect.remedies), *tuning.cures_for(error, api, sent.body)]
+        offered = {cure.name: cure for cure in named if cure.name not in applied}
+        allowed = list(filter(sent.may_take, offered.values()))
         room = max(2 * _MOST_CURES - len(applied), 0)
         return tuple((api, cure) for cure in allowed[:room] if cure.apply(sent.body) != sent.body)
 

@@ -8,9 +8,11 @@ import msgspec
 from gateway.common.tasks import uninterrupted
 from gateway.core.prompt import Prompt, with_defaults
 from gateway.core.tokens import Usage, add_usage, usage_of
+from gateway.dialects import tuning
 from gateway.dialects.costs import Receipt, allowance
 from gateway.dialects.faults import is_safety_stop, is_transient
-from gateway.dialects.fields import tools_of
+from gateway.dialects.fields import stops_of, tools_of
+from gateway.dialects.stops import StopCutter
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
 from gateway.identity import Bill
@@ -79,7 +81,10 @@ class ModelCall:
         reply = dialect.new_reply()
         reply.follows_dropped_reasoning = adapter.drops_reasoning
         tagged = TaggedCalls(tools_of(prompt)) if settings.text_tool_calls and prompt.concerns_tools else None
-        return Question(prompt, self.upstream.request(dialect, msgspec.json.encode(body)), reply, show, tagged)
+        reply.ignored = adapter.changed
+        stops = stops_of(prompt) if any(name in tuning.STOPS for name in adapter.changed) else None
+        request = self.upstream.request(dialect, msgspec.json.encode(body))
+        return Question(prompt, request, reply, show, tagged, StopCutter(stops) if stops else None)
 
     async def ask(self, prompt: Prompt) -> Question:
         """For a prompt that is the same whichever upstream answers."""

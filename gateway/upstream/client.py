@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import ssl
 import urllib.request
 from collections.abc import Awaitable, Mapping
@@ -16,18 +17,21 @@ from yarl import URL
 from gateway.common.patterns import matches
 from gateway.common.redaction import Secrets
 from gateway.config import Limits, UpstreamSettings
-from gateway.dialects import DIALECTS, Dialect
-from gateway.dialects.cures import Cure
+from gateway.dialects import CHAT, DIALECTS, Dialect
+from gateway.dialects.chat.remedies import NO_STREAMED_USAGE
+from gateway.dialects.cures import Cure, without
 from gateway.dialects.faults import error_of
+from gateway.dialects.roles import DEVELOPER_AS_SYSTEM
 from gateway.errors import ConfigError, TurnTimeoutError, UpstreamError
 from gateway.records import ModelActivity
-from gateway.upstream import providers
+from gateway.upstream import listing, providers
 from gateway.upstream.health import Health
 from gateway.upstream.oauth import TokenSource
 from gateway.upstream.prices import Prices
 from gateway.upstream.response import Response
+from gateway.upstream.windows import Windows
 
-_DEFAULT_WINDOW = 128_000
+_WANTS_A_BEARER = re.compile(r"bearer|authorization header|no (cookie )?auth|missing auth", re.IGNORECASE)
 _MOST_MODELS = 1000  # a client can name any model
 _HABIT_SECONDS = 86400  # providers change
 
@@ -55,26 +59,29 @@ class Upstream:
     def __init__(self, settings: UpstreamSettings, limits: Limits, secrets: Secrets) -> None:
         self.name = settings.name
         self.settings = settings
-        self.window = settings.context_tokens or _DEFAULT_WINDOW
         self.secrets = secrets
-        self._base = providers.api_root(URL(settings.base_url))
-        self.provider = providers.name_of(self._base) or settings.name
-        self.apis = tuple(dict.fromkeys(settings.apis or providers.usual_apis(self._base)))
+        self.base = providers.api_root(URL(settings.base_url))
+        self.provider = providers.name_of(self.base) or settings.name
+        self.apis = tuple(dict.fromkeys(settings.apis or providers.usual_apis(self.base)))
         self.health = Health(settings.rest_seconds)
-        self.prices = Prices(settings.prices, str(self._base))
+        self.prices = Prices(settings.prices, str(self.base))
+        self.windows = Windows(self)
+        self.first_habits = Habits(self.apis, _configured_cures(settings))
+        """Of a model that has taught us nothing yet."""
         self.habits: TTLCache[str, Habits] = TTLCache(_MOST_MODELS, _HABIT_SECONDS)
         self.ready = asyncio.Event()
         """Requests wait for this. It is cleared only while the local model is starting."""
         self.ready.set()
         self._limits = limits
-        self._proxy = _proxy_for(self._base)
+        self._proxy = _proxy_for(self.base)
         self._token_scales: dict[str, float] = {}
-        self._own_headers = {"user-agent": "toolway"} | _credentials(settings)
-        self._own_headers |= {name.lower(): value for name, value in settings.headers.items()}
-        self._endpoints = {
-            name: (self._url(dialect.path, ""), self._headers(dialect, {"content-type": "application/json"}))
-            for name, dialect in DIALECTS.items()
-        }
+        self._own_headers = {"user-agent": "toolway"} | {name.lower(): each for name, each in settings.headers.items()}
+        if settings.api_key and settings.api_key_header:
+            self._own_headers.setdefault(settings.api_key_header.lower(), settings.api_key)
+        self._key = None if settings.api_key_header else settings.api_key
+        """Where it goes in each API's usual header."""
+        self._may_move_key = bool(self._key)
+        self._endpoints = self._new_endpoints()
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=_trusting(settings)),
             cookie_jar=aiohttp.DummyCookieJar(),  # a cookie would be shared between callers
@@ -91,6 +98,9 @@ class Upstream:
     def serves(self, model: str) -> bool:
         return matches(self.settings.models, model) or model == self.settings.default_model
 
+    async def models(self) -> list[listing.Model]:
+        return await listing.models_of(self)
+
     def request(
         self, dialect: Dialect, body: bytes, headers: Mapping[str, str] | None = None, query: str = ""
     ) -> Request:
@@ -104,9 +114,6 @@ class Upstream:
 
     def request_for_path(self, method: str, path: str, query: str, headers: Mapping[str, str], body: bytes) -> Request:
         return Request(self._url(path, query), self._headers(DIALECTS[self.apis[0]], headers), body or None, method)
-
-    def request_for_models(self) -> Request:
-        return self.request_for_path("GET", "models", "", {}, b"")
 
     async def send(self, request: Request, deadline: float, activity: ModelActivity | None = None) -> Response:
         """Make one try, and return the reply if its status is a success."""
@@ -133,7 +140,14 @@ class Upstream:
         if response.status < 300:
             return response
         with response:
-            raise error_of(response.status, self.secrets.redact_bytes(await response.read()), response.headers)
+            refusal = error_of(response.status, self.secrets.redact_bytes(await response.read()), response.headers)
+        may_move_key = refusal.status == 401 and self._may_move_key and "x-api-key" in request.headers
+        if may_move_key and _WANTS_A_BEARER.search(refusal.message):
+            return await self._send_with_bearer(request, deadline, activity)
+        try:
+            raise refusal
+        finally:
+            del refusal  # or it and its traceback would hold each other, and the request
 
     def complete_error(self, error: UpstreamError) -> UpstreamError:
         """Finish an error for the client: say whose it is, and take our credentials out of it."""
@@ -158,6 +172,22 @@ class Upstream:
                 self._token_scales.clear()
             self._token_scales[model] = max(seen, held + (seen - held) / 4)
 
+    async def _send_with_bearer(self, request: Request, deadline: float, activity: ModelActivity | None) -> Response:
+        """Some providers of Messages take the key only as Chat has it. Others refuse a request that has it twice."""
+        bearer = CHAT.headers(self.settings.api_key)
+        headers = without(dict(request.headers), "x-api-key") | bearer
+        response = await self.send(request._replace(headers=headers), deadline, activity)
+        self._key = None
+        self._own_headers = bearer | self._own_headers
+        self._endpoints = self._new_endpoints()
+        return response
+
+    def _new_endpoints(self) -> dict[str, tuple[URL, dict[str, str]]]:
+        return {
+            name: (self._url(dialect.path, ""), self._headers(dialect, {"content-type": "application/json"}))
+            for name, dialect in DIALECTS.items()
+        }
+
     def _open(self, request: Request, headers: Mapping[str, str]) -> Awaitable[aiohttp.ClientResponse]:
         return self._http.request(
             request.method, request.url, data=request.body, headers=headers, proxy=self._proxy, allow_redirects=False
@@ -174,20 +204,20 @@ class Upstream:
         return await self._open(request, {**request.headers, "authorization": f"Bearer {token}"})
 
     def _headers(self, dialect: Dialect, given: Mapping[str, str]) -> dict[str, str]:
-        key = None if self.settings.api_key_header else self.settings.api_key
-        return {**dialect.headers(key), **given, **self._own_headers}
+        return {**dialect.headers(self._key), **given, **self._own_headers}
 
     def _url(self, path: str, query: str) -> URL:
         theirs = parse_qsl(query, keep_blank_values=True)
-        return (self._base / path).with_query(theirs).update_query({**self._base.query, **self.settings.query})
+        return (self.base / path).with_query(theirs).update_query({**self.base.query, **self.settings.query})
 
 
-def _credentials(settings: UpstreamSettings) -> dict[str, str]:
-    if not settings.api_key:
-        return {}
-    if settings.api_key_header:
-        return {settings.api_key_header.lower(): settings.api_key}
-    return {"authorization": f"Bearer {settings.api_key}"}
+def _configured_cures(settings: UpstreamSettings) -> tuple[tuple[str, Cure], ...]:
+    cures = []
+    if settings.developer_role == "system":
+        cures += [("chat", DEVELOPER_AS_SYSTEM), ("responses", DEVELOPER_AS_SYSTEM)]
+    if not settings.stream_usage:
+        cures.append(("chat", NO_STREAMED_USAGE))
+    return tuple(cures)
 
 
 def _trusting(settings: UpstreamSettings) -> ssl.SSLContext | bool:

@@ -13,11 +13,11 @@ from gateway.common.patterns import matches
 from gateway.config.upstreams import PriceSettings
 from gateway.core.tokens import Usage
 from gateway.dialects.costs import STANDARD_TERMS, Receipt, Terms
-from gateway.upstream.providers import is_on_this_machine
+from gateway.upstream.providers import OLLAMA_TAG, is_on_this_machine
 from gateway.upstream.rates import Price, Tokens
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelPrice, Provider
+    from genai_prices.types import ModelInfo, Provider
 
 _MOST_MODELS = 1000  # a client can name any model
 _LONGEST_NAME = 200
@@ -26,7 +26,6 @@ _ONLY_AS_A_SERVICE = re.compile(
     r"claude|gemini|grok|gpt-(?!oss)|^o\d|^text-embedding-(3|ada)|^deepseek-(chat|reasoner|flash)$|-latest$"
 )
 """Names that no downloaded model has. On this machine, only a proxy can serve them."""
-_OLLAMA_TAG = re.compile(r":(latest|[\d.x]+b)\b")
 
 
 class Charge(NamedTuple):
@@ -73,6 +72,12 @@ class Prices:
                 usd += its_price.of(Tokens.of(call.usage), call.receipt)
         return Charge(_as_reported(receipt, usd), saved)
 
+    async def window_of(self, model: str) -> int | None:
+        """The table has that too."""
+        name = model[:_LONGEST_NAME].lower()
+        found = None if self._is_local(name) else await self._in_the_table(name)
+        return found.context_window if found else None
+
     async def _first_of(self, terms: Terms, *models: str | None) -> Price | None:
         for model in dict.fromkeys(filter(None, models)):
             if price := await self.of(model, terms):
@@ -83,8 +88,9 @@ class Prices:
         own = self._configured(model)
         if own and self._is_local(model.lower()):
             return Price(None, own)
-        self._providers = self._providers or await asyncio.to_thread(_load_table)
-        listed = self._listed(model.lower(), terms)
+        context = {name: value for name, value in terms._asdict().items() if value}
+        found = await self._in_the_table(model.lower())
+        listed = found.get_prices(datetime.now(UTC), context) if found else None
         if own:
             return Price(listed, own)
         if listed is None or (listed.input_mtok is None and any(vars(listed).values())):  # it is not sold by the token
@@ -98,11 +104,11 @@ class Prices:
                 return rates
         return None
 
-    def _listed(self, model: str, terms: Terms) -> "ModelPrice | None":
-        context = {name: value for name, value in terms._asdict().items() if value}
+    async def _in_the_table(self, model: str) -> "ModelInfo | None":
+        self._providers = self._providers or await asyncio.to_thread(_load_table)
         for seller, name in self._offers(model):
             if found := seller.find_model(name, all_providers=self._providers):
-                return found.get_prices(datetime.now(UTC), context)
+                return found
         return None
 
     def _offers(self, model: str) -> "Iterator[tuple[Provider, str]]":
@@ -126,7 +132,7 @@ class Prices:
             yield from ((each, name) for each in self._providers if each.id == "openai")  # some match no pattern
 
     def _is_local(self, model: str) -> bool:
-        if _OLLAMA_TAG.search(model):
+        if OLLAMA_TAG.search(model):
             return True
         return self._is_on_this_machine and not _ONLY_AS_A_SERVICE.search(model.rpartition("/")[2])
 

@@ -20,6 +20,7 @@ _NAMES = {
     "api.x.ai": "x_ai",
 }
 """By the end of the host's name, as OpenTelemetry's conventions call them."""
+OLLAMA_TAG = re.compile(r":(latest|[\d.x]+b)\b")
 _THIS_MACHINE = re.compile(r"(.+\.)?localhost|127(\.\d+){3}|0\.0\.0\.0|::1?|host\.(docker|containers)\.internal")
 
 

@@ -9,6 +9,7 @@ from gateway.core.reply import Delta
 from gateway.dialects import sse
 from gateway.dialects.growing import LONGEST_HOLD_SECONDS, GrowingCalls
 from gateway.dialects.reading import IncomingReply, ended_too_soon
+from gateway.dialects.stops import StopCutter
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
 from gateway.records import ModelActivity
@@ -23,7 +24,13 @@ _SHOWN_ONCE = frozenset(("content", "refusal", "tool_calls"))
 
 class Question(Attempt):
     def __init__(
-        self, prompt: Prompt, request: Request, reply: IncomingReply, show: Show | None, tagged: TaggedCalls | None
+        self,
+        prompt: Prompt,
+        request: Request,
+        reply: IncomingReply,
+        show: Show | None,
+        tagged: TaggedCalls | None,
+        cutter: StopCutter | None,
     ) -> None:
         """`show` is given the output as it arrives. Without it, the output is `held`."""
         self.prompt = prompt
@@ -36,7 +43,9 @@ class Question(Attempt):
         self._release_at: float | None = None
         self._show = show
         self._tagged = tagged
+        self._cutter = cutter
         self._has_begun = False
+        self._has_hung_up = False
 
     async def read(self, response: Response, activity: ModelActivity) -> None:
         """A provider may stream when it was not asked to, or the other way round."""
@@ -45,6 +54,12 @@ class Question(Attempt):
             await self._read_stream(response, activity)
         elif delta := self.reply.feed_body(await response.read()):
             await self._pass_on([delta])
+        if cutter := self._cutter:
+            self._cutter = None
+            if rest := cutter.flush():
+                await self._pass_on([{"content": rest}])
+            if cutter.matched is not None:
+                self.reply.cut_at(cutter.matched, cutter.text)
         if tagged := self._tagged:
             self._tagged = None
             if rest := tagged.flush():
@@ -54,9 +69,8 @@ class Question(Attempt):
 
     def outcome(self) -> Outcome:
         reply = self.reply
-        return Outcome(
-            reply.id, reply.model, reply.usage, reply.receipt, bool(reply.finish_reason), reply.finish_reason
-        )
+        is_finished = bool(reply.finish_reason) and not self._has_hung_up
+        return Outcome(reply.id, reply.model, reply.usage, reply.receipt, is_finished, reply.finish_reason)
 
     def has_output(self) -> bool:
         return self.reply.has_output
@@ -75,6 +89,9 @@ class Question(Attempt):
             await self._feed(events.feed(block) if block else events.flush(), activity)
             if not block:
                 break
+            if self._cutter and self._cutter.matched is not None and not reply.finish_reason:
+                self._has_hung_up = True  # which stops the model
+                return
         if not reply.is_complete(had_done_marker=events.done):
             raise ended_too_soon()
         if block:
@@ -117,6 +134,8 @@ class Question(Attempt):
         await self._pass_on(deltas)
 
     async def _pass_on(self, deltas: list[Delta]) -> None:
+        if self._cutter:
+            deltas = [kept for delta in deltas if (kept := self._cutter.filter(delta))]
         if self._tagged:
             deltas = [kept for delta in deltas if (kept := self._tagged.filter(delta))]
         if not self._show:

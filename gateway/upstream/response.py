@@ -48,7 +48,7 @@ class Response:
         passed = {}
         for given, value in self._raw.headers.items():
             name = given.lower()
-            if name in _PASSED_HEADERS or name.startswith("x-ratelimit-"):
+            if name in _PASSED_HEADERS or name.startswith(("x-ratelimit-", "anthropic-ratelimit-")):
                 passed[name] = value
         return passed
 

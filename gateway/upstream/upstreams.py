@@ -18,17 +18,17 @@ from gateway.config import Limits, UpstreamSettings
 from gateway.core.messages import Message
 from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage, estimate_json
-from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError, UpstreamError
+from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError
 from gateway.identity import Bill
 from gateway.records import Recorder
 from gateway.upstream.call import ModelCall
 from gateway.upstream.client import Upstream
+from gateway.upstream.listing import LISTING_SECONDS
 from gateway.upstream.pools import Affinity, Placement
 from gateway.upstream.route import Route, Stop
 
 log = logging.getLogger("toolway")
 
-_LISTING_SECONDS = 3
 _ANYWHERE = Affinity(lambda: os.urandom(8).hex())
 
 
@@ -148,33 +148,15 @@ class Upstreams:
                     merged.setdefault(model["id"], {"object": "model", "created": 0, "owned_by": upstream.name} | given)
         return list(merged.values())
 
-    async def models_of(self, upstream: Upstream) -> list[dict[str, Any]]:
-        """Ask one upstream for its models, which also shows whether it is up and accepts our credentials."""
-        try:
-            async with asyncio.timeout(_LISTING_SECONDS):
-                deadline = time.monotonic() + 2 * _LISTING_SECONDS
-                with await upstream.send(upstream.request_for_models(), deadline) as response:
-                    listing = _LISTING.decode(await response.read())
-        except TimeoutError:
-            raise upstream.complete_error(
-                UpstreamError(f"did not list its models within {_LISTING_SECONDS} s")
-            ) from None
-        except msgspec.DecodeError:
-            raise upstream.complete_error(UpstreamError("sent something that is not a list of models")) from None
-        except UpstreamError as error:
-            raise upstream.complete_error(error) from None
-        models = listing.data if isinstance(listing, _Listing) else listing
-        return [model for model in models or () if isinstance(model.get("id"), str)]
-
     async def _listing(self, upstream: Upstream) -> list[dict[str, Any]]:
         try:
-            return await self.models_of(upstream)
+            return await upstream.models()
         except GatewayError as error:
             log.warning("%s", error.message)
             return []
 
     async def _retire(self, upstream: Upstream) -> None:
-        await asyncio.sleep(self._limits.turn_seconds + _LISTING_SECONDS)
+        await asyncio.sleep(self._limits.turn_seconds + LISTING_SECONDS)
         self._retired.remove(upstream)
         await upstream.close()
 
@@ -212,10 +194,3 @@ class Upstreams:
             model = (upstream and upstream.settings.default_model) or model
         remembers = conversation and affinity is not _ANYWHERE
         return Route(stops, deadline, partial(self._placement.note_move, conversation) if remembers else None)
-
-
-class _Listing(msgspec.Struct):
-    data: list[dict[str, Any]] | None
-
-
-_LISTING = msgspec.json.Decoder(_Listing | list[dict[str, Any]])

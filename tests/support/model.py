@@ -135,6 +135,9 @@ class ScriptedModel:
         self.faults = []
         """Illegal transcripts, and requests past the end of the script. The fixture fails the test if any is left."""
         self.models = ["test-model"]
+        self.model_facts = {}
+        """More fields for each of those, in its list of models."""
+        self.models_per_page = None
         self.strict = True
         """False lets pass what only the strict chat templates refuse."""
         self.checks_other_apis = True
@@ -176,8 +179,7 @@ class ScriptedModel:
 
     async def _handle(self, request):
         if request.method == "GET" and request.path.endswith("/models"):
-            listed = [{"id": name, "object": "model", "created": 1, "owned_by": "test"} for name in self.models]
-            return web.json_response({"object": "list", "data": listed})
+            return web.json_response(self._page_of_models(request.query.get("after_id")))
         raw = await request.read()
         received = Received(json.loads(raw) if raw and request.content_type == "application/json" else {})
         received.method, received.path, received.query = request.method, request.path, dict(request.query)
@@ -188,6 +190,14 @@ class ScriptedModel:
         except (asyncio.CancelledError, ConnectionError):
             received.abandoned = True
             raise asyncio.CancelledError from None
+
+    def _page_of_models(self, after):
+        rest = self.models[self.models.index(after) + 1 :] if after else self.models
+        names = rest[: self.models_per_page]
+        listed = [
+            {"id": name, "object": "model", "created": 1, "owned_by": "test"} | self.model_facts for name in names
+        ]
+        return {"object": "list", "data": listed} | ({"has_more": True, "last_id": names[-1]} if names != rest else {})
 
     def _reply_to(self, received):
         api = next((each for each in OTHER_APIS.values() if received.path.endswith(each.PATH)), None)

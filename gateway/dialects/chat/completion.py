@@ -48,7 +48,7 @@ class Completion(ReplyWriter):
         message = ending.message
         reason = ending.reason
         usage = ending.usage
-        ours = {"gateway": ending.report} if ending.report else {}
+        ours = ending.ours_in_chat()
         if self._ask.stream:
             return self._opening(model) + self._closing(message, reason, usage, ours)
         choice = {

@@ -9,6 +9,7 @@ from gateway.core.messages import Message
 from gateway.core.transcript import with_legal_ids
 from gateway.dialects import tool_images
 from gateway.dialects.cures import Body, Cure, Remedy, without
+from gateway.dialects.roles import REFUSED_ROLE
 from gateway.dialects.tool_schemas import REFUSED_SCHEMA
 
 _NINE_CHARACTERS = re.compile("[A-Za-z0-9]{9}")
@@ -67,11 +68,6 @@ def _drop_from_messages(refusal: re.Match[str]) -> Cure:
     return _on_each_message(f"leaving {name} out of messages", drop)
 
 
-def _drop_hint(refusal: re.Match[str]) -> Cure:
-    name = refusal[1]
-    return Cure(f"leaving out {name}", lambda body: without(body, name))
-
-
 def _at_most(refusal: re.Match[str]) -> Cure:
     """A client of Anthropic's API has to set a limit, and sets one that suits Claude."""
     most = int(refusal[1])
@@ -84,13 +80,15 @@ def _at_most(refusal: re.Match[str]) -> Cure:
 
 
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
-_HINT = "(stream_options|user|seed|store|metadata|prompt_cache_key|safety_identifier)"
 _TO_NEWER_NAME = _rename("max_tokens", "max_completion_tokens")
 _TO_OLDER_NAME = _rename("max_completion_tokens", "max_tokens")
+NO_STREAMED_USAGE = Cure("leaving out stream_options", lambda body: without(body, "stream_options"), on_relay=True)
 
 REMEDIES = [
     *tool_images.CHAT_REMEDIES,
     REFUSED_SCHEMA,
+    REFUSED_ROLE,
+    Remedy(r"stream_options|include_usage", NO_STREAMED_USAGE),
     # OpenAI and Azure
     Remedy(r"use .?max_completion_tokens.? instead|unsupported parameter: .?max_tokens", _TO_NEWER_NAME),
     Remedy(r"(unrecognized|unknown|unsupported) [\w :]{0,40}.?max_completion_tokens", _TO_OLDER_NAME),
@@ -111,17 +109,14 @@ REMEDIES = [
         r"(corrupted|invalid) thought.signature|thought.signature is not valid",
         _on_each_message("replacing the calls' signatures", _with_new_signature, lasting=False),
     ),
-    Remedy(rf"unknown name \W{{1,2}}{_HINT}\W{{1,2}}: cannot find field", _drop_hint),
     # Mistral, which names each refused field by its path
     Remedy(
         r"tool call id.{0,200}length of 9",
         Cure("giving calls ids of nine characters", _with_short_ids, on_history=True),
     ),
     Remedy(r'"body", ?"max_completion_tokens"\]', _TO_OLDER_NAME),
-    Remedy(rf'"extra_forbidden", ?"loc": ?\["body", ?"{_HINT}"', _drop_hint),
     Remedy(r'"extra_forbidden", ?"loc": ?\["body", ?"messages",[^\]]{0,100}"(\w{1,50})"\]', _drop_from_messages),
     # Groq
     Remedy(r"max_\w*tokens.? must be less than or equal to .?(\d{1,7})", _at_most),
-    Remedy(rf"property '{_HINT}' is unsupported", _drop_hint),
     Remedy(r"messages\W\d.{0,200}?property '(\w{1,50})' is unsupported", _drop_from_messages),
 ]

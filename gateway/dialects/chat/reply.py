@@ -34,6 +34,10 @@ class ChatReply(IncomingReply):
     def calls_as_given(self) -> list[Call]:
         return self._collector.finish() + self.whole_calls
 
+    def cut_at(self, sequence: str, text: str) -> None:
+        super().cut_at(sequence, text)
+        self._collector = CallCollector()
+
     def is_complete(self, *, had_done_marker: bool) -> bool:
         return had_done_marker or bool(self.finish_reason)
 

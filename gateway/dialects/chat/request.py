@@ -89,8 +89,7 @@ def write_request(prompt: Prompt, to: Destination) -> Body:
     body: Body = {"model": to.model, "messages": write_messages(prompt.messages), **prompt.fields}
     if prompt.stream:
         body["stream"] = True
-        if to.stream_usage:
-            body["stream_options"] = {"include_usage": True}
+        body["stream_options"] = {"include_usage": True}
     if prompt.tools:
         body["tools"] = prompt.tools
         if prompt.tool_choice:

@@ -137,5 +137,4 @@ def _effort(asked: _Translated) -> str | None:
     """Clients send `adaptive` to any model, even one that cannot think, so that alone asks for nothing."""
     if asked.thinking and asked.thinking.type == "enabled":
         return next((name for most, name in _EFFORT_BY_BUDGET if asked.thinking.budget_tokens <= most), "high")
-    effort = asked.output_config.effort if asked.output_config else None
-    return "high" if effort == "max" else effort
+    return asked.output_config.effort if asked.output_config else None

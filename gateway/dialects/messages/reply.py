@@ -112,6 +112,7 @@ class MessagesReply(IncomingReply):
         if reason == "schema_enforcement_failed":
             raise UpstreamError(f"stopped with the reason {reason!r}")
         self.finish_reason = _FINISH_REASONS.get(reason or "", "stop")
+        self.stop_sequence = as_text(ending.get("stop_sequence")) or None
         self._keep_blocks()
         if reason != "refusal":
             return {}

@@ -29,8 +29,10 @@ def write_request(prompt: Prompt, to: Destination) -> Body:
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
     if (temperature := given.take(fields, "temperature", float)) is not None:
         body["temperature"] = min(temperature, 1)  # Chat's goes up to 2
-    if (effort := given.take(fields, "reasoning_effort", str)) not in (None, "none"):
-        fields.setdefault("thinking", {"type": "adaptive"})
+    effort = given.take(fields, "reasoning_effort", str)
+    if thinking := _thinking(effort, is_shown=given.wants_reasoning(prompt)):
+        fields.setdefault("thinking", thinking)
+    if effort not in (None, "none"):
         output["effort"] = "low" if effort == "minimal" else effort
 
     wanted = given.take(fields, "response_format", given.ResponseFormat) or given.ResponseFormat()
@@ -51,6 +53,15 @@ def write_request(prompt: Prompt, to: Destination) -> Body:
     if not prompt.is_one_off and "cache_control" not in fields:
         _add_breakpoints(body)
     return fields | body
+
+
+def _thinking(effort: str | None, *, is_shown: bool) -> Body | None:
+    """Current models think unless they are told not to, and show it only when asked."""
+    if effort == "none":
+        return {"type": "disabled"}
+    if is_shown:
+        return {"type": "adaptive", "display": "summarized"}
+    return {"type": "adaptive"} if effort else None
 
 
 def _usual_max_tokens(fields: dict[str, Any], window: int) -> int:

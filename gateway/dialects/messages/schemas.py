@@ -2,12 +2,16 @@
 
 from typing import Any
 
+import msgspec
+
 from gateway.dialects.cures import without
 
-_NOT_ENFORCED = (
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minLength", "maxLength", "minItems", "maxItems", "uniqueItems"),
+_ENFORCED = (
+    *("type", "enum", "const", "title", "description", "default", "pattern", "required", "additionalProperties"),
+    *("$ref", "items", "anyOf", "allOf", "properties", "$defs", "definitions"),
 )
+_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+_SAYS_NOTHING = ("$schema", "$id", "$comment", "discriminator")
 
 
 def as_plain_object(schema: dict[str, Any]) -> dict[str, Any]:
@@ -24,17 +28,22 @@ def as_plain_object(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def enforceable(schema: Any) -> Any:
-    """To enforce a schema, the API needs every object closed. Bounds that it cannot enforce go in the description."""
+    """To enforce a schema, the API needs every object closed. What it cannot enforce goes in the description."""
     if isinstance(schema, list):
         return list(map(enforceable, schema))
     if not isinstance(schema, dict):
         return schema
-    changed = without(schema, *_NOT_ENFORCED)
-    if bounds := ", ".join(f"{name}: {schema[name]}" for name in _NOT_ENFORCED if name in schema):
-        changed["description"] = f"{schema.get('description', '')} ({bounds})".lstrip()
+    if "oneOf" in schema and "anyOf" not in schema:
+        schema = without(schema, "oneOf") | {"anyOf": schema["oneOf"]}
+    changed = {name: value for name, value in schema.items() if name in _ENFORCED}
+    if schema.get("format") in _FORMATS:
+        changed["format"] = schema["format"]
+    if rest := without(schema, *changed, *_SAYS_NOTHING):
+        in_words = ", ".join(f"{name}: {msgspec.json.encode(value).decode()}" for name, value in rest.items())
+        changed["description"] = f"{schema.get('description', '')} ({in_words})".lstrip()
     if schema.get("type") == "object" or "properties" in schema:
         changed["additionalProperties"] = False
-    for name in schema.keys() & {"items", "anyOf", "oneOf", "allOf"}:
+    for name in schema.keys() & {"items", "anyOf", "allOf"}:
         changed[name] = enforceable(schema[name])
     for name in schema.keys() & {"properties", "$defs", "definitions"}:
         if isinstance(schema[name], dict):

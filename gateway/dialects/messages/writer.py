@@ -64,6 +64,8 @@ class MessageWriter(ReplyWriter):
             self._write_arguments(msgspec.json.encode(arguments).decode())
             self._close()
         stop = _NOT_STOPPED | {"stop_reason": reason}
+        if reason == "end_turn" and ending.stop_sequence is not None:
+            stop |= {"stop_reason": "stop_sequence", "stop_sequence": ending.stop_sequence}
         if reason == "refusal":
             stop["stop_details"] = {"type": "refusal", "category": None, "explanation": ending.message.get("refusal")}
         more = {"usage": usage_of(ending.usage_as_context), **ending.ours(self._facts)}

@@ -6,6 +6,7 @@ from gateway.dialects import tool_images
 from gateway.dialects.cures import Body, Cure, Remedy, without
 from gateway.dialects.parts import text_in
 from gateway.dialects.responses.request import ENCRYPTED_REASONING, without_reasoning
+from gateway.dialects.roles import REFUSED_ROLE
 from gateway.dialects.tool_schemas import REFUSED_SCHEMA
 
 
@@ -34,6 +35,7 @@ REMEDIES = [
         r"system message.{0,40}(beginning|first)|unexpected (message )?role|roles must alternate",
         Cure("sending later instructions as the user's", _with_reminders),
     ),
+    REFUSED_ROLE,
     Remedy(
         r"encrypted content is not supported|(unsupported|unknown) parameter: .?include",
         Cure("asking for no encrypted reasoning", _without_any_reasoning),

@@ -34,6 +34,8 @@ def write_request(prompt: Prompt, to: Destination) -> Body:
         body["max_output_tokens"] = max(limit, _FEWEST_OUTPUT_TOKENS)
     if effort := given.take(fields, "reasoning_effort", str):
         body["reasoning"] = (given.take(fields, "reasoning", dict) or {}) | {"effort": effort}
+    if given.wants_reasoning(prompt):
+        body["reasoning"] = {"summary": "auto"} | (body.get("reasoning") or given.take(fields, "reasoning", dict) or {})
     if text := _text_settings(fields):
         body["text"] = text
     if prompt.tools:
