@@ -69,7 +69,7 @@ def test_images_files_and_settings_in_responses(gateway, model, mode):
         "store": False,
         "include": ["reasoning.encrypted_content"],
         "max_output_tokens": 99,
-        "reasoning": {"effort": "low"},
+        "reasoning": {"effort": "low", "summary": "auto"},
         "text": {"format": {"type": "json_schema", **FORMAT["json_schema"]}},
         "top_k": 3,
     }
@@ -104,7 +104,7 @@ def test_images_files_and_settings_in_messages(gateway, model, mode):
         "messages": [{"role": "user", "content": content}],
         "max_tokens": 99,
         "stop_sequences": ["END"],
-        "thinking": {"type": "adaptive"},
+        "thinking": {"type": "adaptive", "display": "summarized"},
         "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": closed}},
     }
     assert model.last.headers["x-api-key"] == "upstream-secret"

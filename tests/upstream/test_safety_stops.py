@@ -48,7 +48,7 @@ def test_a_stop_is_final_and_rests_no_upstream(gateway, model, streamed):
         assert (refused.status_code, len(model.requests)) == (status, 1), stop
 
         assert gateway.chat("Hi", model="agent").text == "Yes."
-        assert len({each.headers["authorization"] for each in model.requests}) == 1
+        assert len({each.headers.get("x-api-key") or each.headers["authorization"] for each in model.requests}) == 1
 
 
 @pytest.mark.parametrize("api", ["responses"])
