@@ -51,11 +51,16 @@ def problem(subject: str, detail: object, advice: str = "") -> Finding:
     return Finding(subject, str(detail), False, advice)
 
 
-async def findings(config: Config, path: Path | None) -> AsyncIterator[Finding]:
+async def findings(config: Config, path: Path | None, token: str | None = None) -> AsyncIterator[Finding]:
     file = path or Path("toolway.yaml")
     source = str(file) if await asyncio.to_thread(file.exists) else "the environment; there is no toolway.yaml"
     yield Finding("Configuration", f"read from {source}")
     yield await _keys(config)
+    if config.identity or token is not None:
+        from gateway.cli import check_people
+
+        async for finding in check_people.findings(config, token):
+            yield finding
     async for finding in _models(config):
         yield finding
     store = await _store(config)
@@ -80,6 +85,8 @@ async def _keys(config: Config) -> Finding:
             await LiveKeys(store, keyring).refresh()
     if keyring.open:
         return Finding("Keys", "none, so only loopback is served")
+    if config.identity and not keyring.all():
+        return Finding("Keys", "none, so only the issuer's people are served")
     if not keyring.all():
         return problem("Keys", "all are revoked or expired", "Make one with: toolway keys create NAME --admin")
     return Finding("Keys", counted(len(keyring.all()), "key"))
@@ -261,6 +268,7 @@ def _absent_tools(config: Config, registry: ToolRegistry, known: list[str], unkn
     """A misspelt name allows nothing, in silence. A glob may be meant for tools that are yet to come."""
     lists = {f"Agent {name}": agent.tools for name, agent in config.agents.items()}
     lists |= {f"Key {key.name}": key.tools for key in config.keys}
+    lists |= {f"Role {name}": role.tools for name, role in config.roles.items()}
     for subject, names in lists.items():
         for name in names or ():
             if how := registry.how_to_enable(name):

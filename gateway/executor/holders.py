@@ -1,10 +1,12 @@
 """Who was given a link. The link ends with that key, and with that session."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.config import KeySettings
 from gateway.errors import ForbiddenError, GoneError, NotFoundError
 from gateway.identity import LOCAL_KEY, Access, Policy, Principal, StoredPrincipal
+from gateway.identity.people import groups_with_roles
 
 
 class Holder(Struct, array_like=True, frozen=True):
@@ -22,6 +24,13 @@ class Holder(Struct, array_like=True, frozen=True):
         if session := policy.place.session:
             return cls(principal, session.session_id, session.record.uid)
         return cls(principal, None, None)
+
+    def shortened(self, policy: Policy) -> "Holder":
+        """For a link that runs no tool, and so needs a person's groups only for their roles."""
+        if not (self.principal.groups and policy.keyring):
+            return self
+        groups = groups_with_roles(self.principal.groups, policy.keyring.roles)
+        return replace(self, principal=replace(self.principal, groups=groups))
 
     def key(self, access: Access) -> KeySettings:
         principal = self.principal.restored(access.keyring)

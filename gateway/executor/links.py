@@ -30,7 +30,7 @@ class Links:
         if workspace.parent.parent != self._workspaces:
             return None
         route = _file_route(f"{workspace.parent.name}/{workspace.name}/{path}")
-        return self.sealed_url(route, msgspec.json.encode(Holder.of(policy)))
+        return self.sealed_url(route, msgspec.json.encode(Holder.of(policy).shortened(policy)))
 
     async def follow(self, access: Access, address: str, ticket: str) -> tuple[Path, str]:
         """The workspace and the path that a link leads to."""

@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
@@ -31,8 +32,6 @@ _ALGORITHMS = {
 }
 """By the type of key. None has a shared secret, so nothing that the issuer publishes can sign a token."""
 _FETCH_SECONDS = 5
-_SECONDS_A_FETCH = 5
-_FETCHES_AT_ONCE = 3
 _CLOCK_SKEW_SECONDS = 60
 _MOST_BYTES = 1 << 20
 _MOST_USER_CHARS = 256
@@ -54,6 +53,24 @@ class _KeySet(Struct):
     keys: list[dict[str, Any]]
 
 
+@dataclass
+class _Allowance:
+    """Of fetches that a stranger can cause."""
+
+    at_once: int
+    seconds_each: float
+    paid_at: float = 0
+    """When those so far will have been paid for."""
+
+    def take(self) -> bool:
+        now = time.monotonic()
+        paid_at = max(self.paid_at, now) + self.seconds_each
+        if paid_at > now + self.at_once * self.seconds_each:
+            return False
+        self.paid_at = paid_at
+        return True
+
+
 class Issuer:
     def __init__(self, settings: IdentitySettings) -> None:
         self.settings = settings
@@ -64,8 +81,8 @@ class Issuer:
         self._problem: str | None = None
         """Why the latest fetch failed."""
         self._fetching: asyncio.Task[None] | None = None
-        self._rested_at = 0.0
-        """When every fetch so far will have been paid for, at one in `_SECONDS_A_FETCH`."""
+        self._for_unknown_keys = _Allowance(at_once=3, seconds_each=5)
+        self._for_sign_ins = _Allowance(at_once=10, seconds_each=1)
         self._http = httpx.AsyncClient(timeout=_FETCH_SECONDS)
 
     async def close(self) -> None:
@@ -87,7 +104,7 @@ class Issuer:
                 raise invalid_token("It is not signed with a public-key algorithm.")
             payload = self._decode(token, header, audience)
             if payload is None:
-                await self._fetch_if_allowed()
+                await self._refresh_within(self._for_unknown_keys)
                 payload = self._decode(token, header, audience)
         except jwt.PyJWTError as error:
             raise invalid_token(self._reason(error, audience)) from None
@@ -147,7 +164,7 @@ class Issuer:
 
     async def endpoints(self) -> Endpoints:
         """For a sign-in. It asks the issuer, so that nobody's browser is sent to one that is away."""
-        await self._fetch_if_allowed()
+        await self._refresh_within(self._for_sign_ins)
         if self._problem or self._endpoints is None:
             raise self._away(self._problem or "It has not answered yet.")
         return self._endpoints
@@ -165,15 +182,10 @@ class Issuer:
         except _FetchError as error:
             raise self._away(str(error)) from None
 
-    async def _fetch_if_allowed(self) -> None:
-        """Anybody can send a token with an unknown key, so these fetches are few."""
-        if self._fetching is None or self._fetching.done():
-            now = time.monotonic()
-            rested_at = max(self._rested_at, now) + _SECONDS_A_FETCH
-            if rested_at > now + _FETCHES_AT_ONCE * _SECONDS_A_FETCH:
-                return
-            self._rested_at = rested_at
-        await self.refresh()
+    async def _refresh_within(self, allowance: _Allowance) -> None:
+        is_under_way = self._fetching is not None and not self._fetching.done()
+        if is_under_way or allowance.take():
+            await self.refresh()
 
     async def _fetch(self) -> None:
         try:
@@ -231,7 +243,7 @@ class Issuer:
 
     def _away(self, problem: str) -> UnavailableError:
         message = f"The issuer {self.settings.issuer} is not available. {problem}"
-        return UnavailableError(message, code="issuer_unavailable", headers={"retry-after": str(_SECONDS_A_FETCH)})
+        return UnavailableError(message, code="issuer_unavailable", headers={"retry-after": "5"})
 
 
 class _FetchError(Exception):

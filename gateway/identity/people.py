@@ -7,8 +7,8 @@ from gateway.common.patterns import matches
 from gateway.config import PEOPLE_KEY, KeySettings, RoleSettings
 from gateway.store.users import account_of
 
-_LISTS = ("tools", "models", "collections", "writable_collections", "relay_paths")
-_LIMITS = ("requests_per_minute", "tokens_per_day", "usd_per_day", "usd_per_month")
+LISTS = ("tools", "models", "collections", "writable_collections", "relay_paths")
+LIMITS = ("requests_per_minute", "tokens_per_day", "usd_per_day", "usd_per_month")
 
 
 class Claims(NamedTuple):
@@ -48,9 +48,9 @@ def person_with_roles(
         return None
     roles = held.values()
     settings: dict[str, Any] = {}
-    for name in _LISTS:
+    for name in LISTS:
         settings[name] = _union(getattr(role, name) for role in roles)
-    for name in _LIMITS:
+    for name in LIMITS:
         settings[name] = max(filter(None, (getattr(role, name) for role in roles)), default=None)
     return Person(
         name=PEOPLE_KEY,
@@ -66,6 +66,12 @@ def person_with_roles(
         mode=next((role.mode for role in roles if role.mode), None),
         **settings,
     )
+
+
+def groups_with_roles(groups: tuple[str, ...], every_role: Mapping[str, RoleSettings]) -> tuple[str, ...]:
+    """Those that give the same roles as all of them do. A person may be in hundreds."""
+    named = [name for role in every_role.values() if "*" not in role.groups for name in role.groups]
+    return tuple(group for group in groups if matches(named, group))
 
 
 def _is_in(role: RoleSettings, groups: tuple[str, ...]) -> bool:

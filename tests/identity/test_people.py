@@ -1,12 +1,18 @@
 """The issuer's tokens in place of keys: who gets in, what roles give, and what is a person's alone."""
 
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx2
 import pytest
+from mcp import Client
+from mcp.client.streamable_http import streamable_http_client
 
-from gateway import ToolContext, tool
+from gateway import Attachment, Config, ToolContext, ToolResult, tool
+from gateway.server.reloading import Reloader
 from tests.support.background import eventually
+from tests.support.gateways import toolway, write_config
 from tests.support.issuer import STAFF
 from tests.support.model import call, say
 
@@ -129,3 +135,127 @@ def test_a_sessions_token_ends_with_the_sign_in_that_made_it(company, issuer, mo
 
     assert browser.http.get("/api/tools").status_code == 401
     assert "expired" in alice.http.get("/api/tools").json()["error"]["message"]
+
+
+def test_roles_add_up_and_an_unset_list_grants_nothing(company, issuer, model):
+    roles = {
+        "bare": {"groups": ["*"]},
+        "chat": {"groups": ["chat"], "models": ["test-model"], "tools": ["echo"]},
+        "shop": {"groups": ["shop"], "tools": ["pay"]},
+        "boss": {"groups": ["boss"], "admin": True},
+    }
+    gateway = company(roles=roles)
+    model.always(say("Hi"))
+
+    def granted(*groups):
+        person = gateway.using(issuer.token("alice", groups))
+        tools = sorted(each["name"] for each in person.api("GET", "/api/tools")["tools"])
+        embedding = person.http.post("/v1/embeddings", json={"model": "test-model", "input": "Hi"})
+        return tools, person.post_chat().status_code, embedding.status_code
+
+    assert granted() == granted("boss") == ([], 403, 403)
+    assert granted("shop") == (["pay"], 403, 403)
+    assert granted("chat", "shop") == (["echo", "pay"], 200, 403)
+
+
+@pytest.mark.parametrize("store", ["sqlite", "redis_url"])
+def test_the_largest_limit_counts_for_each_person(company, issuer, model, request, store):
+    roles = {
+        "staff": STAFF,
+        "slow": {"groups": ["slow"], "requests_per_minute": 1},
+        "fast": {"groups": ["fast"], "requests_per_minute": 2},
+        "poor": {"groups": ["poor"], "tokens_per_day": 1},
+    }
+    shared = {store: request.getfixturevalue(store)} if store == "redis_url" else {}
+    gateway = company(roles=roles, **shared)
+    model.always(say("Hi"))
+
+    def answered(name, *groups):
+        """Each with a new token, which must not begin the count again."""
+        return [gateway.using(issuer.token(name, groups)).post_chat().status_code for _ in range(3)].count(200)
+
+    assert [answered("ann", "slow"), answered("bob", "slow"), answered("cy", "slow", "fast")] == [1, 1, 2]
+    assert [answered("dee", "poor"), answered("eve", "poor"), answered("fay")] == [1, 1, 3]
+    assert "The person 'dee' has spent" in gateway.using(issuer.token("dee", ["poor"])).post_chat().text
+
+
+def test_a_role_that_is_removed_ends_a_known_token_and_a_waiting_run(company, issuer, model, shop):
+    gateway = company(tools={"pay": {"approval": True}})
+    alice = gateway.using(issuer.token("alice"))
+    model.will(call("pay"))
+    run = alice.openai.responses.create(model="agent", input="Pay", background=True)
+    [approval] = eventually(gateway.approvals)
+
+    def reload(roles):
+        write_config(gateway.config_file.parent, model, {"identity": issuer.settings, "roles": roles, "keys": [ADMIN]})
+        gateway.run(Reloader(gateway.kit, gateway.config_file).apply(Config.from_env(gateway.config_file, environ={})))
+
+    reload({})
+    assert alice.http.get("/api/tools").status_code == 403
+    gateway.http.post(f"/api/approvals/{approval['id']}", json={"approve": True})
+    eventually(lambda: gateway.run(gateway.kit.engine.responses.load(run.id)).record.outcome)
+    reload({"staff": STAFF})
+
+    assert alice.openai.responses.retrieve(run.id).status == "failed"
+    assert shop.paid == []
+
+
+def test_a_key_may_be_one_user_or_share_the_credentials_of_people(company, issuer):
+    keys = [key("bot", user="robot"), key("portal", identity_users=True), key("other")]
+    gateway = company(keys=keys)
+    bot, portal, other = (gateway.using(each["key"]) for each in keys)
+    gateway.using(issuer.token("alice")).api("PUT", "/api/users/alice/credentials/crm", {"value": "12345678"})
+    as_alice = {"x-user-id": "alice"}
+
+    assert data_of(bot, "whoami", headers=as_alice) == ["bot", "robot"]
+    assert data_of(gateway.using(bot.create_session()["token"]), "whoami") == ["bot", "robot"]
+    assert bot.http.get("/api/users/alice/credentials").status_code == 403
+    assert data_of(portal, "peek", headers=as_alice) == 8
+    assert portal.api("GET", "/api/users/alice/credentials") == {"credentials": ["crm"]}
+    assert not other.call_tool("peek", headers=as_alice)["result"]["success"]
+    assert gateway.http.post("/api/keys", json={"name": "identity", "reuse_name": True}).status_code == 400
+
+
+def test_the_new_settings_of_a_key_are_set_by_the_command(company):
+    gateway = company()
+    settings = ["approver=pay,echo", "auditor=true", "user=0042", "identity_users=true"]
+
+    done = toolway("keys", "create", "desk", *settings, cwd=gateway.config_file.parent)
+
+    assert done.returncode == 0, done.stderr
+    [desk] = [each for each in gateway.api("GET", "/api/keys")["keys"] if each["name"] == "desk"]
+    assert [desk[name] for name in ("approver", "auditor", "user", "identity_users")] == [
+        ["pay", "echo"],
+        True,
+        "0042",
+        True,
+    ]
+
+
+def test_a_person_in_many_groups_gets_a_short_link_that_ends_with_their_role(company, issuer, model):
+    @tool(side_effects=False)
+    def report() -> ToolResult:
+        return ToolResult(data="made", attachments=[Attachment(b"mine", name="a.txt")])
+
+    gateway = company(report, roles={"staff": STAFF | {"groups": ["group-7"]}})
+    alice = gateway.using(issuer.token("alice", [f"group-{number}" for number in range(300)]))
+    model.will(call("report"), say("Here"))
+
+    [file] = alice.chat("Report", mode="auto", session="s1").gateway["files"]
+
+    assert len(file["url"]) < 600
+    assert gateway.using(None).http.get(file["url"]).text == "mine"
+    gateway.kit.access.keyring.replace_roles({})
+    assert gateway.using(None).http.get(file["url"]).status_code == 403
+
+
+def test_a_token_works_at_mcp(company, issuer):
+    gateway = company(roles={"staff": STAFF | {"tools": ["whoami"]}})
+
+    async def ask(name):
+        http = httpx2.AsyncClient(headers={"authorization": f"Bearer {issuer.token(name)}"})
+        async with http, Client(streamable_http_client(f"{gateway.url}/mcp", http_client=http)) as client:
+            names = [each.name for each in (await client.list_tools()).tools]
+            return names, name in (await client.call_tool("whoami", {})).content[0].text
+
+    assert [asyncio.run(ask(name)) for name in ("alice", "bob")] == [(["whoami"], True)] * 2
