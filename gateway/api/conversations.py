@@ -55,7 +55,7 @@ async def create_conversation(request: ApiRequest) -> ASGIApp:
             if asked.metadata:
                 await conversation.set_metadata(asked.metadata)
         except Exception:
-            await services.sessions.delete_session(session.session_id, key=key)
+            await services.sessions.delete_session(session.session_id, key=key.account)
             raise
         await exchange.json(await conversation.describe())
 
