@@ -12,6 +12,7 @@ from gateway.core.tokens import clip, estimate
 RECAP_TOKENS = 30
 REMINDER = "<system-reminder>"
 
+_REMINDER_ENDS = "</system-reminder>"
 _GO_ON = {"role": "user", "content": "Go on."}
 _INTERRUPTED = {"role": "assistant", "content": "(I was interrupted before I could answer.)"}
 _CLIPPED = "\n[Cut to fit the context window.]"
@@ -35,7 +36,7 @@ def as_reminder(instructions: Message) -> Message:
     """Later instructions as a user's message, for an API in which only the first message can be the system's."""
     text = text_of(instructions)
     if not text.startswith(REMINDER):
-        text = f"{REMINDER}\n{text}\n</system-reminder>"
+        text = f"{REMINDER}\n{text}\n{_REMINDER_ENDS}"
     return {"role": "user", "content": text}
 
 
@@ -74,20 +75,25 @@ def in_legal_order(system: Message | None, messages: list[Message]) -> list[Mess
             continue
         for message in group:
             if message["role"] == "user":
-                _close_step(ordered)
+                _close_step(ordered, message)
             elif message["role"] == "assistant" and not (message.get("content") or message.get("tool_calls")):
                 message = message | {"content": message.get("refusal") or "(No answer.)"}
             ordered.append(message)
     return ordered
 
 
-def _close_step(ordered: list[Message]) -> None:
-    """Where the user speaks next after results, with at most instructions between."""
+def _close_step(ordered: list[Message], following: Message) -> None:
+    """Where the user speaks next after results, with at most instructions between. A reminder is no interruption."""
     end = len(ordered)
     while end and ordered[end - 1]["role"] in SYSTEM_ROLES:
         end -= 1
-    if end and ordered[end - 1]["role"] == "tool":
+    if end and ordered[end - 1]["role"] == "tool" and not _is_only_a_reminder(following):
         ordered.insert(end, _INTERRUPTED)
+
+
+def _is_only_a_reminder(message: Message) -> bool:
+    text = text_of(message).strip()
+    return text.startswith(REMINDER) and text.endswith(_REMINDER_ENDS)
 
 
 def join_user_messages(messages: list[Message]) -> list[Message]:

@@ -9,8 +9,8 @@ import msgspec
 
 from gateway.core.messages import SYSTEM_ROLES, check_messages, one_system_message
 from gateway.dialects.responses import ids
-from gateway.dialects.responses.items import Item, items_of, listed, read_items
-from gateway.errors import NotFoundError
+from gateway.dialects.responses.items import PLACED_ITEMS, Item, items_of, listed, read_items
+from gateway.errors import BadRequestError, NotFoundError
 from gateway.identity import Policy, Principal
 from gateway.runs.engine import Engine
 from gateway.runs.history import steps_behind
@@ -74,6 +74,9 @@ class ConversationView:
 
     async def add(self, items: list[Item]) -> list[Item]:
         transcript = read_items(items, "items")
+        for name in transcript.ignored:  # this reply has no `gateway.ignored` in which to tell of it
+            if name.removeprefix("items.") not in PLACED_ITEMS:
+                raise BadRequestError(f"The gateway cannot read {name}.", param="items", code="invalid_value")
         messages = check_messages(transcript.messages)
         async with self.session.exclusive(self.engine.config.limits.turn_seconds) as tape:
             draft = Draft(tape, tape.head)

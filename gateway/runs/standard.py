@@ -10,12 +10,12 @@ from gateway.core.calls import Call
 from gateway.core.messages import Message, gist
 from gateway.core.prompt import Prompt
 from gateway.core.reply import Delta, Reply
-from gateway.core.state import without_state
 from gateway.core.tokens import Usage, estimate_message
 from gateway.dialects import CHAT, DIALECTS, ReplyWriter, tuning
 from gateway.dialects.base import Ending
+from gateway.dialects.chat.request import write_messages
+from gateway.dialects.growing import GrowingCalls
 from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS, Sink
-from gateway.dialects.tool_images import with_images_after_results
 from gateway.errors import UpstreamError
 from gateway.events import Output
 from gateway.executor import ToolExecutor
@@ -110,7 +110,7 @@ class StandardMode:
             body["tools"] = offer.tools
         if offer and self._window:
             fitted = await self._window.fit(call, offer.tokens)
-            body["messages"] = list(map(without_state, with_images_after_results(fitted.messages)))
+            body["messages"] = write_messages(fitted.messages)
             prompt_tokens = fitted.tokens
         reply = CHAT.new_reply(ask.choices) if self.turn.session else None
         relayed = await as_attempt(ask, dict(body), call, self.bill, self.sink, reply=reply)
@@ -140,6 +140,8 @@ class StandardMode:
         own = turn.own_fields
         prompt = Prompt(messages, turn.fields(), offer.tools, choice, ask.stream, tokens, own_fields=own)
         question = call.question(prompt, translation.show if ask.stream else None)
+        if ask.stream and offer.tools:
+            question.growing = GrowingCalls()
         translation.reply = question.reply
         self.sink.begin(200, STREAM_HEADERS if ask.stream else JSON_HEADERS)
         return question

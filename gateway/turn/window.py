@@ -241,5 +241,7 @@ def _first_and_last_of_the_user(entries: list[Entry], start: int) -> list[int]:
 def _message(entry: Entry, call: ModelCall) -> Message:
     """Extra fields go only to the upstream that wrote them. The client's own go to the one that it asked for."""
     message = entry.message or {}
+    if message["role"] == "developer":
+        return message | {"role": call.upstream.settings.developer_role}
     foreign = entry.upstream != call.upstream.name if entry.upstream else call.route.fell_back
     return without_extras(message) if foreign and message["role"] == "assistant" else message

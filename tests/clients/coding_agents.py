@@ -90,8 +90,12 @@ def codex(gateway, home, run):
     (home / ".codex" / "config.toml").write_text(
         f"check_for_update_on_startup = false\n{settings}{CODEX_OFFLINE}{CODEX_STOCK}"
     )
-    command = [node_program("codex"), "exec", "--skip-git-repo-check", "--sandbox", "workspace-write"]
-    return lambda *arguments: run([*command, *arguments], {"TOOLWAY_API_KEY": gateway.key})
+    command = [node_program("codex"), "exec", "--skip-git-repo-check"]
+
+    def start(*arguments, sandbox="workspace-write"):
+        return run([*command, "--sandbox", sandbox, *arguments], {"TOOLWAY_API_KEY": gateway.key})
+
+    return start
 
 
 @pytest.fixture
@@ -108,6 +112,15 @@ def repeated_share(requests):
     prompts = [json.dumps([each.get("tools"), each["messages"]]) for each in requests]
     repeated = sum(len(os.path.commonprefix(pair)) for pair in pairwise(prompts))  # noqa: RUF071 - they are no paths
     return repeated / sum(map(len, prompts))
+
+
+def check_fifty_turns(model):
+    share = repeated_share(model.requests)
+    reminders = [text for text in model.last.texts[1:] if str(text).startswith("<system-reminder>")]
+    print(f"{share:.1%} of {len(model.requests)} prompts is repeated, with {len(reminders)} later instructions")
+    assert (len(model.requests), model.last.roles.count("tool")) == (50, 45)
+    assert len(reminders) >= 4
+    assert share >= 0.9
 
 
 class TestCodex:
@@ -130,3 +143,77 @@ class TestCodex:
         done = codex("Pay the bill.")
 
         assert (done.returncode, "(pay)" in done.stderr, shop.paid) == (1, True, [1]), done.stderr
+
+    def test_it_searches_for_an_mcp_tool_uses_it_and_edits_a_file(self, codex, model, notes):
+        model.will(call("tool_search", query="warehouse stock"), call("mcp__stock__count_stock", sku="A1"))
+        model.will(call("apply_patch", patch=PATCH), say("I wrote it down."))
+
+        done = codex("--model", SEARCHING_MODEL, "Put the stock of A1 into notes.txt.")
+
+        assert (done.returncode, done.stdout.strip()) == (0, "I wrote it down."), done.stderr
+        assert notes.read_text() == "The total is 42.\n", model.last.texts[-1]
+        assert ["mcp__stock__count_stock" in each.tool_names for each in model.requests] == [False, True, True, True]
+        assert "There are 42 of A1." in model.requests[2].texts[-1]
+        assert {each.path for each in model.requests} == {"/v1/chat/completions"}
+
+    def test_fifty_turns_each_repeat_the_start_of_the_last_prompt(self, codex, model):
+        """Five prompts, and the sandbox changes between them, which Codex tells in a developer message."""
+        model.will(call("tool_search", query="warehouse stock"))
+        for prompt in range(5):
+            model.will(*(call("mcp__stock__count_stock", sku=f"A{step}") for step in range(9 if prompt else 8)))
+            model.will(say("Counted."))
+            sandbox = "read-only" if prompt % 2 else "workspace-write"
+            resume = ["resume", "--last"] if prompt else []
+            done = codex("--model", SEARCHING_MODEL, *resume, f"Count shelf {prompt}.", sandbox=sandbox)
+            assert done.returncode == 0, done.stderr
+
+        check_fifty_turns(model)
+
+    def test_it_compacts_its_history_and_goes_on(self, codex, model, home):
+        settings = home / ".codex" / "config.toml"
+        as_openai = settings.read_text().replace('name = "Toolway"', 'name = "OpenAI"')
+        settings.write_text(f"model_auto_compact_token_limit = 50000\n{as_openai}")
+        full = {"prompt_tokens": 60_000, "completion_tokens": 5}
+        model.will(call("exec_command", cmd="echo many words").but(usage=full), say("We echoed."), say("Done."))
+
+        done = codex("--model", SEARCHING_MODEL, "Echo something.")
+
+        assert (done.returncode, done.stdout.strip()) == (0, "Done."), done.stderr
+        assert "Summary of the conversation so far:\nWe echoed." in model.last.texts
+        assert "tool" not in model.last.roles
+
+
+class TestClaudeCode:
+    @pytest.mark.parametrize("name", ["agent", "claude-sonnet-5-5"])
+    def test_it_searches_for_an_mcp_tool_uses_it_and_edits_a_file(self, claude, model, notes, name):
+        model.strict = False  # its reminders follow results
+        total = "The total is 42." + " That is all of them." * 20
+        model.will(
+            call("ToolSearch", query="select:mcp__stock__count_stock"), call("mcp__stock__count_stock", sku="A1")
+        )
+        model.will(call("Read", file_path=str(notes)))
+        model.will(call("Edit", file_path=str(notes), old_string="The total is unknown.", new_string=total))
+        model.will(say("I wrote it down."))
+
+        done = claude("Put the stock of A1 into notes.txt.", "--model", name)
+
+        assert (done.returncode, done.stdout.strip()) == (0, "I wrote it down."), done.stdout + done.stderr
+        assert notes.read_text() == f"{total}\n", model.last.texts[-1]
+        assert ["mcp__stock__count_stock" in each.tool_names for each in model.requests] == [False] + [True] * 4
+        assert b"There are 42 of A1." in model.requests[2].raw
+        assert b"interrupted" not in json.dumps(model.last["messages"][1:]).encode()
+        assert {each.path for each in model.requests} == {"/v1/chat/completions"}
+
+    def test_fifty_turns_each_repeat_the_start_of_the_last_prompt(self, claude, model):
+        """Five prompts, and a hook adds to each, which Claude Code tells in a system message."""
+        model.strict = False
+        hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": "date +%s%N"}]}]}
+        model.will(call("ToolSearch", query="select:mcp__stock__count_stock"))
+        for prompt in range(5):
+            model.will(*(call("mcp__stock__count_stock", sku=f"A{step}") for step in range(9 if prompt else 8)))
+            model.will(say("Counted."))
+            options = ["--model", "claude-sonnet-5-5", "--settings", json.dumps({"hooks": hooks})]
+            done = claude(f"Count shelf {prompt}.", *options, *(["--continue"] if prompt else []))
+            assert done.returncode == 0, done.stdout + done.stderr
+
+        check_fifty_turns(model)

@@ -118,6 +118,8 @@ def check_response(response, events):
 
 
 def _written_in(item):
+    if item["type"] == "tool_search_call":  # its arguments have no deltas
+        return ""
     parts = item.get("content") or item.get("summary") or ()
     return item.get("arguments") or item.get("input") or "".join(p.get("text", p.get("refusal")) for p in parts)
 

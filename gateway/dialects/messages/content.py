@@ -29,6 +29,8 @@ PLACED_BLOCKS = {
 
 _ATTRIBUTION = "x-anthropic-billing-header:"
 """Claude Code's first system block. Anthropic throws it away, with anything that is joined to it."""
+_AFTER_A_SEARCH = "Tool loaded."
+"""Claude Code puts this beside a result with a `tool_reference`. Sent on, it would read as the user breaking in."""
 
 
 class _Effort(Struct):
@@ -111,6 +113,8 @@ class Reader:
     def _said(self, role: str, blocks: list[Block], param: str) -> list[Message]:
         messages = [self._result(block, param) for block in blocks if block["type"] == "tool_result"]
         rest = [block for block in blocks if block["type"] != "tool_result" and not _is_attribution(block)]
+        if messages:
+            rest = [block for block in rest if block.get("text") != _AFTER_A_SEARCH]
         parts = self._parts(rest, param)
         if rest and not parts and role == "user" and not messages:
             parts = [left_out(rest[0]["type"])]
