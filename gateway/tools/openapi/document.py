@@ -38,17 +38,23 @@ for _kind, _pattern in {
 
 class ApiDocument:
     def __init__(self, content: bytes) -> None:
-        self.root = _parsed(content.removeprefix(b"\xef\xbb\xbf"))
-        if "swagger" in self.root:
-            raise UnusableApiError("it is Swagger 2.0. Convert it to OpenAPI 3 first, as with swagger2openapi")
-        if not str(self.root.get("openapi")).startswith("3."):
-            raise UnusableApiError("it is not an OpenAPI 3.0 or 3.1 document: it has no `openapi: 3.…` at its top")
+        root = parsed(content)
+        self.root: Node = root if isinstance(root, dict) else {}
+        self.unread: dict[str, str] = {}
+        """Why a file that it refers to is missing, by the pointer to where that would be."""
+        self.is_swagger = str(self.root.get("swagger")).startswith("2")
+        if not (self.is_swagger or str(self.root.get("openapi")).startswith("3.")):
+            raise UnusableApiError(
+                "it is not an OpenAPI document: it has no `openapi: 3.…` or `swagger: 2.0` at its top"
+            )
         if not isinstance(self.root.get("paths") or {}, dict):
             raise UnusableApiError("its `paths` is not an object")
 
     @property
     def server(self) -> str:
         """The first server's URL, which may be relative."""
+        if self.is_swagger:
+            return _server_of_swagger(self.root)
         try:
             [server, *_] = self.root.get("servers") or [{"url": "/"}]
             return server_url(server)
@@ -56,7 +62,9 @@ class ApiDocument:
             raise UnusableApiError("its first server has no URL, or a variable with no default. Set base_url") from None
 
     def paths(self) -> Iterator[tuple[str, Any]]:
-        return ((path, item) for path, item in (self.root.get("paths") or {}).items() if not path.startswith("x-"))
+        return (
+            (path, item) for path, item in self.resolved(self.root.get("paths")).items() if not path.startswith("x-")
+        )
 
     def parameters(self, holder: Node) -> list[Any]:
         """Those that a path or an operation lists. Some documents refer to a whole list."""
@@ -68,6 +76,8 @@ class ApiDocument:
         return listed
 
     def target(self, reference: str) -> Any:
+        if problem := self.unread.get("/".join(str(reference).split("/")[:4])):
+            raise UnusableApiError(problem)
         try:
             return target_of(self.root, reference)
         except LookupError as error:
@@ -102,12 +112,19 @@ def server_url(server: Node) -> str:
     return re.sub(r"\{(.*?)\}", lambda name: str(server["variables"][name[1]]["default"]), server["url"])
 
 
-def _parsed(content: bytes) -> Node:
+def _server_of_swagger(root: Node) -> str:
+    path = str(root.get("basePath") or "/")
+    if not root.get("host"):
+        return path
+    schemes = root.get("schemes") or ["https"]
+    return f"{'https' if 'https' in schemes else 'http'}://{root['host']}{path}"
+
+
+def parsed(content: bytes) -> Any:
+    content = content.removeprefix(b"\xef\xbb\xbf")
     try:
         if content.lstrip().startswith(b"{"):
-            root = msgspec.json.decode(content)
-        else:
-            root = msgspec.to_builtins(yaml.load(content, _Loader), str_keys=True)
+            return msgspec.json.decode(content)
+        return msgspec.to_builtins(yaml.load(content, _Loader), str_keys=True)
     except (ValueError, TypeError, RecursionError, yaml.YAMLError) as error:
         raise UnusableApiError(f"it is not JSON or YAML in UTF-8: {' '.join(str(error).split())[:300]}") from None
-    return root if isinstance(root, dict) else {}

@@ -39,6 +39,10 @@ class Inputs:
         if self._with_files and is_binary(given):
             return file_path(given.get("description") or "")
         schema = {name: value for name, value in given.items() if name not in _FOR_PEOPLE and name[:2] != "x-"}
+        if given.get("format") == "int-or-string" or given.get("x-kubernetes-int-or-string") is True:
+            schema["type"] = ["integer", "string"]
+        if given.get("x-nullable") is True:  # Swagger's way to say it
+            schema["nullable"] = True
         schema = modern_keywords(self._writable(schema))
         if "oneOf" in schema and "anyOf" not in schema:  # they often overlap, and the API tells them apart by a field
             schema["anyOf"] = schema.pop("oneOf")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from gateway.common.redaction import is_secret_argument
 from gateway.tools.headers import is_header
 from gateway.tools.http_request.tool import RESERVED_HEADERS
 from gateway.tools.openapi import styles
@@ -25,6 +26,16 @@ _BODY_KINDS: dict[BodyKind, str] = {  # in the order that we prefer
     "file": r"(?!multipart/).*",
 }
 _NEVER_ARGUMENTS = {"accept", "content-type", "authorization", "cookie", *RESERVED_HEADERS}
+_NEVER_OPTIONAL_ARGUMENTS = re.compile(r".*(forwarded|impersonat|-ip$|^via$|^origin$|^proxy-|^x-(original|rewrite)-).*")
+"""With these, a model could speak for somebody else."""
+JSON_PATCH = "application/json-patch+json"
+_BEST_FOR_AN_OBJECT = ("application/json", "application/strategic-merge-patch+json", "application/merge-patch+json")
+"""The second is Kubernetes' own. Unlike the third, it keeps the items of a list that the patch does not name."""
+_JSON_PATCH_SCHEMA = {
+    "type": "array",
+    "description": "A JSON Patch",
+    "items": {"type": "object", "required": ["op", "path"]},
+}
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _COMBINED = ("allOf", "anyOf", "oneOf")
 
@@ -36,6 +47,7 @@ class Parameter:
     style: str
     explode: bool
     as_json: bool = False
+    allows_reserved: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +57,8 @@ class Body:
     encodings: dict[str, Node]
     """How single fields of a form are written."""
     file_fields: frozenset[str]
+    takes_json_patch: bool = False
+    """A list goes as that, and anything else as `media_type`."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +107,7 @@ class OperationReader:
 
         body, definitions = None, self._inputs.definitions(references)
         if has_body:
-            body, schema, more = self._body(content)
+            body, schema, more = self._body(method, content)
             properties[BODY], definitions = _described(schema, request_body), definitions | more
             required += [BODY] if request_body.get("required") else []
 
@@ -102,7 +116,7 @@ class OperationReader:
         return Operation(method, path, _description(method, path, node), parameters, body, schema, self._returns(node))
 
     def _parameters(self, path: str, listed: list[Any]) -> list[Node]:
-        """Those that the model gives: all of the path and the query, and a header only where it is needed."""
+        """Those that the model gives: all of the path and the query, and the headers that are safe to give."""
         declared = {(each["in"], each["name"]): each for each in map(self._document.resolved, listed)}
         variables = dict.fromkeys(VARIABLE.findall(path))
         chosen = [
@@ -119,7 +133,8 @@ class OperationReader:
             elif place not in ("header", "cookie"):
                 raise UnusableApiError(f"its parameter {name!r} is in {place!r}, where none can be written")
             elif not each.get("required"):
-                continue
+                if place == "header" and self._may_be_given(name):
+                    chosen.append(each)
             elif place == "cookie":
                 if "cookie" not in self._configured:
                     raise UnusableApiError(f"it needs the cookie parameter {name!r}, which no configured header gives")
@@ -129,9 +144,16 @@ class OperationReader:
                 chosen.append(each)
         return chosen
 
-    def _body(self, content: Node) -> tuple[Body, Any, dict[str, Any]]:
+    def _may_be_given(self, header: str) -> bool:
+        name = header.lower()
+        is_ours = name in self._configured | _NEVER_ARGUMENTS
+        is_unsafe = is_secret_argument(name) or _NEVER_OPTIONAL_ARGUMENTS.match(name)
+        return is_header(header, "") and not (is_ours or is_unsafe)
+
+    def _body(self, method: str, content: Node) -> tuple[Body, Any, dict[str, Any]]:
         """With its schema, and the definitions that this needs."""
-        offered = ((kind, name) for kind, pattern in _BODY_KINDS.items() for name in content if _is(name, pattern))
+        names = sorted(content, key=_rank)
+        offered = ((kind, name) for kind, pattern in _BODY_KINDS.items() for name in names if _is(name, pattern))
         kind, media_type = next(offered, (None, ""))
         if kind is None:
             raise UnusableApiError(f"its body is {', '.join(content)}, which cannot be written")
@@ -148,11 +170,17 @@ class OperationReader:
             for name, field in (form.get("properties") or {}).items()
             if any(map(is_binary, inputs.forms(field, (*_COMBINED, "items"))))
         )
-        body = Body(kind, media_type, media.get("encoding") or {}, files)
+        # ASP.NET lists JSON Patch for any body, so the method counts too.
+        takes_json_patch = method == "PATCH" and JSON_PATCH in content and not _is_list(inputs, schema)
+        body = Body(kind, media_type, media.get("encoding") or {}, files, takes_json_patch)
         if kind in ("text", "file"):
             return body, file_path() if kind == "file" else {"type": "string", "description": f"As {media_type}"}, {}
         references: list[str] = []
         converted = inputs.convert(schema or ({} if kind == "json" else {"type": "object"}), references)
+        if takes_json_patch and media_type != JSON_PATCH:
+            converted = {"anyOf": [converted, _JSON_PATCH_SCHEMA]}
+        elif takes_json_patch:  # whatever the document says, such a body is a list
+            return body, _JSON_PATCH_SCHEMA, {}
         return body, converted, inputs.definitions(references)
 
     def _returns(self, node: Node) -> Schema | None:
@@ -161,7 +189,8 @@ class OperationReader:
             success = next(reply for status, reply in node["responses"].items() if status.startswith("2"))
             content = self._document.resolved(success)["content"]
             schema: Schema = next(content[name]["schema"] for name in content if _is(name, _BODY_KINDS["json"]))
-            return schema | {"components": self._document.root.get("components")} if schema else None
+            parts = {name: self._document.root.get(name) for name in ("components", "definitions")}
+            return parts | schema if schema else None
         except (UnusableApiError, StopIteration, LookupError, TypeError, AttributeError):
             return None
 
@@ -176,7 +205,19 @@ def _parameter(given: Node) -> Parameter:
     allowed = styles.BY_PLACE[given["in"]]
     if (style := given.get("style") or allowed[0]) not in allowed:
         raise UnusableApiError(f"its {given['in']} parameter {given['name']!r} has the unknown style {style!r}")
-    return Parameter(given["name"], given["in"], style, given.get("explode", style == "form"), "content" in given)
+    explode = given.get("explode", style == "form")
+    return Parameter(given["name"], given["in"], style, explode, "content" in given, bool(given.get("allowReserved")))
+
+
+def _rank(media_type: str) -> int:
+    """Among those of one kind."""
+    if media_type in _BEST_FOR_AN_OBJECT:
+        return _BEST_FOR_AN_OBJECT.index(media_type)
+    return len(_BEST_FOR_AN_OBJECT) + (media_type == JSON_PATCH)
+
+
+def _is_list(inputs: Inputs, schema: Node) -> bool:
+    return any(form.get("type") == "array" for form in inputs.forms(schema, ("allOf",)))
 
 
 def _is(media_type: str, pattern: str) -> bool:

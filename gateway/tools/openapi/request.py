@@ -1,5 +1,6 @@
 """A call's arguments as an HTTP request. Reading the files of a body blocks."""
 
+import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from gateway.tools.files.media import media_type_of
 from gateway.tools.headers import is_header
 from gateway.tools.http_request.client import READS
 from gateway.tools.openapi import styles
-from gateway.tools.openapi.operation import BODY, VARIABLE, Body, Operation
+from gateway.tools.openapi.operation import BODY, JSON_PATCH, VARIABLE, Body, Operation
 from gateway.tools.openapi.settings import OpenApiSettings
 from gateway.toolspec import ToolError
 
@@ -42,7 +43,8 @@ def write(
         if parameter.place == "path":
             variables[name] = styles.in_path(name, value, parameter.style, parameter.explode, lost)
         elif parameter.place == "query":
-            query += styles.in_query(name, value, parameter.style, parameter.explode, lost)
+            pairs = styles.in_query(name, value, parameter.style, parameter.explode, lost)
+            query += map(styles.with_reserved, pairs) if parameter.allows_reserved else pairs
         else:
             headers[name.lower()] = styles.simple(value, parameter.explode, styles.text).strip()
             if not is_header(name, headers[name.lower()]):
@@ -106,7 +108,8 @@ class _Files:
 def _body(body: Body, value: Any, files: _Files, lost: list[str]) -> tuple[str, bytes]:
     """Its Content-Type, and its bytes. The names of the fields that a form cannot hold are added to `lost`."""
     if body.kind == "json":
-        return body.media_type, msgspec.json.encode(value)
+        is_json_patch = body.takes_json_patch and isinstance(value, list)
+        return JSON_PATCH if is_json_patch else body.media_type, msgspec.json.encode(value)
     if body.kind == "text":
         return body.media_type or "text/plain", styles.text(value).encode()
     if body.kind == "file":
@@ -127,18 +130,33 @@ def _body(body: Body, value: Any, files: _Files, lost: list[str]) -> tuple[str, 
     return body.media_type, "&".join(pairs).encode()
 
 
+def _only_type(declared: Any) -> str | None:
+    """A part's `contentType` may be a list or a wildcard, which leaves the choice to us."""
+    return declared if isinstance(declared, str) and re.fullmatch(r"[\w.+-]+/[\w.+-]+", declared, re.ASCII) else None
+
+
 def _multipart(body: Body, fields: dict[str, Any], files: _Files, lost: list[str]) -> tuple[str, bytes]:
     parts: list[tuple[str, Any]] = []
     for name, value in fields.items():
-        items = value if isinstance(value, list) else [value]
+        encoding = body.encodings.get(name, {})
+        if name not in body.file_fields and not encoding.keys().isdisjoint(("style", "explode")):
+            style = encoding.get("style", "form")
+            for pair in styles.in_query(name, value, style, encoding.get("explode", style == "form"), lost):
+                field, text = map(unquote, pair.split("=", 1))
+                parts.append((field, (None, text.encode())))
+            continue
+        declared = _only_type(encoding.get("contentType"))
+        is_one_document = declared and "json" in declared and name not in body.file_fields
+        items = value if isinstance(value, list) and not is_one_document else [value]
         if not items or None in items:
             lost.append(name)
         for item in items:
             if name in body.file_fields and isinstance(item, str):
-                parts.append((name, files.read(item)))
+                file_name, content, media_type = files.read(item)
+                parts.append((name, (file_name, content, declared or media_type)))
             elif item is not None:
-                media_type = "application/json" if isinstance(item, dict | list) else None
-                parts.append((name, (None, styles.text(item).encode(), media_type)))
+                usual = "application/json" if isinstance(item, dict | list) else None
+                parts.append((name, (None, styles.text(item).encode(), declared or usual)))
     if not parts:
         return "multipart/form-data; boundary=empty", b"--empty--\r\n"
     encoded = httpx.Request("POST", "/", files=parts)

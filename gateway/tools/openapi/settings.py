@@ -13,7 +13,7 @@ BASE_URL = re.compile(r"https?://[^/\s@?#{}]+(/[^\s?#{}]*)?")
 
 
 class OpenApiSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    """An HTTP API, described by an OpenAPI 3.0 or 3.1 document."""
+    """An HTTP API, described by an OpenAPI 3 or Swagger 2.0 document."""
 
     spec: str
     """The document, in JSON or YAML: a file or a URL."""

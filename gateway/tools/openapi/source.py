@@ -8,7 +8,6 @@ from gateway.tools.openapi.settings import OpenApiSettings
 from gateway.tools.source import Registry, Source, alias
 from gateway.toolspec import ToolError, in_thread
 
-FETCH_SECONDS = 10
 FIRST_RETRY_SECONDS = 1
 LAST_RETRY_SECONDS = 30
 EVERY_OPERATION = "*"
@@ -53,14 +52,12 @@ class Api(Source):
         name = self.name
         api = self._settings
         try:
-            async with asyncio.timeout(FETCH_SECONDS if api.spec_is_url else None):
-                document = await read_document(api)
+            document = await read_document(api)
             made = await in_thread(lambda: make_tools(name, api, document))
         except UnusableApiError as error:
             raise ConfigError(f"openapi.{name}.spec cannot be used: {error}.") from None
-        except (ToolError, TimeoutError) as error:
-            why = str(error) or f"It did not answer within {FETCH_SECONDS} s."
-            self.leave_out({EVERY_OPERATION: f"the document could not be fetched. {why}"})
+        except ToolError as error:
+            self.leave_out({EVERY_OPERATION: f"the document could not be fetched. {error}"})
             return False
 
         self._check(name, [alias(name, called) for called in made])

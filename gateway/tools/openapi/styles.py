@@ -1,19 +1,22 @@
 """OpenAPI's ways of writing a value into a path, a query or a header."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import msgspec
 
 BY_PLACE = {
     "path": ("simple", "label", "matrix"),
-    "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"),
     "header": ("simple",),
 }
 """The first is the default."""
 
-_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
+_HARMLESS_IN_A_VALUE = re.compile("%(2F|3A|3F|40|21|24|27|28|29|2A|2C|5B|5D)")
+"""Reserved characters, less those that could begin another parameter or end the query."""
 
 
 def text(value: Any) -> str:
@@ -24,6 +27,10 @@ def text(value: Any) -> str:
 
 def escaped(value: Any) -> str:
     return quote(text(value), safe="")
+
+
+def with_reserved(pair: str) -> str:
+    return _HARMLESS_IN_A_VALUE.sub(lambda escape: unquote(escape[0]), pair)
 
 
 def simple(value: Any, explode: bool, write: Callable[[Any], str] = escaped, between: str = ",") -> str:
@@ -42,8 +49,7 @@ def in_path(name: str, value: Any, style: str, explode: bool, lost: list[str]) -
 
 def in_query(name: str, value: Any, style: str, explode: bool, lost: list[str]) -> Iterator[str]:
     """Each `name=value`. The names of the parts that leave no trace in them are added to `lost`."""
-    is_spread = explode or style == "deepObject"
-    if value is None or (is_spread and value in ([], {})):
+    if value is None or value in ([], {}):
         lost.append(name)
     elif style == "deepObject" and isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -102,7 +102,7 @@ def test_an_operation_that_cannot_be_used_is_left_out_alone(described, site):
 
     assert names(gateway) == ["api__get_good_id"]
     assert reasons(gateway).keys() == {"post_remote", "post_dangling", "post_mixed", "get_garbled", "post_typo"}
-    assert "no other document is fetched" in reasons(gateway)["post_remote"]
+    assert "only the document's own folder is read" in reasons(gateway)["post_remote"]
     assert site.requests == []
 
 
@@ -290,7 +290,7 @@ def test_a_redirect_goes_only_to_a_listed_host_and_without_the_headers(described
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ('{"swagger": "2.0"}', "Swagger 2.0"),
+        ('{"swagger": "1.2"}', "not an OpenAPI document"),
         ("<html>Sign in</html>", "not an OpenAPI"),
         ("openapi: [3", "not JSON or YAML"),
         ("openapi: 3.1.0", "Set base_url"),
