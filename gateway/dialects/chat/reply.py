@@ -36,7 +36,7 @@ class ChatReply(IncomingReply):
 
     def cut_at(self, sequence: str, text: str) -> None:
         super().cut_at(sequence, text)
-        self._collector = CallCollector()
+        self._collector = CallCollector(self.drafts)
 
     def is_complete(self, *, had_done_marker: bool) -> bool:
         return had_done_marker or bool(self.finish_reason)

@@ -148,7 +148,7 @@ def test_an_optional_header_is_an_argument_unless_it_is_reserved_or_configured(d
 
     ran(gateway, "put", **{"If-Match": '"v1"'})
 
-    [tool] = [each for each in gateway.http.get("/api/tools").json()["data"] if each["name"] == "api__put"]
+    [tool] = [each for each in gateway.http.get("/api/tools").json()["tools"] if each["name"] == "api__put"]
     assert list(tool["parameters"]["properties"]) == names[:2]
     assert site.requests[0].headers["if-match"] == '"v1"'
 
