@@ -3,13 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from gateway.core.messages import Message
 from gateway.core.reply import Delta
 from gateway.core.tokens import Usage
 from gateway.executor import Approval, CallReport
-from gateway.formatters import MadeFile
+from gateway.formatters import MadeFile, SignInLink
 
 StopReason = Literal["answered", "client_tools", "max_steps", "repeated"]
 
@@ -50,6 +50,14 @@ class Report(Struct):
     """What the turn's tools made."""
     sources: list[Source] = []
     """The passages that the answer cites, in the order of their first mention."""
+    sign_in: list[SignInLink] | UnsetType = UNSET
+    """The MCP servers that the user must sign in to, if any, each with a link. The model never sees it."""
+
+    def __post_init__(self) -> None:
+        for result in self.tool_results:
+            for link in result.sign_in:
+                others = [each for each in self.sign_in or () if each.server != link.server]
+                self.sign_in = [*others, link]
 
 
 class Output(Struct):

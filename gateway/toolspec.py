@@ -17,6 +17,7 @@ from typing import (
     Annotated,
     Any,
     Literal,
+    Protocol,
     TypedDict,
     TypeVar,
     Union,
@@ -101,6 +102,15 @@ class ToolResult:
         return self.data
 
 
+class Vault(Protocol):
+    """The gateway's own encrypted records for one user, beside their credentials. Each name holds a slash."""
+
+    async def get(self, name: str) -> str | None: ...
+
+    async def swap(self, name: str, expected: str | None, value: str | None, expires: float | None = None) -> bool:
+        """Store `value` if the record is as `expected`, on whichever replica. None stands for no record."""
+
+
 class Host:
     """What the gateway does for a running call. This one is for a tool that is run by hand, with no gateway."""
 
@@ -111,6 +121,20 @@ class Host:
 
     async def credential(self, name: str) -> str:
         raise ToolError(f"The credential {name!r} is missing: this tool is not being run by a gateway.")
+
+    def vault(self) -> Vault | None:
+        """The user's, if there is one."""
+        return None
+
+    async def sign_in_first(self, server: str, challenge: str | None) -> ToolError:
+        """The error for a call that needs a sign-in. A link to that goes to the client, and not to the model."""
+        return ToolError(f"The user must sign in to {server} first, so nothing was run.")
+
+    def keep_place(self) -> None:
+        """The private place holds something besides files, so a follow-up must find it."""
+
+    def hide(self, secret: str) -> None:
+        """Have it masked in this call's result, like a credential."""
 
     def masked(self, text: str) -> str:
         """Less the credentials that this call was given. A result is masked anyway, but half a secret is not found."""

@@ -9,6 +9,7 @@ from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config
 from gateway.executor import Plugins, ToolExecutor, ToolRegistry, Waits
+from gateway.executor.definitions import Definitions
 from gateway.identity import Access
 from gateway.records import Recorder
 from gateway.records.ledger import Ledger
@@ -40,6 +41,8 @@ class Services:
     engine: Engine
     runs: BackgroundRuns
     mcp: McpServers
+    definitions: dict[str, Definitions]
+    """By the names of the MCP servers."""
     knowledge: KnowledgeBase | None
     gate: Gate
     redis: RedisLink | None

@@ -19,6 +19,8 @@ from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
 from gateway.config.folders import close_off
 from gateway.executor import Plugin, Plugins, ToolExecutor, Waits
+from gateway.executor.definitions import Definitions
+from gateway.executor.sign_ins import SignIns
 from gateway.formatters import ToolResultFormatter
 from gateway.identity import Access, Keyring, Meter
 from gateway.identity.live_keys import POLL_SECONDS
@@ -114,7 +116,10 @@ async def build(
         stack.push_async_callback(started.close)
         await toolbox.add_own(started, [*tools, *plugins])
         stack.push_async_callback(toolbox.close)
-        mcp = await toolbox.start()
+        definitions = {
+            name: Definitions(name, server.pin, store, ledger, secrets) for name, server in config.mcp_servers.items()
+        }
+        mcp = await toolbox.start(definitions)
         credentials, attachments = credentials_and_attachments(config, store)
 
         queue = Queue(store, background)
@@ -128,6 +133,7 @@ async def build(
             waits=waits,
             store=store,
             credentials=credentials,
+            sign_ins=SignIns(credentials, store, waits, config.public_url),
             attachments=attachments,
             limits=limits,
             secrets=secrets,
@@ -163,6 +169,7 @@ async def build(
             engine=engine,
             runs=runs,
             mcp=mcp,
+            definitions=definitions,
             knowledge=base,
             gate=gate,
             redis=redis,
@@ -216,6 +223,8 @@ def _start_housekeeping(kit: Kit) -> None:
         every(min(max(ttl, 1), _SWEEP_SECONDS), kit.sessions.cleanup_caller_workspaces)
     kept = max(kit.config.limits.link_seconds, DAY)  # for its links, and for its follow-ups
     every(_SWEEP_SECONDS, partial(kit.sessions.cleanup_conversation_workspaces, kept))
+    if kit.config.mcp_servers:
+        every(_FLUSH_SECONDS, kit.mcp.settle)
     every(_SWEEP_SECONDS, kit.store.sweep)
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)

@@ -13,6 +13,7 @@ from gateway.errors import ConfigError
 from gateway.executor import Plugin, Plugins, ToolRegistry, loading, spelling
 from gateway.executor.attachments import Attachments
 from gateway.executor.credentials import Credentials
+from gateway.executor.definitions import Definitions
 from gateway.executor.links import Links
 from gateway.executor.plugins import invoke
 from gateway.store import Store
@@ -83,7 +84,7 @@ class Toolbox:
         for tool in loading.instances([each for each in found if not isinstance(each, Plugin)] + plugins.tools):
             self.registry.add(tool)
 
-    async def start(self) -> McpServers:
+    async def start(self, definitions: Mapping[str, Definitions]) -> McpServers:
         self._check_options(self.registry)
         for listing in self.registry:
             await self._start(listing.tool)
@@ -92,7 +93,7 @@ class Toolbox:
             self.registry.remote_sources.append(api)
             self._stack.push_async_callback(api.close)
             await api.start()
-        mcp = McpServers(self._config.mcp_servers, self.registry)
+        mcp = McpServers(self._config.mcp_servers, self.registry, definitions, self._config.openapi)
         self._stack.push_async_callback(mcp.close)
         await mcp.start()
         self.registry.remote_sources += mcp.servers
@@ -174,6 +175,8 @@ class Toolbox:
     def _check_options(self, registry: ToolRegistry) -> None:
         sources = [*self._config.mcp_servers, *self._config.openapi]
         may_be_absent = [*_MAY_BE_OFF, *(f"{source}__*" for source in sources)]
+        if not all(server.prefix for server in self._config.mcp_servers.values()):
+            may_be_absent.append("*")
         registry.check_options(may_be_absent, list(TOOL_SETTINGS))
 
     def _check_operations(self, api: str, operations: list[str]) -> None:

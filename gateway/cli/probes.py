@@ -1,7 +1,6 @@
 """What `toolway check` tries. Each part is tried apart from the others, so that one fault does not hide the next."""
 
 import asyncio
-import re
 import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, suppress
@@ -27,7 +26,6 @@ from gateway.identity.live_keys import LiveKeys
 from gateway.records.ledger import Ledger
 from gateway.store import Change, MemoryStore
 from gateway.store.redis import UNKNOWN_POLICY
-from gateway.tools import headers
 from gateway.tools.data_analysis import DataAnalysis
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.tools.web_search import WebSearch
@@ -236,12 +234,10 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
         for status in kit.mcp.status():
             subject = f"MCP server {status.name}"
             what = "url and headers" if config.mcp_servers[status.name].url else "command, args and env"
-            if status.connected:
+            if status.answers_only_users:
+                yield Finding(subject, "answers only users, so its tools are listed once one who has signed in asks")
+            elif status.connected:
                 yield Finding(subject, counted(status.tools, "tool"))
-            elif headers.per_user(config.mcp_servers[status.name].headers) and re.search(
-                "HTTP 40[13]", status.error or ""
-            ):
-                yield Finding(subject, "answers only users, so its tools are listed once one with a credential asks")
             else:
                 yield problem(subject, status.error, f"Check the {what} of mcp_servers.{status.name}.")
         for name in config.openapi:
@@ -250,7 +246,8 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
         for each in kit.registry.left_out():
             yield problem(each.source, f"{each.tool} is left out: {each.reason}")
         known = [each.name for each in kit.registry] + ([KnowledgeBaseTool.name] if knowledge.is_on(config) else [])
-        unknowable = [f"{status.name}__*" for status in kit.mcp.status() if not status.connected]
+        unlisted = [server for server in kit.mcp.servers if server.error or server.is_per_user]
+        unknowable = [f"{server.name}__*" if server.settings.prefix else "*" for server in unlisted]
         absent = _absent_tools(config, kit.registry, known, unknowable)
         for finding in [*absent, *_unused_options(config, kit.registry, unknowable)]:
             yield finding

@@ -6,24 +6,27 @@ from typing import Any
 from litestar import Litestar, Router
 from litestar.datastructures import State
 
-from gateway.api import approvals, cache, chat, files, keys, knowledge, ledger, sessions, tools
+from gateway.api import approvals, cache, chat, connections, files, keys, knowledge, ledger, mcp_admin, sessions, tools
 from gateway.api.changes import record_change
 from gateway.api.failures import answer_error
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
 from gateway.api.urls import read_url
+from gateway.dashboard import connecting
 from gateway.dashboard.access import admitting
 from gateway.dashboard.assets import static_file
 from gateway.dashboard.health import Health
-from gateway.dashboard.menu import Right, Section, admins, approvers, auditors, those_with_a_model
+from gateway.dashboard.menu import Right, Section, admins, approvers, auditors, people, those_with_a_model
 from gateway.dashboard.pages.approvals import approvals_page
 from gateway.dashboard.pages.audit import audit_page
 from gateway.dashboard.pages.cache import cache_page
+from gateway.dashboard.pages.connections import connections_page
 from gateway.dashboard.pages.keys import key_page, keys_page
 from gateway.dashboard.pages.knowledge import knowledge_page
 from gateway.dashboard.pages.playground import playground_page
 from gateway.dashboard.pages.playground import router as playground_router
 from gateway.dashboard.pages.requests import request_page, requests_page
+from gateway.dashboard.pages.servers import servers_page
 from gateway.dashboard.pages.sessions import session_page, sessions_page
 from gateway.dashboard.pages.spend import spend_page
 from gateway.dashboard.pages.tools import tool_page, tools_page
@@ -36,19 +39,21 @@ _SECTIONS = [
     Section("requests", auditors, [requests_page, request_page], [ledger.router]),
     Section("spend", auditors, [spend_page]),
     Section("tools", admins, [tools_page, tool_page], [tools.router]),
+    Section("servers", admins, [servers_page], [mcp_admin.router]),
     Section("sessions", admins, [sessions_page, session_page], [sessions.router]),
     Section("approvals", approvers, [approvals_page]),
     Section("audit", auditors, [audit_page]),
     Section("keys", admins, [keys_page, key_page], [keys.router]),
     Section("knowledge", admins, [knowledge_page], [knowledge.router]),
     Section("playground", those_with_a_model, [playground_page], [playground_router, chat.create_chat_completion]),
+    Section("connections", people, [connections_page], [connections.router]),
 ]
 """In the menu's order."""
 
 
 def create_app(services: Services) -> Litestar:
     open_to_all = [static_file, sign_in, revisit_sign_in, sign_out, go_to_issuer, return_from_issuer]
-    routers = [Router("/dashboard", route_handlers=open_to_all)]
+    routers = [Router("/dashboard", route_handlers=[*open_to_all, *connecting.ROUTES])]
     for section in _SECTIONS:
         routers.append(Router("/dashboard", route_handlers=section.pages, guards=[admitting(section.right)]))
         routers.append(_api(section.api, section.right))

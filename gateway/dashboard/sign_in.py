@@ -46,14 +46,14 @@ async def sign_in(request: ApiRequest) -> Response[str]:
     request.activity.key = key.name
     place = _landing(request, Principal.of(key), request.query_params.get("next", ""))
     ticket = await new_ticket(key, access.keyring, request.services.store)
-    return _redirect(home(request) + place, _cookie(request, COOKIE, ticket, LIFETIME_SECONDS))
+    return redirect(home(request) + place, cookie_for(request, COOKIE, ticket, LIFETIME_SECONDS))
 
 
 @get("/authorize")
 async def go_to_issuer(request: ApiRequest) -> Response[str]:
     flow = _flow(request)
     kept = f"{flow.secret}.{quote(request.query_params.get('next', ''), safe='')}"
-    return _redirect(await flow.begin(), _cookie(request, _FLOW_COOKIE, kept, _FLOW_SECONDS))
+    return redirect(await flow.begin(), cookie_for(request, _FLOW_COOKIE, kept, _FLOW_SECONDS))
 
 
 @get("/callback")
@@ -76,7 +76,7 @@ async def return_from_issuer(request: ApiRequest) -> Response[str]:
     assert services.config.identity
     seconds = services.config.identity.dashboard_seconds
     ticket = await new_persons_ticket(person, seconds, services.store)
-    return _redirect(home(request) + place, _cookie(request, COOKIE, ticket, seconds))
+    return redirect(home(request) + place, cookie_for(request, COOKIE, ticket, seconds))
 
 
 @get("/sign-in")
@@ -88,7 +88,7 @@ async def revisit_sign_in(request: ApiRequest) -> Response[str]:
 async def sign_out(request: ApiRequest) -> Response[str]:
     require_same_origin(request.plain_headers)
     await revoke(request.cookies.get(COOKIE, ""), request.services.access.keyring, request.services.store)
-    return _redirect(home(request), _cookie(request, COOKIE, "", 0))
+    return redirect(home(request), cookie_for(request, COOKIE, "", 0))
 
 
 def failure_page(request: Any, error: Exception) -> Response[str]:
@@ -129,9 +129,14 @@ def _flow(request: ApiRequest, secret: str | None = None) -> "CodeFlow":
         raise NotFoundError("People cannot sign in here. Set identity.client_id.")
     from gateway.identity.code_flow import CodeFlow
 
+    return CodeFlow(issuer, own_address(request) + CALLBACK, secret)
+
+
+def own_address(request: ApiRequest) -> str:
+    """The gateway's URL, for a browser to come back to."""
     scope: Any = request.scope
     base = request.services.config.public_url or url_as_named(request.plain_headers, scope["scheme"], scope[PREFIX])
-    return CodeFlow(issuer, base.rstrip("/") + CALLBACK, secret)
+    return base.rstrip("/")
 
 
 async def _form(request: ApiRequest) -> dict[str, str]:
@@ -144,7 +149,7 @@ async def _form(request: ApiRequest) -> dict[str, str]:
     return dict(parse_qsl(body.decode(errors="replace")))
 
 
-def _cookie(request: ApiRequest, name: str, value: str, seconds: float) -> str:
+def cookie_for(request: ApiRequest, name: str, value: str, seconds: float) -> str:
     """With no Path, the cookie's is the folder of this request: /dashboard, under whatever prefix the browser sees."""
     cookie = f"{name}={value}; Max-Age={math.ceil(seconds)}; HttpOnly; SameSite=Lax"
     headers = request.plain_headers
@@ -154,7 +159,7 @@ def _cookie(request: ApiRequest, name: str, value: str, seconds: float) -> str:
     return cookie
 
 
-def _redirect(location: str, cookie: str) -> Response[str]:
+def redirect(location: str, cookie: str) -> Response[str]:
     return Response(
         "", status_code=303, headers={"location": location, "set-cookie": cookie, "cache-control": "no-store"}
     )

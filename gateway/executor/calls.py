@@ -14,7 +14,7 @@ from gateway.core.calls import Call
 from gateway.errors import UnavailableError
 from gateway.executor.pages import PageSize
 from gateway.executor.registry import Listing
-from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMetadata
+from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMetadata, SignInLink
 from gateway.identity import Policy
 from gateway.session import Session
 from gateway.session.records import CallRecord, Entry, Untrusted
@@ -168,9 +168,11 @@ class CallReport(msgspec.Struct, omit_defaults=True):
     """What the call made."""
     untrusted: Untrusted | None = None
     """Set where the result is untrusted: to this call, or to one that its code made."""
+    sign_in: list[SignInLink] = []
+    """Where the user must sign in before the call can succeed."""
 
     def formatted_result(self) -> FormattedResult:
-        return FormattedResult(self.result, self.formatted, self.metadata, self.files)
+        return FormattedResult(self.result, self.formatted, self.metadata, self.files, self.sign_in)
 
     def record(self) -> CallRecord:
         return CallRecord(

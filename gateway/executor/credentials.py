@@ -56,7 +56,7 @@ class Credentials:
 
     def __init__(self, store: Store, secret_key: SecretKey) -> None:
         self._store = store
-        self._secret_key = secret_key
+        self.secret_key = secret_key
 
     async def put(self, key: str, user: str, name: str, value: str) -> None:
         value = value.strip()
@@ -96,11 +96,15 @@ class Credentials:
         await self._store.commit(Change(_owner(key, user)).delete(f"{KIND}:{name}"))
 
     async def names(self, key: str, user: str) -> list[str]:
-        return [_name_of(record) for record in await self._all(key, user)]
+        return [_name_of(record) for record in await self._all(key, user) if "/" not in record.name]
+
+    def vault(self, key: str, user: str) -> "UserVault":
+        return UserVault(self, User(self._store, key, user))
 
     async def version(self, key: str, user: str) -> str:
-        """Changes whenever one of the user's credentials does."""
-        return hashlib.sha256(b"".join(record.value for record in await self._all(key, user))).hexdigest()
+        """Changes whenever one of the user's credentials or OAuth tokens does."""
+        lasting = [record.value for record in await self._all(key, user) if record.expires is None]
+        return hashlib.sha256(b"".join(lasting)).hexdigest()
 
     async def _all(self, key: str, user: str) -> list[Record]:
         return [record async for record in self._store.records(_owner(key, user), "")]
@@ -118,29 +122,64 @@ class Credentials:
             opened = self._open(record)
             census.count(opened)
             if opened and opened.is_under_earlier_key:  # one that has been changed meanwhile is left as it is
-                change = self._sealed(record.owner, _name_of(record), opened.value)
+                change = self._sealed(record.owner, _name_of(record), opened.value, record.expires)
                 await self._store.commit(change.expect(record.name, record.value))
         return census
 
-    def _sealed(self, owner: str, name: str, value: str) -> Change:
+    def _sealed(self, owner: str, name: str, value: str, expires: float | None = None) -> Change:
         """The owner and the name are authenticated too, so a value that is moved to another user does not decrypt."""
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         nonce = os.urandom(_NONCE_BYTES)
-        cipher = AESGCM(self._secret_key.keys_for(_PURPOSE)[0])
+        cipher = AESGCM(self.secret_key.keys_for(_PURPOSE)[0])
         sealed = cipher.encrypt(nonce, value.encode(), f"{owner}:{name}".encode())
-        return Change(owner).put(f"{KIND}:{name}", nonce + sealed, due=LISTED)
+        return Change(owner).put(f"{KIND}:{name}", nonce + sealed, due=LISTED, expires=expires)
 
     def _open(self, record: Record) -> _Opened | None:
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         address = f"{record.owner}:{_name_of(record)}".encode()
-        for index, secret in enumerate(self._secret_key.keys_for(_PURPOSE)):
+        for index, secret in enumerate(self.secret_key.keys_for(_PURPOSE)):
             with suppress(InvalidTag):
                 value = AESGCM(secret).decrypt(record.value[:_NONCE_BYTES], record.value[_NONCE_BYTES:], address)
                 return _Opened(value.decode(), is_under_earlier_key=index > 0)
         return None
+
+
+class UserVault:
+    """A `Vault`. The slash in its records' names keeps them apart from the credentials that the API reaches."""
+
+    def __init__(self, credentials: Credentials, user: User) -> None:
+        self._credentials = credentials
+        self._user = user
+        self._owner = home_of(user.digest)
+
+    async def get(self, name: str) -> str | None:
+        _, value = await self._read(name)
+        return value
+
+    async def swap(self, name: str, expected: str | None, value: str | None, expires: float | None = None) -> bool:
+        while True:  # since it may only have been encrypted anew
+            sealed, found = await self._read(name)
+            if found != expected:
+                return False
+            if value is None:
+                change = Change(self._owner).delete(f"{KIND}:{name}")
+            else:
+                change = self._credentials._sealed(self._owner, name, value, expires)
+            change.expect(f"{KIND}:{name}", sealed)
+            # A refresh token may work only once, so its successor must be kept.
+            change.even_when_full = sealed is not None
+            writer = self._credentials._store if sealed else self._user
+            if await writer.commit(change):
+                return True
+
+    async def _read(self, name: str) -> tuple[bytes | None, str | None]:
+        """One that is under a lost secret key is as good as none: its user signs in again."""
+        sealed = await self._credentials._store.value(self._owner, f"{KIND}:{name}")
+        opened = self._credentials._open(Record(self._owner, f"{KIND}:{name}", sealed)) if sealed else None
+        return sealed, opened.value if opened else None
 
 
 def _name_of(record: Record) -> str:

@@ -27,6 +27,7 @@ from gateway.executor.plugins import Plugins
 from gateway.executor.registry import Listing, ToolRegistry, Tools
 from gateway.executor.running import RunningCall
 from gateway.executor.search import Find, ToolSearch
+from gateway.executor.sign_ins import SignIns
 from gateway.executor.waits import Waits
 from gateway.formatters import FormattedResult, OutputFormat, ToolResultFormatter, plain
 from gateway.formatters.values import MAX_LAZY_ITEMS
@@ -35,6 +36,7 @@ from gateway.jobs import Queue, Webhooks
 from gateway.records import Recorder, ToolActivity
 from gateway.session.records import Untrusted
 from gateway.store import MemoryStore, Store
+from gateway.tools.source import Viewer
 from gateway.toolspec import Attachment, ToolContext, ToolError, ToolResult
 
 T = TypeVar("T")
@@ -64,6 +66,7 @@ class ToolExecutor:
     waits: Waits = field(default_factory=_own_waits)
     store: Store = field(default_factory=MemoryStore)
     credentials: Credentials | None = None
+    sign_ins: SignIns | None = None
     attachments: Attachments = field(default_factory=Attachments)
     limits: Limits = field(default_factory=Limits)
     secrets: Secrets = field(default_factory=Secrets)
@@ -78,13 +81,29 @@ class ToolExecutor:
     async def discover(self, policy: Policy) -> None:
         """Get this user's list from each source that has one for each. This comes before `tools_of`."""
         sources = [source for source in self.registry.remote_sources if source.is_personal]
-        if sources and policy.user:
-            ctx = RunningCall(self._direct_site(policy), mint_id(), self.credentials, self.execute, self.waits).ctx
+        if sources:
+            ctx = self.context(policy)
             await asyncio.gather(*(source.discover(ctx) for source in sources))
+
+    def context(self, policy: Policy) -> ToolContext:
+        """For asking a source something as this caller, outside any call."""
+        return self._running(self._direct_site(policy), mint_id()).ctx
+
+    def viewer(self, policy: Policy) -> Viewer:
+        return Viewer(policy.principal.key.name, policy.user, policy.workspace)
 
     def tools_of(self, policy: Policy) -> Tools:
         """Those that its principal sees, permitted or not."""
-        return self.registry.seen_by(policy.principal.key.name, policy.user)
+        if self.registry.remote_sources and self.registry.is_personal:
+            return self.registry.seen_by(self.viewer(policy))
+        return self.registry
+
+    def listing(self, policy: Policy, name: str) -> Listing | None:
+        """What a call of this name reaches. Where its source wants a sign-in first, that says so."""
+        found = self.tools_of(policy).get(name)
+        if found is None and self.registry.is_personal:
+            return self.registry.stand_in(self.viewer(policy), name)
+        return found
 
     def permitted(self, policy: Policy) -> list[Listing]:
         listings = {listing.name: listing for listing in self.tools_of(policy)}
@@ -109,7 +128,7 @@ class ToolExecutor:
         confirmed this very call.
         """
         await self.discover(policy)
-        if name not in self.tools_of(policy):
+        if self.listing(policy, name) is None:
             problem = f"There is no tool named {name[:100]!r}. {self.registry.how_to_enable(name) or ''}"
             raise NotFoundError(problem.strip(), param="name", code="tool_not_found")
         if not policy.allows(name):
@@ -132,7 +151,7 @@ class ToolExecutor:
 
     async def attempt(self, site: CallSite, asked: Call) -> CallReport | None:
         """`execute`, at a site whose calls can be made again later. None: this one waits for a person."""
-        listing = site.own_tool(asked.name) or self.tools_of(site.policy).get(asked.name)
+        listing = site.own_tool(asked.name) or self.listing(site.policy, asked.name)
         activity = self._activity(site, asked, listing)
         try:
             with activity:
@@ -159,7 +178,7 @@ class ToolExecutor:
     async def _execute(
         self, site: CallSite, asked: Call, listing: Listing | None, activity: ToolActivity
     ) -> CallReport | None:
-        running = RunningCall(site, asked.id, self.credentials, self.execute, self.waits)
+        running = self._running(site, asked.id)
         try:
             with untrusted.admitting(site, asked.id, listing) as earlier:
                 admitted = await self._admit(running, asked, listing, earlier, activity)
@@ -179,7 +198,7 @@ class ToolExecutor:
         return await (finish() if listing.cancellable else uninterrupted(finish()))
 
     async def refuse(self, site: CallSite, asked: Call, reason: str) -> CallReport:
-        running = RunningCall(site, asked.id, self.credentials, self.execute, self.waits)
+        running = self._running(site, asked.id)
         with self._activity(site, asked, self.tools_of(site.policy).get(asked.name)) as activity:
             return await self._turn_away(running, asked, reason, activity)
 
@@ -190,6 +209,9 @@ class ToolExecutor:
             activity.was_cut_short = True
             reason = f"{_OUTCOME_UNKNOWN} It was not run again. {reason}"
         return await self._report(running, asked, ToolResult(error=reason), activity)
+
+    def _running(self, site: CallSite, call_id: str) -> RunningCall:
+        return RunningCall(site, call_id, self.credentials, self.execute, self.waits, self.sign_ins)
 
     def _direct_site(self, policy: Policy, output_format: str | None = None) -> DirectSite:
         return DirectSite(policy, OutputFormat(output_format or "json"), pages.PageSize(self.limits.result_chars))
@@ -212,6 +234,11 @@ class ToolExecutor:
             self.registry.idle_guards.check_call(listing.name, listing.source)
         if asked.arguments is None:
             raise ToolError(f"The arguments are not valid JSON, or not an object, so nothing ran: {asked.text[:500]}")
+        if listing.source.has_sign_in and self.sign_ins:  # before anybody is asked to approve what cannot run
+            unchecked = ToolCall(listing.name, asked.arguments, running.ctx)
+            if not await self.sign_ins.let_through(site, listing.source, unchecked):
+                activity.is_parked = True
+                return None
         cause = await untrusted.check(site, listing, earlier, self.tools_of(site.policy), self.store)
         given = listing.with_real_names(asked.arguments)
         call = ToolCall(listing.name, given, running.ctx)
@@ -348,6 +375,7 @@ class ToolExecutor:
         report = CallReport(
             asked.id, arguments, formatted.result, text, formatted.metadata, untrusted=running.untrusted
         )
+        report.sign_in = running.sign_in
         if saved:
             report.result.data, report.files = result.data, saved.files
         activity.success, activity.message = result.success, result.error

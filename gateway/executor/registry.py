@@ -219,16 +219,29 @@ class ToolRegistry(Tools):
         self.remote_sources: list[Source] = []
         """The APIs and the MCP servers, whether or not they have any tools."""
 
-    def seen_by(self, key: str, user: str | None) -> Tools:
-        """With the tools that sources have shown to this user alone."""
-        viewer = Viewer(key, user)
-        own = [(source, source.tools_for(viewer)) for source in self.remote_sources if source.is_personal]
+    @property
+    def is_personal(self) -> bool:
+        """Whether any caller may see other tools than these."""
+        return any(source.is_personal for source in self.remote_sources)
+
+    def seen_by(self, viewer: Viewer) -> Tools:
+        """With the lists that sources have shown to this caller alone, in place of their common ones."""
+        lists = [(source, source.tools_for(viewer)) for source in self.remote_sources if source.is_personal]
+        own = [(source, tools) for source, tools in lists if tools is not None]
         if not own:
             return self
         view = self._views.get(viewer)
         if view is None or view.own != own:
             view = self._views[viewer] = _View(own, self._with(own))
         return view.tools
+
+    def stand_in(self, viewer: Viewer, name: str) -> Listing | None:
+        """For a tool that this caller might see once they had signed in to its source."""
+        for source in self.remote_sources:
+            tool = source.stand_in(viewer, name)
+            if tool and self.policy(name).enabled is not False:
+                return Listing(tool, None, source)
+        return None
 
     def add(self, tool: Tool, source: Source | None = None) -> None:
         """Offer a tool from the next model call on, unless the configuration disables it."""
@@ -287,10 +300,11 @@ class ToolRegistry(Tools):
             policy = _convert(pattern, {k: v for k, v in options.items() if _is_common(k) or not has_own}, ToolPolicy)
             _selection(pattern, policy.select)  # a server's tools may come later
 
-    def _listing(self, tool: Tool, source: Source | None) -> Listing | None:
-        """None for a tool that is off."""
+    def _listing(self, tool: Tool, source: Source | None, *, is_own: bool = False) -> Listing | None:
+        """None for a tool that is off. A caller's own takes the place of the one that its source shows everybody."""
         _check(tool)
-        if held := self.tools.get(tool.name):
+        held = self.tools.get(tool.name)
+        if held and not (is_own and self.source_of[tool.name] is source):
             raise ConfigError(f"Two tools are named {tool.name!r}: {_origin(held)} and {_origin(tool)}. Rename one.")
         self.idle_guards.saw(tool.name)
         policy = self.policy(tool.name)
@@ -299,12 +313,13 @@ class ToolRegistry(Tools):
         return Listing(tool, policy, source)
 
     def _with(self, own: list[tuple[Source, Sequence[Tool]]]) -> Tools:
-        listings = dict(self._listings)
+        replaced = [source for source, _ in own]
+        listings = {name: listing for name, listing in self._listings.items() if listing.source not in replaced}
         for source, tools in own:
             for tool in tools:
                 try:
-                    if listing := self._listing(tool, source):
-                        listings[tool.name] = listing
+                    if listing := self._listing(tool, source, is_own=True):
+                        listings.setdefault(tool.name, listing)
                 except ConfigError as error:
                     LeftOut(str(source), tool.name, str(error)).warn()
         return Tools(listings)

@@ -8,15 +8,18 @@ from contextlib import contextmanager
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from gateway import private
 from gateway.common.redaction import Secrets
 from gateway.core.calls import Call, mint_id
 from gateway.errors import GatewayError
 from gateway.executor.calls import Answer, CallReport, CallSite, CodeSite, Question, ToolCall
 from gateway.executor.clock import Clock
 from gateway.executor.credentials import Credentials
+from gateway.executor.sign_ins import SignIns
 from gateway.executor.waits import Waits
+from gateway.formatters import SignInLink
 from gateway.session.records import Untrusted
-from gateway.toolspec import Host, ToolContext, ToolResult
+from gateway.toolspec import Host, ToolContext, ToolError, ToolResult, Vault
 
 _MOST_PROGRESS_EVENTS = 1000
 
@@ -29,6 +32,7 @@ class RunningCall(Host):
         credentials: Credentials | None,
         execute: Callable[[CallSite, Call], Awaitable[CallReport]],
         waits: Waits,
+        sign_ins: SignIns | None = None,
     ) -> None:
         self.site = site
         self.clock = Clock()
@@ -36,6 +40,7 @@ class RunningCall(Host):
         """The user's credentials that it has been given."""
         self.asked_for_credential = False
         self.called_tools = False
+        self.sign_in: list[SignInLink] = []
         self.untrusted: Untrusted | None = None
         self.failure: GatewayError | None = None
         """A store failed under one of its own calls. That fails the turn, as it does under any other call."""
@@ -44,6 +49,7 @@ class RunningCall(Host):
         self._credentials = credentials
         self._execute = execute
         self._waits = waits
+        self._sign_ins = sign_ins
 
     @property
     def ctx(self) -> ToolContext:
@@ -66,9 +72,34 @@ class RunningCall(Host):
         if self._credentials is None:
             return await super().credential(name)
         value = await self._credentials.get(self.site.policy.principal.key.keeper, self.site.policy.user, name)
-        self.secrets.add([value], shortest=1)
-        self.secrets.add(_echoes_of(value))
+        self.hide(value)
         return value
+
+    def hide(self, secret: str) -> None:
+        self.secrets.add([secret], shortest=1)
+        self.secrets.add(_echoes_of(secret))
+
+    def vault(self) -> Vault | None:
+        self.asked_for_credential = True
+        policy = self.site.policy
+        if not (self._credentials and policy.user):
+            return None
+        return self._credentials.vault(policy.principal.key.keeper, policy.user)
+
+    async def sign_in_first(self, server: str, challenge: str | None) -> ToolError:
+        policy = self.site.policy
+        if self.site.is_ahead or not (self._sign_ins and policy.user):
+            return await super().sign_in_first(server, challenge)
+        self.sign_in.append(await self._sign_ins.link(policy, policy.user, server, challenge))
+        return ToolError(
+            f"The user must sign in to {server} first, so nothing was run. "
+            "Their application has been given a link. Ask them to follow it, and then to try again."
+        )
+
+    def keep_place(self) -> None:
+        place = self.site.policy.place
+        if place.kind == "conversation":  # which is forgotten if its folder is empty
+            private.make_folder(place.folder / "mcp")
 
     def masked(self, text: str) -> str:
         return self.secrets.redact(text)
@@ -94,6 +125,7 @@ class RunningCall(Host):
             self.failure = error
             return ToolResult(error=error.message)
         self.untrusted = self.untrusted or report.untrusted
+        self.sign_in += report.sign_in
         return report.result
 
     async def ask_user(self, tool_name: str, question: Question) -> Answer:

@@ -75,7 +75,7 @@ class IdleGuards:
         for pattern in self.patterns:
             if not _may_name(source, pattern) or matching([pattern], _left_out([source])):
                 continue
-            if source.is_personal and (name in self._options or not _is_near(pattern, name, source)):
+            if source.is_per_user and (name in self._options or not _is_near(pattern, name, source)):
                 continue
             log.warning("%s A call of %s was refused. Mend the name.", _problem(pattern), name)
             raise ToolError(f"The tool {name!r} cannot run until the configuration is mended: {_problem(pattern)}")

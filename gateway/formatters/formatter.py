@@ -53,6 +53,13 @@ class MadeFile(msgspec.Struct):
     """Signed, and needs no key until it expires. Null for a workspace that the gateway does not serve."""
 
 
+class SignInLink(msgspec.Struct, frozen=True):
+    server: str
+    """The MCP server that the user must sign in to."""
+    url: str
+    """For that user alone to open. It works once, within ten minutes."""
+
+
 class FormattedResult(msgspec.Struct, omit_defaults=True):
     """A result as data, and as the text that the model reads."""
 
@@ -64,6 +71,8 @@ class FormattedResult(msgspec.Struct, omit_defaults=True):
     """Which tool ran, when, and for how long."""
     files: list[MadeFile] = []
     """What the call made."""
+    sign_in: list[SignInLink] = []
+    """Where the user must sign in before the call can succeed."""
 
 
 class ToolResultFormatter:

@@ -10,7 +10,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from gateway import events
 from gateway.core.options import GatewayOptions
 from gateway.executor import Approval, CallReport
-from gateway.formatters import MadeFile
+from gateway.formatters import MadeFile, SignInLink
 
 Object = dict[str, Any]
 
@@ -154,6 +154,8 @@ class TurnReport(Struct):
     """What the turn's tools made."""
     sources: list[events.Source] = []
     """The passages that the answer cites, in the order of their first mention."""
+    sign_in: list[SignInLink] = []
+    """The MCP servers that the user must sign in to, each with a link. The model never sees it."""
     usage: Object | UnsetType = UNSET
     """As in Chat Completions, summed over the steps."""
     waiting_for: list[Approval] = []

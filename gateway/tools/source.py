@@ -27,7 +27,7 @@ class Viewer(NamedTuple):
 
     key: str
     user: str | None
-    place: Path | None = None
+    place: Path
 
     @classmethod
     def of(cls, ctx: ToolContext) -> "Viewer":
@@ -52,6 +52,10 @@ class Source:
         self.kind = kind
         self.name = name
         self.left_out: list[LeftOut] = []
+        self.is_per_user = False
+        """It may list other tools to each user."""
+        self.has_sign_in = False
+        """Each user must sign in to it, in a browser."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
@@ -68,9 +72,17 @@ class Source:
     async def discover(self, ctx: ToolContext) -> None:
         """Get the list of the user who is calling."""
 
-    def tools_for(self, viewer: Viewer) -> Sequence[Tool]:
-        """Those that this user alone sees, as they were last discovered."""
-        return ()
+    def tools_for(self, viewer: Viewer) -> Sequence[Tool] | None:
+        """Those that this caller sees in place of the registry's, as they were last discovered."""
+        return None
+
+    def stand_in(self, viewer: Viewer, name: str) -> Tool | None:
+        """For a tool that may be one of its own, if it has shown this caller no list. Calling it says why."""
+        return None
+
+    async def lacks_sign_in(self, ctx: ToolContext) -> bool:
+        """Asked only if it `has_sign_in`."""
+        return False
 
     def leave_out(self, reasons: Mapping[str, str]) -> None:
         """These are now all the tools that cannot be offered. Each is logged once."""

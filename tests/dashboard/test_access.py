@@ -46,7 +46,7 @@ def test_no_route_but_signing_in_and_the_static_files_is_open(serve):
     gateway = serve(keys=KEYS)
     nobody, web = gateway.using(None).http, gateway.using("web-secret-for-tests").http
     routes = [(method, route.path) for route in create_app(gateway.kit).routes for method in route.methods]
-    is_open = re.compile(r"/dashboard/(sign-|static|authorize$|callback$)").match
+    is_open = re.compile(r"/dashboard/(sign-|static|authorize$|callback$|connect($|/))").match
     guarded = [each for each in routes if each[0] != "OPTIONS" and not is_open(each[1])]
 
     assert ("POST", "/dashboard/chat/completions") in guarded

@@ -184,7 +184,8 @@ def test_each_user_has_an_mcp_connection_which_closes_when_idle(serve, lists_to_
     assert [json.loads(each["data"]) for each in (ann, bob)] == [
         {"token": "Bearer [redacted]", "user": user} for user in TOKENS
     ]
-    assert ("credential 'shop' is missing" if lists_to_anybody else "There is no tool named") in eve.text
+    assert "Sign in first" in eve.text
+    assert "credential 'shop' is missing" in eve.text
     assert [token for token, _ in wild.calls] == ["Bearer ann's/token", "Bearer bobs-key"]
     assert len({session for _, session in wild.calls}) == 2
 

@@ -1,5 +1,7 @@
 """A background response. It is written anew for each reader, so the same records must always give the same events."""
 
+from typing import Any
+
 from gateway.core.ask import Ask
 from gateway.dialects import sse
 from gateway.dialects.base import Ending, TurnFacts
@@ -29,7 +31,7 @@ class BackgroundWriter(ResponseWriter):
         parked = {call_id: each for call_id, each in self._waiting.items() if each.response_id}
         if self._fields["status"] == "queued" or parked != self._waiting:
             self._waiting = parked
-            self._fields |= {"status": "in_progress", "gateway": {"waiting_for": list(parked.values())}}
+            self._fields |= {"status": "in_progress", "gateway": self._waits()}
             self._tell("in_progress")
         return self._flush()
 
@@ -39,7 +41,7 @@ class BackgroundWriter(ResponseWriter):
             self._tell("in_progress", gateway={"event": event.kind, "item_ids": abandoned})
             return self._flush()
         if self._changes_the_wait(event):
-            self._fields["gateway"] = {"waiting_for": list(self._waiting.values())}
+            self._fields["gateway"] = self._waits()
             if not self._ask.options.events:  # or else the event itself brings the news
                 self._tell("in_progress")
         return super().render(event, model)
@@ -53,6 +55,11 @@ class BackgroundWriter(ResponseWriter):
         self._output.close_all()
         self._fields["gateway"] = {}
         return self._end("cancelled", event="incomplete")
+
+    def _waits(self) -> dict[str, Any]:
+        waiting = list(self._waiting.values())
+        links = {each.server: {"server": each.server, "url": each.url} for each in waiting if each.kind == "sign_in"}
+        return {"waiting_for": waiting, "sign_in": list(links.values())} if links else {"waiting_for": waiting}
 
     def _changes_the_wait(self, event: Event) -> bool:
         if isinstance(event, ApprovalRequired):

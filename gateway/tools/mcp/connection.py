@@ -52,6 +52,8 @@ GOODBYE_SECONDS = 5
 NOTE_CHARS = 300
 STARTING = "it is still starting"
 
+_FROM_SSE_SERVERS = (400, 404, 405)
+"""How one that has only HTTP+SSE answers a POST to its URL."""
 _LIST_NOTICES = (
     types.ToolListChangedNotification,
     types.PromptListChangedNotification,
@@ -86,12 +88,16 @@ class Connection:
         secrets: Secrets | None = None,
         auth: httpx2.Auth | None = None,
     ) -> None:
-        """`on_offer` is awaited with each new offer, before that takes effect."""
+        """`on_offer` is awaited with each new offer, before that takes effect. `secrets` has the settings' too."""
         self.name = name
         self.error: str | None = STARTING
         """None while connected."""
         self.challenge: AuthorizationRequiredError | None = None
         """Set while it is not connected for want of a sign-in."""
+        self.is_refused = False
+        """The latest attempt to connect got 401 or 403."""
+        self.may_be_refused = False
+        """That is expected, since it has no user's credentials."""
         self.offer: ServerOffer | None = None
         """The latest. It is the same object until it changes, and stays while the server is away."""
         self.holds_state: bool | None = None
@@ -100,7 +106,7 @@ class Connection:
         """A caller's request has been sent on it."""
         self.polls = False
         """It reads the lists whenever they are stale, and not only once somebody needs them."""
-        self.secrets = Secrets(server.secrets()).joined(secrets or Secrets())
+        self.secrets = secrets or Secrets(server.secrets())
         self._server = server
         self._on_offer = on_offer
         self._auth = auth
@@ -266,7 +272,7 @@ class Connection:
                 except Exception as error:
                     self._failed(_first_of(error))
                 is_news = attempt.is_set() or self.error != reported  # once for each loss, and not for every try
-                if is_news and not self.challenge:
+                if is_news and not (self.challenge or (self.is_refused and self.may_be_refused)):
                     log.warning("The MCP server %s is not connected: %s", self.name, self.error)
                 reported = self.error
                 if not attempt.is_set() or self._quiet_until > anyio.current_time():
@@ -298,12 +304,14 @@ class Connection:
         try:
             await self._serve(http.streamable(), http)
         except Exception as refusal:
-            if attempt.is_set() or not http.may_be_sse:
+            self.is_refused = http.status in (401, 403)
+            if attempt.is_set() or http.status not in _FROM_SSE_SERVERS:
                 raise
             try:
                 await self._serve(http.sse(lambda: self._lose("its stream of events has ended")), None)
             except Exception as error:
-                if attempt.is_set() or isinstance(_first_of(error), OAuthError | BusyError):
+                self.is_refused = http.status in (401, 403)
+                if attempt.is_set() or self.is_refused or isinstance(_first_of(error), OAuthError | BusyError):
                     raise
                 raise refusal from None
 
@@ -326,6 +334,7 @@ class Connection:
                 self._client = client
                 self.error = None
                 self.challenge = None
+                self.is_refused = False
                 self._abandoned = False
                 self._notes.clear()
                 self._end_attempt()

@@ -26,8 +26,8 @@ class Owner(NamedTuple):
 class Held:
     owner: Owner
     connection: Connection
-    credentials: tuple[str, ...] = ()
-    """What it was opened with."""
+    proof: tuple[str | None, ...]
+    """The user's credentials, as they were when it was opened."""
     is_anonymous: bool = False
     """Its place is neither a session's nor a user's, so it is the least likely to be needed again."""
     callers: set[Account] = field(default_factory=set)
@@ -49,6 +49,9 @@ class Pool:
 
     def __iter__(self) -> Iterator[Held]:
         return iter([*self._held.values(), *self._retired])
+
+    def __contains__(self, held: Held) -> bool:
+        return self._held.get(held.owner) is held
 
     def __len__(self) -> int:
         return len(self._held) + len(self._retired)
@@ -81,7 +84,7 @@ class Pool:
 
     def move(self, held: Held, owner: Owner) -> None:
         """Give it another owner, unless that has a connection already."""
-        if owner not in self._held and self._held.get(held.owner) is held:
+        if owner not in self._held and held in self:
             del self._held[held.owner]
             held.owner = owner
             self.add(held)
@@ -101,7 +104,7 @@ class Pool:
     def _rest(self, held: Held) -> None:
         if held in self._retired:
             self.drop(held)
-        elif self._held.get(held.owner) is held:
+        elif held in self:
             self._held[held.owner] = self._held.pop(held.owner)
             held.expiry = asyncio.get_running_loop().call_later(self._settings.idle_timeout, self.drop, held)
         self._wake()
@@ -109,12 +112,12 @@ class Pool:
     def retire(self, held: Held) -> None:
         if not held.uses:
             self.drop(held)
-        elif self._held.get(held.owner) is held:
+        elif held in self:
             self._retired.add(self._held.pop(held.owner))
 
     def drop(self, held: Held) -> None:
         """Close it now, even under a request."""
-        if self._held.get(held.owner) is held:
+        if held in self:
             del self._held[held.owner]
         self._retired.discard(held)
         if held.expiry:

@@ -1,86 +1,95 @@
 """One configured MCP server, as a source of tools, and the right connection to it for each caller.
 
-One connection belongs to nobody. What it lists is in the registry. Everybody's requests go over it only where that
-can leak nothing, or the configuration says `shared`. Otherwise it is the spare: the next private place takes it, and
-another is started. A server that is told who the user is has connections for each user.
-
-A caller who has a connection of their own sees what that one lists.
+One connection belongs to nobody, and gives the common list. Everybody's requests go over it only where that can leak
+nothing, or the configuration says `shared`. Otherwise it is the spare: the next private place takes it, and another is
+started. A server that is told who the user is has connections for each user.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple, TypeVar
 
-from cachetools import LRUCache
+import httpx2
 from mcp import Client, types
-from mcp.shared.subscriptions import PromptsListChanged, ResourcesListChanged, ServerEvent, ToolsListChanged
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from msgspec.structs import replace
 
 from gateway.common.redaction import Secrets
-from gateway.errors import ConfigError
 from gateway.tools import headers
+from gateway.tools.mcp.catalog import Catalog
 from gateway.tools.mcp.connection import STARTING, Ask, Connection, OnChange
+from gateway.tools.mcp.oauth import OAuthClient
 from gateway.tools.mcp.offer import ServerOffer
 from gateway.tools.mcp.pool import Account, Held, Owner, Pool
+from gateway.tools.mcp.records import ServerRecords
 from gateway.tools.mcp.servers import WAIT_SECONDS
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.tools.mcp.tool import McpTool
-from gateway.tools.source import LeftOut, Registry, Source, Viewer, alias, is_legal_name
-from gateway.toolspec import Tool, ToolContext, ToolError
+from gateway.tools.source import Registry, Source, Viewer, alias, is_legal_name
+from gateway.toolspec import Tool, ToolContext, ToolError, ToolResult, Vault
 
 T = TypeVar("T")
 
-INSTRUCTION_CHARS = 8000
-MOST_USERS_LISTS = 1000
 
-_LIST_EVENTS: list[ServerEvent] = [ToolsListChanged(), PromptsListChanged(), ResourcesListChanged()]
+class _Proof(NamedTuple):
+    """What tells the server who the user is."""
 
+    credentials: dict[str, str]
+    grant_id: str | None = None
 
-@dataclass(eq=False)
-class _List:
-    """An offer, and the tools that were made from it."""
-
-    offer: ServerOffer
-    tools: list[Tool] = field(default_factory=list)
+    @property
+    def version(self) -> tuple[str | None, ...]:
+        return (self.grant_id, *self.credentials.values())
 
 
-@dataclass(eq=False)
-class _Watcher:
-    viewer: Viewer
-    on_change: OnChange
-    seen: _List | None
+class _NoProofError(ToolError):
+    """The caller has no credential for the server."""
+
+
+_NOBODY = _Proof({})
 
 
 class Server(Source):
-    def __init__(self, name: str, settings: McpServerSettings, registry: Registry) -> None:
+    def __init__(
+        self,
+        name: str,
+        settings: McpServerSettings,
+        registry: Registry,
+        records: ServerRecords,
+        sources: Collection[str] = (),
+    ) -> None:
+        """`sources` names all the servers and APIs, whose prefixes are their own."""
         super().__init__("MCP server", name)
         self.settings = settings
         self.is_per_user = settings.is_per_user
-        self.registered: dict[str, Tool] = {}
-        self.pool = Pool(name, settings, self._dropped)
-        self._registry = registry
+        self.catalog = Catalog(self, registry, records, self._tools_in)
+        self.pool = Pool(name, settings, lambda held: self.catalog.forget_connection(held.connection))
+        self.oauth: OAuthClient | None = None
+        if settings.oauth_settings:
+            self.oauth = OAuthClient(name, settings.url or "", settings.oauth_settings, records)
+            self.has_sign_in = True
+        self._prefixes = tuple(f"{source}__" for source in sources)
         self._holds_state: bool | None = None
-        self._common: _List | None = None
-        self._own: WeakKeyDictionary[Connection, _List] = WeakKeyDictionary()
-        self._lists_differ = False
-        self._of_user: LRUCache[Account, _List] = LRUCache(MOST_USERS_LISTS)
-        """A user's latest outlasts their connection, which may go idle in the middle of a turn."""
-        self._watchers: set[_Watcher] = set()
+        self._sign_in_tools = [_StandIn(self, alias(name, "sign_in"))]
         self.spare = self._connect_for_nobody()
 
     @property
     def error(self) -> str | None:
         """Why it is not connected."""
-        if self.spare.error == STARTING and self._common:  # the last spare has just been taken
+        if self.spare.error == STARTING and self.catalog.common:  # the last spare has just been taken
+            return None
+        if self.answers_only_users:
             return None
         return self.spare.error
 
+    @property
+    def answers_only_users(self) -> bool:
+        return self.is_per_user and self.spare.is_refused
+
     def name_of(self, name: str) -> str:
         """Ours, for one of its tools or prompts."""
-        if not self.settings.prefix and is_legal_name(name):
+        if not self.settings.prefix and is_legal_name(name) and not name.startswith(self._prefixes):
             return name
         return alias(self.name, name)
 
@@ -89,54 +98,87 @@ class Server(Source):
 
     # Requests
 
-    async def send(self, ctx: ToolContext, request: Callable[[Client], Awaitable[T]], ask: Ask | None = None) -> T:
-        """Make a request on the caller's connection. `ask` answers the questions that it causes. Raises `ToolError`."""
+    async def send(
+        self,
+        ctx: ToolContext,
+        request: Callable[[Client], Awaitable[T]],
+        ask: Ask | None = None,
+        *,
+        tool: str | None = None,
+    ) -> T:
+        """Make a request on the caller's connection. Raises `ToolError`.
+
+        `ask` answers the questions that it causes. `tool` is our name for the tool that it calls.
+        """
         async with self._connection(ctx) as connection:
+            if tool and self.catalog.unsettled and self.catalog.withholds(connection, tool):
+                raise ToolError(f"The definition of {tool} has changed, and awaits the operator. Nothing was run.")
             return await connection.send(request, ask)
 
     async def _call(self, tool: str, arguments: dict[str, Any], ctx: ToolContext) -> types.CallToolResult:
         async def on_progress(progress: float, total: float | None, message: str | None) -> None:
             await ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
-        return await self.send(ctx, lambda client: client.call_tool(tool, arguments, progress_callback=on_progress))
+        return await self.send(
+            ctx,
+            lambda client: client.call_tool(tool, arguments, progress_callback=on_progress),
+            tool=self.name_of(tool),
+        )
 
     @asynccontextmanager
     async def watching(self, ctx: ToolContext, on_change: OnChange, uris: Sequence[str] = ()) -> AsyncIterator[None]:
         """Tells of changes to the caller's lists, once they are in effect, and to the resources at `uris`."""
-        viewer = Viewer.of(ctx)
         async with AsyncExitStack() as stack:
             if uris:
                 connection = await stack.enter_async_context(self._connection(ctx))
                 await stack.enter_async_context(connection.subscribed(uris, on_change))
-            watcher = _Watcher(viewer, on_change, self._list_for(viewer))
-            self._watchers.add(watcher)
-            stack.callback(self._watchers.discard, watcher)
+            stack.enter_context(self.catalog.watching(Viewer.of(ctx), on_change))
             yield
 
     # Connections
 
+    def held_by(self, viewer: Viewer) -> Held | None:
+        return self.pool.get(self._owner(viewer))
+
+    def forget(self, is_gone: Callable[[Account], bool]) -> None:
+        """Close the connections that these callers have used, and drop their lists."""
+        for held in self.pool:
+            if any(map(is_gone, held.callers)):
+                self.pool.drop(held)
+        self.catalog.forget_users(is_gone)
+
     @asynccontextmanager
     async def _connection(self, ctx: ToolContext) -> AsyncIterator[Connection]:
-        held = await self._held(ctx)
-        if held is None:
-            yield self.spare
-            return
-        with self.pool.using(held):
-            connection = held.connection
-            await connection.attempted()
-            if connection.error and self.is_per_user:
-                raise ToolError(f"The MCP server {self.name} cannot be reached as this user: {connection.error}")
-            yield connection
+        try:
+            held = await self._held(ctx)
+            if held is None:
+                yield self.spare
+                return
+            with self.pool.using(held):
+                connection = held.connection
+                await connection.attempted()
+                if connection.challenge:
+                    raise connection.challenge.with_traceback(None)
+                if connection.error and self.is_per_user:
+                    raise ToolError(f"The MCP server {self.name} cannot be reached as this user: {connection.error}")
+                yield connection
+        except AuthorizationRequiredError as error:
+            challenge = error.challenge.model_dump_json() if error.challenge else None
+            raise await ctx.host.sign_in_first(self.name, challenge) from None
+        finally:
+            vault = ctx.host.vault() if self.oauth else None
+            if self.oauth and vault:  # the request may have refreshed its token
+                await self._grant_id(self.oauth, vault, ctx)
 
     async def _held(self, ctx: ToolContext) -> Held | None:
         """The caller's own connection. None where it is everybody's."""
         viewer = Viewer.of(ctx)
-        credentials: dict[str, str] = {}
+        proof = _NOBODY
         if self.is_per_user:
-            credentials = await headers.credentials_for(self.settings.headers, ctx)
+            proof = await self._proof(ctx)
         elif self.settings.shared:
             return None
-        elif self.error and not self.pool.get(self._owner(viewer)):
+        elif self.error and not self.held_by(viewer):
             await self.spare.attempted()
             if self.error:
                 raise ToolError(f"The MCP server {self.name} is not connected, so nothing was run. Try again later.")
@@ -145,14 +187,15 @@ class Server(Source):
 
         deadline = asyncio.get_running_loop().time() + self.settings.connect_timeout
         while True:
-            held = self.pool.get(self._owner(viewer))
-            if held and held.credentials != tuple(credentials.values()):
+            held = self.held_by(viewer)
+            if held and held.proof != proof.version:
                 self.pool.retire(held)
+                self.catalog.forget_user((ctx.key, ctx.user))
             elif held:
                 held.callers.add((ctx.key, ctx.user))
                 return held
             elif self.pool.make_room():
-                self.pool.add(self._open(ctx, credentials))
+                self.pool.add(self._open(ctx, proof))
             else:
                 await self.pool.one_is_free(deadline)
 
@@ -160,16 +203,16 @@ class Server(Source):
         is_for_a_place = self._holds_state is not False and not self.settings.shared
         return Owner(viewer.place if is_for_a_place else None, (viewer.key, viewer.user) if self.is_per_user else None)
 
-    def _open(self, ctx: ToolContext, credentials: dict[str, str]) -> Held:
+    def _open(self, ctx: ToolContext, proof: _Proof) -> Held:
+        connection = self._connect_as(ctx, proof) if self.is_per_user else self._take_spare()
+        ctx.host.keep_place()
         is_anonymous = not (ctx.user or ctx.session_id)
-        connection = self._connect_as(ctx, credentials) if self.is_per_user else self._take_spare()
-        return Held(self._owner(Viewer.of(ctx)), connection, tuple(credentials.values()), is_anonymous)
+        return Held(self._owner(Viewer.of(ctx)), connection, proof.version, is_anonymous)
 
     def _take_spare(self) -> Connection:
         taken = self.spare
         taken.polls = False
-        if self._common and taken.offer:
-            self._own[taken] = self._common
+        self.catalog.hand_over(taken)
         self.spare = self._connect_for_nobody()
         return taken
 
@@ -177,42 +220,95 @@ class Server(Source):
         settings = replace(self.settings, headers=headers.shared(self.settings.headers))
         connection = Connection(self.name, settings, self._offered)
         connection.polls = True
+        connection.may_be_refused = self.is_per_user
         return connection
 
-    def _connect_as(self, ctx: ToolContext, credentials: dict[str, str]) -> Connection:
-        own_headers = headers.fill(self.settings.headers, ctx.user, credentials)
+    def _connect_as(self, ctx: ToolContext, proof: _Proof) -> Connection:
+        own_headers = headers.fill(self.settings.headers, ctx.user, proof.credentials)
         settings = replace(self.settings, headers={})
         settings.headers.update(own_headers)  # past the check for placeholders, since a user's name may look like one
-        secrets = Secrets()
-        secrets.add(credentials.values(), shortest=1)
-        return Connection(self.name, settings, self._offered, secrets=secrets)
+        secrets = Secrets(settings.secrets())
+        secrets.add(proof.credentials.values(), shortest=1)
+        auth: httpx2.Auth | None = None
+        if self.oauth:
+            auth = self.oauth.auth(self._vault(ctx), secrets)
+        return Connection(self.name, settings, self._offered, secrets=secrets, auth=auth)
 
-    def _dropped(self, held: Held) -> None:
-        self._own.pop(held.connection, None)
-        self._changed()
+    async def _offered(self, connection: Connection, offer: ServerOffer) -> None:
+        self._holds_state = connection.holds_state
+        if connection is self.spare or not (self.is_per_user or connection.is_used):
+            await self.catalog.set_common(offer)
+        elif not self.is_per_user:
+            self.spare.doubt()  # the change may be everybody's, though only this connection was told
+        held = next((held for held in self.pool if held.connection is connection), None)
+        if held and not connection.holds_state:
+            self.pool.move(held, held.owner._replace(place=None))
+        if held:
+            await self.catalog.set_own(held, offer)
 
-    def _forget_account(self, account: Account) -> None:
-        self._of_user.pop(account, None)
-        for held in self.pool:
-            if held.owner.account == account:
-                self.pool.retire(held)
-        self._changed()
+    # Who the user is
+
+    async def _proof(self, ctx: ToolContext) -> _Proof:
+        try:
+            credentials = await headers.credentials_for(self.settings.headers, ctx)
+            headers.fill(self.settings.headers, ctx.user, credentials)
+        except ToolError as error:
+            raise _NoProofError(f"Sign in first: the MCP server {self.name} acts for each user. {error}") from None
+        if self.oauth is None:
+            return _Proof(credentials)
+        grant_id = await self._grant_id(self.oauth, self._vault(ctx), ctx)
+        if grant_id is None:
+            raise AuthorizationRequiredError
+        return _Proof(credentials, grant_id)
+
+    def _vault(self, ctx: ToolContext) -> Vault:
+        vault = ctx.host.vault()
+        if vault is None:
+            raise _NoProofError(
+                f"Each user must sign in to the MCP server {self.name}, and the request names no user. Send X-User-Id."
+            )
+        return vault
+
+    async def _grant_id(self, oauth: OAuthClient, vault: Vault, ctx: ToolContext) -> str | None:
+        grant = await oauth.grant(vault)
+        if grant is None:
+            return None
+        for secret in grant.secrets:
+            ctx.host.hide(secret)
+        return None if grant.is_expired else grant.id
+
+    async def lacks_sign_in(self, ctx: ToolContext) -> bool:
+        assert self.oauth
+        vault = self._vault(ctx)
+        try:
+            await self.oauth.auth(vault).get_access_token()
+        except OAuthError as error:  # if it is only away, the call says so
+            return isinstance(error, AuthorizationRequiredError)
+        return False
 
     # Who sees what
 
     @property
     def is_personal(self) -> bool:
-        return self.is_per_user and not self.registered
+        return self.is_per_user or self.catalog.lists_differ or bool(self.catalog.unsettled)
 
     async def discover(self, ctx: ToolContext) -> None:
-        if not self.is_per_user:
+        if self.catalog.unsettled:
+            await self.catalog.settle(Viewer.of(ctx))
+        if not (self.is_per_user and ctx.user):
             return
         try:
             with suppress(TimeoutError):
                 async with asyncio.timeout(WAIT_SECONDS):
                     await self._discover(ctx)
-        except ToolError:  # this user has no credential for it, or no longer has one
-            self._forget_account((ctx.key, ctx.user))
+        except (_NoProofError, AuthorizationRequiredError):  # they have none, or no longer have one
+            account = (ctx.key, ctx.user)
+            for held in self.pool:
+                if held.owner.account == account:
+                    self.pool.retire(held)
+            self.catalog.forget_user(account)
+        except ToolError:  # every connection is in use, so their last list must do
+            return
 
     async def _discover(self, ctx: ToolContext) -> None:
         held = await self._held(ctx)
@@ -222,115 +318,50 @@ class Server(Source):
                 await held.connection.attempted()
             await held.connection.freshen()
 
-    def tools_for(self, viewer: Viewer) -> Sequence[Tool]:
-        found = self._list_for(viewer)
-        if found is None or found is self._common:
-            return ()
-        return found.tools
+    def tools_for(self, viewer: Viewer) -> Sequence[Tool] | None:
+        own = self.catalog.own_list(viewer)
+        if own is None and self.oauth and viewer.user and not self.catalog.registered:
+            return self._sign_in_tools
+        if own is None or own is self.catalog.common:
+            return None
+        return own.tools
+
+    def stand_in(self, viewer: Viewer, name: str) -> Tool | None:
+        if not (self.is_per_user and name.startswith(f"{self.name}__") and is_legal_name(name)):
+            return None
+        if self.oauth and name == self._sign_in_tools[0].name:  # a run that has waited at it comes back to it
+            return self._sign_in_tools[0]
+        return None if self.catalog.own_list(viewer) else _StandIn(self, name)
 
     def offer_for(self, viewer: Viewer) -> ServerOffer | None:
         """As it was last discovered."""
-        found = self._list_for(viewer)
-        return found.offer if found else None
-
-    def _list_for(self, viewer: Viewer) -> _List | None:
-        held = self.pool.get(self._owner(viewer))
-        if held and held.connection in self._own:
-            return self._own[held.connection]
-        return self._of_user.get((viewer.key, viewer.user), self._common)
-
-    async def _offered(self, connection: Connection, offer: ServerOffer) -> None:
-        self._holds_state = connection.holds_state
-        held = next((held for held in self.pool if held.connection is connection), None)
-        is_everybodys = connection is self.spare or not (self.is_per_user or connection.is_used)
-        if is_everybodys:
-            self._set_common(offer)
-        elif not self.is_per_user:
-            self.spare.doubt()  # the change may be everybody's, though only this connection was told
-        if held:
-            self._set_own(held, offer)
-        self._changed()
-
-    def _set_common(self, offer: ServerOffer) -> None:
-        before = self._common
-        if before and before.offer == offer:
-            return
-        self._common = self._made_from(offer, before)
-        self._register(self._common)
-        for connection, own in list(self._own.items()):
-            if own.offer == offer:
-                self._own[connection] = self._common
-            elif before:
-                connection.doubt()
-
-    def _set_own(self, held: Held, offer: ServerOffer) -> None:
-        if self._common and self._common.offer == offer:
-            own = self._common
-        else:
-            own = self._made_from(offer, None)
-            for name, reason in offer.unreadable.items():
-                LeftOut(str(self), name, reason).warn()
-        self._own[held.connection] = own
-        if held.owner.account:
-            self._of_user[held.owner.account] = own
-            if not held.connection.holds_state:
-                self.pool.move(held, held.owner._replace(place=None))
-
-    def _made_from(self, offer: ServerOffer, before: _List | None) -> _List:
-        """A tool that is as it was `before` stays the same object."""
-        made = _List(offer, self._tools_in(offer))
-        if before:
-            was = {self.name_of(listed.name): listed for listed in before.offer.tools}
-            now = {self.name_of(listed.name): listed for listed in offer.tools}
-            kept = {tool.name: tool for tool in before.tools if was.get(tool.name) == now.get(tool.name)}
-            made.tools = [kept.get(tool.name, tool) for tool in made.tools]
-        instructions = self._introduced(offer)
-        for tool in made.tools:
-            tool.instructions = instructions
-        return made
+        return self.catalog.offer_for(viewer)
 
     def _tools_in(self, offer: ServerOffer) -> list[Tool]:
         return [McpTool(self.name_of(listed.name), listed, self._call, self.is_per_user) for listed in offer.tools]
 
-    def _introduced(self, offer: ServerOffer) -> str | None:
-        instructions = (offer.instructions or "").strip()[:INSTRUCTION_CHARS]
-        if not (self.settings.instructions and instructions):
-            return None
-        if self.settings.prefix:
-            return f"The server of the tools {self.name}__* says this of them:\n{instructions}"
-        return f"The MCP server {self.name} says this of its tools:\n{instructions}"
 
-    def _register(self, common: _List) -> None:
-        """Bring the registry in line with a list. What has not changed is left alone."""
-        wanted = {tool.name: tool for tool in common.tools}
-        for name in [name for name, tool in self.registered.items() if wanted.get(name) is not tool]:
-            del self.registered[name]
-            self._registry.remove(name)
-        own_names = {self.name_of(listed.name): listed.name for listed in common.offer.tools}
-        refused = {}
-        for name in [name for name in wanted if name not in self.registered]:
-            try:
-                self._registry.add(wanted[name], self)
-            except ConfigError as error:
-                refused[own_names.get(name, name)] = str(error)
-            else:
-                self.registered[name] = wanted[name]
-        self.leave_out(common.offer.unreadable | refused)
+class _StandIn(Tool):
+    """In place of the tools that a server lists only to a user who has signed in. A call says what is missing."""
 
-    def _changed(self) -> None:
-        self._lists_differ = any(own is not self._common for own in self._own.values())
-        for watcher in list(self._watchers):
-            before = watcher.seen
-            watcher.seen = self._list_for(watcher.viewer)
-            if watcher.seen is before:
-                continue
-            for event, was, now in zip(_LIST_EVENTS, _parts_of(before), _parts_of(watcher.seen), strict=True):
-                if was != now:
-                    watcher.on_change(event)
+    side_effects = False
+    per_user = True
+    context_parameter = None
 
+    def __init__(self, server: Server, name: str) -> None:
+        self.name = name
+        self.description = (
+            f"Ask the user to sign in to {server.name}. Its other tools appear once they have. "
+            f"Call this when the user wants something of {server.name}."
+        )
+        self._server = server
 
-def _parts_of(found: _List | None) -> list[list[Any]]:
-    if found is None:
-        return [[], [], []]
-    offer = found.offer
-    return [offer.tools, offer.prompts, [*offer.resources, *offer.templates]]
+    async def cache_version(self, arguments: Mapping[str, Any], ctx: ToolContext) -> None:
+        return None
+
+    async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
+        async with self._server._connection(ctx):
+            signed_in = f"The user is signed in to {self._server.name}, and its tools can now be called."
+        if self.name == alias(self._server.name, "sign_in"):
+            return ToolResult(data=signed_in)
+        return ToolResult(error=f"Nothing was run. {signed_in}")

@@ -46,8 +46,8 @@ class Http:
 
     def __init__(self, server: McpServerSettings, note: Callable[[str], None], auth: httpx2.Auth | None) -> None:
         self.has_session = False
-        self.may_be_sse = False
-        """The latest POST was refused in the way of a server that has only HTTP+SSE."""
+        self.status: int | None = None
+        """Of the latest answer."""
         self._server = server
         self._note = note
         self._auth = auth
@@ -95,8 +95,7 @@ class Http:
 
     async def _on_response(self, response: httpx2.Response) -> None:
         status = response.status_code
-        if response.request.method == "POST":
-            self.may_be_sse = status in (400, 404, 405)
+        self.status = status
         if response.is_error:
             self._note(f"HTTP {status} {response.reason_phrase}")
         elif "mcp-session-id" in response.headers:

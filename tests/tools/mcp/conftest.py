@@ -4,7 +4,13 @@ import msgspec
 import pytest
 
 from gateway import ToolContext
+from gateway.common.redaction import Secrets
+from gateway.config import Config
+from gateway.config.settings import LedgerSettings
 from gateway.errors import ConfigError
+from gateway.executor.definitions import Definitions
+from gateway.records.ledger import Ledger
+from gateway.store import MemoryStore
 from gateway.tools.mcp import McpServers, McpServerSettings
 from tests.tools.mcp.wild import serving_wild
 
@@ -27,7 +33,10 @@ class Registry(dict):
 class Connected(McpServers):
     def __init__(self, servers, workspace):
         self.registry, self.workspace = Registry(), workspace
-        super().__init__(msgspec.convert(servers, dict[str, McpServerSettings]), self.registry)
+        store, secrets = MemoryStore(), Secrets()
+        ledger = Ledger(Config(data_dir=workspace.parent, ledger=LedgerSettings(enabled=False)), secrets, store)
+        records = {name: Definitions(name, False, store, ledger, secrets) for name in servers}
+        super().__init__(msgspec.convert(servers, dict[str, McpServerSettings]), self.registry, records)
 
     def names(self):
         return set(self.registry)

@@ -6,7 +6,6 @@ import signal
 import sys
 from functools import partial
 
-import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -102,7 +101,9 @@ async def test_every_page_of_tools_is_offered_and_any_argument_name_works(connec
     async with connect(lab={"url": lab.url}) as mcp:
         assert mcp.names() == {f"lab__{name}" for name in TOOLS}
         assert (await mcp.call("lab__echo", **arguments)).data == arguments
-        assert msgspec.to_builtins(mcp.status()) == [{"name": "lab", "connected": True, "tools": 8, "error": None}]
+        assert [(each.name, each.connected, each.tools, each.error) for each in mcp.status()] == [
+            ("lab", True, 8, None)
+        ]
 
 
 @both_protocols
