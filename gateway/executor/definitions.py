@@ -38,6 +38,8 @@ class Version(msgspec.Struct):
     seen_at: float
     is_first: bool = False
     """It was on the server's first list."""
+    is_superseded: bool = False
+    """The server has listed another before this was accepted, so nobody is to accept it now."""
 
 
 class DefinitionChange(msgspec.Struct):
@@ -100,14 +102,15 @@ class Definitions:
             version = _decode(stored.get(record))
             has_come_back = audience == "everybody" and latest != definition.digest
             if version is None or has_come_back:
-                earlier = _decode(await self._store.value(self._owner, _name(latest))) if latest else None
+                earlier_value = await self._store.value(self._owner, _name(latest)) if latest else None
+                earlier = _decode(earlier_value)
                 version = self._version(definition, audience, version, earlier, is_first)
                 news.append(version)
                 change.expect(record, stored.get(record)).put(record, msgspec.json.encode(version))
                 if audience != "place":
                     change.expect(pointer, stored.get(pointer)).put(pointer, definition.digest.encode())
-                if audience == "everybody" and earlier and not earlier.is_accepted:
-                    change.delete(_name(earlier.digest))  # it is no longer offered, so nobody is to accept it
+                if audience == "everybody" and earlier_value and earlier and not earlier.is_accepted:
+                    _supersede(earlier_value, True, change)
             if version.is_accepted:
                 accepted.add(version.digest)
         return change, news, accepted
@@ -142,7 +145,14 @@ class Definitions:
 
     async def accepted(self, digests: Iterable[str]) -> set[str]:
         stored = await self._get([_name(digest) for digest in digests])
-        return {version.digest for version in map(_decode, stored.values()) if version and version.is_accepted}
+        accepted = set()
+        for value in stored.values():
+            version = msgspec.json.decode(value, type=Version)
+            if version.is_accepted:
+                accepted.add(version.digest)
+            elif version.is_superseded:  # not for this replica, whose server still lists it
+                await self._store.commit(_supersede(value, False, Change(self._owner)))
+        return accepted
 
     async def issuer(self, client: str, found: str | None = None) -> str | None:
         name = f"issuer:{client}"
@@ -183,7 +193,8 @@ class Definitions:
 
     async def _versions(self) -> list[Version]:
         records = self._store.records(self._owner, "version:")
-        return [msgspec.json.decode(record.value, type=Version) async for record in records]
+        versions = [msgspec.json.decode(record.value, type=Version) async for record in records]
+        return [version for version in versions if not version.is_superseded]
 
     async def _get(self, names: list[str]) -> dict[str, bytes]:
         found: dict[str, bytes] = {}
@@ -196,6 +207,12 @@ class Definitions:
 
 def _name(digest: str) -> str:
     return f"version:{digest}"
+
+
+def _supersede(stored: bytes, is_superseded: bool, change: Change) -> Change:
+    version = msgspec.json.decode(stored, type=Version)
+    version.is_superseded = is_superseded
+    return change.expect(_name(version.digest), stored).put(_name(version.digest), msgspec.json.encode(version))
 
 
 def _decode(stored: bytes | None) -> Version | None:

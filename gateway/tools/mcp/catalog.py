@@ -4,6 +4,7 @@ The common list is in the registry. A caller who has a connection of their own s
 definition that nobody has accepted is in no list.
 """
 
+import asyncio
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
@@ -78,6 +79,7 @@ class Catalog:
         self._of_user: LRUCache[Account, ServerList] = LRUCache(MOST_USERS_LISTS)
         """A user's latest outlasts their connection, which may go idle in the middle of a turn."""
         self._watchers: set[_Watcher] = set()
+        self._reviewing = asyncio.Lock()
 
     # Who sees which
 
@@ -107,13 +109,14 @@ class Catalog:
     # Lists come and go
 
     async def set_common(self, offer: ServerOffer) -> None:
-        if self.common and self.common.given == offer:
-            return
-        made = ServerList(offer, "everybody", offer)
-        await self._review(made)
-        before = self.common
-        self.common = made
-        self._make_tools(made, before)
+        async with self._reviewing:
+            before = self.common
+            if before and before.given == offer:
+                return
+            made = ServerList(offer, "everybody", offer)
+            await self._review(made, before)
+            self.common = made
+            self._make_tools(made, before)
         self._register_all()
         for connection, own in list(self._own.items()):
             if own.given == offer:
@@ -169,6 +172,11 @@ class Catalog:
 
     async def settle(self, viewer: Viewer | None = None) -> None:
         """Offer what has been accepted since, on whichever replica: in the lists that this caller sees, or in all."""
+        async with self._reviewing:
+            await self._settle(viewer)
+        self._changed()
+
+    async def _settle(self, viewer: Viewer | None) -> None:
         lists = set(self.unsettled)
         if viewer:
             lists &= {self.common, self.own_list(viewer)}
@@ -187,14 +195,18 @@ class Catalog:
                 self._register_all()
             elif not withheld and each.is_on_record:
                 self.unsettled.discard(each)
-        self._changed()
 
-    async def _review(self, made: ServerList) -> None:
-        """With `pin`, nothing is offered that could not be checked."""
+    async def _review(self, made: ServerList, before: ServerList | None = None) -> None:
+        """What is as it was `before` is no news. With `pin`, nothing is offered that could not be checked."""
         definitions = self._definitions_in(made.given)
+        known: set[str] = set()
         accepted: set[str] = set()
+        if before and before.is_on_record:
+            known = {each.digest for each in self._definitions_in(before.given)}
+            accepted = known - {each.digest for each in before.withheld}
         try:
-            accepted = await self._records.review(definitions, made.audience)
+            news = [each for each in definitions if each.digest not in known]
+            accepted |= await self._records.review(news, made.audience)
             made.is_on_record = True
         except UnavailableError as error:
             log.warning("The definitions of the %s cannot be checked yet: %s", self._server, error.message)

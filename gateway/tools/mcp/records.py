@@ -24,7 +24,7 @@ class ServerRecords(Protocol):
         """Put those that are new or changed on record. Returns the digests of all that are accepted."""
 
     async def accepted(self, digests: Iterable[str]) -> set[str]:
-        """Those of them that are."""
+        """Of some that are withheld here, and that the server still lists."""
 
     async def issuer(self, client: str, found: str | None = None) -> str | None:
         """The authorization server of a configured client. The first that is `found` stays."""

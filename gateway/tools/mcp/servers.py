@@ -23,7 +23,9 @@ WAIT_SECONDS = 10
 
 class McpStatus(msgspec.Struct, frozen=True, kw_only=True):
     name: str
+    """As under `mcp_servers`."""
     connected: bool
+    """Whether it answers."""
     tools: int
     """How many of its tools are registered. They stay while the server is away."""
     error: str | None

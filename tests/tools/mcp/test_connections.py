@@ -13,6 +13,7 @@ from gateway import ToolContext
 from gateway.tools.source import Viewer
 from gateway.toolspec import ToolError
 from tests.support.background import eventually
+from tests.support.gateways import function, result, user
 from tests.support.model import call, say
 from tests.tools.mcp import notes
 from tests.tools.mcp.lab import HttpLab
@@ -23,8 +24,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.anyio]
 NOTES = {"command": sys.executable, "args": ["-S", notes.__file__]}
 
 
-def note(gateway, user=None, session=None, **arguments):
-    headers = {"x-user-id": user} if user else {}
+def note(gateway, name=None, session=None, **arguments):
+    headers = {"x-user-id": name} if name else {}
     return gateway.call_tool("n__note", arguments, session=session, headers=headers)["result"]["data"]
 
 
@@ -41,6 +42,18 @@ def test_what_a_server_remembers_stays_in_its_private_place(serve, model):
     assert note(gateway, "ann")["notes"] == ["of ann"]
     assert note(gateway, "ann", "s1")["notes"] == ["of the session"]
     assert note(gateway)["notes"] == ["of the key"]
+
+
+def test_a_turns_follow_up_has_its_connection(serve, model):
+    gateway = serve(mcp_servers={"n": NOTES})
+    model.will(call("n__note", text="of the turn"), call("locate"), call("n__note"), say("Done."))
+    first = gateway.chat("Go", mode="auto", tools=[function("locate")])
+    [asked] = first.message["tool_calls"]
+
+    messages = [user("Go"), first.message, result(asked["id"], "Here.")]
+    second = gateway.chat(messages, mode="auto", tools=[function("locate")])
+
+    assert second.results[-1]["data"]["notes"] == ["of the turn"]
 
 
 def test_shared_gives_everybody_one_connection(serve):

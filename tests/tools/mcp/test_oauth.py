@@ -14,7 +14,7 @@ from gateway.tools.mcp.guard import GuardedTransport
 from tests.support.background import eventually
 from tests.support.issuer import STAFF
 from tests.support.model import call, say
-from tests.support.wire import post_response
+from tests.support.wire import post_message, post_response
 from tests.tools.mcp.tracker import serving_tracker
 
 pytestmark = pytest.mark.slow
@@ -198,3 +198,51 @@ async def test_discovery_reaches_a_private_address_only_where_the_operator_has_a
         await status("https://mcp.invalid/mcp")
     assert await status("https://mcp.invalid/mcp", ["127.0.0.1"]) == 200
     assert await status(tracker.url) == 200
+
+
+def test_every_api_gives_the_client_the_link_and_none_gives_it_to_the_model(start, model):
+    gateway = start(tools={"t__*": {"approval": True}})
+    for _ in range(4):
+        model.will(call("t__whoami") + call("t__sign_in"), say("Please sign in."))
+
+    reports = [
+        gateway.chat("Hi", mode="auto", session="s1", headers=ANN).gateway,
+        gateway.chat("Hi", mode="auto", session="s1", headers=ANN, stream=True).gateway,
+        post_response(gateway, model="agent", headers=ANN).json()["gateway"],
+        post_message(gateway, model="agent", headers=ANN).json()["gateway"],
+    ]
+
+    for report in reports:
+        [link] = report["sign_in"]
+        assert link["server"] == "t"
+        assert link["url"].startswith(f"{gateway.url}/dashboard/connect?ticket=")
+    assert "must sign in" in model.last.texts[-1]
+    assert "ticket" not in json.dumps([model.requests, gateway.entries("s1")])
+
+
+def test_an_application_connects_and_disconnects_its_own_users(start, tracker, browser):
+    gateway = start(keys=[KEYS[0], KEYS[1] | {"tools": ["calculator"]}])
+    other = gateway.using("other-secret-for-tests")
+    path = "/api/users/acme%2Fann/connections"
+
+    sign_in(browser, gateway.api("POST", f"{path}/t")["url"], "anna")
+
+    assert gateway.api("GET", path)["connections"] == [{"server": "t", "connected": True, "scopes": ["read"]}]
+    assert other.api("GET", path)["connections"] == []
+    assert other.http.post(f"{path}/t").status_code == gateway.http.post(f"{path}/x").status_code == 404
+    assert whoami(gateway, "acme/ann")["result"]["success"]
+    assert gateway.api("DELETE", f"{path}/t") == {"server": "t", "revoked": True, "deleted": True}
+    assert (tracker.refresh, gateway.kit.mcp.status()[0].connections) == ({}, 0)
+    assert whoami(gateway, "acme/ann")["sign_in"]
+
+
+def test_tokens_outlast_a_change_of_the_secret_key(start, browser):
+    old, new = "0" * 64, "1" * 64
+    gateway = start(secret_key=old)
+    sign_in(browser, link_for(gateway), "anna")
+    gateway.stop()
+    gateway = start(secret_key=f"{new},{old}")
+    gateway.run(gateway.kit.executor.credentials.reencrypt())
+    gateway.stop()
+
+    assert whoami(start(secret_key=new))["result"]["success"]
