@@ -111,6 +111,19 @@ class Vault(Protocol):
         """Store `value` if the record is as `expected`, on whichever replica. None stands for no record."""
 
 
+@dataclass
+class Freshness:
+    """Between the cache and a tool that makes a GET: the ETag to ask with, and then the reply's own rules."""
+
+    known_etag: str = ""
+    is_unchanged: bool = False
+    """The server says that the cached result still holds."""
+    etag: str = ""
+    seconds: float | None = None
+    """For how long the result may be served. None: the reply does not say."""
+    may_be_stored: bool = True
+
+
 class Host:
     """What the gateway does for a running call. This one is for a tool that is run by hand, with no gateway."""
 
@@ -118,6 +131,11 @@ class Host:
     """Set by a tool that has output so far. That is added to the error if the call times out."""
     before_waiting: Callable[[], None] | None = None
     """Set by a tool that calls others, to be told before one waits for a person. `ToolError` refuses that call."""
+    freshness: Freshness | None = None
+    """Set where the call is a GET that the cache may keep."""
+
+    async def invalidate(self, tag: str) -> None:
+        """Nothing is cached."""
 
     async def credential(self, name: str) -> str:
         raise ToolError(f"The credential {name!r} is missing: this tool is not being run by a gateway.")
@@ -177,6 +195,10 @@ class ToolContext:
         """Tell whoever watches the turn how the call is getting on. The model does not read it."""
         await self.host.progress(text)
 
+    async def invalidate(self, tag: str) -> None:
+        """End the cached results that have this tag, for every caller. A tool's name is a tag of all its results."""
+        await self.host.invalidate(tag)
+
 
 class Tool:
     """Something that a model can call. Subclass it to write the JSON Schema yourself, or use `@tool`."""
@@ -194,6 +216,10 @@ class Tool:
     """Seconds, in place of the cache's own TTL."""
     cache_scope: CacheScope | None = None
     """By default `session` for a tool that takes a `ToolContext`, and `caller` otherwise."""
+    cache_tags: Sequence[str] = ()
+    """Tags of a cached result, with arguments in braces: `order:{order_id}`."""
+    invalidates: Sequence[str] | None = None
+    """The tags that a call ends. By default, one with side effects ends every cached result of its source."""
     side_effects: bool | None = None
     """By default, true unless the tool is cached. A turn that fails after a side effect is not retried."""
     idempotent: bool = False
@@ -233,6 +259,10 @@ class Tool:
         """
         return ""
 
+    def http_method(self, arguments: Mapping[str, Any]) -> str | None:
+        """For a tool whose call is one HTTP request. A GET is then no write, and the cache obeys its reply."""
+        return None
+
     @cached_property
     def context_parameter(self) -> str | None:
         """The name of the parameter of `execute` that asks for a `ToolContext`."""
@@ -261,6 +291,8 @@ class ToolOptions(TypedDict, total=False):
     cache: bool
     cache_ttl: float
     cache_scope: CacheScope
+    cache_tags: Sequence[str]
+    invalidates: Sequence[str]
     side_effects: bool
     idempotent: bool
     cancellable: bool

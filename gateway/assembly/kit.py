@@ -13,6 +13,7 @@ from gateway.api import cache_limits
 from gateway.api.services import Services
 from gateway.assembly.toolbox import Toolbox, credentials_and_attachments
 from gateway.cache import ToolCallCache
+from gateway.cache.redis import CHECK_IN_SECONDS
 from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
@@ -89,6 +90,9 @@ async def build(
         has_own_store = store is not None
         store, redis = await open_store(config, stack, store)
         cache = ToolCallCache(config.cache.ttl, config.cache.max_size, config.cache.max_bytes, redis=redis)
+        if redis:
+            stack.push_async_callback(cache.close)
+            await cache.check_in()
         reach = Reach(lambda: max((upstream.windows.largest for upstream in models), default=0), limits.body_bytes)
         sessions = SessionManager(store, config.sessions, config.workspaces.absolute(), cache.forget, reach)
         ledger = Ledger(config, secrets, store, beside_own_store=has_own_store)
@@ -229,6 +233,8 @@ def _start_housekeeping(kit: Kit) -> None:
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(POLL_SECONDS, kit.access.live_keys.poll)
     every(_FLUSH_SECONDS, kit.access.configured_budgets.poll)
+    if kit.redis:
+        every(CHECK_IN_SECONDS, kit.cache.check_in)
     for flush in (kit.access.meter.flush, kit.metrics.flush, kit.ledger.flush):
         every(_FLUSH_SECONDS, flush)
 

@@ -14,7 +14,10 @@ Format = Literal["json", "markdown", "text", "html"]
 History = Literal["merge", "replace"]
 Patterns = Annotated[list[Annotated[str, Meta(max_length=128)]], Meta(max_length=1024)]
 
-OPTION_HEADERS = ("x-tool-mode", "x-output-format", "x-history", "x-session-id", "x-tool-events", "x-tools")
+OPTION_HEADERS = (
+    *("x-tool-mode", "x-output-format", "x-history", "x-session-id", "x-tool-events", "x-tools"),
+    "cache-control",
+)
 _FIELDS = msgspec.json.Decoder(dict[str, Raw])
 
 
@@ -41,6 +44,8 @@ class GatewayOptions(Struct, kw_only=True, forbid_unknown_fields=True):
     """Handed to tools and hooks, never to the model."""
     events: bool | None = None
     """Report each step in the stream, in chunks with an empty delta."""
+    no_cache: bool | None = None
+    """Run each tool, and replace what is cached. `Cache-Control: no-cache` says the same."""
 
     def fill_from(self, headers: Mapping[str, str]) -> "GatewayOptions":
         """Take what is absent from the headers, whose names are in lower case."""
@@ -56,6 +61,8 @@ class GatewayOptions(Struct, kw_only=True, forbid_unknown_fields=True):
             self.events = _choice(headers, "x-tool-events", _Flag) in ("true", "1")
         if self.tools is None and (names := headers.get("x-tools")) is not None:
             self.tools = convert(names.replace(",", " ").split(), Patterns, "X-Tools")
+        if self.no_cache is None and "no-cache" in (headers.get("cache-control") or "").lower():
+            self.no_cache = True
         return self
 
 

@@ -19,7 +19,7 @@ from gateway.dashboard.health import Health
 from gateway.dashboard.menu import Right, Section, admins, approvers, auditors, people, those_with_a_model
 from gateway.dashboard.pages.approvals import approvals_page
 from gateway.dashboard.pages.audit import audit_page
-from gateway.dashboard.pages.cache import cache_page
+from gateway.dashboard.pages.cache import cache_entries_page, cache_page
 from gateway.dashboard.pages.connections import connections_page
 from gateway.dashboard.pages.keys import key_page, keys_page
 from gateway.dashboard.pages.knowledge import knowledge_page
@@ -34,7 +34,7 @@ from gateway.dashboard.pages.traffic import traffic_page
 from gateway.dashboard.sign_in import failure_page, go_to_issuer, return_from_issuer, revisit_sign_in, sign_in, sign_out
 
 _SECTIONS = [
-    Section("cache", admins, [cache_page], [cache.router], path=""),
+    Section("cache", admins, [cache_page, cache_entries_page], [cache.router], path=""),
     Section("traffic", auditors, [traffic_page]),
     Section("requests", auditors, [requests_page, request_page], [ledger.router]),
     Section("spend", auditors, [spend_page]),

@@ -7,9 +7,9 @@ On its way (`calls`) it meets the hooks of `plugins`, the check of its `argument
 `schema_cost` says where it may run. `additions` keeps what hooks add out of errors.
 
 A `running` call has a `clock`, and can ask for its user's `credentials`. `untrusted` guards against injected text,
-`caching` says who shares a result, and `attachments` saves its files, to which `links` lead. What the model is told of
-a tool is its `portable` schema and, for code, its entry in `signatures`. Among many tools it gets a `search`, whose
-order is the `ranking`.
+`caching` says who shares a result, `cache_tags` what ends it, and `attachments` saves its files, to which `links` lead.
+What the model is told of a tool is its `portable` schema and, for code, its entry in `signatures`. Among many tools it
+gets a `search`, whose order is the `ranking`.
 """
 
 from gateway.executor.calls import Approval, CallReport, CallSite, ToolCall

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from gateway.errors import ForbiddenError, NotFoundError
 from gateway.executor import pages, untrusted
 from gateway.executor.additions import Additions
 from gateway.executor.attachments import Attachments
-from gateway.executor.caching import through_cache
+from gateway.executor.caching import CachedCall, as_write, tags_ended_by
 from gateway.executor.calls import CallReport, CallSite, DirectSite, ToolCall, trace_of
 from gateway.executor.credentials import Credentials
 from gateway.executor.guards import Guards
@@ -211,7 +211,7 @@ class ToolExecutor:
         return await self._report(running, asked, ToolResult(error=reason), activity)
 
     def _running(self, site: CallSite, call_id: str) -> RunningCall:
-        return RunningCall(site, call_id, self.credentials, self.execute, self.waits, self.sign_ins)
+        return RunningCall(site, call_id, self.credentials, self.execute, self.waits, self.cache, self.sign_ins)
 
     def _direct_site(self, policy: Policy, output_format: str | None = None) -> DirectSite:
         return DirectSite(policy, OutputFormat(output_format or "json"), pages.PageSize(self.limits.result_chars))
@@ -280,21 +280,29 @@ class ToolExecutor:
                     await self.recorder.ledger.keep_call(activity)
                 await running.site.before_side_effect(listing.name)
             try:
-                result = await self._within_limit(
-                    running, listing, lambda: _run_to_the_end(listing, arguments, call.ctx)
-                )
+                work = partial(_run_to_the_end, listing, arguments, call.ctx)
+                tags = tags_ended_by(listing, call.arguments)
+                if tags:
+                    result = await as_write(self.cache, tags, partial(self._within_limit, running, listing), work)
+                else:
+                    result = await self._within_limit(running, listing, work)
                 return await _contained(listing.name, lambda: self._without_secrets(running, result))
             except ToolError as error:
                 return await self._without_secrets(running, _failure(error))
 
         try:
-            if listing.cache:
+            if listing.cache or listing.might_be_cached or listing.obeys_replies(call.arguments):
                 version: str | None = ""
-                if listing.versioned:
+                if listing.cache and listing.versioned:
                     version = await self._within_limit(
                         running, listing, lambda: listing.tool.cache_version(call.arguments, call.ctx)
                     )
-                result, activity.cached = await through_cache(self.cache, running, listing, call, version, run)
+                cached_call = CachedCall(self.cache, running, listing, call, self.secrets, run)
+                answer = await cached_call.answer(version, activity.arguments)
+                result = answer.result
+                activity.cached = answer.cached
+                running.was_prefetched = answer.prefetched
+                running.age = answer.age
             else:
                 result = await run()
             return await self._after_hooks(running, call, result) if self.plugins else result
@@ -371,6 +379,8 @@ class ToolExecutor:
         if not pages.fits(text, site.page_size):
             text = pages.page(text, 0, await site.keep_whole(text), site.page_size)
         assert formatted.metadata
+        formatted.metadata.prefetched = running.was_prefetched
+        formatted.metadata.age_seconds = round(running.age, 3)
         arguments = asked.text if asked.arguments is None else asked.arguments
         report = CallReport(
             asked.id, arguments, formatted.result, text, formatted.metadata, untrusted=running.untrusted

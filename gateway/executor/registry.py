@@ -14,6 +14,7 @@ from gateway.core.decoding import explain
 from gateway.core.tokens import estimate
 from gateway.errors import ConfigError
 from gateway.executor.arguments import Schema
+from gateway.executor.cache_tags import Tags
 from gateway.executor.portable import PortableSchema, without_rules
 from gateway.executor.rules import Rule, rule_of
 from gateway.executor.signatures import result_shape, signature
@@ -52,6 +53,10 @@ class ToolPolicy(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     """Seconds that a result is kept."""
     cache_scope: CacheScope | None = None
     """Who shares a cached result."""
+    cache_tags: list[str] | None = None
+    """Tags of a cached result, with arguments in braces: `order:{order_id}`."""
+    invalidates: list[str] | None = None
+    """The tags and tools whose results a call ends. By default, one with side effects ends all of its source's."""
     prefetch: bool = False
     """Make the calls that the model is likely to ask for, into the cache, while it thinks. This implies `cache`."""
     select: str | None = None
@@ -99,6 +104,13 @@ class Listing:
         # A thread cannot be stopped, so its effect will happen; waiting for it lets the tape say what it was.
         in_thread = hasattr(tool, "execute") and not inspect.iscoroutinefunction(tool.execute)
         self.cancellable = tool.cancellable and not (in_thread and self.side_effects)
+        own_tags = tool.cache_tags if policy.cache_tags is None else policy.cache_tags
+        invalidates = tool.invalidates if policy.invalidates is None else policy.invalidates
+        self.tags = Tags(tool.name, self.source, own_tags, invalidates)
+        self._options = policy
+        is_said_to_write = policy.side_effects or (self.side_effects and tool.side_effects) or invalidates
+        self.might_be_cached = policy.cache is None and not (is_said_to_write or self.source is BUILT_IN)
+        """It is not cached, and nothing says that it must not be."""
         self.selection = _selection(tool.name, policy.select)
         self.prefetch = policy.prefetch
         if self.prefetch:
@@ -121,6 +133,18 @@ class Listing:
         else:
             return
         raise ConfigError(f"tools.{self.name}.prefetch cannot be set: {problem}.")
+
+    def writes(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether this call may change what others read."""
+        method = self.tool.http_method(arguments)
+        if method and self._options.side_effects is None:
+            return method not in ("GET", "HEAD")
+        return self.side_effects
+
+    def obeys_replies(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether this call is a GET, whose reply says how it may be cached."""
+        is_ruled_out = self._options.cache is False or self._options.side_effects
+        return not is_ruled_out and self.tool.http_method(arguments) == "GET"
 
     def content_of(self, data: Any) -> Any:
         """A result's data, less what its source has wrapped it in."""
@@ -298,6 +322,7 @@ class ToolRegistry(Tools):
                 raise ConfigError(f"tools.{pattern} names no tool. There are: {', '.join(self._listings)}.")
             has_own = any(matches([pattern], name) for name in with_settings)
             policy = _convert(pattern, {k: v for k, v in options.items() if _is_common(k) or not has_own}, ToolPolicy)
+            Tags(pattern, BUILT_IN, policy.cache_tags or (), policy.invalidates)
             _selection(pattern, policy.select)  # a server's tools may come later
 
     def _listing(self, tool: Tool, source: Source | None, *, is_own: bool = False) -> Listing | None:

@@ -9,6 +9,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 from gateway import private
+from gateway.cache import ToolCallCache
 from gateway.common.redaction import Secrets
 from gateway.core.calls import Call, mint_id
 from gateway.errors import GatewayError
@@ -32,6 +33,7 @@ class RunningCall(Host):
         credentials: Credentials | None,
         execute: Callable[[CallSite, Call], Awaitable[CallReport]],
         waits: Waits,
+        cache: ToolCallCache,
         sign_ins: SignIns | None = None,
     ) -> None:
         self.site = site
@@ -41,6 +43,9 @@ class RunningCall(Host):
         self.asked_for_credential = False
         self.called_tools = False
         self.sign_in: list[SignInLink] = []
+        self.was_prefetched = False
+        self.age = 0.0
+        """Seconds since the cache stored its result."""
         self.untrusted: Untrusted | None = None
         self.failure: GatewayError | None = None
         """A store failed under one of its own calls. That fails the turn, as it does under any other call."""
@@ -49,6 +54,7 @@ class RunningCall(Host):
         self._credentials = credentials
         self._execute = execute
         self._waits = waits
+        self._cache = cache
         self._sign_ins = sign_ins
 
     @property
@@ -108,6 +114,9 @@ class RunningCall(Host):
         self._told += 1
         if self._told <= _MOST_PROGRESS_EVENTS:
             self.site.progress(self._call_id, self.masked(str(text)))
+
+    async def invalidate(self, tag: str) -> None:
+        await self._cache.invalidate(str(tag))
 
     async def credentials_version(self) -> str:
         policy = self.site.policy

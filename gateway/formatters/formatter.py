@@ -38,6 +38,10 @@ class ResultMetadata(msgspec.Struct):
     """When the result was made, in seconds since 1970."""
     elapsed_ms: float
     """Milliseconds that the call took."""
+    prefetched: bool = False
+    """The cache had the result because the gateway made the call before anybody asked."""
+    age_seconds: float = 0.0
+    """Seconds for which a cached result had been in the cache. It is 0 for any other."""
 
 
 class MadeFile(msgspec.Struct):

@@ -126,6 +126,8 @@ class Access:
             if session:
                 session.writer = policy.person
         policy.narrow(options.tools, options.collections)
+        if options.no_cache:
+            policy.reads_afresh = True
         current_policy.set(policy)
         return policy
 

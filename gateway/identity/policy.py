@@ -44,6 +44,8 @@ class Policy:
     """The agent's collections and the request's."""
     person: User | None = None
     """The `user`, to store their records through. Their erasure ends every permission."""
+    reads_afresh: bool = False
+    """No cached result answers its calls."""
     _place: Place | None = None
     _key: KeySettings | None = None
     _version: int | None = None

@@ -109,6 +109,8 @@ class AutoMode:
             answered = await self._ask_once(offer, self._toolset.choice if self._is_only_step else None, emit)
             calls = _calls_of(answered)
         await self._release_held(answered, calls, emit)
+        if self._turn.agent and self._asked == 1:
+            self._runner.prompts.note(self._turn.name, self._turn.conversation_key(), offer.tools, answered.messages)
         self._messages = without_system_prompt(answered.messages)
         self._log.model = self._model.name
         self._log.add(self._replied(answered, calls, last))
@@ -192,7 +194,7 @@ class AutoMode:
         return [entry.message for entry in entries if entry.message]
 
     async def _end_step(self) -> None:
-        outcomes = {report.call_id: await steps.outcome_of(report) for report in self._step.results}
+        outcomes = await steps.outcomes(self._state, self._runner.is_write)
         repeated = {call_id for call_id, outcome in outcomes.items() if outcome in self._state.outcomes}
         await self._log.end_step(steps.result_entries(self._step, repeated), Stepped(list(outcomes.values())))
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import hashlib
+from collections.abc import Sequence
 from time import monotonic
+from typing import Any
 
 from gateway.common.tasks import uninterrupted
 from gateway.core.calls import Call
@@ -10,6 +12,7 @@ from gateway.core.messages import Message
 from gateway.errors import TurnTimeoutError
 from gateway.events import ApprovalDecided, ApprovalRequired, Emit, Event, ToolCalled, ToolProgress, ToolReturned
 from gateway.executor import Approval, CallReport, CallSite, Listing, ToolExecutor
+from gateway.executor.caching import must_follow
 from gateway.executor.calls import Answer, Resumable, WaitKind, wait_id
 from gateway.executor.pages import PageSize
 from gateway.formatters import OutputFormat
@@ -36,6 +39,7 @@ class CallRunner(CallSite):
         page_size = PageSize(min(executor.limits.result_chars, max(tokens * _CHARS_PER_TOKEN, 500)), tokens)
         self.toolset = Toolset(turn, executor, notes, page_size)
         super().__init__(self.toolset.policy, OutputFormat(turn.ask.options.format or "json"), page_size)
+        self.prompts = executor.cache.prompts
         self.chain = turn.chain
         self.history = log.draft.entries
         self._turn = turn
@@ -61,7 +65,10 @@ class CallRunner(CallSite):
         if self._turn.ask.parallel_tool_calls is False:
             workers = [asyncio.create_task(self._work(calls))]
         else:
-            workers = [asyncio.create_task(self._work([call])) for call in calls]
+            workers = []
+            for index, call in enumerate(calls):
+                writers = [workers[each] for each in range(index) if self._must_follow(call, calls[each])]
+                workers.append(asyncio.create_task(self._work([call], writers)))
         try:
             for call in action.too_many:
                 await self._executor.refuse(self, self.toolset.unwrapped(call), action.reason)
@@ -91,14 +98,34 @@ class CallRunner(CallSite):
         except TimeoutError:
             return TurnTimeoutError.after(self._executor.limits.turn_seconds)
 
-    async def _work(self, calls: list[Call]) -> None:
+    def is_write(self, name: str, arguments: Any) -> bool:
+        listing = self._executor.tools_of(self.policy).get(name)
+        return bool(listing and isinstance(arguments, dict) and listing.writes(arguments))
+
+    def _must_follow(self, call: Call, earlier: Call) -> bool:
+        """A step's reads see the writes that come before them in it."""
+        tools = self._executor.tools_of(self.policy)
+        reader = tools.get(call.name)
+        writer = tools.get(earlier.name)
+        if not (reader and writer) or call.arguments is None or earlier.arguments is None:
+            return False
+        arguments = reader.with_real_names(call.arguments)
+        return must_follow(reader, writer, arguments, writer.with_real_names(earlier.arguments))
+
+    async def _work(self, calls: list[Call], after: "Sequence[asyncio.Task[bool]]" = ()) -> bool:
+        """Returns whether all of them have their results. They begin only if that is so of the workers `after`."""
+        is_done = True
         try:
+            if after:
+                await asyncio.wait(after)
+                is_done = all(worker.result() for worker in after)
             for call in calls:
-                if await self._make(call) is None:
-                    break
-            self._news.put_nowait(None)
+                is_done = is_done and await self._make(call) is not None
         except Exception as error:
             self._news.put_nowait(error)
+            return False
+        self._news.put_nowait(None)
+        return is_done
 
     async def _make(self, call: Call) -> CallReport | None:
         if call.id not in self._step.announced:
@@ -175,7 +202,7 @@ class CallRunner(CallSite):
         self._tell(ToolReturned(report))
 
 
-async def _stop(workers: "list[asyncio.Task[None]]") -> None:
+async def _stop(workers: "list[asyncio.Task[bool]]") -> None:
     running = [worker for worker in workers if not worker.done()]
     if running:
         for worker in running:

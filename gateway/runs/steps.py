@@ -1,7 +1,7 @@
 """A step as entries of the tape: the model's message, and a result for each call."""
 
 import hashlib
-from collections.abc import Set
+from collections.abc import Callable, Set
 from typing import Any
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from gateway.common.heavy import HEAVY_BYTES, off_loop_if_heavy
 from gateway.core.calls import Call
 from gateway.executor import CallReport
-from gateway.runs.loop import Step
+from gateway.runs.loop import State, Step
 from gateway.session import Entry
 from gateway.session.records import INTERRUPTED
 from gateway.turn import files
@@ -40,14 +40,32 @@ def interrupted(step: Step, has_reply_entry: bool) -> list[Entry]:
     return [entry, *result_entries(step)]
 
 
-async def outcome_of(report: CallReport) -> str:
-    """A digest of the call together with its result."""
+async def outcomes(state: State, is_write: Callable[[str, Any], bool]) -> dict[str, str]:
+    """By the id of each call of the open step: a digest of it, its result, and the last other write before it.
 
+    So to ask again after a write is no repeat, while a round of the same writes and reads still is.
+    """
+    assert state.step
+    reports = state.reports
+    found = {}
+    for index in range(len(reports) - len(state.step.reports), len(reports)):
+        call = _call_of(reports[index])
+        earlier = map(_call_of, reversed(reports[:index]))
+        write = next((each for each in earlier if is_write(*each) and each != call), None)
+        found[reports[index].call_id] = await _outcome_of(reports[index], write)
+    return found
+
+
+def _call_of(report: CallReport) -> tuple[str, Any]:
+    return report.metadata.tool_name, report.arguments
+
+
+async def _outcome_of(report: CallReport, write: tuple[str, Any] | None) -> str:
     def digest() -> str:
-        whole = [report.metadata.tool_name, report.arguments, report.result]
+        whole = [*_call_of(report), report.result, *(write or ())]
         return hashlib.sha256(msgspec.json.encode(whole, order="sorted")).hexdigest()[:32]
 
-    return await off_loop_if_heavy([report.arguments, report.result.data], digest, HEAVY_BYTES)
+    return await off_loop_if_heavy([report.arguments, report.result.data, write], digest, HEAVY_BYTES)
 
 
 def _result_entry(step: Step, call: Call, is_repeated: bool = False) -> Entry:

@@ -24,6 +24,7 @@ HEADERS: dict[str, tuple[Any, str]] = {
     "X-Tool-Mode": (Mode, "Stands in for `gateway.mode`."),
     "X-History": (History, "Stands in for `gateway.history`."),
     "X-Tool-Events": (Literal["true", "false", "1", "0"], "Stands in for `gateway.events`."),
+    "Cache-Control": (str, "With `no-cache`, each tool runs, and its result replaces what is cached."),
     "X-Background-Task": (str, "Not empty: no tools and no history, as for a chat UI's title requests."),
     "Idempotency-Key": (
         Annotated[str, Meta(max_length=256)],
@@ -50,6 +51,8 @@ PARAMETERS = {
     "approval_id": "The `id` of an approval that is waiting.",
     "request_id": "The `x-request-id` of its reply.",
     "tool": "Only this tool's. By default, those of all.",
+    "tag": "One of a tool's `cache_tags`, as it was filled in, or a tool's name.",
+    "entry_id": "As the list of entries has it.",
     "collection": "The name of a collection of the knowledge base.",
     "doc_id": "The document's id in its collection. It may have slashes.",
     "label": "The passage's label, as a search or a citation has it.",
@@ -136,7 +139,7 @@ DETAILS = {
     "retrieve_model": Details(reply={JSON: _MODELS}),
     "list_tools": Details(headers=_CALLER),
     "call_tool": Details(
-        headers=[*_CALLER, "X-Output-Format"],
+        headers=[*_CALLER, "X-Output-Format", "Cache-Control"],
         example={"arguments": {"expression": "6*7"}},
         reply={JSON: FormattedResult},
     ),

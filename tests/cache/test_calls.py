@@ -208,29 +208,20 @@ async def test_statistics_are_kept_overall_and_by_tool(cache):
     await fill(cache, "c", tool="u")
     await held(cache, "abbb")
 
+    none = {"new": 0, "scope": 0, "expired": 0, "evicted": 0, "invalidated": 0}
+    unused = {"time_saved_ms": 0, "prefetches": 0, "prefetches_used": 0, "prefetch_saved_ms": 0}
+    of_t = {"hits": 3, "misses": 1, "misses_by_reason": none | {"evicted": 1}, "hit_rate": 0.75, "evictions": 1}
+    of_u = {"hits": 0, "misses": 0, "misses_by_reason": none, "hit_rate": 0, "evictions": 0}
+    one_entry = {"size": 1, "bytes": 100}
     assert await cache.get_stats() == {
-        "hits": 3,
-        "misses": 1,
-        "hit_rate": 0.75,
-        "evictions": 1,
+        **of_t,
+        **unused,
         "size": 2,
         "bytes": 200,
-        "time_saved_ms": 0,
         "ttl": 300,
         "max_size": 2,
         "max_bytes": 67108864,
-        "tools": {
-            "t": {
-                "hits": 3,
-                "misses": 1,
-                "hit_rate": 0.75,
-                "evictions": 1,
-                "size": 1,
-                "bytes": 100,
-                "time_saved_ms": 0,
-            },
-            "u": {"hits": 0, "misses": 0, "hit_rate": 0, "evictions": 0, "size": 1, "bytes": 100, "time_saved_ms": 0},
-        },
+        "tools": {"t": of_t | one_entry | unused, "u": of_u | one_entry | unused},
     }
 
 

@@ -44,7 +44,8 @@ def test_a_formatted_result_has_the_documented_shape():
     assert reply == {
         "result": {"success": True, "data": 42, "error": None},
         "formatted": "42",
-        "metadata": {"tool_name": "calculator", "cached": False, "format": "json", "elapsed_ms": 0.2},
+        "metadata": {"tool_name": "calculator", "cached": False, "format": "json", "elapsed_ms": 0.2}
+        | {"prefetched": False, "age_seconds": 0},
     }
 
 

@@ -27,7 +27,8 @@ def test_the_gateway_runs_the_call_and_the_client_gets_the_answer(gateway, model
     assert reply.usage == {"prompt_tokens": 20, "completion_tokens": 10, "total_tokens": 30}
     [ran] = reply.gateway.pop("tool_results")
     assert reply.gateway == {"session_id": None, "steps": 2, "stop_reason": "answered", "files": [], "sources": []}
-    assert ran.pop("metadata").keys() == {"tool_name", "cached", "format", "timestamp", "elapsed_ms"}
+    about = {"tool_name", "cached", "format", "timestamp", "elapsed_ms", "prefetched", "age_seconds"}
+    assert ran.pop("metadata").keys() == about
     assert ran == {
         "call_id": "call_1",
         "arguments": {"expression": "1234 * 5678"},

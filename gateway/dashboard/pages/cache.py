@@ -4,18 +4,25 @@ from litestar import Response, get
 from litestar.params import FromQuery
 
 from gateway.api.request import ApiRequest
+from gateway.cache.prompts import changes_in
+from gateway.cache.stats import summarise
 from gateway.dashboard import figures
+from gateway.dashboard.cache_advice import advise, explain
 from gateway.dashboard.charts import Period, TimeChart
-from gateway.dashboard.rendering import ledger_page
+from gateway.dashboard.rendering import ledger_page, page
+from gateway.executor import Listing
 from gateway.records.ledger.history import Figures
+
+_MOST_ENTRIES = 100
 
 
 @get("/")
 async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Response[str]:
     services = request.services
-    stats = await services.cache.get_stats()
+    limits, counts = await services.cache.report()
+    stats = summarise(limits, counts)
     cacheable = [listing.name for listing in services.registry if listing.cache]
-    history = (await services.ledger.history("tool", period)).where("name", *cacheable)
+    history = (await services.ledger.history("tool", period)).where("name", *{*cacheable, *stats["tools"]})
     rates = [slot.cached / slot.total if slot.total else None for slot in await history.over_time()]
     shown = Period.of(history, services.sessions.zone)
     chart = TimeChart(shown.times, {"Hit rate": rates}, figures.percent, top=1)
@@ -26,6 +33,9 @@ async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Res
         request,
         "cache.html",
         stats=stats,
+        scopes={listing.name: _scope_of(listing) for listing in services.registry},
+        advice=advise(services.registry, counts, limits),
+        agents=[(changes, explain(changes)) for changes in changes_in(counts)],
         period=shown,
         chart=chart,
         cacheable=cacheable,
@@ -33,3 +43,15 @@ async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Res
         prompts_chart=TimeChart(shown.times, {"Cached share": shares}, figures.percent, top=1),
         prompts_by_upstream=sorted(each for each in (await calls.by("name")).items() if each[1].input_tokens),
     )
+
+
+@get("/entries")
+async def cache_entries_page(request: ApiRequest, tool: FromQuery[str]) -> Response[str]:
+    entries = await request.services.cache.entries(tool, _MOST_ENTRIES)
+    return await page(request, "cache_entries.html", name=tool, entries=entries, most=_MOST_ENTRIES)
+
+
+def _scope_of(listing: Listing) -> str:
+    if listing.per_user and listing.cache_scope != "session":
+        return "caller"
+    return listing.cache_scope

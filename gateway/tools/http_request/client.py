@@ -11,10 +11,12 @@ from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from itertools import count
+from time import monotonic
 
 import httpx
 
 from gateway.tools import headers as configured
+from gateway.tools.http_request import freshness
 from gateway.tools.http_request.rules import Address, HostRules, canonical
 from gateway.tools.http_request.settings import PORTS, HttpRequestSettings, Origin, origin
 from gateway.toolspec import ToolContext, ToolError, in_thread
@@ -22,6 +24,8 @@ from gateway.toolspec import ToolContext, ToolError, in_thread
 CONNECT_SECONDS = 8
 REDIRECTS = (301, 302, 303, 307, 308)
 READS = ("GET", "HEAD")
+_OWN_CACHING = ("cache-control", "pragma", "if-none-match", "if-modified-since")
+"""A call that sends one of these has its own idea of what is fresh."""
 
 Body = str | bytes | None
 
@@ -81,7 +85,7 @@ class GuardedClient:
     async def fetch(self, method: str, target: str, headers: dict[str, str], body: Body, ctx: ToolContext) -> HttpReply:
         """Make a request and follow its redirects. The names in `headers` are in lower case."""
         url = _parsed(target.strip())
-        reply = await self._exchange(method, url, headers, body, ctx)
+        reply = await self._first_exchange(method, url, headers, body, ctx)
         write: _RedirectedWrite | None = None
         try:
             for redirects in count():
@@ -101,11 +105,29 @@ class GuardedClient:
                     body = None
                     headers = {name: value for name, value in headers.items() if name != "content-type"}
                 reply = await self._exchange(method, url, headers, body, ctx)
+                if ctx.host.freshness:
+                    freshness.note_hop(ctx.host.freshness, reply.headers)
         except ToolError as error:
             if write is None:
                 raise
             return write.failed(str(error))
         return write.ended(reply) if write else reply
+
+    async def _first_exchange(
+        self, method: str, url: httpx.URL, headers: dict[str, str], body: Body, ctx: ToolContext
+    ) -> HttpReply:
+        """The one of which the cache may hold an earlier reply."""
+        rules = ctx.host.freshness
+        if rules is None:
+            return await self._exchange(method, url, headers, body, ctx)
+        if not headers.keys().isdisjoint(_OWN_CACHING):
+            rules.may_be_stored = False
+        elif rules.known_etag:
+            headers = headers | {"if-none-match": rules.known_etag}
+        started = monotonic()
+        reply = await self._exchange(method, url, headers, body, ctx)
+        freshness.note(rules, reply.status, reply.headers, monotonic() - started)
+        return reply
 
     async def _exchange(
         self, method: str, url: httpx.URL, headers: dict[str, str], body: Body, ctx: ToolContext

@@ -68,6 +68,9 @@ class HttpRequest(Tool):
             self.side_effects = False
         self._redact = Secrets(form for secret in settings.secrets() for form in (secret, quote(secret, ""))).redact
 
+    def http_method(self, arguments: Mapping[str, Any]) -> str:
+        return str(arguments.get("method") or self.settings.methods[0])
+
     async def execute(
         self,
         url: str,

@@ -40,6 +40,9 @@ class OperationTool(Tool):
         self._base_url = base_url
         self._client = client
 
+    def http_method(self, arguments: Mapping[str, Any]) -> str:
+        return self._operation.method
+
     async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
         workspace = Workspace(ctx.workspace, 0)
         target, headers, body = await in_thread(lambda: request.write(self._operation, arguments, workspace, self._api))
