@@ -82,6 +82,30 @@ def test_keys_are_made_changed_rotated_and_revoked(gateway, new_page, expect):
     expect(page.locator("#key-api-web")).to_contain_text("revoked")
 
 
+def test_a_keys_rights_and_user_are_set_and_cleared_in_its_form(gateway, new_page, expect):
+    admin = gateway.using(gateway.api("POST", "/api/keys", {"name": "ops", "admin": True})["key"])
+    page = new_page(f"{gateway.url}/dashboard/keys", extra_http_headers={"authorization": f"Bearer {admin.key}"})
+
+    def saved():
+        desk = admin.api("GET", "/api/keys")["keys"][0]
+        return [desk[name] for name in ("approver", "auditor", "user", "identity_users")]
+
+    page.get_by_label("Name").fill("desk")
+    page.get_by_label("Approves only").fill("refund*, pay")
+    page.get_by_label("Always acts as").fill("42")
+    page.get_by_label("Auditor").check()
+    page.get_by_label("Identity users").check()
+    press(page, "Make the key")
+    page.get_by_role("link", name="desk", exact=True).click()
+    assert saved() == [["refund*", "pay"], True, "42", True]
+    page.get_by_label("Approves only").fill("")
+    page.get_by_label("Always acts as").fill("")
+    press(page, "Save")
+    expect(page.locator("#toasts")).to_contain_text("saved")
+
+    assert saved() == [False, True, None, True]
+
+
 def test_focus_stays_on_a_row_that_moves_and_on_one_that_newer_rows_would_push_out(gateway, model, new_page, expect):
     model.always(say("Hi"))
     *_, newest = [gateway.post_chat(model=name) for name in ("a", "a", "b")]
