@@ -35,6 +35,7 @@ bench-peers:
 	sed -n "/enterprise/d; s/^Requires-Dist: \(.*\)extra == 'proxy'$$/\1python_version > '3'/p" \
 	  .peers/litellm/lib/*/site-packages/litellm-*/METADATA > .peers/litellm/proxy.txt
 	.peers/litellm/bin/pip install --quiet --requirement .peers/litellm/proxy.txt
+	$(PYTHON) -m venv .peers/fastmcp && .peers/fastmcp/bin/pip install --quiet fastmcp==4.2.12 uvloop httptools
 	npm install --silent --ignore-scripts --prefix .peers/portkey @portkey-ai/gateway@1.15.2
 
 soak: .venv/all
