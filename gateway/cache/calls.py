@@ -61,6 +61,8 @@ class Read:
     """Beside the tool's name."""
     key: str | None = None
     user: str | None = None
+    account: str = ""
+    """Those who would share the entry if its scope were `key`."""
     shown_arguments: Callable[[], str] = str
     """For an operator who looks at the entry."""
     is_ahead: bool = False
@@ -106,7 +108,7 @@ class ShownEntry(msgspec.Struct):
     bytes: int
     """The whole result's size."""
     age_seconds: float
-    """Since it was stored."""
+    """Seconds since it was stored."""
     hits: int
     """Calls that it has answered."""
     prefetched: bool
@@ -467,6 +469,7 @@ def _user_group(key: str | None, user: str) -> str:
 
 def _about(read: Read, key: Key, tags: list[str]) -> About:
     about = About(tool=key.tool, question=key.question, tags=tags, groups=read.groups(), prefetched=read.is_ahead)
+    about.account = digest(read.account)
     about.label = json.dumps(Label(read.key, read.user, read.shown_arguments()))
     if read.ttl is not None:
         about.ttl = min(read.ttl, _LONGEST_TTL)
@@ -488,10 +491,9 @@ def _evidence(read: Read, lookup: Lookup, fetched: About) -> dict[str, int]:
         return {f"same_after_{read.ttl or 0:g}" if is_same else f"changed_after_{read.ttl or 0:g}": 1}
     if lookup.neighbour is None:
         return {}
-    other = _label(lookup.neighbour)
-    if other.key != read.key:
+    if lookup.neighbour.account != fetched.account:
         scope = "global"
-    elif other.user != read.user:
+    elif _label(lookup.neighbour).user != read.user:
         scope = "key"
     else:
         scope = "caller"

@@ -71,6 +71,8 @@ class About(Struct, kw_only=True, omit_defaults=True):
     etag: str = ""
     prefetched: bool = False
     hits: int = 0
+    account: str = ""
+    """A digest."""
     label: str = ""
     """For an operator, as JSON: a `Label`."""
 

@@ -12,7 +12,7 @@ from gateway.executor import Listing
 _LEAST_CALLS = 3
 _LEAST_SHARE = 0.2
 _SCOPES = ("session", "caller", "key", "global")
-_SHARED_WITH = {"caller": "another of the same user's places", "key": "another user", "global": "another key"}
+_SHARED_WITH = {"caller": "another of the same user's places", "key": "another user", "global": "another key or person"}
 
 
 class Advice(NamedTuple):

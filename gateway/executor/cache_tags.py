@@ -5,7 +5,8 @@ template of that shape, and such an entry is ended by all writes with one.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from difflib import get_close_matches
 from itertools import product
 from math import prod
 from typing import Any
@@ -15,6 +16,7 @@ from gateway.tools.source import BUILT_IN, Source
 
 _FIELD = re.compile(r"\{([^{}]+)\}")
 _MOST_FILLINGS = 100
+_LEAST_LIKENESS = 0.9
 
 
 class Template:
@@ -37,27 +39,41 @@ class Tags:
     def __init__(self, tool: str, source: Source, own: Sequence[str], invalidates: Sequence[str] | None) -> None:
         # The built-in tools have no data in common, so each is a source of its own.
         self._source = tool if source is BUILT_IN else f"\0source {source}"
-        self._own = _templates(tool, "cache_tags", own)
-        self._invalidates = None if invalidates is None else _templates(tool, "invalidates", invalidates)
-        self.is_narrowed = invalidates is not None
+        self.own = _templates(tool, "cache_tags", own)
+        self.invalidates = None if invalidates is None else _templates(tool, "invalidates", invalidates)
 
     def of_entry(self, arguments: Mapping[str, Any]) -> list[str]:
         tags = [self._source]
-        for template in self._own:
+        for template in self.own:
             tags += template.fill(arguments) or [f"\0unfilled {template.shape}"]
             if template.paths:
                 tags.append(f"\0shape {template.shape}")
         return tags
 
     def ended_by(self, arguments: Mapping[str, Any]) -> list[str]:
-        if self._invalidates is None:
+        if self.invalidates is None:
             return [self._source]
         tags = []
-        for template in self._invalidates:
+        for template in self.invalidates:
             tags += template.fill(arguments) or [self._source, f"\0shape {template.shape}"]
             if template.paths:
                 tags.append(f"\0unfilled {template.shape}")
         return tags
+
+
+def check_for_slips(by_tool: Mapping[str, Tags], tools: Collection[str]) -> None:
+    """A misspelt name in `invalidates` would end nothing, and leave that tool's entries stale."""
+    known = {*tools, *(template.shape for tags in by_tool.values() for template in tags.own)}
+    for tool, tags in by_tool.items():
+        for template in tags.invalidates or ():
+            if template.paths or template.shape in known:
+                continue
+            problem = f"invalidates of the tool {tool!r} has {template.shape!r}, which is no tool and no tag."
+            if "*" in template.shape:
+                raise ConfigError(f"{problem} It takes no globs: give those tools one tag in cache_tags.")
+            meant = get_close_matches(template.shape, list(tools), 1, _LEAST_LIKENESS)
+            if meant:
+                raise ConfigError(f"{problem} Did you mean {meant[0]!r}?")
 
 
 def _templates(tool: str, option: str, texts: Sequence[str]) -> list[Template]:

@@ -31,7 +31,7 @@ class _NotToShareError(ScopedError):
 
 
 def tags_ended_by(listing: Listing, arguments: dict[str, Any]) -> list[str]:
-    if listing.tags.is_narrowed:
+    if listing.tags.invalidates is not None:
         is_read_over_http = listing.side_effects and not listing.writes(arguments)
         return [] if is_read_over_http else listing.tags.ended_by(arguments)
     if not listing.writes(arguments):
@@ -133,6 +133,7 @@ class CachedCall:
             tags=listing.tags.of_entry(arguments),
             key=policy.principal.key.name,
             user=policy.user,
+            account=policy.principal.key.account,
             is_ahead=site.is_ahead,
             afresh=policy.reads_afresh,
             if_reply_allows=not listing.cache,
@@ -148,7 +149,7 @@ class CachedCall:
         elif listing.cache_scope == "caller" or listing.per_user:
             read.scope = policy.owner
         elif listing.cache_scope == "key":
-            read.scope = f"key:{policy.principal.key.account}"
+            read.scope = f"key:{read.account}"
         return read
 
     def _shown(self, arguments: Any) -> str:

@@ -14,7 +14,7 @@ from gateway.core.decoding import explain
 from gateway.core.tokens import estimate
 from gateway.errors import ConfigError
 from gateway.executor.arguments import Schema
-from gateway.executor.cache_tags import Tags
+from gateway.executor.cache_tags import Tags, check_for_slips
 from gateway.executor.portable import PortableSchema, without_rules
 from gateway.executor.rules import Rule, rule_of
 from gateway.executor.signatures import result_shape, signature
@@ -316,6 +316,7 @@ class ToolRegistry(Tools):
 
         `expected` has names or globs of tools that may be absent now, and `with_settings` those with their own options.
         """
+        check_for_slips({each.name: each.tags for each in self}, self.tools)
         for pattern, options in self._options.items():
             known = pattern in self.tools or matches(expected, pattern)
             if not (known or is_glob(pattern)):

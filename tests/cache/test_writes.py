@@ -216,7 +216,16 @@ def test_reading_again_after_a_write_is_no_repeat_but_going_round_in_circles_is(
     assert reply.gateway["stop_reason"] == "repeated"
 
 
-@pytest.mark.parametrize("options", [{"cache_tags": ["order:{id"]}, {"invalidates": [""]}, {"invalidates": "orders"}])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cache_tags": ["order:{id"]},
+        {"invalidates": [""]},
+        {"invalidates": "orders"},
+        {"invalidates": ["get_orders"]},
+        {"invalidates": ["get_*"]},
+    ],
+)
 def test_a_malformed_tag_stops_start_up(serve, shop, options):
     with pytest.raises(ConfigError, match=next(iter(options))):
         serve(*shop.tools, tools={"cancel": options})

@@ -89,6 +89,8 @@ API = {
     "GET DELETE /api/knowledge/documents/{doc_id}": ADMINS,
     "DELETE /api/knowledge/refusals": ADMINS,
     "GET PATCH DELETE /api/cache": ADMINS,
+    "GET /api/cache/entries": ADMINS,
+    "DELETE /api/cache/entries/{entry_id}": ADMINS,
     "GET POST /api/keys": ADMINS,
     "PATCH DELETE /api/keys/{name}": ADMINS,
     "POST /api/keys/{name}/rotate": ADMINS,
@@ -107,6 +109,7 @@ API = {
 }
 DASHBOARD = {
     "GET /dashboard": HOLDERS,  # the Cache page, or else a redirect to their first
+    "GET /dashboard/entries": ADMINS,
     "GET /dashboard/traffic": AUDITORS,
     "GET /dashboard/requests": AUDITORS,
     "GET /dashboard/request": AUDITORS,
