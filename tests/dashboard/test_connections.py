@@ -57,6 +57,23 @@ def test_from_no_connection_to_a_result_a_refresh_and_back(serve, model, issuer,
         assert ask("tracker__whoami").results[0]["data"]["account"] == "another"
 
 
+def test_the_playground_waits_with_a_link_and_goes_on_after_the_sign_in(serve, model, new_page, expect):
+    with serving_tracker() as tracker:
+        gateway = serve(mcp_servers={"tracker": {"url": tracker.url, "oauth": True}})
+        gateway.create_session("s1", user="ann")
+        model.will(call("tracker__sign_in"), say("You are in."))
+        page = new_page(f"{gateway.url}/dashboard/playground?session=s1")
+        page.locator("textarea").fill("Who am I there?")
+        page.keyboard.press("Enter")
+
+        with page.context.expect_page() as opened:
+            page.get_by_role("link", name="Sign in to tracker").click()
+        button(opened.value, "Continue").click()
+        allow(opened.value, "anna")
+
+        expect(page.locator(".answer")).to_have_text("You are in.")
+
+
 def test_an_admin_reads_a_changed_definition_and_accepts_it(serve, new_page, expect):
     with serving_wild() as wild:
         settings = {"mcp_servers": {"w": {"url": wild.url, "pin": True}, "gone": {"command": "no-such-program"}}}

@@ -15,6 +15,7 @@ const HURRIED = {
 export const isPicture = (mediaType) => PICTURES.includes(mediaType);
 const note = (text) => element("p", "note", text);
 const link = (className, href, ...children) => Object.assign(element("a", className, ...children), { href });
+const signInLink = ({ server, url }) => Object.assign(link("button", url, `Sign in to ${server}`), { target: "_blank", rel: "noreferrer" });
 const nodesOf = (html) => parse(html).body.childNodes;
 
 export class Reply {
@@ -120,10 +121,11 @@ export class Reply {
   }
 
   #labelSteps(approvals) {
-    for (const [id, { name, state, isRefused }] of this.#steps) {
-      const waits = approvals.some((each) => (id.startsWith("mcp_tw") ? each.tool_name === name : each.call_id === id));
-      state.textContent = waits ? "needs approval" : isRefused ? "refused" : "running";
-      state.classList.toggle("warning", waits);
+    for (const [id, { name, state, progress, isRefused }] of this.#steps) {
+      const wait = approvals.find((each) => (id.startsWith("mcp_tw") ? each.tool_name === name : each.call_id === id));
+      state.textContent = wait?.kind === "sign_in" ? "needs a sign-in" : wait ? "needs approval" : isRefused ? "refused" : "running";
+      state.classList.toggle("warning", Boolean(wait));
+      if (wait?.kind === "sign_in") progress.replaceChildren(signInLink(wait));
     }
   }
 
@@ -132,7 +134,7 @@ export class Reply {
   /** `response` has ended, in any way. */
   end({ status, error, incomplete_details, usage, gateway }) {
     for (const id of this.#steps.keys()) this.closeStep(id, [badge("warning", "stopped")]);
-    const { files = [], sources = [], stop_reason, usage: total } = gateway ?? {};
+    const { files = [], sources = [], sign_in = [], stop_reason, usage: total } = gateway ?? {};
     const isEmpty = ![...this.node.querySelectorAll(".answer")].some((answer) => answer.textContent.trim());
     if (status === "failed") this.add(notice("bad", error.message));
     if (status === "cancelled") this.add(note("Stopped."));
@@ -140,6 +142,7 @@ export class Reply {
     if (status === "completed" && isEmpty) this.add(notice("warning", "The model's answer was empty."));
     if (HURRIED[stop_reason]) this.add(notice("warning", HURRIED[stop_reason]));
     this.#addFiles(files);
+    if (sign_in.length) this.add(element("div", "row", ...sign_in.map(signInLink)));
     if (sources.length) this.add(element("ul", "sources", ...sources.map(citation))).ariaLabel = "Sources";
     if (usage) this.add(note(`${total?.prompt_tokens ?? usage.input_tokens} input and ${usage.output_tokens} output tokens`));
   }

@@ -86,9 +86,12 @@ class Connection:
         on_offer: OnOffer,
         *,
         secrets: Secrets | None = None,
-        auth: httpx2.Auth | None = None,
+        auth: Callable[[Callable[[str], None]], httpx2.Auth] | None = None,
     ) -> None:
-        """`on_offer` is awaited with each new offer, before that takes effect. `secrets` has the settings' too."""
+        """`on_offer` is awaited with each new offer, before that takes effect. `secrets` has the settings' too.
+
+        `auth` makes what signs its requests, given a function to tell of each token.
+        """
         self.name = name
         self.error: str | None = STARTING
         """None while connected."""
@@ -109,7 +112,9 @@ class Connection:
         self.secrets = secrets or Secrets(server.secrets())
         self._server = server
         self._on_offer = on_offer
-        self._auth = auth
+        self.tokens: deque[str] = deque(maxlen=4)
+        """The latest that it has sent."""
+        self._auth = auth(self._note_token) if auth else None
         self._notes: deque[str] = deque(maxlen=5)
         self._client: Client | None = None
         self._lost: str | None = None  # why the present connection is known to be of no use
@@ -433,6 +438,13 @@ class Connection:
     def _end_listing(self) -> None:
         self._listed.set()
         self._listed = asyncio.Event()
+
+    def _note_token(self, token: str) -> None:
+        if token not in self.tokens:
+            if len(self.tokens) == self.tokens.maxlen:
+                self.secrets.discard(self.tokens[0])
+            self.tokens.append(token)
+            self.secrets.add([token])
 
     def _note(self, line: str) -> None:
         line = self.secrets.redact(line)

@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import quote
@@ -11,12 +11,13 @@ import httpx2
 import msgspec
 from mcp.client import oauth as sdk
 
-from gateway.common.redaction import Secrets
 from gateway.errors import BadRequestError, UpstreamError
 from gateway.tools.mcp.guard import GuardedTransport
 from gateway.tools.mcp.records import ServerRecords
 from gateway.tools.mcp.settings import OAuthSettings
 from gateway.toolspec import Vault
+
+OnToken = Callable[[str], None]
 
 _CLIENT_NAME = "Toolway"
 _USER = "user"
@@ -65,9 +66,9 @@ class OAuthClient:
         secrets = [each for each in (tokens.access_token, tokens.refresh_token) if each]
         return Grant(grant_id, tokens.scopes, stored.status.state == "expired", secrets)
 
-    def auth(self, vault: Vault, secrets: Secrets | None = None) -> sdk.UserAuth:
-        """Puts the user's token on each request, and refreshes it under a lock in the store. `secrets` gets each."""
-        return self._app(vault, secrets).auth(self._url, user_id=_USER, account=self._name)
+    def auth(self, vault: Vault, on_token: OnToken | None = None) -> sdk.UserAuth:
+        """Puts the user's token on each request, and refreshes it under a lock in the store. `on_token` sees each."""
+        return self._app(vault, on_token).auth(self._url, user_id=_USER, account=self._name)
 
     def redirect_uri(self, gateway_url: str) -> str:
         """Each authorization server has its own, so that none can pass another's code off as its own.
@@ -104,10 +105,10 @@ class OAuthClient:
         with self._explained():
             return await self.auth(vault).delete_tokens()
 
-    def _app(self, vault: Vault, secrets: Secrets | None = None) -> sdk.OAuthApp:
+    def _app(self, vault: Vault, on_token: OnToken | None = None) -> sdk.OAuthApp:
         return sdk.OAuthApp(
             _CLIENT_NAME,
-            store=_Store(vault, secrets),
+            store=_Store(vault, on_token),
             server_settings=self._server_settings,
             http_client_factory=self._http,
         )
@@ -155,9 +156,9 @@ class OAuthClient:
 class _Store:
     """The SDK's `OAuthStore`."""
 
-    def __init__(self, vault: Vault, secrets: Secrets | None = None) -> None:
+    def __init__(self, vault: Vault, on_token: OnToken | None = None) -> None:
         self._vault = vault
-        self._secrets = secrets
+        self._on_token = on_token
         self._noted: str | None = None
 
     async def get(self, key: sdk.StoreKey, /) -> str | None:
@@ -172,8 +173,8 @@ class _Store:
         return await self._vault.swap(f"oauth/{key}", expected, value, time.time() + ttl if ttl else None)
 
     def _note(self, key: sdk.StoreKey, value: str | None) -> None:
-        if self._secrets and key.kind == "tokens" and value and value != self._noted:
+        if self._on_token and key.kind == "tokens" and value and value != self._noted:
             self._noted = value
             tokens = sdk.StoredTokens.model_validate_json(value).tokens
             if tokens:
-                self._secrets.add([tokens.access_token])
+                self._on_token(tokens.access_token)

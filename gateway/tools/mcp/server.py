@@ -8,9 +8,9 @@ started. A server that is told who the user is has connections for each user.
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-import httpx2
 from mcp import Client, types
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from msgspec.structs import replace
@@ -149,6 +149,7 @@ class Server(Source):
 
     @asynccontextmanager
     async def _connection(self, ctx: ToolContext) -> AsyncIterator[Connection]:
+        held = None
         try:
             held = await self._held(ctx)
             if held is None:
@@ -166,9 +167,8 @@ class Server(Source):
             challenge = error.challenge.model_dump_json() if error.challenge else None
             raise await ctx.host.sign_in_first(self.name, challenge) from None
         finally:
-            vault = ctx.host.vault() if self.oauth else None
-            if self.oauth and vault:  # the request may have refreshed its token
-                await self._grant_id(self.oauth, vault, ctx)
+            for token in held.connection.tokens if held else ():  # the request may have refreshed one
+                ctx.host.hide(token)
 
     async def _held(self, ctx: ToolContext) -> Held | None:
         """The caller's own connection. None where it is everybody's."""
@@ -229,9 +229,7 @@ class Server(Source):
         settings.headers.update(own_headers)  # past the check for placeholders, since a user's name may look like one
         secrets = Secrets(settings.secrets())
         secrets.add(proof.credentials.values(), shortest=1)
-        auth: httpx2.Auth | None = None
-        if self.oauth:
-            auth = self.oauth.auth(self._vault(ctx), secrets)
+        auth = partial(self.oauth.auth, self._vault(ctx)) if self.oauth else None
         return Connection(self.name, settings, self._offered, secrets=secrets, auth=auth)
 
     async def _offered(self, connection: Connection, offer: ServerOffer) -> None:
@@ -256,10 +254,12 @@ class Server(Source):
             raise _NoProofError(f"Sign in first: the MCP server {self.name} acts for each user. {error}") from None
         if self.oauth is None:
             return _Proof(credentials)
-        grant_id = await self._grant_id(self.oauth, self._vault(ctx), ctx)
-        if grant_id is None:
+        grant = await self.oauth.grant(self._vault(ctx))
+        if grant is None or grant.is_expired:
             raise AuthorizationRequiredError
-        return _Proof(credentials, grant_id)
+        for secret in grant.secrets:
+            ctx.host.hide(secret)
+        return _Proof(credentials, grant.id)
 
     def _vault(self, ctx: ToolContext) -> Vault:
         vault = ctx.host.vault()
@@ -268,14 +268,6 @@ class Server(Source):
                 f"Each user must sign in to the MCP server {self.name}, and the request names no user. Send X-User-Id."
             )
         return vault
-
-    async def _grant_id(self, oauth: OAuthClient, vault: Vault, ctx: ToolContext) -> str | None:
-        grant = await oauth.grant(vault)
-        if grant is None:
-            return None
-        for secret in grant.secrets:
-            ctx.host.hide(secret)
-        return None if grant.is_expired else grant.id
 
     async def lacks_sign_in(self, ctx: ToolContext) -> bool:
         assert self.oauth

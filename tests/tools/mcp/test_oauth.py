@@ -160,6 +160,13 @@ def test_a_configured_client_is_used_with_its_scopes_and_a_redirect_uri_that_is_
     assert [(each.client_id, each.scopes) for each in tracker.access.values()] == [("ours", ["read", "write"])]
     assert list(tracker.clients) == ["ours"]
 
+    gateway.stop()
+    gateway = start(client)
+    with serving_tracker() as another:
+        tracker.names_issuer = another.issuer
+        refused = browser.post(link_for(gateway, "bob"))
+    assert (refused.status_code, refused.history) == (502, [])
+
 
 def test_a_background_run_waits_for_the_sign_in_even_over_a_restart(start, model, browser):
     gateway = start(tools={"t__whoami": {"approval": True}})

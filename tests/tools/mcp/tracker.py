@@ -15,7 +15,7 @@ from mcp.server.auth.routes import create_auth_routes
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
 from mcp.shared.auth import OAuthToken
 from starlette.applications import Starlette
-from starlette.responses import HTMLResponse, RedirectResponse
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse
 from starlette.routing import Route
 
 from tests.support.background import eventually
@@ -31,6 +31,7 @@ class Tracker:
         self.refreshes = []
         self.calls = []
         self.wants_scope = None
+        self.names_issuer = None
         self.url = self.issuer = None
 
     def expire_access_tokens(self):
@@ -118,6 +119,9 @@ class Tracker:
                     {"type": "http.response.start", "status": 403, "headers": [(b"www-authenticate", challenge)]}
                 )
                 return await send({"type": "http.response.body"})
+            if self.names_issuer and scope.get("path", "").startswith("/.well-known/"):
+                metadata = {"resource": self.url, "authorization_servers": [self.names_issuer]}
+                return await JSONResponse(metadata)(scope, receive, send)
             return await app(scope, receive, send)
 
         return gate
