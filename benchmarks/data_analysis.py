@@ -1,4 +1,4 @@
-"""Time and peak memory of `data_analysis` on a million rows. It fails where a call takes 5 s or 1 GiB.
+"""Time and peak memory of `data_analysis` on a million rows. It fails at 5 s, 0.5 s for a second query, or 1 GiB.
 
     python benchmarks/data_analysis.py [--rows N] [--runs N] [--xlsx]
 
@@ -19,7 +19,7 @@ from pathlib import Path
 from gateway.tools.data_analysis import DataAnalysis, DataAnalysisSettings
 from gateway.toolspec import ToolContext
 
-MAX_SECONDS, MAX_MIB = 5, 1024
+MAX_SECONDS, MAX_SECONDS_AGAIN, MAX_MIB = 5, 0.5, 1024
 QUERY = "SELECT region, count(*) AS orders, sum(amount) AS total, max(day) AS latest FROM data GROUP BY 1"
 ORDERS = """
     SELECT i AS id, DATE '2020-01-01' + (hash(i, 1) % 1800)::INT AS day, printf('%05d', hash(i, 2) % 99999) AS zip,
@@ -59,11 +59,19 @@ def write_files(folder: Path, rows: int, xlsx: bool) -> list[str]:
     return [*files, "orders.xlsx"]
 
 
-def call(folder: Path, name: str, sql: str | None, rows: int) -> tuple[float, float]:
+async def timed(folder: Path, name: str, sql: str | None, is_second: bool) -> tuple[float, dict]:
+    tool = DataAnalysis(DataAnalysisSettings())
+    context = ToolContext(workspace=folder)
+    if is_second:
+        await tool.run({"path": name, "sql": "SELECT 1"}, context)
+    started = time.perf_counter()
+    result = await tool.run({"path": name, "sql": sql}, context)
+    return time.perf_counter() - started, result.data
+
+
+def call(folder: Path, name: str, sql: str | None, rows: int, is_second: bool) -> tuple[float, float]:
     """Seconds on the clock, and the worker's peak in MiB."""
-    tool, started = DataAnalysis(DataAnalysisSettings()), time.perf_counter()
-    data = asyncio.run(tool.run({"path": name, "sql": sql}, ToolContext(workspace=folder))).data
-    seconds = time.perf_counter() - started
+    seconds, data = asyncio.run(timed(folder, name, sql, is_second))
     assert rows == (sum(row["orders"] for row in data["rows"]) if sql else data["row_count"])
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     return seconds, peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)
@@ -81,12 +89,15 @@ def main() -> int:
         folder = Path(scratch)
         print("| file | MB | call | median s | peak MiB |\n|---|---|---|---|---|")
         for name in fresh.submit(write_files, folder, options.rows, options.xlsx).result():
-            for label, sql in (("profile", None), ("query", QUERY)):
-                runs = [fresh.submit(call, folder, name, sql, options.rows).result() for _ in range(options.runs)]
+            for label, sql in (("profile", None), ("query", QUERY), ("second query", QUERY)):
+                is_second = label == "second query"
+                runs = [
+                    fresh.submit(call, folder, name, sql, options.rows, is_second).result() for _ in range(options.runs)
+                ]
                 seconds, peak = statistics.median(run[0] for run in runs), max(run[1] for run in runs)
-                missed |= seconds >= MAX_SECONDS or peak >= MAX_MIB
+                missed |= seconds >= (MAX_SECONDS_AGAIN if is_second else MAX_SECONDS) or peak >= MAX_MIB
                 size = (folder / name).stat().st_size / 1e6
-                print(f"| {name} | {size:.0f} | {label} | {seconds:.1f} | {peak:.0f} |", flush=True)
+                print(f"| {name} | {size:.0f} | {label} | {seconds:.2f} | {peak:.0f} |", flush=True)
     return int(missed)
 
 

@@ -59,10 +59,14 @@ def _find_header(table: Table, head: Sequence[list[str]]) -> tuple[list[str] | N
     if given == 0:
         return None, 0
     start = given - 1 if given else layout.find_start(head)
+    first = None if given else _first_of_two_headers(head, start)
+    start = start if first is None else first
     if above := [cell for row in head[:start] for cell in row if cell]:
         table.notes.append(
             f"The table starts at row {start + 1} (header_row changes that). Left out above it: {excerpt(above, 300)}."
         )
+    if first is not None:
+        return _two_headers(table, head, first)
     header, below = head[start], head[start + 1 :]
     if not given and not layout.is_header(header, below):
         table.notes.append(f"Row {start + 1} looks like data. If it names the columns, pass header_row={start + 1}.")
@@ -71,6 +75,25 @@ def _find_header(table: Table, head: Sequence[list[str]]) -> tuple[list[str] | N
         table.notes.append(f"Row {start + 2} gives units, and is left out: {excerpt(below[0], 300)}.")
         return header, start + 2
     return header, start + 1
+
+
+def _first_of_two_headers(head: Sequence[list[str]], start: int) -> int | None:
+    for index in range(max(start - 1, 0), min(start + 1, len(head) - 1)):
+        upper, lower, *below = head[index:]
+        if layout.are_one_header(upper, lower, below) and not columns.all_missing(lower[1:]):
+            return index
+    return None
+
+
+def _two_headers(table: Table, head: Sequence[list[str]], first: int) -> tuple[list[str], int]:
+    upper, lower, following = head[first : first + 3]
+    names = layout.joined_names(upper, lower)
+    end = first + 2
+    if not names[0] and all(upper[1:]) and following[0] and layout.filled(following) == 1:  # pandas names its index so
+        names[0] = following[0]
+        end += 1
+    table.notes.append(f"Rows {first + 1} to {end} together name the columns (header_row takes one row).")
+    return names, end
 
 
 def _load_raw(table: Table, lines: Iterator[str], width: int) -> None:

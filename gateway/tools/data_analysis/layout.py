@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import accumulate, zip_longest
 from statistics import median_high
 
 Row = Sequence[str]
@@ -14,6 +15,7 @@ _UNIT = re.compile(r"[(\[（].*[)\]）]")
 _FOOTNOTE = re.compile(
     r"#(?!\w)|[*©]|```|(sources?|notes?|generated|exported|printed|end of|quelle)\b|注|数据来源", re.IGNORECASE
 )
+_MOST_ROWS_TO_DATA = 3
 TOTAL = r"(?i)(((grand|sub)[- ]?)?totals?\b.{0,20}|sum|summe|gesamt(summe)?|totale|totaal|合计|总计|合計|小计)[:：]?"
 
 
@@ -33,7 +35,7 @@ def find_delimiter(lines: Sequence[str]) -> str | None:
 
 
 def find_start(rows: Sequence[Row]) -> int:
-    """The index of the table's first row, below any title, details of the export, or row of group names."""
+    """The index of the table's first row, below any title or details of the export."""
     counts = [1 if _is_remark(row) else filled(row) for row in rows]
     start = 0
     for index in range(1, min(len(rows), 50)):
@@ -48,11 +50,38 @@ def find_start(rows: Sequence[Row]) -> int:
             start = index
     usual = median_high([count for count in counts[start:] if count > 1] or [1])
     start = next((index for index in range(start, len(rows)) if counts[index] >= usual), start)
+    # As pandas writes its index, and as reports do. A gap, or a row with only a label, may follow.
+    unnamed = next((index for index in reversed(range(start)) if any(rows[index][1:])), None)
+    if unnamed is not None and start - unnamed <= _MOST_ROWS_TO_DATA and not rows[unnamed][0]:
+        is_wide_enough = usual > 2 or _has_figures(rows[start])
+        if filled(rows[unnamed]) == usual - 1 and is_wide_enough and _may_be_names(rows[unnamed]):
+            return unnamed
     above = rows[start - 1] if start else []
-    unnamed_first = bool(above) and not above[0] and filled(above) == usual - 1  # as pandas writes its index
-    if _has_figures(rows[start]):
-        return start - (not _has_figures(above) and (2 * filled(above) > usual or unnamed_first))
-    return start - (unnamed_first and usual > 2)
+    return start - (_has_figures(rows[start]) and not _has_figures(above) and 2 * filled(above) > usual)
+
+
+def are_one_header(upper: Row, lower: Row, below: Sequence[Row]) -> bool:
+    """Whether the upper row names groups of the lower one's columns, unlike a title or a header above data."""
+    first = next((row for row in below if filled(row) > 1), [])
+    if filled(upper) < 2 or _is_remark(upper) or not (_may_be_names(upper) and _may_be_names(lower)):
+        return False
+    width = max(len(upper), len(lower), len(first))
+    upper, lower, first = ([*row, *[""] * (width - len(row))] for row in (upper, lower, first))
+    above_figures = [
+        top or name for top, name, cell in zip(upper, lower, first, strict=True) if _FIGURE.fullmatch(cell)
+    ]
+    groups = Counter(group for group, name in zip(_spread(upper), lower, strict=True) if group and name)
+    if not (above_figures and all(above_figures) and max(groups.values(), default=0) > 1):
+        return False
+    names = [name for name in lower if name]
+    return len(set(names)) < len(names) or not (upper[0] and lower[0]) or upper[0] == lower[0]
+
+
+def joined_names(upper: Row, lower: Row) -> list[str]:
+    names = []
+    for own, group, name in zip_longest(upper, _spread([*upper, *[""] * len(lower)]), lower, fillvalue=""):
+        names.append(" ".join(dict.fromkeys(filter(None, [group, name]))) if name else own)
+    return names[: max(len(upper), len(lower))]
 
 
 def is_header(row: Row, below: Sequence[Row]) -> bool:
@@ -97,6 +126,16 @@ def _is_remark(row: Row) -> bool:
     """A detail such as `Exported by:,Ann`."""
     cells = [cell for cell in row if cell]
     return len(cells) == 2 and cells[0].endswith(":") and not cells[1].endswith(":")
+
+
+def _spread(row: Row) -> list[str]:
+    """A merged cell has its text in its first column."""
+    spread = accumulate(row, lambda before, cell: cell or before)
+    return list(spread)
+
+
+def _may_be_names(row: Row) -> bool:
+    return not _has_figures([cell for cell in row if not _YEAR.fullmatch(cell)])
 
 
 def _has_figures(row: Row) -> bool:

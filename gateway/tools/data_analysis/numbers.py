@@ -36,6 +36,8 @@ def readings(column: Column, example: str) -> Readings | None:
 
     text, unit = _without_unit(column, odd[1] if odd else example)
     note = f"Column {column.name!r} is read as numbers, without its {unit!r}." if unit else None
+    if unit == "%":
+        note = f"Column {column.name!r} is read as a spreadsheet holds it: 12% is 0.12."
     if may_be_phones and odd:
         note = f"{column.cite(odd)}, read as a number. If it is a phone number or a code, it has lost its spaces."
     options, misfits = {}, []
@@ -43,7 +45,7 @@ def readings(column: Column, example: str) -> Readings | None:
         if misfit := column.first(f"NOT {matches(text, _pattern(mark))}"):
             misfits.append(misfit)
         else:
-            options[mark] = ColumnReading(_expression(column, text, mark), note)
+            options[mark] = ColumnReading(_expression(column, text, mark, is_percent=unit == "%"), note)
     doubt = column.first(f"regexp_matches({text}, '[.,]')") if len(options) == 2 else None
     return Readings(options, doubt, max(misfits, default=None))
 
@@ -75,10 +77,13 @@ def _pattern(mark: str) -> str:
     return rf"-?{size}|{size}-|\({size}\)|\+(0|[1-9]\d{{0,5}})([{mark}]\d+)?"
 
 
-def _expression(column: Column, text: str, mark: str) -> str:
+def _expression(column: Column, text: str, mark: str, *, is_percent: bool) -> str:
     digits = text
     for character in " '()" + ("," if mark == "." else "."):
         digits = f"replace({digits}, {literal(character)}, '')"
     fractional = column.first(f"regexp_matches({text}, '[{mark}eE]')")
-    size = f"CAST(replace(rtrim({digits}, '-'), ',', '.') AS {'DOUBLE' if fractional else 'BIGINT'})"
+    plain = f"replace(rtrim({digits}, '-'), ',', '.')"
+    size = f"CAST({plain} AS {'DOUBLE' if fractional else 'BIGINT'})"
+    if is_percent:  # 12.3 / 100 is not quite 0.123
+        size = f"coalesce(TRY_CAST({plain} || 'e-2' AS DOUBLE), {size} / 100)"
     return f"{size} * CASE WHEN suffix({text}, '-') OR suffix({text}, ')') THEN -1 ELSE 1 END"

@@ -6,7 +6,7 @@ import msgspec
 
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
 
-CHART_FILE, TABLE_FILE = "chart.out", "table.out"
+CHART_FILE, TABLE_FILE, KEPT_FILE = "chart.out", "table.out", "kept.out"
 """What the worker leaves in the scratch folder."""
 
 
@@ -29,6 +29,9 @@ class Arguments(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields
     date_order: Literal["DMY", "MDY", "YMD"] | None = None
     encoding: str = "utf-8"
 
+    def only_for_reading(self) -> "Arguments":
+        return msgspec.structs.replace(self, sql=None, chart=None, save_as=None)
+
 
 class AnalysisRequest(msgspec.Struct, frozen=True):
     arguments: Arguments
@@ -38,3 +41,5 @@ class AnalysisRequest(msgspec.Struct, frozen=True):
     scratch: str
     max_chars: int
     quota_bytes: int
+    is_kept: bool = False
+    """`descriptor` is the `KEPT_FILE` of an earlier call, and not the file itself."""

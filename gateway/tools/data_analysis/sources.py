@@ -1,31 +1,68 @@
 """Reading each kind of file into the table `data`."""
 
 import csv
+import mmap
+import os
 import re
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TextIO
 
+import duckdb
+import msgspec
+
 from gateway.tools.data_analysis import formulas, grid, layout, records
-from gateway.tools.data_analysis.table import Table
+from gateway.tools.data_analysis.request import KEPT_FILE
+from gateway.tools.data_analysis.table import Table, literal
 from gateway.tools.files.text import as_text, not_text
 from gateway.toolspec import ToolError
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _MAX_CELL_CHARS = 1 << 19
+_WORTH_KEEPING = 256 * 1024
 
 
-def load(table: Table, file: BinaryIO) -> None:
-    path, encoding = table.arguments.path, table.arguments.encoding
-    suffix, magic = PurePosixPath(path).suffix.lower(), file.read(4)
+def load(table: Table, file: BinaryIO, *, may_keep: bool) -> None:
+    suffix = PurePosixPath(table.arguments.path).suffix.lower()
+    magic = file.read(4)
+    size = file.seek(0, os.SEEK_END)
     file.seek(0)
     if suffix == ".parquet" or magic == b"PAR1":
-        return _load_parquet(table, file)
+        _load_parquet(table, file)
+        return
     if magic in _WORKBOOKS:
-        return _load_workbook(table, file)
+        _load_workbook(table, file)
+    else:
+        _load_text(table, file, suffix)
+    if may_keep and size >= _WORTH_KEEPING:
+        _keep(table)
+
+
+def load_kept(table: Table, file: BinaryIO) -> None:
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        Path("kept.db").write_bytes(content)
+    table.run("ATTACH 'kept.db' (READ_ONLY); SET search_path = 'memory,kept'")
+    table.notes += msgspec.json.decode(table.run("SELECT comment FROM duckdb_tables()")[0])
+
+
+def _keep(table: Table) -> None:
+    """In DuckDB's own format, which loses no type. Without room for it, the next call only takes longer."""
+    notes = literal(msgspec.json.encode(table.notes).decode())
+    with suppress(duckdb.Error):
+        table.run("ATTACH 'kept.db'")
+        try:
+            table.run(f"CREATE TABLE kept.data AS FROM data; COMMENT ON TABLE kept.data IS {notes}; CHECKPOINT kept")
+        finally:
+            table.run("DETACH kept")
+        Path("kept.db").rename(KEPT_FILE)
+
+
+def _load_text(table: Table, file: BinaryIO, suffix: str) -> None:
+    path, encoding = table.arguments.path, table.arguments.encoding
     text = as_text(file, encoding)
     try:
         if "\0" in (start := text.read(100)):
@@ -34,7 +71,7 @@ def load(table: Table, file: BinaryIO) -> None:
             raise ToolError(f"{path!r} begins with a BOM, which {encoding} keeps. Pass `encoding`: utf-16 or utf-32.")
         is_json = suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?{\s*"', start)
         text.seek(0)
-        return (records.load if is_json else _load_delimited)(table, text)
+        (records.load if is_json else _load_delimited)(table, text)
     except UnicodeError:
         raise not_text(path, encoding) from None
 

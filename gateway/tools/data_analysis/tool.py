@@ -5,6 +5,7 @@ import logging
 import re
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
@@ -12,12 +13,14 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 
 from gateway.tools import bubblewrap
-from gateway.tools.data_analysis.request import CHART_FILE, TABLE_FILE, AnalysisRequest, Arguments
+from gateway.tools.data_analysis.kept import KeptTables, Reading
+from gateway.tools.data_analysis.request import CHART_FILE, KEPT_FILE, TABLE_FILE, AnalysisRequest, Arguments
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
 from gateway.tools.data_analysis.stability import is_stable
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import save_new
 from gateway.tools.files.text import ENCODING
+from gateway.tools.files.workspace import WorkspaceError
 from gateway.tools.process import Command, supervise
 from gateway.toolspec import Attachment, Tool, ToolContext, ToolError, ToolResult, in_thread
 
@@ -76,6 +79,7 @@ class DataAnalysis(Tool):
         self.settings = settings
         self._quota_bytes = quota_bytes
         self._slots = asyncio.Semaphore(settings.max_concurrent)
+        self._kept = KeptTables(settings.kept_mb << 20)
         self._confines: bool | None = None
 
     @staticmethod
@@ -95,12 +99,18 @@ class DataAnalysis(Tool):
     async def execute(self, ctx: ToolContext, **given: Any) -> ToolResult:
         arguments, workspace = _checked(given), Workspace(ctx.workspace, self._quota_bytes)
         async with self._slots:
-            file = await in_thread(lambda: workspace.open(arguments.path))
+            reading = await in_thread(lambda: Reading.of(workspace, arguments))
+            kept = self._kept.open(reading)
+            file = kept or await in_thread(lambda: workspace.open(arguments.path))
             with file, tempfile.TemporaryDirectory(prefix="toolway-") as scratch:
                 room = ctx.max_chars - (_CHARS_FOR_PATHS if arguments.chart or arguments.save_as else 0)
-                reply = await self._ask(
-                    AnalysisRequest(arguments, self.settings, file.fileno(), scratch, room, self._quota_bytes)
-                )
+                limits = room, self._quota_bytes
+                request = AnalysisRequest(arguments, self.settings, file.fileno(), scratch, *limits, kept is not None)
+                try:
+                    reply = await self._ask(request)
+                finally:  # a query that fails is tried again
+                    with suppress(WorkspaceError):
+                        self._kept.add(reading, Workspace(Path(scratch), 0).open(KEPT_FILE))
                 made = await in_thread(lambda: _keep_files(arguments, Workspace(Path(scratch), 0), workspace))
         return ToolResult(data=reply | made, attachments=[Attachment(path=path) for path in made.values()])
 

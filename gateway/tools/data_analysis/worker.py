@@ -33,7 +33,10 @@ def analyse(request: AnalysisRequest) -> dict[str, Any]:
     doing, querying = f"{arguments.path!r} cannot be read", False
     try:
         with os.fdopen(request.descriptor, "rb") as file:
-            sources.load(table, file)
+            if request.is_kept:
+                sources.load_kept(table, file)
+            else:
+                sources.load(table, file, may_keep=settings.kept_mb > 0)
         table.run("SET enable_external_access = false; SET lock_configuration = true")
         if not (arguments.sql or "").strip():
             return answers.profile(table, request.max_chars)

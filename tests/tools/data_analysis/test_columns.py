@@ -29,7 +29,7 @@ async def test_numbers_in_their_usual_spellings(read):
         ("1'234.5", "-2.0"),
         ("$1,234.50", "-$2.00"),
         ("1.234,50 €", "-2,00 €"),
-        ("1234.5%", "-2%"),
+        ("123450%", "-200%"),
         ("1234.5 kg", "-2 kg"),
         ("1.2345E+03", "-2"),
     ]
@@ -37,7 +37,8 @@ async def test_numbers_in_their_usual_spellings(read):
     values, notes = await read(*spellings)
 
     assert values == [(1234.5, -2)] * len(spellings)
-    assert all(f"without its {unit!r}" in notes for unit in ("$", "€", "%", "kg"))
+    assert all(f"without its {unit!r}" in notes for unit in ("$", "€", "kg"))
+    assert "12% is 0.12" in notes
 
 
 async def test_what_only_looks_like_a_number_stays_as_typed(read):

@@ -105,7 +105,7 @@ async def test_quotes_that_enclose_nothing_are_text_in_a_tsv(analyse):
     assert [row["title"] for row in answer["rows"]] == ['"Heroes', "Low"]
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 async def test_text_that_is_not_utf8_names_the_argument_that_reads_it(analyse, encoding):
     with pytest.raises(ToolError, match=r"not UTF-8.*`encoding`"):
         await analyse(CSV.encode(encoding))
