@@ -48,7 +48,7 @@ async def test_long_list_comes_in_pages(call, tmp_path):
     assert [file["path"] for page in await pages(call, FileList) for file in page["files"]] == names
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
 async def test_text_that_is_not_utf8_names_the_argument_that_reads_it(call, tmp_path, encoding):
     (tmp_path / "a.txt").write_bytes("café".encode(encoding))
 
@@ -77,3 +77,9 @@ async def test_cache_version_follows_a_change_of_the_same_size_and_time(call, tm
     await call(FileWrite, path="a", content="two")
     os.utime(tmp_path / "a", ns=(status.st_atime_ns, status.st_mtime_ns))
     assert await version() != before
+
+
+async def test_utf16_with_a_bom_needs_no_argument(call, tmp_path):
+    (tmp_path / "a.txt").write_bytes("café".encode("utf-16"))
+
+    assert (await call(FileRead, path="a.txt"))["content"] == "café"
