@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gateway.assembly import Kit, build
     from gateway.cache import ToolCallCache
     from gateway.config import Config
-    from gateway.executor import Plugin, ToolCall, ToolExecutor, ToolRegistry
+    from gateway.executor import ModelRequest, Plugin, ToolCall, ToolExecutor, ToolRegistry
     from gateway.formatters import FormattedResult, OutputFormat, ResultMetadata, ToolResultFormatter
     from gateway.identity import Policy
     from gateway.runs import AgentResult
@@ -31,6 +31,7 @@ __all__ = [
     "GatewayError",
     "Kit",
     "MemoryStore",
+    "ModelRequest",
     "OutputFormat",
     "Plugin",
     "Policy",

@@ -119,6 +119,8 @@ async def build(
         base = knowledge.assemble(config, registry, models, secrets)
         stack.push_async_callback(started.close)
         await toolbox.add_own(started, [*tools, *plugins])
+        if started.watch_models:
+            models.plugins = started
         stack.push_async_callback(toolbox.close)
         definitions = {
             name: Definitions(name, server.pin, store, ledger, secrets) for name, server in config.mcp_servers.items()

@@ -5,6 +5,7 @@ common part of reading a client's request, with its `parts`. `fields` is that of
 that of reading its reply.
 `faults` recognises errors, `cures` are changes that a refusal asks for, `tagged` finds calls in text,
 `growing` passes long ones on early, `tap` listens to a relayed reply, and `sink` is where one goes.
+`hooked` shows a request to a plugin.
 """
 
 from gateway.dialects.base import Destination, Dialect, ReplyWriter

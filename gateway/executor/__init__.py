@@ -14,7 +14,7 @@ gets a `search`, whose order is the `ranking`.
 
 from gateway.executor.calls import Approval, CallReport, CallSite, ToolCall
 from gateway.executor.executor import ToolExecutor
-from gateway.executor.plugins import Plugin, Plugins
+from gateway.executor.plugins import ModelRequest, Plugin, Plugins
 from gateway.executor.registry import Listing, ToolRegistry
 from gateway.executor.waits import Waits
 
@@ -23,6 +23,7 @@ __all__ = [
     "CallReport",
     "CallSite",
     "Listing",
+    "ModelRequest",
     "Plugin",
     "Plugins",
     "ToolCall",

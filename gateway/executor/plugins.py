@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import MethodType
 from typing import Any
 
@@ -15,6 +16,22 @@ from gateway.formatters import plain
 from gateway.toolspec import FunctionTool, Tool, ToolError, ToolOptions, ToolResult, in_thread
 
 log = logging.getLogger("toolway")
+
+
+@dataclass
+class ModelRequest:
+    """What `before_model` is given: one try at one upstream."""
+
+    messages: list[dict[str, Any]]
+    """A copy, in Chat's shape whatever the upstream's API. A hook may change it, or set another."""
+    model: str
+    upstream: str
+    """Its name. A fallback is another try, with its own."""
+    key: str | None = None
+    """None where the gateway asks for no caller's sake."""
+    user: str | None = None
+    session_id: str | None = None
+    context: Any = None
 
 
 class Plugin:
@@ -45,6 +62,9 @@ class Plugin:
 
     def after_call(self, call: ToolCall, result: ToolResult) -> Any:
         """Return another `ToolResult`, or change this one. If it raises, the result is withheld."""
+
+    def before_model(self, request: ModelRequest) -> Any:
+        """Change `request.messages`, for this call alone. Raise to refuse; the client reads a `ToolError`'s text."""
 
 
 class Plugins:
@@ -108,22 +128,40 @@ class Plugins:
                 result = changed if isinstance(changed, ToolResult) else ToolResult(data=changed)
         return result
 
+    @property
+    def watch_models(self) -> bool:
+        return any(_has_hook(plugin, "before_model") for plugin in self._started)
+
+    async def before_model(self, request: ModelRequest) -> None:
+        """Raises `ToolError` if a hook refuses it."""
+        for plugin in self._started:
+            changed = await self._hook(plugin, "before_model", "refused the request", request)
+            if isinstance(changed, ModelRequest):
+                request.messages = changed.messages
+            elif isinstance(changed, list):
+                request.messages = changed
+            elif changed is not None:
+                raise ToolError(f"The plugin {name_of(plugin)} refused the request.")
+
     async def _hook(self, plugin: Plugin, hook: str, outcome: str, *args: Any) -> Any:
-        method = getattr(plugin, hook)
-        if getattr(method, "__func__", None) is getattr(Plugin, hook):
+        if not _has_hook(plugin, hook):
             return None
         try:
             async with asyncio.timeout(self._hook_seconds) as limit:
-                return await invoke(method, *args)
+                return await invoke(getattr(plugin, hook), *args)
         except ToolError:
             raise
         except (Exception, SystemExit) as error:
             log.warning("%s of the plugin %s raised %s", hook, name_of(plugin), trace_of(error))
             if limit.expired():
                 cause = f"it took more than {self._hook_seconds:g} s (limits.tool_seconds)."
-            else:  # the message of an after-hook's error could quote what it was meant to remove
+            else:  # the message of another hook's error could quote what it was meant to remove
                 cause = (hook == "before_call" and str(error)) or type(error).__name__
             raise ToolError(f"The plugin {name_of(plugin)} {outcome}: {cause}") from error
+
+
+def _has_hook(plugin: Plugin, hook: str) -> bool:
+    return getattr(getattr(plugin, hook), "__func__", None) is not getattr(Plugin, hook)
 
 
 def name_of(plugin: Plugin) -> str:

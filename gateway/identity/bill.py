@@ -31,6 +31,10 @@ class Bill:
         return cls(policy, policy.meter) if policy and policy.meter else None
 
     @property
+    def policy(self) -> Policy:
+        return self._policy
+
+    @property
     def has_budget(self) -> bool:
         key = self._policy.current_key() or self._policy.principal.key
         if key.tokens_per_day or key.usd_per_day or key.usd_per_month:

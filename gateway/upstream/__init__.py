@@ -2,6 +2,7 @@
 
 Every request to one is a `call`. It follows a `route` through the `upstreams` and their `pools`, past those in poor
 `health`, `adapting` to refusals. Each try is an `attempt`; one whose reply the gateway itself reads is a `question`.
+Plugins see each try through `hooks`.
 One provider is a `client`, with its `oauth` tokens and each `response`. `local` is a small model on the CPU.
 """
 

@@ -15,6 +15,7 @@ from gateway.dialects.fields import stops_of, tools_of
 from gateway.dialects.stops import StopCutter
 from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
+from gateway.executor.plugins import Plugins
 from gateway.identity import Bill
 from gateway.identity.budgets import Cost
 from gateway.records import ModelActivity, Recorder
@@ -23,6 +24,7 @@ from gateway.upstream.adapting import Adapter
 from gateway.upstream.attempt import Attempt, Outcome
 from gateway.upstream.client import Upstream
 from gateway.upstream.content import content_of
+from gateway.upstream.hooks import through_hooks
 from gateway.upstream.question import Question, Show
 from gateway.upstream.rates import Tokens
 from gateway.upstream.response import Response
@@ -34,7 +36,10 @@ _SET_BY_THE_PROMPT = ("model", "messages", "stream", "stream_options", "tools", 
 
 
 class ModelCall:
-    def __init__(self, route: Route, bill: Bill | None, recorder: Recorder, operation: str = "chat") -> None:
+    def __init__(
+        self, route: Route, bill: Bill | None, recorder: Recorder, plugins: Plugins | None, operation: str = "chat"
+    ) -> None:
+        """`plugins` are given only where one has `before_model`."""
         self.route = route
         self.upstream: Upstream = route.upstream
         """Where the next try goes. After `run`, the one that answered."""
@@ -43,6 +48,7 @@ class ModelCall:
         """Of the latest try that cost anything."""
         self._bill = bill
         self._recorder = recorder
+        self._plugins = plugins
         self._operation = operation
         self._adapter: Adapter | None = None
 
@@ -54,7 +60,7 @@ class ModelCall:
 
     def alongside(self) -> "ModelCall":
         """Another call, such as a summary's, that begins at the upstream which this one has got to."""
-        return ModelCall(self.route.copy(), self._bill, self._recorder)
+        return ModelCall(self.route.copy(), self._bill, self._recorder, self._plugins)
 
     def follow(self, other: "ModelCall") -> None:
         """Go on from where that call has got to, so that an upstream which failed it is not tried again."""
@@ -104,6 +110,11 @@ class ModelCall:
         """
         while True:
             attempt = await prepare()
+            if self._plugins:
+                policy = self._bill.policy if self._bill else None
+                attempt.request = await through_hooks(
+                    self._plugins, attempt.request, self.model, self.upstream.name, policy
+                )
             try:
                 await self._make_within_budget(attempt)
             except UpstreamError as error:

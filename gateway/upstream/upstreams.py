@@ -19,6 +19,7 @@ from gateway.core.messages import Message
 from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage, estimate_json
 from gateway.errors import BadRequestError, GatewayError, NotFoundError, UnavailableError
+from gateway.executor.plugins import Plugins
 from gateway.identity import Bill
 from gateway.records import Recorder
 from gateway.upstream.call import ModelCall
@@ -38,6 +39,8 @@ class Upstreams:
     def __init__(
         self, settings: Sequence[UpstreamSettings], limits: Limits, secrets: Secrets, recorder: Recorder | None = None
     ) -> None:
+        self.plugins: Plugins | None = None
+        """Set where one of them has `before_model`."""
         self._limits = limits
         self._secrets = secrets
         self._recorder = recorder or Recorder()
@@ -101,11 +104,11 @@ class Upstreams:
 
     def call(self, model: str, deadline: float, bill: Bill | None = None, affinity: Affinity = _ANYWHERE) -> ModelCall:
         """A call that may go to any member of the model's pool, and then to their fallbacks."""
-        return ModelCall(self._route(model, deadline, affinity), bill, self._recorder)
+        return ModelCall(self._route(model, deadline, affinity), bill, self._recorder, self.plugins)
 
     def call_along(self, route: Route, bill: Bill) -> ModelCall:
         """A call that goes on from where another has got to."""
-        return ModelCall(route, bill, self._recorder)
+        return ModelCall(route, bill, self._recorder, self.plugins)
 
     def call_other_path(
         self, model: str | None, deadline: float, bill: Bill, *, stateless: bool, at: str | None = None
@@ -115,7 +118,7 @@ class Upstreams:
         upstream = self.named(at or "") or (self.serving(model) if model else self.first())
         members = self._members(upstream, model) if model and stateless else [upstream]
         stops = [Stop(each, model or "") for each in self._placement.order(members, os.urandom(8), None)]
-        return ModelCall(Route(stops, deadline), bill, self._recorder, operation="relay")
+        return ModelCall(Route(stops, deadline), bill, self._recorder, self.plugins, operation="relay")
 
     async def complete(
         self, messages: list[Message], model: str | None = None, *, timeout: float | None = None, **fields: Any
