@@ -27,6 +27,9 @@ _FUNCTIONS = (
 )
 _BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)\s*,")
 
+_Paths = dict[str, "_Paths"]
+"""The fields that are read of a value, each with those that are read of it. Empty: all of it."""
+
 
 class Rule:
     """This one holds for every call."""
@@ -43,13 +46,13 @@ class _Expression(Rule):
         self._option = option
         self._schema = schema
         self._program = _compile(source, option)
-        self._names = [name for name in self._program.variables() if name in _VARIABLES]
+        self._reads = {name: _paths_from(name, source) for name in self._program.variables() if name in _VARIABLES}
         self._has_failed = False
 
     def holds(self, policy: Policy, arguments: dict[str, Any]) -> bool:
         """One that fails, or gives no boolean, holds."""
-        values = {name: self._value(name, policy, arguments) for name in self._names}
         try:
+            values = {name: _only(paths, self._value(name, policy, arguments)) for name, paths in self._reads.items()}
             outcome = self._program.execute(values)
         except BaseException as error:  # a panic in the library is no `Exception`
             if isinstance(error, KeyboardInterrupt):
@@ -61,7 +64,7 @@ class _Expression(Rule):
 
     def _value(self, name: str, policy: Policy, arguments: dict[str, Any]) -> Any:
         if name == "arguments":
-            return self._schema.with_defaults(arguments)
+            return self._schema.with_defaults(_only(self._reads[name], arguments))
         if name == "user":
             return policy.user
         if name == "groups":
@@ -122,6 +125,28 @@ def _compile(source: str, option: str) -> Any:
                 f"{option} calls the unknown function {name!r}. {_did_you_mean(name, _FUNCTIONS)}".strip()
             )
     return program
+
+
+def _paths_from(variable: str, source: str) -> _Paths:
+    """What the expression may read of it. Handing a value to the library costs more than evaluating does."""
+    chains = []
+    for chain, is_called in re.findall(rf"\b{variable}\b((?:\.\w+)*)(\s*[(/])?", source):  # a comment may hide the (
+        names = chain.split(".")[1:]
+        chains.append(names[:-1] if is_called else names)
+    return _as_tree(chains)
+
+
+def _as_tree(chains: list[list[str]]) -> _Paths:
+    if not all(chains):
+        return {}
+    firsts = {chain[0] for chain in chains}
+    return {first: _as_tree([chain[1:] for chain in chains if chain[0] == first]) for first in firsts}
+
+
+def _only(paths: _Paths, value: Any) -> Any:
+    if not paths or not isinstance(value, dict):
+        return value
+    return {name: _only(rest, value[name]) for name, rest in paths.items() if name in value}
 
 
 def _did_you_mean(name: str, known: tuple[str, ...]) -> str:

@@ -34,6 +34,8 @@ class Verdict(msgspec.Struct):
 class Validator:
     def __init__(self, root: dict[str, Any]) -> None:
         self._root = root
+        self._known_forms: dict[int, list[dict[str, Any]]] = {}
+        """By the `id` of a part of the root."""
         self._validator = jsonschema_rs.validator_for(root, retriever=_no_remote_schemas)
 
     def check(self, arguments: dict[str, Any], private: Collection[str]) -> Verdict:
@@ -48,21 +50,23 @@ class Validator:
             return Verdict(problem="; ".join(_describe(_cause_of(error), private) for error in errors))
         return Verdict(converted=arguments)
 
-    def with_defaults(self, value: Any, schema: Any, depth: int = 0) -> Any:
+    def with_defaults(self, value: Any, schema: Any) -> Any:
         """With the default of each property that is left out, at any depth."""
         if not isinstance(value, dict | list):
             return value
-        forms = self._forms(schema, depth)
+        forms = self._known_forms.get(id(schema))
+        if forms is None:
+            forms = self._known_forms[id(schema)] = self._forms(schema, 0)
         if isinstance(value, list):
             items = next((form["items"] for form in forms if "items" in form), None)
-            return [self.with_defaults(item, items, depth + 1) for item in value] if items else value
+            return [self.with_defaults(item, items) for item in value] if items else value
         objects = [form["properties"] for form in forms if "properties" in form]
         if len(objects) != 1:
             return value
         filled = dict(value)
         for name, described in objects[0].items():
             if name in value:
-                filled[name] = self.with_defaults(value[name], described, depth + 1)
+                filled[name] = self.with_defaults(value[name], described)
             elif isinstance(described, dict) and "default" in described:
                 filled[name] = described["default"]
         return filled

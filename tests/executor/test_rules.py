@@ -140,3 +140,20 @@ def test_a_direct_call_says_that_it_is_confirmed_and_still_meets_the_other_rules
     assert error_of(gateway, "pay", {"amount": 5}, confirmed=True) is None
     assert "not approved" in error_of(gateway, "pay", {"amount": 500}, confirmed=True)
     assert shop.paid == [5]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "arguments.note.size() == 2",
+        "arguments.note.a == 1 && size(arguments.note) == 2",
+        "arguments.note.exists(name, name == 'b') && arguments['amount'] == 2000",
+        "arguments\n.note.b.c == 2 && 'b' in arguments.note",
+        "arguments.note.size // how many\n() == 2",
+        "arguments.note.b.c / 2 == 1 && !has(arguments.note.d)",
+    ],
+)
+def test_a_rule_sees_all_that_it_reads(serve, shop, rule):
+    gateway = serve(shop.pay, tools={"pay": {"deny": f"!({rule})"}})
+
+    assert error_of(gateway, "pay", {"note": {"a": 1, "b": {"c": 2}}}) is None
