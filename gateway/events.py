@@ -11,7 +11,7 @@ from gateway.core.tokens import Usage
 from gateway.executor import Approval, CallReport
 from gateway.formatters import MadeFile, SignInLink
 
-StopReason = Literal["answered", "client_tools", "max_steps", "repeated"]
+StopReason = Literal["answered", "client_tools", "max_steps", "repeated", "confirmation"]
 
 
 class Source(Struct, frozen=True, kw_only=True):
@@ -50,6 +50,8 @@ class Report(Struct):
     """What the turn's tools made."""
     sources: list[Source] = []
     """The passages that the answer cites, in the order of their first mention."""
+    waiting_for: list[Approval] | UnsetType = UNSET
+    """Where `stop_reason` is `confirmation`: the calls that the next request confirms or refuses."""
     sign_in: list[SignInLink] | UnsetType = UNSET
     """The MCP servers that the user must sign in to, if any, each with a link. The model never sees it."""
 
@@ -83,6 +85,8 @@ class ToolCalled(Struct):
     """The tool that the model called."""
     arguments: Any
     """As the model gave them."""
+    confirmation_id: str | UnsetType = UNSET
+    """Where the user confirmed the call in answer to the last turn."""
 
 
 class ToolReturned(Struct):

@@ -16,31 +16,47 @@ client = openai.OpenAI(base_url=f"{GATEWAY}/v1", api_key="none")
 
 
 def ask(user: str, question: str) -> None:
+    """You are the customer, when the gateway asks them to confirm a call."""
     print(f"\n{user}: {question}")
+    messages = [{"role": "user", "content": question}]
+    while True:
+        text, report = answer(user, messages)
+        if report["stop_reason"] != "confirmation":
+            break
+        messages += [{"role": "assistant", "content": text}, {"role": "user", "content": input(f"{user}: ")}]
+    for file in report["files"]:
+        print(f"{file['path']}: {file['url']}")
+
+
+def answer(user: str, messages: list[Any]) -> tuple[str, dict[str, Any]]:
+    """Print the answer as it comes. Returns its text, and the gateway's report of the turn."""
     stream = client.chat.completions.create(
         model="support",
-        messages=[{"role": "user", "content": question}],
+        messages=messages,
         stream=True,
         extra_headers={"X-User-Id": user},
         extra_body={"gateway": {"events": True}},
     )
+    text = ""
+    report = {}
     for chunk in stream:
         for choice in chunk.choices:
+            text += choice.delta.content or ""
             print(choice.delta.content or "", end="", flush=True)
         news = getattr(chunk, "gateway", {})
         if news.get("event") == "approval_required":
             decide(news["approval"])
-        elif "event" not in news:
-            for file in news.get("files", []):
-                print(f"\n{file['path']}: {file['url']}", end="")
+        elif "stop_reason" in news:
+            report = news
     print()
+    return text, report
 
 
 def decide(approval: dict[str, Any]) -> None:
     """You are the shop's manager."""
     call = f"{approval['tool_name']} {json.dumps(approval['arguments'])}"
-    answer = input(f"\nApprove {call} for {approval['user']}? [y/N] ")
-    gateway.post(f"/api/approvals/{approval['id']}", json={"approve": answer.lower() == "y"}).raise_for_status()
+    verdict = input(f"\nApprove {call} for {approval['user']}? [y/N] ")
+    gateway.post(f"/api/approvals/{approval['id']}", json={"approve": verdict.lower() == "y"}).raise_for_status()
 
 
 def wait_for_the_shop() -> None:
@@ -62,6 +78,7 @@ if __name__ == "__main__":
     try:
         ask("ann", "Draw a chart of what I spent each month.")
         ask("bo", "What is in order A1?")
-        ask("ann", "The kettle of order A1 leaks. Please refund it.")
+        ask("ann", "The kettle of order A1 leaks. Please refund it, and tell me at ann@example.com.")
+        ask("bo", "The espresso machine of order B1 is broken. Please refund it.")
     except openai.APIError as error:
         sys.exit(error.message)

@@ -3,8 +3,13 @@ openapi:
     spec: ${SHOP_URL:-http://127.0.0.1:8100}/openapi.json
     headers: {Authorization: "Bearer {{credential.shop}}"}
 
+plugins: [privacy.py]
+
 tools:
-  shop__refundOrder: {approval: true}
+  shop__refundOrder:
+    deny: "arguments.body.amount > 1000"
+    confirm: true
+    approval: "arguments.body.amount > 100"
 
 agents:
   support:

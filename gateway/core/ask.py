@@ -1,6 +1,6 @@
 """A client's request, whatever API it came by."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
@@ -24,6 +24,15 @@ class HostedTool(Struct, frozen=True):
     tools: list[str]
     """Names or globs, of the gateway's tools that can serve it."""
     is_forced: bool = False
+    unconfirmed: list[str] | None = None
+    """Set where the client wants to confirm each call, except of these."""
+
+
+class Confirmed(NamedTuple):
+    """A client's answer to a request for confirmation."""
+
+    approve: bool
+    reason: str | None
 
 
 class EarlierSteps(Struct, frozen=True):
@@ -78,6 +87,8 @@ class Ask(Struct, frozen=True, kw_only=True):
     earlier: dict[int, EarlierSteps] = {}
     """By the index of the reply among the messages."""
     hosted: list[HostedTool] = []
+    decisions: dict[str, Confirmed] = {}
+    """Those that follow the last reply, by the id of their wait."""
     max_tool_calls: int | None = None
     max_turn_tokens: int | None = None
     """The most that the model may write, over all steps."""

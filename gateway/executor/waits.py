@@ -15,7 +15,7 @@ import secrets
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -46,6 +46,11 @@ _CHARS_SHOWN = 4000
 _MOST_LISTED = 1_000_000
 _ANSWER_SECONDS = 30 * 86400  # a run that was put down may be long in coming back for its answer
 _SPARE_SECONDS = 60
+
+
+class Taken(NamedTuple):
+    call: Call
+    answer: Answer
 
 
 class Waits:
@@ -112,6 +117,10 @@ class Waits:
 
     # For a turn that ends with a question, and for the next
 
+    @property
+    def yes_words(self) -> list[str]:
+        return self._settings.yes_words
+
     async def leave(self, wait: Wait, approval_id: str, home: str, policy: Policy) -> None:
         """Store a question that was deferred. Its time runs from now."""
         wait.home = home
@@ -120,7 +129,7 @@ class Waits:
         wait.approval.expires_at = wait.asked_at + self._settings.timeout
         await commit_for(policy.person, self._store, *opening(wait, []))
 
-    async def take(self, approval_id: str, decision: Decision, policy: Policy) -> tuple[Call, Answer] | None:
+    async def take(self, approval_id: str, decision: Decision, policy: Policy) -> Taken | None:
         """Answer it, and get its call. None if it is not open, or is not this caller's in this session."""
         try:
             wait = await self.find(approval_id)
@@ -130,11 +139,12 @@ class Waits:
         if not wait.asked or wait.caller != policy.owner or wait.approval.session_id != session_id:
             return None
         answer = _of_the_caller(decision, policy)
+        answer.waited = time.time() - wait.asked_at
         if not await self._settle(wait, answer):
             return None
         answer.arguments = _to_run_with(wait)
         answer.caused_by = wait.approval.caused_by
-        return wait.asked, answer
+        return Taken(wait.asked, answer)
 
     # For the call
 

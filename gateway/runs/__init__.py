@@ -6,6 +6,8 @@
 - The `loop` folds those events into a state, and says what to do next. It does no I/O.
 - A mode does it: `auto` asks the model and runs its `calls` until there is an answer, and `standard` asks it once.
 
+A turn may end by asking the user about some calls, and the next one then begins with them: see `confirmations`.
+
 To see how a turn works, read `responder`, `run`, `auto`, `loop` and `log`, in that order.
 
 The rest is read from the stored run (`records`): stored `responses` or a `relayed_copy` of one, the answer to

@@ -205,6 +205,9 @@ async def admit(engine: Engine, principal: Principal, ask: Ask) -> Turn:
         usual = engine.upstreams.serving(model).settings.default_tools
         if usual is not None:
             policy.narrow([*usual, *served])
+    if ask.decisions and mode != "auto":
+        problem = "mcp_approval_response needs auto mode. Send the model and the tools of the request that asked."
+        raise BadRequestError(problem, param="input", code="invalid_value")
     instructions = () if ask.is_side_task else _instructions(engine, policy, agent, mode)
     loses_reasoning = ask.api != "chat" or (mode == "auto" and engine.upstreams.first_api(model) == "responses")
     return Turn(

@@ -14,13 +14,13 @@ from gateway.errors import BadRequestError
 from gateway.events import Emit, Event, Finished, Output, Report, StopReason
 from gateway.executor.links import Links
 from gateway.identity import Bill
-from gateway.runs import history, steps
+from gateway.runs import confirmations, history, steps
 from gateway.runs.calls import CallRunner
 from gateway.runs.events import Paused, Replied, Stepped
 from gateway.runs.log import Log
 from gateway.runs.loop import AskModel, EndStep, Finish, Pause, Rules, RunCalls, Step, next_action
 from gateway.session import Entry
-from gateway.turn import Turn, files
+from gateway.turn import Turn, confirmation, files
 from gateway.turn.citations import cite
 from gateway.turn.conversation import Conversation
 from gateway.turn.step import Answered, UpstreamModel
@@ -69,6 +69,8 @@ class AutoMode:
         toolset = self._toolset
         may_call = toolset.choice != "none"
         rules = Rules(_max_steps(turn), calls_per_step, turn.ask.max_tool_calls, toolset.client_has_tools, may_call)
+        if not self._state.steps and confirmations.may_be_answered(turn, self._conversation.draft.entries):
+            await self._take_answer()
         while True:
             action = next_action(self._state, rules)
             match action:
@@ -78,6 +80,8 @@ class AutoMode:
                     await self._run_calls(action, emit)
                 case EndStep():
                     await self._end_step()
+                case Pause() if self._runner.deferred:
+                    return await self._ask_the_user(emit)
                 case Pause():
                     await self._log.commit_open_step()
                     return None
@@ -166,8 +170,8 @@ class AutoMode:
         add_usage(usage, self._bill.usage)
         replied = Replied(message=reply.message(legal), calls=calls, clients_calls=theirs, upstream=answered.upstream)
         replied.usage = usage
+        replied.last_usage = answered.usage
         if theirs or not calls:
-            replied.last_usage = answered.usage
             replied.extras = reply.public_extras(text_before=self._visible.length - len(reply.text))
             replied.cut_short = reply.cut_short
             replied.stop_reason = last
@@ -185,18 +189,40 @@ class AutoMode:
             self._log.add(Paused(is_waiting=True))
 
     async def _take_up_step(self) -> list[Message]:
-        """The step was opened before the run was put down. Returns the latest messages before it."""
+        """Returns the latest messages before a step that was confirmed, or opened before the run was put down."""
         await self._bill.check()
         self._toolset.offer()  # this settles which tools are the turn's own, such as `call_tool`
-        assert self._turn.session
         earlier = self._conversation.draft.entries[-_MESSAGES_TAKEN_UP - 1 :]
-        entries = [await self._turn.session.reader.whole(each) for each in earlier if each is not self._log.step_entry]
+        entries = [each for each in earlier if each is not self._log.step_entry]
+        if self._turn.session:
+            entries = [await self._turn.session.reader.whole(each) for each in entries]
         return [entry.message for entry in entries if entry.message]
 
     async def _end_step(self) -> None:
         outcomes = await steps.outcomes(self._state, self._runner.is_write)
         repeated = {call_id for call_id, outcome in outcomes.items() if outcome in self._state.outcomes}
         await self._log.end_step(steps.result_entries(self._step, repeated), Stepped(list(outcomes.values())))
+
+    # Calls that the user confirms between two turns
+
+    async def _ask_the_user(self, emit: Emit) -> Finished:
+        approvals = await confirmations.ask(self._turn, self._log, self._runner.waits, self._runner.deferred)
+        self._visible.next_step()
+        if self._turn.ask.api != "responses":  # which has an item for it
+            output = Output([{"content": confirmation.question(approvals)}])
+            self._note(output)
+            await emit(output)
+        finished = await self._finish(Finish("confirmation", []))
+        finished.report.waiting_for = approvals
+        self.last_entries[-1].asks = [each.id for each in approvals]
+        return finished
+
+    async def _take_answer(self) -> None:
+        await self._bill.check()  # a spent budget must not use the answer up
+        confirmed = await confirmations.answer(self._turn, self._conversation.draft.entries, self._runner.waits)
+        if confirmed:
+            self._is_resumed = True
+            self._log.add(confirmed)
 
     # The end
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from time import monotonic
 from typing import Any
 
+from gateway.common.patterns import matches
 from gateway.common.tasks import uninterrupted
 from gateway.core.calls import Call
 from gateway.core.messages import Message
@@ -13,12 +14,13 @@ from gateway.errors import TurnTimeoutError
 from gateway.events import ApprovalDecided, ApprovalRequired, Emit, Event, ToolCalled, ToolProgress, ToolReturned
 from gateway.executor import Approval, CallReport, CallSite, Listing, ToolExecutor
 from gateway.executor.caching import must_follow
-from gateway.executor.calls import Answer, Resumable, WaitKind, wait_id
+from gateway.executor.calls import Answer, Resumable, Wait, WaitKind, wait_id
 from gateway.executor.pages import PageSize
 from gateway.formatters import OutputFormat
 from gateway.runs.events import Started
 from gateway.runs.log import Log
 from gateway.runs.loop import RunCalls, Step
+from gateway.toolspec import ToolError
 from gateway.turn.builtins import keep_result
 from gateway.turn.notes import Notes
 from gateway.turn.toolset import Toolset
@@ -49,6 +51,11 @@ class CallRunner(CallSite):
         self._news: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
         """For the client. None: a worker has done all that it can."""
         self._names: dict[str, str] = {}
+        self.waits = executor.waits
+        self.deferred: dict[str, Wait] = {}
+        """The questions with which the turn is to end, by the ids of their calls."""
+        self._unannounced: dict[str, ToolCalled] = {}
+        """Calls that may end up as such a question. The client hears of one only once it has not."""
 
     @property
     def _step(self) -> Step:
@@ -129,11 +136,24 @@ class CallRunner(CallSite):
 
     async def _make(self, call: Call) -> CallReport | None:
         if call.id not in self._step.announced:
-            self._tell(ToolCalled(call.id, call.name, call.text if call.arguments is None else call.arguments))
+            self._announce(call)
         earlier_try = self._step.started.get(call.id)
         if earlier_try and not earlier_try.is_repeatable:
             return await self._executor.refuse(self, call, _CHECK_FIRST)
         return await self._executor.attempt(self, call)
+
+    def _announce(self, call: Call) -> None:
+        called = ToolCalled(call.id, call.name, call.text if call.arguments is None else call.arguments)
+        if confirmed := self._step.reply.confirmed.get(call.id):
+            called.confirmation_id = confirmed[0]
+        elif self._may_be_deferred(call.name):
+            self._unannounced[call.id] = called
+            return
+        self._tell(called)
+
+    def _may_be_deferred(self, tool_name: str) -> bool:
+        listing = self._executor.tools_of(self.policy).get(tool_name)
+        return bool((listing and listing.confirm) or self.wants_confirmation(tool_name)) and not self.shows_waits()
 
     def _tell(self, event: Event) -> None:
         self._log.add(event)
@@ -148,6 +168,7 @@ class CallRunner(CallSite):
         return await keep_result(self._notes, text)
 
     def awaiting_approval(self, approval: Approval) -> None:
+        self.cleared(approval.call_id)
         self._tell(ApprovalRequired(approval))
 
     def decided(self, call_id: str, kind: WaitKind, answer: Answer) -> None:
@@ -157,7 +178,32 @@ class CallRunner(CallSite):
             self._log.add(ApprovalDecided(call_id, answer.approve, answer.reason))
 
     def has_questions(self, asked: Call) -> bool:
-        return asked.id in self._step.approvals
+        step = self._step
+        return asked.id in step.approvals or asked.id in step.reply.confirmed or self.wants_confirmation(asked.name)
+
+    def wants_confirmation(self, tool_name: str) -> bool:
+        for hosted in self._turn.ask.hosted:
+            if (
+                hosted.unconfirmed is not None
+                and matches(hosted.tools, tool_name)
+                and tool_name not in hosted.unconfirmed
+            ):
+                return True
+        return False
+
+    def confirmation_of(self, call_id: str) -> Answer | None:
+        confirmed = self._step.reply.confirmed.get(call_id)
+        return confirmed[1] if confirmed else None
+
+    def defer(self, wait: Wait) -> None:
+        if self._step.reply.clients_calls:  # they end the turn, and the client may have begun to get them
+            problem = "This call needs the user's confirmation, and did not run."
+            raise ToolError(f"{problem} Make it again, on its own, once the other calls have their results.")
+        self.deferred[wait.approval.call_id] = wait
+
+    def cleared(self, call_id: str) -> None:
+        if call_id in self._unannounced:
+            self._tell(self._unannounced.pop(call_id))
 
     def shows_waits(self) -> bool:
         return self._log.run.is_background
@@ -199,6 +245,7 @@ class CallRunner(CallSite):
         await self._log.writer.start_side_effect(tool_name)
 
     async def finished(self, report: CallReport) -> None:
+        self.cleared(report.call_id)
         self._tell(ToolReturned(report))
 
 

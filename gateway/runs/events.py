@@ -14,6 +14,7 @@ from gateway.core.tokens import Usage
 from gateway.dialects.base import Ending
 from gateway.errors import ConflictError, GatewayError
 from gateway.events import Event, Finished, Report, StopReason
+from gateway.executor.calls import Answer
 from gateway.records.ledger.carrying import Work
 
 
@@ -41,6 +42,8 @@ class Replied(Struct, kw_only=True):
     """The finish reason, where the model was stopped."""
     stop_reason: StopReason | None = None
     """Set where this had to be the last step."""
+    confirmed: dict[str, tuple[str, Answer]] = {}
+    """In a step of the gateway's own, which makes calls that the user has confirmed: each one's wait and answer."""
     ignored: Sequence[str] = ()
     stop_sequence: str | None = None
 

@@ -27,7 +27,7 @@ from gateway.runs.records import find_run
 from gateway.session import Entry, Session, SessionManager, history
 from gateway.session.draft import Draft
 from gateway.session.tape import Tape
-from gateway.turn import pinned, reasoning
+from gateway.turn import confirmation, pinned, reasoning
 from gateway.turn.notes import Notes
 from gateway.turn.turn import Position, Turn
 
@@ -184,7 +184,7 @@ async def steps_behind(
     """The entries that the client's copy of a reply stands for. None where it stands only for itself."""
     given = call_ids(message)
     handed_over = next(filter(None, map(_turn_in, given)), None)
-    turn_id = handed_over or (earlier and earlier.turn_id)
+    turn_id = handed_over or (earlier and earlier.turn_id) or confirmation.turn_that_asked(message)
     run = await find_run(sessions, ids.of_response(turn_id), "steps") if turn_id else None
     if run and run.record.caller == policy.owner and run.parts["steps"]:
         steps = _ENTRIES.decode(run.parts["steps"])
@@ -238,8 +238,9 @@ async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager)
 
 
 def _followed_turns(turn: Turn, entries: list[Entry]) -> list[str]:
-    """The latest turn whose items the request holds, and the latest that handed calls to the client."""
+    """The latest turn whose items the request holds, that handed calls to the client, and that asked the user."""
     quoted = [steps.turn_id for steps in turn.ask.earlier.values() if steps.turn_id]
     aliases = [alias for entry in entries[-_SEARCHED_ENTRIES:] for alias in entry.aliases or ()]
     handed_over = [turn_id for turn_id in map(_turn_in, aliases) if turn_id]
-    return list(dict.fromkeys(quoted[-1:] + handed_over[-1:]))
+    asked = [ids.turn_in(entry.asks[0]) or "" for entry in entries[-_SEARCHED_ENTRIES:] if entry.asks]
+    return list(dict.fromkeys(quoted[-1:] + handed_over[-1:] + asked[-1:]))

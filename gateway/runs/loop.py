@@ -142,6 +142,7 @@ class State:
     def _open_step(self, reply: Replied) -> None:
         self.steps += 1
         self.step = Step(reply)
+        self.is_waiting = False
         self.usage = reply.usage
         self.said += self.unconfirmed
         self.unconfirmed = []

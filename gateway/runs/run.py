@@ -214,7 +214,7 @@ class Run:
         """Store the answer, before the client gets the last of it."""
         log = self.log
         entries = self._last_entries
-        is_handed_over = bool(entries and entries[-1].aliases)
+        is_handed_over = bool(entries and (entries[-1].aliases or entries[-1].asks))
         if entries:
             await self._leave_for_follow_ups(entries, is_handed_over)
         else:

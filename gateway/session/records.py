@@ -239,6 +239,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     """Of a client's copy of a reply: the untrusted result that its turn had read."""
     removed: list[int] | None = None
     """Of a `removal`: the ids of the messages that are no longer part of the conversation."""
+    asks: list[str] | None = None
+    """Of a reply that asks the user to confirm calls: the ids of those confirmations."""
     turn: str | None = None
     """The id of the turn that wrote this reply, where that is a response of the Responses API."""
 

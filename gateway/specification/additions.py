@@ -159,7 +159,8 @@ class TurnReport(Struct):
     usage: Object | UnsetType = UNSET
     """As in Chat Completions, summed over the steps."""
     waiting_for: list[Approval] = []
-    """Of a background response: the calls that wait for a person. It stays `in_progress` meanwhile."""
+    """Of a background response: the calls that wait for a person. It stays `in_progress` meanwhile. Of any other:
+    those that its `mcp_approval_request` items ask about."""
 
 
 class Response(Struct):

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from gateway.api import cache_limits
 from gateway.executor import Approval, credentials, untrusted, waits
+from gateway.executor.calls import Wait
 from gateway.identity import live_keys
 from gateway.identity.budgets import SPEND_OF_KEYS
 from gateway.jobs import Job, webhooks
@@ -151,7 +152,7 @@ class _Notes:
         asked_at = await self._runs.created_at(approval.response_id)  # the time of the question was not stored
         if home is None or asked_at is None:
             return []
-        return waits.opening(waits.Wait(approval, home, asked_at), circumstances.messages)
+        return waits.opening(Wait(approval, home, asked_at), circumstances.messages)
 
 
 def _place_apart(note: Note) -> tuple[str, str]:

@@ -20,13 +20,16 @@ def repeat_the_result(request):
     return say(request.texts[-1])
 
 
-def test_two_customers_see_their_own_orders_and_a_refund_waits_for_the_manager(checkout, provider, model):
+def test_two_customers_see_their_own_orders_and_confirm_refunds_of_which_a_large_one_waits_for_the_manager(
+    checkout, provider, model
+):
     model.strict = False
     model.will(
         call("shop__exportOrders"), call("data_analysis", path="orders.csv", sql=BY_MONTH, chart={}), say("Here.")
     )
     model.will(call("shop__getOrder", order_id="A1"), repeat_the_result)
     model.will(call("shop__refundOrder", order_id="A1", body={"amount": 35, "reason": "Leaks"}), repeat_the_result)
+    model.will(call("shop__refundOrder", order_id="B1", body={"amount": 450, "reason": "Broken"}), repeat_the_result)
     [port] = free_ports(1)
 
     with ExitStack() as stack:
@@ -41,7 +44,7 @@ def test_two_customers_see_their_own_orders_and_a_refund_waits_for_the_manager(c
             [sys.executable, "examples/shop_api/app.py", gateway.url],
             cwd=checkout,
             env=clean_environment(),
-            input="y\n",
+            input="yes\nyes\ny\n",
             capture_output=True,
             text=True,
         )
@@ -52,6 +55,9 @@ def test_two_customers_see_their_own_orders_and_a_refund_waits_for_the_manager(c
     assert [row["euros"] for row in drawn["rows"]] == [35, 107, 45]
     assert (chart.headers["content-type"], chart.content[:4]) == ("image/png", b"\x89PNG")
     assert "You have no order A1." in app.stdout
-    assert app.stdout.count("Approve ") == 1
+    assert (app.stdout.count("Please confirm"), app.stdout.count("Approve ")) == (2, 1)
     assert '"refunded":35.0' in app.stdout
+    assert '"refunded":450.0' in app.stdout
+    assert b"tell me at [e-mail address]" in model.requests[5].raw
+    assert not any(b"ann@" in request.raw for request in model.requests)
     assert not any(b"token-of-" in request.raw for request in model.requests)

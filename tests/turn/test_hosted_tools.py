@@ -88,7 +88,7 @@ def test_a_provider_that_has_the_api_runs_its_own(serve, model):
 @pytest.mark.slow
 def test_mcp_is_the_configured_server_of_that_label_and_never_the_clients_url(serve, model):
     gateway = serve(mcp_servers={"lab": {"command": sys.executable, "args": [lab.__file__]}})
-    model.will(call("lab__echo", n=1), say("Done."))
+    model.will(call("lab__echo", n=1), say("Done."), call("lab__echo", n=2))
 
     with serving() as site:
         known = {"type": "mcp", "server_label": "lab", "server_url": site.url, "authorization": "private"}
@@ -97,6 +97,8 @@ def test_mcp_is_the_configured_server_of_that_label_and_never_the_clients_url(se
         asking = post_response(gateway, model="test-model", tools=[known | {"require_approval": "always"}])
 
     assert (response["output"][0]["server_label"], response["output"][0]["status"]) == ("lab", "completed")
-    assert (offered(model.last), site.requests, "private" in json.dumps(response)) == ({"lab__echo"}, [], False)
+    assert (offered(model.requests[0]), site.requests, "private" in json.dumps(response)) == ({"lab__echo"}, [], False)
     assert {"tools[0].server_url", "mcp:absent"} <= set(response["gateway"]["ignored"])
-    assert (asking.status_code, asking.json()["error"]["param"]) == (400, "tools[0].require_approval")
+    assert [(item["type"], item["server_label"]) for item in asking.json()["output"]] == [
+        ("mcp_approval_request", "lab")
+    ]

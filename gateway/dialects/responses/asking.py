@@ -194,6 +194,8 @@ def translate(ask: Ask, items: list[Item]) -> Ask:
         "tools": msgspec.to_builtins(tools.theirs),
         "seals": ENCRYPTED_REASONING in (asked.include or ()),
     }
+    if tools.server_labels:
+        for_writer["labels"] = tools.server_labels
     if found := _found_tools(items):
         for_writer["echo"][FOUND_TOOLS] = found
     if any(item.get("type") == compaction.TRIGGER for item in items):
@@ -205,6 +207,7 @@ def translate(ask: Ask, items: list[Item]) -> Ask:
         transcript.messages,
         instructions=asked.instructions,
         earlier=transcript.earlier,
+        decisions=transcript.decisions,
         options=_narrowed(ask.options, tools.collections),
         max_tool_calls=asked.max_tool_calls,
         max_turn_tokens=asked.max_output_tokens,

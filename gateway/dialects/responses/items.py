@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from gateway.core.ask import EarlierSteps
+from gateway.core.ask import Confirmed, EarlierSteps
 from gateway.core.calls import read_arguments, short_id
 from gateway.core.decoding import convert
 from gateway.core.messages import Message, parts_of, text_of
@@ -39,7 +39,7 @@ _LEFT_OUT = {
     *("video_metadata_call", "video_read_call", "reasoning_deadline"),
     *("mcp_list_tools", "mcp_approval_request", "mcp_approval_response"),
 }
-"""Of tools that the model is not offered. They are named in `gateway.ignored`."""
+"""Of a provider's tools, which the model is not offered. They are named in `gateway.ignored`."""
 _AS_TEXT = {
     *("clock_call_output", "program_output", "multi_agent_call_output"),
     *("video_metadata_call_output", "video_read_call_output"),
@@ -105,6 +105,12 @@ class _McpCall(Struct):
     error: Any = None
 
 
+class _ApprovalResponse(Struct):
+    approval_request_id: str
+    approve: bool
+    reason: str | None = None
+
+
 class _Ids(Struct):
     id: str | None = None
     encrypted_content: str | None = None
@@ -153,6 +159,7 @@ class Transcript:
     """The opening instructions are one message."""
     earlier: dict[int, EarlierSteps] = field(default_factory=dict)
     ignored: list[str] = field(default_factory=list)
+    decisions: dict[str, Confirmed] = field(default_factory=dict)
 
 
 def read_items(items: list[Item], within: str = "input") -> Transcript:
@@ -172,14 +179,20 @@ class _Reader:
         self._summary: tuple[int, str] | None = None
         """Its place among what was said, and its text."""
         self._ignored: list[str] = []
+        self._decisions: dict[str, Confirmed] = {}
+        """Since the last reply."""
+        self._answer: Message | None = None
+        """The user's message that stands for the latest of them."""
 
     def read(self, item: Item, param: str) -> None:
         kind = kind_of(item)
-        if kind in _SETTINGS:
+        if kind in _SETTINGS or _is_the_providers_search(item, kind):
             return
-        if _is_the_providers_search(item, kind):
-            return
-        if kind in _LEFT_OUT:
+        if kind == "mcp_approval_request" and ids.turn_in(str(item.get("id"))):
+            self._read_question(item, param)
+        elif kind == "mcp_approval_response" and ids.turn_in(str(item.get("approval_request_id"))):
+            self._read_decision(convert(item, _ApprovalResponse, param))
+        elif kind in _LEFT_OUT:
             self._ignore(kind)
         elif kind in _RESULTS:
             self._said.append(self._result(item, kind, param))
@@ -209,13 +222,29 @@ class _Reader:
             said[place:place] = recap(summary, following)
         said = [each for each in said if isinstance(each, dict) or each.pieces or each.calls]
         messages = [each if isinstance(each, dict) else each.as_seen() for each in said]
-        transcript = Transcript(ignored=self._ignored)
+        transcript = Transcript(ignored=self._ignored, decisions=self._decisions)
         for index, message in in_order(messages).items():
             reply = said[index]
             if isinstance(reply, _Reply):
                 transcript.earlier[len(transcript.messages)] = EarlierSteps(reply.turn_id, reply.as_steps())
             transcript.messages.append(message)
         return transcript
+
+    def _read_question(self, item: Item, param: str) -> None:
+        """Vercel's SDK puts each just before its answer, though they were all of one reply."""
+        turn_id = ids.turn_in(item["id"])
+        if not any(ids.turn_in(answered) == turn_id for answered in self._decisions):
+            self._add_to_reply(item, "mcp_approval_request", param)
+
+    def _read_decision(self, given: _ApprovalResponse) -> None:
+        """The model reads those that come together as one message of the user's."""
+        self._decisions.setdefault(given.approval_request_id, Confirmed(given.approve, given.reason))
+        words = "Yes, run it." if given.approve else f"No, do not run it. {given.reason or ''}".strip()
+        if self._answer and self._said[-1] is self._answer:
+            self._answer["content"] += f"\n{words}"
+        else:
+            self._answer = {"role": "user", "content": words}
+            self._said.append(self._answer)
 
     def _say(self, role: str, content: _Content) -> None:
         self._said.append({"role": role, "content": content})
@@ -264,6 +293,7 @@ class _Reader:
         if not isinstance(reply, _Reply) or (turn_id and reply.turn_id not in (None, turn_id) and not reply.calls):
             reply = _Reply()
             self._said.append(reply)
+            self._decisions = {}
         reply.turn_id = reply.turn_id or turn_id
         if kind == "message":
             message = convert(item, _Message, param)
@@ -271,6 +301,8 @@ class _Reader:
             reply.phase = message.phase
         elif kind == "mcp_call":
             reply.pieces.append(convert(item, _McpCall, param))
+        elif kind == "mcp_approval_request" and not reply.pieces:
+            reply.pieces.append("")
         elif kind in _CALLS:
             reply.calls.append(_call(item, kind, param))
 

@@ -1,6 +1,7 @@
 """A response's output items, and the events that tell of them."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any
@@ -15,7 +16,7 @@ from gateway.dialects.responses import compaction, defined_tools, ids
 from gateway.dialects.responses.items import Item, output_text
 from gateway.dialects.responses.tools import ClientTool
 from gateway.events import ToolCalled
-from gateway.executor import CallReport
+from gateway.executor import Approval, CallReport
 
 WireEvent = dict[str, Any]
 
@@ -178,10 +179,11 @@ class OutputItems:
             self._open("reasoning", summary=[], **self._seal)  # all that Codex sends back of a turn's calls
             self._close(len(self._items) - 1)
         index = self._calls[call.call_id] = len(self._items)
-        server, is_mcp, _ = call.tool_name.partition("__")
-        label = server if is_mcp else _OUR_LABEL
+        label = _label_of(call.tool_name)
         item = self._open("mcp_call", server_label=label, name=call.tool_name, arguments="", output=None, error=None)
         item["arguments"] = msgspec.json.encode(call.arguments if isinstance(call.arguments, dict) else {}).decode()
+        if call.confirmation_id:
+            item["approval_request_id"] = call.confirmation_id
         self._tell("mcp_call.in_progress", index)
         self._tell("mcp_call_arguments.delta", index, delta=item["arguments"])
         self._tell("mcp_call_arguments.done", index, arguments=item["arguments"])
@@ -197,6 +199,18 @@ class OutputItems:
             self._items[index]["error"] = {"type": "mcp_tool_execution_error", "content": report.result.error}
         self._tell(f"mcp_call.{status}", index)
         self._close(index, status)
+
+    def add_question(self, approval: Approval, declared: Sequence[str]) -> None:
+        """The Agents SDK fails on a label that is not among those that its request has `declared`."""
+        label = _label_of(approval.tool_name)
+        if declared and label not in declared:
+            label = declared[0]
+        arguments = msgspec.json.encode(approval.arguments).decode()
+        index = len(self._items)
+        self._open(
+            "mcp_approval_request", id=approval.id, server_label=label, name=approval.tool_name, arguments=arguments
+        )
+        self._close(index)
 
     def close_all(self) -> None:
         """Whatever the turn's end has left unfinished."""
@@ -276,6 +290,11 @@ class OutputItems:
     def _tell(self, kind: str, index: int, **fields: Any) -> None:
         place = {"item_id": self._items[index]["id"], "output_index": index}
         self.events.append({"type": f"response.{kind}", **place, **fields})
+
+
+def _label_of(tool_name: str) -> str:
+    server, has_server, _ = tool_name.partition("__")
+    return server if has_server else _OUR_LABEL
 
 
 def _tool_of(call: dict[str, Any], tools: dict[str, ClientTool]) -> ClientTool:

@@ -61,6 +61,14 @@ class _Update(Struct):
     remove: list[_Tool] = []
 
 
+class _ToolFilter(Struct):
+    tool_names: list[str] = []
+
+
+class _ApprovalFilter(Struct):
+    never: _ToolFilter | None = None
+
+
 class _Allowed(Struct):
     tools: list[_Tool]
     mode: Literal["auto", "required"] = "auto"
@@ -114,6 +122,7 @@ class RequestTools:
         self.theirs: dict[str, ClientTool] = {}
         """By the name that the model is given."""
         self.collections: list[str] | None = None
+        self.server_labels: list[str] = []
         self._translation = translation
         self._deferred: set[str] = set()
         self._removed: set[str] = set()
@@ -202,14 +211,12 @@ class RequestTools:
 
     def _add_hosted(self, tool: _Tool, fields: dict[str, Any], param: str) -> None:
         label, names = _label(tool), _served_by(tool)
+        if tool.type == "mcp" and tool.server_label:
+            self.server_labels.append(tool.server_label)
         if not names or tool.external_web_access is False:  # ours has only the live web
             self._translation.ignored.append(label)
             return
-        if tool.require_approval not in (None, "never"):
-            raise invalid(
-                f"{param}.require_approval", "must be 'never'. The gateway's own settings say what needs approval"
-            )
-        self._translation.hosted.append(HostedTool(label, names))
+        self._translation.hosted.append(HostedTool(label, names, unconfirmed=_unconfirmed(tool, param)))
         self._removed.discard(label)
         if tool.vector_store_ids is not None:
             self.collections = [*(self.collections or ()), *tool.vector_store_ids]
@@ -264,6 +271,16 @@ def _served_by(tool: _Tool) -> list[str]:
     if allowed is None:
         return [f"{tool.server_label}__*"]
     return [legal_name(f"{tool.server_label}__{name}") for name in allowed]
+
+
+def _unconfirmed(tool: _Tool, param: str) -> list[str] | None:
+    """None where the client asks to confirm nothing. The gateway's own rules hold either way."""
+    if tool.require_approval in (None, "never"):
+        return None
+    if tool.require_approval == "always":
+        return []
+    never = convert(tool.require_approval, _ApprovalFilter, f"{param}.require_approval").never or _ToolFilter()
+    return [legal_name(f"{tool.server_label}__{name}") for name in never.tool_names]
 
 
 def read_client_tools(kept: Any) -> dict[str, ClientTool]:

@@ -93,13 +93,16 @@ class ResponseWriter(ReplyWriter):
         reason = _INCOMPLETE.get(ending.reason)
         status = "incomplete" if reason else "completed"
         calls, output = ending.message.get("tool_calls") or (), self._output
-        if not (calls or reason or text_of(ending.message) or ending.message.get("refusal")):
+        questions = (ending.report and ending.report.waiting_for) or ()
+        if not (calls or questions or reason or text_of(ending.message) or ending.message.get("refusal")):
             output.write("content", "")  # clients look for a message
         notes = ending.message.get("annotations") or ()
         output.annotate(text_of(ending.message), [each["url_citation"] for each in notes if "url_citation" in each])
-        output.close_text(status, "commentary" if calls else "final_answer")
+        output.close_text(status, "commentary" if calls or questions else "final_answer")
         for call in calls:
             output.add_call(call, self._theirs, status)
+        for approval in questions:
+            output.add_question(approval, self._ask.for_writer.get("labels", ()))
         output.close_all()  # any call that began, and was then cut short
         self._fields["incomplete_details"] = reason and {"reason": reason}
         return self._answer(ending, model, status)
