@@ -81,7 +81,8 @@ class TerminalChat:
             self._out.print(Prose(result.output), "")
         else:
             print(safe(result.output), flush=True)
-        if reason := cut_short(result):
+        reason = cut_short(result)
+        if reason and result.stop_reason != "confirmation":
             self._say(reason, "yellow")
 
     async def _turn(self, message: str) -> AgentResult | None:

@@ -83,6 +83,8 @@ def cut_short(result: AgentResult) -> str | None:
         return f"The model had to answer after {counted(result.steps, 'step')} (--max-steps, or the agent's max_steps)."
     if result.stop_reason == "repeated":
         return "The model kept repeating its calls, and was stopped."
+    if result.stop_reason == "confirmation":
+        return "A call needs your confirmation. Answer in the same --session, or use `toolway chat`."
     if result.finish_reason != "stop":
         return f"The provider cut the answer short ({result.finish_reason})."
     return None

@@ -94,6 +94,18 @@ def test_an_answer_forced_by_the_step_limit_is_printed_and_exits_with_3(project,
     assert "--max-steps" in done.stderr
 
 
+@pytest.mark.slow
+def test_a_confirmation_exits_with_3_and_is_answered_in_the_session(project, model):
+    folder = project(tools={"echo": {"confirm": True}})
+    model.will(call("echo", text="a"), say("Done."))
+
+    asked = toolway("run", "Hi", "--session", "s", cwd=folder)
+    done = toolway("run", "yes", "--session", "s", cwd=folder)
+
+    assert (asked.returncode, "Please confirm this call" in asked.stdout) == (3, True)
+    assert (done.returncode, done.stdout, model.last.texts[-1]) == (0, "Done.\n", "a")
+
+
 def test_beside_a_server_it_shares_sessions_and_says_what_waits_for_approval(project, serve, model, start, tmp_path):
     keys = [{"name": "default", "key": "admin-secret-for-tests", "admin": True}]
     gateway = serve(keys=keys)

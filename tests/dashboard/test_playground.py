@@ -142,6 +142,20 @@ def test_the_number_that_is_approved_is_the_one_that_runs(serve, model, playgrou
     )
 
 
+@pytest.mark.slow
+def test_the_user_confirms_a_call_and_then_it_waits_for_approval(serve, model, playground, expect):
+    model.will(call("refund", order="A1"), say("Done."))
+    page = playground(serve(refund, tools={"refund": {"confirm": True}}))
+
+    send(page, "Refund it")
+    expect(page.locator(".step")).to_contain_text("needs confirmation")
+    button(page, "Confirm").click()
+    expect(page.locator(".step")).to_contain_text("needs approval")
+    button(page, "Approve").click()
+
+    expect(page.locator(".answer")).to_have_text("Done.")
+
+
 def test_a_refusal_takes_a_reason_and_an_approved_call_shows_as_running(serve, model, playground, expect):
     go_on = threading.Event()
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import secrets
+from contextlib import suppress
 from typing import Any
 
+import msgspec
 from litestar import Response, Router, get, post
 from litestar.params import FromQuery
 from msgspec import Struct
@@ -18,12 +20,22 @@ from gateway.dashboard.chat_history import ChatHistory, history_of
 from gateway.dashboard.rendering import page, render
 from gateway.errors import NotFoundError
 from gateway.executor import Approval
+from gateway.executor.waits import is_the_callers
 from gateway.identity import Principal
+from gateway.session import Session
 from gateway.store.users import account_of, key_of
 
 
 class AnswerText(Struct):
     text: str
+
+
+class _Waiting(Struct):
+    waiting_for: list[Approval] = []
+
+
+class _Running(Struct):
+    gateway: _Waiting
 
 
 @get("/playground")
@@ -51,7 +63,7 @@ async def playground_page(
         session_id=session_id,
         record=found.record if found else None,
         waiting=[each for each in pending if request.principal.key.may_approve(each.tool_name)],
-        approvals=[_with_choices(request, each) for each in own],
+        approvals=[*(_with_choices(request, each) for each in own), *await _confirmations(request, found)],
         most_file_bytes=services.config.limits.body_bytes * 3 // 4,  # they are sent in base64
     )
 
@@ -80,6 +92,22 @@ def _with_choices(request: ApiRequest, approval: Approval) -> tuple[Approval, bo
     """Whether the visitor may approve it, and whether refuse it."""
     is_approver = request.principal.key.may_approve(approval.tool_name)
     return approval, is_approver and not is_own(request, approval), is_approver
+
+
+async def _confirmations(request: ApiRequest, session: Session | None) -> list[tuple[Approval, bool, bool]]:
+    """Those that the session's running response waits for, as `_with_choices` gives an approval."""
+    services = request.services
+    response_id = session.record.response_id if session else None
+    feed = await services.runs.find(response_id) if response_id else None
+    if feed is None:
+        return []
+    found = []
+    for approval in msgspec.json.decode(await services.runs.as_it_stands(feed), type=_Running).gateway.waiting_for:
+        if approval.kind == "confirmation":
+            with suppress(NotFoundError):  # it has just been answered
+                is_theirs = is_the_callers(await services.approvals.find(approval.id), request.principal)
+                found.append((approval, is_theirs, is_theirs))
+    return found
 
 
 def _owner(request: ApiRequest) -> Principal:

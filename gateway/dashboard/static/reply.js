@@ -7,6 +7,7 @@ const CUT = {
   max_output_tokens: "This answer was cut short: the model reached its limit of output tokens.",
   content_filter: "This answer was cut short by the provider's content filter.",
 };
+const NEEDS = { approval: "needs approval", confirmation: "needs confirmation", input: "needs an answer", sign_in: "needs a sign-in" };
 const HURRIED = {
   max_steps: "The turn reached its limit of steps or calls, so the model had to answer with what it had.",
   repeated: "The model kept repeating a call, so it had to answer with what it had.",
@@ -123,7 +124,7 @@ export class Reply {
   #labelSteps(approvals) {
     for (const [id, { name, state, progress, isRefused }] of this.#steps) {
       const wait = approvals.find((each) => (id.startsWith("mcp_tw") ? each.tool_name === name : each.call_id === id));
-      state.textContent = wait?.kind === "sign_in" ? "needs a sign-in" : wait ? "needs approval" : isRefused ? "refused" : "running";
+      state.textContent = wait ? NEEDS[wait.kind] : isRefused ? "refused" : "running";
       state.classList.toggle("warning", Boolean(wait));
       if (wait?.kind === "sign_in") progress.replaceChildren(signInLink(wait));
     }
