@@ -5,7 +5,6 @@ A thread would not do, since the validator holds the interpreter's lock and cann
 
 import asyncio
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
@@ -38,13 +37,9 @@ class Schema:
     def is_quick(self, arguments: dict[str, Any]) -> bool:
         return is_quick(self._root, arguments)
 
-    def with_defaults(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def with_defaults(self, arguments: dict[str, Any], only: validation.Paths) -> Any:
         """As the tool will understand them."""
-        return self._validator.with_defaults(arguments, self._root) if self._has_defaults else arguments
-
-    @cached_property
-    def _has_defaults(self) -> bool:
-        return b'"default"' in msgspec.json.encode(self._root)
+        return self._validator.with_defaults(arguments, self._root, only)
 
     def check(self, arguments: dict[str, Any], private: Collection[str] = ()) -> dict[str, Any]:
         """The arguments to run with. Raises `ToolError`, which tells the model what to mend.

@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.errors import ConfigError
 from gateway.executor.arguments import Schema
+from gateway.executor.validation import Paths
 from gateway.identity import Policy
 
 log = logging.getLogger("toolway")
@@ -26,9 +27,6 @@ _FUNCTIONS = (
     *("hasValue", "none", "of", "ofNonZeroValue", "or", "orValue", "value"),
 )
 _BOUND = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)\s*,")
-
-_Paths = dict[str, "_Paths"]
-"""The fields that are read of a value, each with those that are read of it. Empty: all of it."""
 
 
 class Rule:
@@ -52,7 +50,7 @@ class _Expression(Rule):
     def holds(self, policy: Policy, arguments: dict[str, Any]) -> bool:
         """One that fails, or gives no boolean, holds."""
         try:
-            values = {name: _only(paths, self._value(name, policy, arguments)) for name, paths in self._reads.items()}
+            values = {name: self._value(name, policy, arguments) for name in self._reads}
             outcome = self._program.execute(values)
         except BaseException as error:  # a panic in the library is no `Exception`
             if isinstance(error, KeyboardInterrupt):
@@ -64,12 +62,12 @@ class _Expression(Rule):
 
     def _value(self, name: str, policy: Policy, arguments: dict[str, Any]) -> Any:
         if name == "arguments":
-            return self._schema.with_defaults(_only(self._reads[name], arguments))
+            return self._schema.with_defaults(arguments, self._reads[name])
         if name == "user":
             return policy.user
         if name == "groups":
             return policy.principal.groups
-        return {} if policy.context is None else policy.context
+        return {} if policy.context is None else _only(self._reads[name], policy.context)
 
     def _failed(self, how: str) -> bool:
         if not self._has_failed:
@@ -127,7 +125,7 @@ def _compile(source: str, option: str) -> Any:
     return program
 
 
-def _paths_from(variable: str, source: str) -> _Paths:
+def _paths_from(variable: str, source: str) -> Paths:
     """What the expression may read of it. Handing a value to the library costs more than evaluating does."""
     chains = []
     for chain, is_called in re.findall(rf"\b{variable}\b((?:\.\w+)*)(\s*[(/])?", source):  # a comment may hide the (
@@ -136,14 +134,14 @@ def _paths_from(variable: str, source: str) -> _Paths:
     return _as_tree(chains)
 
 
-def _as_tree(chains: list[list[str]]) -> _Paths:
+def _as_tree(chains: list[list[str]]) -> Paths:
     if not all(chains):
         return {}
     firsts = {chain[0] for chain in chains}
     return {first: _as_tree([chain[1:] for chain in chains if chain[0] == first]) for first in firsts}
 
 
-def _only(paths: _Paths, value: Any) -> Any:
+def _only(paths: Paths, value: Any) -> Any:
     if not paths or not isinstance(value, dict):
         return value
     return {name: _only(rest, value[name]) for name, rest in paths.items() if name in value}

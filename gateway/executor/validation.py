@@ -24,6 +24,9 @@ _TYPE_NAMES = {
     type(None): {"null"},
 }
 
+Paths = dict[str, "Paths"]
+"""The fields that are wanted of a value, each with those that are wanted of it. Empty: all of it."""
+
 
 class Verdict(msgspec.Struct):
     converted: dict[str, Any] | None = None
@@ -34,7 +37,7 @@ class Verdict(msgspec.Struct):
 class Validator:
     def __init__(self, root: dict[str, Any]) -> None:
         self._root = root
-        self._known_forms: dict[int, list[dict[str, Any]]] = {}
+        self._parts: dict[int, tuple[dict[str, Any], Any]] = {}
         """By the `id` of a part of the root."""
         self._validator = jsonschema_rs.validator_for(root, retriever=_no_remote_schemas)
 
@@ -50,26 +53,28 @@ class Validator:
             return Verdict(problem="; ".join(_describe(_cause_of(error), private) for error in errors))
         return Verdict(converted=arguments)
 
-    def with_defaults(self, value: Any, schema: Any) -> Any:
+    def with_defaults(self, value: Any, schema: Any, only: Paths) -> Any:
         """With the default of each property that is left out, at any depth."""
         if not isinstance(value, dict | list):
             return value
-        forms = self._known_forms.get(id(schema))
-        if forms is None:
-            forms = self._known_forms[id(schema)] = self._forms(schema, 0)
+        properties, items = self._parts.get(id(schema)) or self._parts.setdefault(id(schema), self._parts_of(schema))
         if isinstance(value, list):
-            items = next((form["items"] for form in forms if "items" in form), None)
-            return [self.with_defaults(item, items) for item in value] if items else value
-        objects = [form["properties"] for form in forms if "properties" in form]
-        if len(objects) != 1:
-            return value
-        filled = dict(value)
-        for name, described in objects[0].items():
+            return [self.with_defaults(item, items, {}) for item in value] if items else value
+        filled = {}
+        for name in only or value | properties:
+            described = properties.get(name)
             if name in value:
-                filled[name] = self.with_defaults(value[name], described)
+                filled[name] = self.with_defaults(value[name], described, only.get(name, {}))
             elif isinstance(described, dict) and "default" in described:
                 filled[name] = described["default"]
         return filled
+
+    def _parts_of(self, schema: Any) -> tuple[dict[str, Any], Any]:
+        """Its properties, unless it offers a choice of objects, and the schema of its items."""
+        forms = self._forms(schema, 0)
+        objects = [form["properties"] for form in forms if "properties" in form]
+        items = next((form["items"] for form in forms if "items" in form), None)
+        return objects[0] if len(objects) == 1 else {}, items
 
     def _convert(self, value: Any, schema: Any, depth: int) -> Any:
         forms = self._forms(schema, depth)
