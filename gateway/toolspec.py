@@ -84,14 +84,14 @@ class ToolResult:
         *,
         content: Any = None,
         attachments: Iterable[Attachment] = (),
-        mcp_content: list[dict[str, Any]] | None = None,
+        mcp_content: dict[str, Any] | None = None,
     ) -> None:
         self.success = error is None if success is None else success
         self.data = content if data is None else data
         self.error = error
         self.attachments = list(attachments)
         self.mcp_content = mcp_content
-        """The blocks of an MCP server's result, where some are not text. `/mcp` passes them on."""
+        """The fields of an MCP server's answer that the rest does not give exactly. `/mcp` passes them on."""
 
     def __post_init__(self) -> None:
         """msgspec calls this, and not `__init__`, for a result that it reads from JSON."""
@@ -122,6 +122,24 @@ class Freshness:
     seconds: float | None = None
     """For how long the result may be served. None: the reply does not say."""
     may_be_stored: bool = True
+
+
+@dataclass(slots=True)
+class Elicitation:
+    """What an MCP server asks the user in the middle of a call: to fill in a form, or to open a page."""
+
+    tool_name: str
+    server: str
+    message: str
+    schema: dict[str, Any] | None = None
+    url: str | None = None
+    label: str | None = None
+    """The server's own name for it."""
+
+
+class UserAnswer(msgspec.Struct):
+    action: Literal["accept", "decline", "cancel"]
+    content: dict[str, str | int | float | bool | list[str] | None] | None = None
 
 
 class Host:
@@ -158,8 +176,12 @@ class Host:
         """Less the credentials that this call was given. A result is masked anyway, but half a secret is not found."""
         return text
 
-    async def progress(self, text: str) -> None:
+    async def progress(self, text: str, done: float | None = None, total: float | None = None) -> None:
         """Nobody is watching."""
+
+    async def elicit(self, question: Elicitation) -> UserAnswer:
+        """It is declined where the user cannot be reached."""
+        return UserAnswer("decline")
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call another tool as the same caller, through all of the executor's checks."""
@@ -242,6 +264,8 @@ class Tool:
     """Its results depend on the user, so users share none in the cache. Asking for a credential implies this."""
     calls_tools: bool = False
     """It runs the model's code, which can call the other tools. Beside it, their descriptions say what they return."""
+    is_for_apps: bool = False
+    """Only an MCP app calls it. No model is offered it, or can call it."""
 
     execute: Callable[..., Any]
     """Does the work, given the arguments by name. It returns a `ToolResult` or plain data, and may be a plain `def`."""

@@ -1,69 +1,132 @@
-"""The caller's permitted tools, as an MCP server on streamable HTTP.
+"""`/mcp`: the routes of the MCP server, and how a client that has only its URL finds where to sign in."""
 
-Each request gets a server of its own, so nothing is kept between two, and any replica can answer.
-"""
-
-import asyncio
 import sys
-from collections.abc import MutableMapping
 from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
+from urllib.parse import quote
 
-from litestar import Router, post
-from litestar.params import FromQuery
+from litestar import Router, get, post
+from litestar.params import FromQuery, PathParameter
 from litestar.types import ASGIApp
+from msgspec import Struct
 
-from gateway.api.exchange import Exchange
 from gateway.api.request import ApiRequest
-from gateway.core.options import GatewayOptions
-from gateway.dialects import sse
-from gateway.errors import BadRequestError
+from gateway.api.services import Services
+from gateway.common.patterns import matches
+from gateway.config import AgentSettings
+from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError
+from gateway.identity import Principal
 from gateway.toolspec import in_thread
 
-Message = MutableMapping[str, Any]
+PATH = "/mcp"
 
-_SERVER = "gateway.api.mcp_server"
+_HTTP = "gateway.api.mcp_server.http"
+_METADATA = "/.well-known/oauth-protected-resource"
+
+AgentName = Annotated[str, PathParameter(description="The agent whose tools are offered.")]
+
+
+class ProtectedResource(Struct):
+    """OAuth's metadata of a protected resource (RFC 9728)."""
+
+    resource: str
+    """The URL of the MCP server."""
+    authorization_servers: list[str]
+    """The issuer whose tokens it takes."""
+    bearer_methods_supported: list[str]
+    """A token goes in the header `Authorization`."""
+    resource_name: str
+    """What to call it."""
 
 
 @post("/", status_code=200)
 async def serve_mcp(request: ApiRequest, tool_search: FromQuery[bool] = False) -> ASGIApp:
-    """Answer one MCP message. The headers for the session, the user, the tools and the format apply."""
-    request.principal.require_unpinned()
+    """Take one MCP message. The headers for the session, the user, the tools and the format apply."""
+    return await take_message(request, None, tool_search)
+
+
+@post("/{agent:str}", status_code=200)
+async def serve_agent_mcp(request: ApiRequest, agent: AgentName, tool_search: FromQuery[bool] = False) -> ASGIApp:
+    """As `/mcp`, with only this agent's tools."""
+    return await take_message(request, agent_named(request.services, request.principal, agent), tool_search)
+
+
+@get("/")
+async def follow_mcp(request: ApiRequest, tool_search: FromQuery[bool] = False) -> ASGIApp:
+    """The stream of change notices, in revisions before 2026-07-28. It needs the `Mcp-Session-Id` of `initialize`."""
+    return await _exchange(request, None, None, tool_search)
+
+
+@get("/{agent:str}")
+async def follow_agent_mcp(request: ApiRequest, agent: AgentName, tool_search: FromQuery[bool] = False) -> ASGIApp:
+    """As `/mcp`, with only this agent's tools."""
+    return await _exchange(request, None, agent_named(request.services, request.principal, agent), tool_search)
+
+
+@get(PATH)
+async def describe_mcp(request: ApiRequest) -> ProtectedResource:
+    """Where the users of `/mcp` sign in. It is there only with `identity`."""
+    return _metadata(request, None)
+
+
+@get(PATH + "/{agent:str}")
+async def describe_agent_mcp(request: ApiRequest, agent: AgentName) -> ProtectedResource:
+    """The same for `/mcp/{agent}`. It does not say whether there is such an agent."""
+    return _metadata(request, agent)
+
+
+def agent_named(services: Services, principal: Principal, name: str | None) -> AgentSettings | None:
+    if name is None:
+        return None
+    if not matches(principal.key.models, name):
+        raise ForbiddenError(f"The agent {name[:100]!r} is not permitted.", param="agent")
+    if name not in services.engine.agents:
+        raise NotFoundError(f"There is no agent named {name[:100]!r}.", param="agent")
+    return services.engine.agents[name]
+
+
+async def take_message(request: ApiRequest, agent: AgentSettings | None, tool_search: bool) -> ASGIApp:
     if not request.plain_headers.get("content-type", "").startswith("application/json"):
         raise BadRequestError("Content-Type must be application/json.", param="Content-Type", status=415)
-    return _McpExchange(request, await request.read_json(), tool_search)
+    return await _exchange(request, await request.read_json(), agent, tool_search)
 
 
-class _McpExchange(Exchange):
-    """The SDK answers in JSON. A call that takes long, as for an approval, becomes a stream that is kept alive."""
-
-    def __init__(self, request: ApiRequest, body: bytes, tool_search: bool) -> None:
-        super().__init__(request, lambda _: self._answer())
-        self._tool_search = tool_search
-        self._unread: asyncio.Queue[Message] = asyncio.Queue()
-        self._unread.put_nowait({"type": "http.request", "body": body})
-
-    async def _answer(self) -> None:
-        options = GatewayOptions()
-        policy = await self._request.policy(options)
-        if not hasattr(sys.modules.get(_SERVER), "answer"):  # absent, or still loading for another request
-            await in_thread(lambda: import_module(_SERVER))  # loading the SDK would stall other requests for a second
-        from gateway.api.mcp_server import ServedTools, answer
-
-        if sse.CONTENT_TYPE in self._request.plain_headers.get("accept", ""):
-            self.keep_alive = lambda: self.write(sse.KEEP_ALIVE)
-        sent: list[Message] = []
-
-        async def send(message: Message) -> None:
-            sent.append(message)
-
-        tools = ServedTools(self._services.executor, policy, options.format, self._tool_search)
-        await answer(tools, dict(self._request.scope), self._unread.get, send)
-        start, *parts = sent
-        body = b"".join(part.get("body", b"") for part in parts)
-        headers = {name.decode(): value.decode() for name, value in start["headers"] if name != b"content-length"}
-        self.begin(start["status"], headers)
-        await self.end(b"event: message\ndata: %b\n\n" % body if self._started else body)
+async def admit(request: Any, _: object = None) -> None:
+    """The guard of these routes. With `identity`, a refusal leads to the metadata, and so to the issuer."""
+    try:
+        await request.authenticate()
+    except (AuthenticationError, ForbiddenError) as error:
+        if request.services.config.identity:
+            challenge = error.headers.get("www-authenticate", "Bearer")
+            if isinstance(error, ForbiddenError):
+                challenge = 'Bearer error="insufficient_scope"'
+            agent = request.scope.get("path_params", {}).get("agent")
+            metadata = f'resource_metadata="{request.own_url()}{_METADATA}{_path(agent)}"'
+            error.headers["www-authenticate"] = f"{challenge}{',' if '=' in challenge else ''} {metadata}"
+        raise
+    request.principal.require_unpinned()
 
 
-router = Router("/mcp", route_handlers=[serve_mcp], tags=["mcp"])
+async def _exchange(request: ApiRequest, body: bytes | None, agent: AgentSettings | None, tool_search: bool) -> ASGIApp:
+    module: Any = sys.modules.get(_HTTP)
+    if not hasattr(module, "McpExchange"):  # absent, or still loading for another request
+        module = await in_thread(lambda: import_module(_HTTP))  # loading the SDK would stall others for a second
+    exchange: ASGIApp = module.McpExchange(request, body, agent, tool_search)
+    return exchange
+
+
+def _metadata(request: ApiRequest, agent: str | None) -> ProtectedResource:
+    identity = request.services.config.identity
+    if identity is None:
+        raise NotFoundError("This gateway has no `identity`, so nobody signs in to it. Send an API key.")
+    return ProtectedResource(request.own_url() + _path(agent), [identity.issuer], ["header"], "Toolway")
+
+
+def _path(agent: str | None) -> str:
+    return PATH if agent is None else f"{PATH}/{quote(agent, safe='')}"
+
+
+router = Router(
+    PATH, route_handlers=[serve_mcp, serve_agent_mcp, follow_mcp, follow_agent_mcp], guards=[admit], tags=["mcp"]
+)
+metadata_router = Router(_METADATA, route_handlers=[describe_mcp, describe_agent_mcp], tags=["mcp"])

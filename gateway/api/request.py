@@ -48,6 +48,11 @@ class ApiRequest(Request[Any, Principal, Any]):
             partial(url_as_named, self.plain_headers, self.scope.get("scheme"), self.scope.get("root_path", ""))
         )
 
+    def own_url(self) -> str:
+        """Where clients reach the gateway, with no slash at its end."""
+        configured = (self.services.config.public_url or "").rstrip("/")
+        return configured or url_as_named(self.plain_headers, self.scope.get("scheme"), self.scope.get("root_path", ""))
+
     async def policy(self, options: GatewayOptions | None = None) -> Policy:
         """What this request may do, by its key and its headers."""
         options = (options or GatewayOptions()).fill_from(self.plain_headers)

@@ -34,7 +34,7 @@ def routers() -> list[Router]:
         *(Router("/openai/v1", route_handlers=module.ROUTES, tags=[tag]) for tag, module in _APIS.items()),
         Router("/v1", route_handlers=[each for api in _APIS.values() for each in api.ROUTES], include_in_schema=False),
         Router(turns.ANTHROPIC_PREFIX, route_handlers=[*messages.ROUTES, *chat.MODEL_ROUTES], include_in_schema=False),
-        *(module.router for module in (tools, sessions, files, credentials, cache, approvals, knowledge, mcp, metrics)),
+        *(module.router for module in (tools, sessions, files, credentials, cache, approvals, knowledge, metrics)),
         connections.router,
         mcp_admin.router,
         keys.router,
@@ -42,6 +42,8 @@ def routers() -> list[Router]:
     ]
     return [
         Router("/", route_handlers=guarded, guards=[authenticate, read_url]),
+        mcp.router,
+        mcp.metadata_router,
         health.router,
         Router("/", route_handlers=[files.follow_link, knowledge.follow_passage_link]),
     ]

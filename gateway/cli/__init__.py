@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from gateway.cli import backup, chat, check, credentials, kb, keys, run, serve, sessions
+from gateway.cli import backup, chat, check, credentials, kb, keys, mcp, run, serve, sessions
 from gateway.cli.options import ConfigFile, Verbosity
 from gateway.cli.text import safe
 from gateway.errors import ConfigError, GatewayError
@@ -26,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, run.run, chat.chat, check.check, backup.backup, backup.restore):
+for command in (serve.serve, run.run, chat.chat, mcp.mcp, check.check, backup.backup, backup.restore):
     app.command()(command)
 app.add_typer(credentials.app, name="credentials")
 app.add_typer(kb.app, name="kb")

@@ -83,7 +83,7 @@ class CachedCall:
             try:
                 return await self._cache.read(read, self._to_share(self._listing.per_user))
             except _NotToShareError:
-                if self._own and self._running.called_tools:
+                if self._own and self._running.is_one_off:
                     return Answer(self._own[0])
                 if self._own:
                     stamp = read.stamp
@@ -104,7 +104,7 @@ class CachedCall:
             self._own = (result, freshness)
             self._listing.per_user |= running.asked_for_credential
             # A hit would skip the permissions and approvals of the tools that this call has called.
-            if running.called_tools or (running.asked_for_credential and not was_per_user):
+            if running.is_one_off or (running.asked_for_credential and not was_per_user):
                 raise _NotToShareError
             return result
 

@@ -84,6 +84,8 @@ class Approval(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Where the user is to go, if anywhere."""
     server: str | None = None
     """The MCP server that asks."""
+    label: str | None = None
+    """That server's own name for the question."""
 
 
 class Question(NamedTuple):
@@ -99,6 +101,7 @@ class Question(NamedTuple):
     requested_schema: dict[str, Any] | None = None
     url: str | None = None
     server: str | None = None
+    label: str | None = None
 
 
 class Wait(msgspec.Struct):
@@ -113,6 +116,10 @@ class Wait(msgspec.Struct):
     """Those that will run, with secrets masked, where the approval shows others."""
     asked: Call | None = None
     """Set where the question has ended its turn, and the next one brings the answer."""
+
+
+DISMISSED = "They dismissed the question."
+"""The reason of a user who has not said no, but will not answer."""
 
 
 class Decision(msgspec.Struct, forbid_unknown_fields=True):
@@ -209,6 +216,8 @@ class CallSite:
     """The tape of a chain of responses that has no session."""
     is_ahead: bool = False
     """Its calls are prefetches. Nobody waits for their results, and nobody may be asked anything for their sake."""
+    shows_apps: bool = False
+    """Its calls may be an MCP app's, and so may reach the tools that are only for one."""
     ask_user: Callable[[Approval], Awaitable[Decision]] | None = None
     """A direct line to the user, where there is one. A question that takes it is not stored."""
 
@@ -270,6 +279,10 @@ class CallSite:
 
     def progress(self, call_id: str, text: str) -> None:
         """A running tool has something to tell."""
+
+    def measured_progress(self, call_id: str, text: str, done: float | None, total: float | None) -> None:
+        """The same, with any numbers that it has given."""
+        self.progress(call_id, text)
 
     async def starting(self, call_id: str, *, is_repeatable: bool) -> None:
         """Put on record that this call has begun, since a crash from here on leaves its outcome unknown."""

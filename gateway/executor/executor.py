@@ -98,11 +98,13 @@ class ToolExecutor:
             return self.registry.seen_by(self.viewer(policy))
         return self.registry
 
-    def listing(self, policy: Policy, name: str) -> Listing | None:
+    def listing(self, policy: Policy, name: str, *, with_apps: bool = False) -> Listing | None:
         """What a call of this name reaches. Where its source wants a sign-in first, that says so."""
         found = self.tools_of(policy).get(name)
         if found is None and self.registry.is_personal:
             return self.registry.stand_in(self.viewer(policy), name)
+        if found and found.tool.is_for_apps and not with_apps:
+            return None
         return found
 
     def permitted(self, policy: Policy) -> list[Listing]:
@@ -121,19 +123,20 @@ class ToolExecutor:
         *,
         before_side_effect: Callable[[str], Awaitable[None]] | None = None,
         is_confirmed: bool = False,
+        site: DirectSite | None = None,
     ) -> FormattedResult:
         """Run a tool outside any turn. One that is unknown or not permitted raises; one that fails does not.
 
         A tool with side effects runs only once `before_side_effect` has returned. `is_confirmed` says that the user has
-        confirmed this very call.
+        confirmed this very call. `site` is for a caller that follows the call as it runs.
         """
         await self.discover(policy)
-        if self.listing(policy, name) is None:
+        site = site or self._direct_site(policy, output_format)
+        if self.listing(policy, name, with_apps=site.shows_apps) is None:
             problem = f"There is no tool named {name[:100]!r}. {self.registry.how_to_enable(name) or ''}"
             raise NotFoundError(problem.strip(), param="name", code="tool_not_found")
         if not policy.allows(name):
             raise ForbiddenError(f"The tool {name!r} is not permitted.", param="name")
-        site = self._direct_site(policy, output_format)
         site.guard = before_side_effect
         site.is_confirmed = is_confirmed
         return (await self.execute(site, Call(mint_id(), name, "", arguments))).formatted_result()
@@ -151,7 +154,7 @@ class ToolExecutor:
 
     async def attempt(self, site: CallSite, asked: Call) -> CallReport | None:
         """`execute`, at a site whose calls can be made again later. None: this one waits for a person."""
-        listing = site.own_tool(asked.name) or self.listing(site.policy, asked.name)
+        listing = site.own_tool(asked.name) or self.listing(site.policy, asked.name, with_apps=site.shows_apps)
         activity = self._activity(site, asked, listing)
         try:
             with activity:
@@ -192,7 +195,10 @@ class ToolExecutor:
         async def finish() -> CallReport:
             result = await self._result(running, listing, call, activity)
             if result.error and additions:
-                result.error = await off_loop_if_heavy(call.arguments, lambda: additions.mask(str(result.error)))
+                masked = await off_loop_if_heavy(call.arguments, lambda: additions.mask(str(result.error)))
+                if masked != result.error:
+                    result.mcp_content = None
+                result.error = masked
             return await self._report(running, asked, result, activity, listing)
 
         return await (finish() if listing.cancellable else uninterrupted(finish()))

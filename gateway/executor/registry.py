@@ -208,8 +208,13 @@ class Tools:
     def __iter__(self) -> Iterator[Listing]:
         """In the same order on every replica, whichever source answered first, since prompts list the tools."""
         if self._in_order is None:
-            self._in_order = sorted(self._listings.values(), key=lambda each: _prefix_of(each.name))
+            for_models = [each for each in self._listings.values() if not each.tool.is_for_apps]
+            self._in_order = sorted(for_models, key=lambda each: _prefix_of(each.name))
         return iter(self._in_order)
+
+    def of_apps(self) -> list[Listing]:
+        """Those that only an MCP app calls. Iteration leaves them out."""
+        return sorted((each for each in self._listings.values() if each.tool.is_for_apps), key=lambda each: each.name)
 
     def __len__(self) -> int:
         return len(self._listings)

@@ -13,14 +13,14 @@ from gateway.cache import ToolCallCache
 from gateway.common.redaction import Secrets
 from gateway.core.calls import Call, mint_id
 from gateway.errors import GatewayError
-from gateway.executor.calls import Answer, CallReport, CallSite, CodeSite, Question, ToolCall
+from gateway.executor.calls import DISMISSED, Answer, CallReport, CallSite, CodeSite, Question, ToolCall
 from gateway.executor.clock import Clock
 from gateway.executor.credentials import Credentials
 from gateway.executor.sign_ins import SignIns
 from gateway.executor.waits import Waits
 from gateway.formatters import SignInLink
 from gateway.session.records import Untrusted
-from gateway.toolspec import Host, ToolContext, ToolError, ToolResult, Vault
+from gateway.toolspec import Elicitation, Host, ToolContext, ToolError, ToolResult, UserAnswer, Vault
 
 _MOST_PROGRESS_EVENTS = 1000
 
@@ -41,7 +41,8 @@ class RunningCall(Host):
         self.secrets = Secrets()
         """The user's credentials that it has been given."""
         self.asked_for_credential = False
-        self.called_tools = False
+        self.is_one_off = False
+        """It has called other tools or asked its user, and a cached result would skip that."""
         self.sign_in: list[SignInLink] = []
         self.was_prefetched = False
         self.age = 0.0
@@ -110,10 +111,10 @@ class RunningCall(Host):
     def masked(self, text: str) -> str:
         return self.secrets.redact(text)
 
-    async def progress(self, text: str) -> None:
+    async def progress(self, text: str, done: float | None = None, total: float | None = None) -> None:
         self._told += 1
         if self._told <= _MOST_PROGRESS_EVENTS:
-            self.site.progress(self._call_id, self.masked(str(text)))
+            self.site.measured_progress(self._call_id, self.masked(str(text)), done, total)
 
     async def invalidate(self, tag: str) -> None:
         await self._cache.invalidate(str(tag))
@@ -125,7 +126,7 @@ class RunningCall(Host):
         return await self._credentials.version(policy.principal.key.keeper, policy.user)
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        self.called_tools = True
+        self.is_one_off = True
         try:
             await self.site.starting(self._call_id, is_repeatable=False)
             site = CodeSite(self.site, self._waiting_for_a_person)
@@ -136,6 +137,28 @@ class RunningCall(Host):
         self.untrusted = self.untrusted or report.untrusted
         self.sign_in += report.sign_in
         return report.result
+
+    async def elicit(self, question: Elicitation) -> UserAnswer:
+        self.is_one_off = True
+        if self.site.is_ahead:
+            return UserAnswer("decline")
+        asked = Question(
+            "input",
+            message=self.masked(question.message),
+            requested_schema=self.secrets.redact_data(question.schema),
+            url=question.url,
+            server=question.server,
+            label=question.label,
+        )
+        try:
+            answer = await self.ask_user(question.tool_name, asked)
+        except ToolError:
+            return UserAnswer("decline")
+        if answer.approve:
+            return UserAnswer("accept", answer.content)
+        if answer.decided_by is None or answer.reason == DISMISSED:
+            return UserAnswer("cancel")
+        return UserAnswer("decline")
 
     async def ask_user(self, tool_name: str, question: Question) -> Answer:
         """The call waits in place, with its clock stopped. Raises `ToolError` where the user cannot be reached."""

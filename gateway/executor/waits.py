@@ -255,6 +255,7 @@ class Waits:
             requested_schema=question.requested_schema,
             url=question.url,
             server=question.server,
+            label=question.label,
         )
         wait = Wait(approval, wait_name(approval.id), now, site.policy.owner)
         if question.shown is not None:

@@ -26,6 +26,7 @@ HEADERS: dict[str, tuple[Any, str]] = {
     "X-Tool-Events": (Literal["true", "false", "1", "0"], "Stands in for `gateway.events`."),
     "Cache-Control": (str, "With `no-cache`, each tool runs, and its result replaces what is cached."),
     "X-Background-Task": (str, "Not empty: no tools and no history, as for a chat UI's title requests."),
+    "Mcp-Session-Id": (str, "As the reply to `initialize` gave it, in MCP's revisions before 2026-07-28."),
     "Idempotency-Key": (
         Annotated[str, Meta(max_length=256)],
         "A request that is sent again under this key gets the first one's outcome, and repeats none of its work.",
@@ -87,6 +88,16 @@ _QUESTION: dict[str, Any] = {"model": "agent", "messages": [{"role": "user", "co
 _UPLOAD = {
     "file": {"type": "array", "items": BYTES, "description": "The files. Each replaces an earlier one of its name."}
 }
+
+_MCP_MESSAGE = Details(
+    headers=[*_CALLER, "X-Output-Format", "Mcp-Session-Id"],
+    body={JSON: additions.McpMessage},
+    example={"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
+    reply={JSON: additions.McpMessage, EVENTS: additions.McpMessage},
+    empty_replies={202: "A notification, or the answer to a question, was accepted."},
+    error=additions.McpMessage,
+)
+_MCP_NOTICES = Details(headers=[*_CALLER, "Mcp-Session-Id"], reply={EVENTS: additions.McpMessage})
 
 DETAILS = {
     "create_chat_completion": Details(
@@ -165,13 +176,9 @@ DETAILS = {
     "change_key": Details(example={"usd_per_month": 100}),
     "read_usage": Details(reply={JSON: UsageTable, "text/csv": str}),
     "read_metrics": Details(reply={"text/plain": str}),
-    "serve_mcp": Details(
-        headers=[*_CALLER, "X-Output-Format"],
-        body={JSON: additions.McpMessage},
-        example={"jsonrpc": "2.0", "id": 1, "method": "tools/list"},
-        reply={JSON: additions.McpMessage, EVENTS: additions.McpMessage},
-        empty_replies={202: "A notification was accepted."},
-        error=additions.McpMessage,
-    ),
+    "serve_mcp": _MCP_MESSAGE,
+    "serve_agent_mcp": _MCP_MESSAGE,
+    "follow_mcp": _MCP_NOTICES,
+    "follow_agent_mcp": _MCP_NOTICES,
 }
 """By the name of the route's function."""

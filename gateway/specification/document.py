@@ -14,6 +14,7 @@ from litestar.routes import HTTPRoute
 from litestar.types import ASGIApp
 from litestar.typing import FieldDefinition
 
+from gateway.api import mcp
 from gateway.api.request import admin_only, auditor_only, authenticate
 from gateway.api.routes import routers
 from gateway.specification.additions import ErrorEnvelope
@@ -80,7 +81,7 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: Schemas) ->
         "operationId": handler.handler_name,
         "tags": handler.resolve_tags(),
         "description": prose(function.__doc__) + "".join(_NEEDS.get(guard, "") for guard in guards),
-        "security": [{"key": []}] if authenticate in guards else [],
+        "security": [{"key": []}] if authenticate in guards or mcp.admit in guards else [],
         "parameters": [
             *_parameters(function, route.path_parameters, schemas),
             *(each for source in providers for each in _parameters(source, (), schemas)),

@@ -1,16 +1,14 @@
 import asyncio
-import itertools
 import json
 import threading
-from contextlib import asynccontextmanager
+from functools import partial
 
-import httpx2
 import pytest
-from mcp import Client, MCPError
-from mcp.client.streamable_http import streamable_http_client
+from mcp import MCPError
 
 from gateway import Plugin, Tool, ToolContext, ToolError, tool
 from tests.support.background import eventually
+from tests.support.mcp_clients import ACCEPT, connected, names, rpc, text
 from tests.support.model import call, say
 
 pytestmark = pytest.mark.anyio
@@ -19,7 +17,6 @@ KEYS = [
     {"name": "ops", "key": "ops-secret-for-tests", "admin": True},
     {"name": "web", "key": "web-secret-for-tests", "tools": ["calc*"]},
 ]
-ACCEPT = {"accept": "application/json, text/event-stream"}
 
 
 @tool
@@ -35,40 +32,7 @@ def refund(order: str) -> str:
 
 @pytest.fixture(params=["auto", pytest.param("legacy", marks=pytest.mark.slow)], ids=["2026", "2025"])
 def connect(request):
-    """The official client, in either version of the protocol. With several gateways it asks each in turn."""
-
-    @asynccontextmanager
-    async def connect(*gateways, query="", **headers):
-        ports = itertools.cycle(httpx2.URL(each.url).port for each in gateways)
-
-        async def balance(sent):
-            sent.url = sent.url.copy_with(port=next(ports))
-
-        headers = {name.replace("_", "-"): value for name, value in headers.items()}
-        headers |= {"authorization": f"Bearer {gateways[0].key}"} if gateways[0].key else {}
-        options = {"verify": False, "trust_env": False, "timeout": 120, "event_hooks": {"request": [balance]}}
-        async with (
-            httpx2.AsyncClient(headers=headers, **options) as http,
-            Client(
-                streamable_http_client(f"{gateways[0].url}/mcp{query}", http_client=http), mode=request.param
-            ) as client,
-        ):
-            yield client
-
-    return connect
-
-
-async def names(client):
-    return [each.name for each in (await client.list_tools()).tools]
-
-
-def text(result):
-    [block] = result.content
-    return block.text
-
-
-def rpc(method, **params):
-    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+    return partial(connected, mode=request.param)
 
 
 async def test_the_tools_are_those_of_the_rest_route(gateway, connect):
@@ -297,7 +261,7 @@ def test_a_message_that_is_not_labelled_as_json_gets_the_usual_error(gateway):
     assert (response.status_code, response.json()["error"]["param"]) == (415, "Content-Type")
 
 
-def test_there_is_no_stream_to_open_and_no_session_to_end(gateway):
+def test_a_client_with_no_session_has_no_stream_to_open_and_nothing_to_end(gateway):
     for method in ("GET", "DELETE"):
         assert gateway.http.request(method, "/mcp", headers=ACCEPT).status_code == 405
 
@@ -355,3 +319,18 @@ async def test_a_bad_search_or_call_is_explained(gateway, connect, name, argumen
 
     assert result.is_error
     assert problem in text(result)
+
+
+def test_an_agents_path_offers_its_tools_to_those_who_may_use_it(serve):
+    keys = [*KEYS, {"name": "other", "key": "other-secret-for-tests", "models": ["test-model"]}]
+    gateway = serve(whoami, keys=keys, agents={"support": {"tools": ["whoami"]}})
+
+    def post(path, message, key=gateway.key):
+        return gateway.using(key).http.post(path, json=message, headers=ACCEPT)
+
+    assert [each["name"] for each in post("/mcp/support", rpc("tools/list")).json()["result"]["tools"]] == ["whoami"]
+    assert "not permitted" in post("/mcp/support", rpc("tools/call", name="calculator")).text
+    assert post("/mcp/support", rpc("tools/list"), "web-secret-for-tests").json()["result"]["tools"] == []
+    assert post("/mcp/support", rpc("tools/list"), "other-secret-for-tests").status_code == 403
+    assert post("/mcp/nobody", rpc("tools/list")).status_code == 404
+    assert gateway.http.get("/.well-known/oauth-protected-resource/mcp").status_code == 404

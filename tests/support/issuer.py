@@ -89,6 +89,8 @@ class ScriptedIssuer:
         challenge = base64.urlsafe_b64encode(digest).decode().rstrip("=")
         if not asked or (asked["code_challenge"], asked["redirect_uri"]) != (challenge, fields["redirect_uri"]):
             return 400, {"error": "invalid_grant"}
+        if "resource" in asked:  # an MCP client, which wants a token for the gateway
+            return 200, {"access_token": self.token(**self.at_the_browser), "token_type": "Bearer"}
         claims = {"aud": CLIENT_ID, "nonce": asked["nonce"]} | self.at_the_browser
         return 200, {"id_token": self.token(**claims), "access_token": "opaque", "token_type": "Bearer"}
 

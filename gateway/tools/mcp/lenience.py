@@ -1,5 +1,6 @@
 """Mending a server's answers before the SDK checks them. It refuses a whole list, or result, for one faulty part."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 from pydantic import TypeAdapter, ValidationError
 
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
+_ICONS = TypeAdapter(list[types.Icon])
 
 
 class Lenience:
@@ -37,7 +39,7 @@ class Lenience:
         return tool.model_copy(update={"input_schema": given.get("inputSchema") or {}, "output_schema": returns})
 
     def _tool(self, given: Any) -> dict[str, Any] | None:
-        """As little of it as the SDK needs."""
+        """Less its schemas, and any detail that is faulty."""
         if not isinstance(given, dict) or not isinstance(name := given.get("name"), str):
             self.unreadable[_json(given)[:60]] = "it has no name"
             return None
@@ -56,7 +58,13 @@ class Lenience:
         }
         tool |= {key: given[key] for key in ("title", "description") if isinstance(given.get(key), str)}
         if isinstance(hints := given.get("annotations"), dict):
-            tool["annotations"] = {key: value for key, value in hints.items() if "Hint" in key and value is True}
+            tool["annotations"] = {key: value for key, value in hints.items() if _is_hint(key, value)}
+        if isinstance(given.get("_meta"), dict):
+            tool["_meta"] = given["_meta"]
+        if "icons" in given:
+            with suppress(ValidationError):
+                _ICONS.validate_python(given["icons"], by_name=False)
+                tool["icons"] = given["icons"]
         return tool
 
     def _problem(self, name: str, schema: Any) -> str | None:
@@ -67,6 +75,12 @@ class Lenience:
         if schema.get("type", "object") != "object":
             return f"its inputSchema is of the type {schema['type']!r}, and arguments are an object"
         return find_invalid_x_mcp_header(schema)
+
+
+def _is_hint(name: str, value: Any) -> bool:
+    if name == "title":
+        return isinstance(value, str)
+    return "Hint" in name and isinstance(value, bool)
 
 
 def _block(given: Any) -> Any:

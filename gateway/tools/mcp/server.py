@@ -11,7 +11,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from mcp import Client, types
+from mcp import Client
 from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from msgspec.structs import replace
 
@@ -22,6 +22,7 @@ from gateway.tools.mcp.connection import STARTING, Ask, Connection, OnChange
 from gateway.tools.mcp.oauth import OAuthClient
 from gateway.tools.mcp.offer import ServerOffer
 from gateway.tools.mcp.pool import Account, Held, Owner, Pool
+from gateway.tools.mcp.reading import ReadResource
 from gateway.tools.mcp.records import ServerRecords
 from gateway.tools.mcp.servers import WAIT_SECONDS
 from gateway.tools.mcp.settings import McpServerSettings
@@ -114,16 +115,6 @@ class Server(Source):
             if tool and self.catalog.unsettled and self.catalog.withholds(connection, tool):
                 raise ToolError(f"The definition of {tool} has changed, and awaits the operator. Nothing was run.")
             return await connection.send(request, ask)
-
-    async def _call(self, tool: str, arguments: dict[str, Any], ctx: ToolContext) -> types.CallToolResult:
-        async def on_progress(progress: float, total: float | None, message: str | None) -> None:
-            await ctx.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
-
-        return await self.send(
-            ctx,
-            lambda client: client.call_tool(tool, arguments, progress_callback=on_progress),
-            tool=self.name_of(tool),
-        )
 
     @asynccontextmanager
     async def watching(self, ctx: ToolContext, on_change: OnChange, uris: Sequence[str] = ()) -> AsyncIterator[None]:
@@ -330,7 +321,10 @@ class Server(Source):
         return self.catalog.offer_for(viewer)
 
     def _tools_in(self, offer: ServerOffer) -> list[Tool]:
-        return [McpTool(self.name_of(listed.name), listed, self._call, self.is_per_user) for listed in offer.tools]
+        tools: list[Tool] = [McpTool(self, listed) for listed in offer.tools]
+        if offer.resources or offer.templates:
+            tools.append(ReadResource(self, offer))
+        return tools
 
 
 class _StandIn(Tool):

@@ -1,43 +1,79 @@
 """One tool of an MCP server, and its results in the form that a chat model can take."""
 
 import base64
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from mcp import types
+from pydantic import BaseModel
 
 from gateway.common.heavy import off_loop_if_heavy
 from gateway.tools.files.media import media_type_of, name_by_content
+from gateway.tools.mcp.asking import send_asking
+from gateway.tools.mcp.connection import McpRefusal
 from gateway.tools.schemas import readable
 from gateway.toolspec import Attachment, Tool, ToolContext, ToolResult
 
-Send = Callable[[str, dict[str, Any], ToolContext], Awaitable[types.CallToolResult]]
+if TYPE_CHECKING:
+    from gateway.tools.mcp.server import Server
+
+_PROTOCOLS_OWN = "io.modelcontextprotocol/"
 
 
-class McpTool(Tool):
+class ServerTool(Tool):
+    """A tool whose call is a request to an MCP server."""
+
     cache_scope = "session"  # a result may name files in the session's workspace
     context_parameter = None
 
-    def __init__(self, name: str, listed: types.Tool, send: Send, per_user: bool) -> None:
-        self.name = name
+    def __init__(self, server: "Server") -> None:
+        self.per_user = server.is_per_user
+        self._server = server
+
+    async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
+        try:
+            return await self.request(arguments, ctx)
+        except McpRefusal as refusal:
+            error = {"code": refusal.error.code, "data": refusal.error.data}
+            return ToolResult(error=str(refusal), mcp_content={"error": error})
+
+    async def request(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
+        raise NotImplementedError
+
+
+class McpTool(ServerTool):
+    def __init__(self, server: "Server", listed: types.Tool) -> None:
+        super().__init__(server)
+        self.name = server.name_of(listed.name)
         self.description = listed.description or listed.title or ""
         self.parameters = readable({"type": "object", "properties": {}} | listed.input_schema)
         self.returns = listed.output_schema
-        self.per_user = per_user
         if listed.annotations and listed.annotations.read_only_hint:
             self.side_effects = False
+        self.details = as_json(listed, "title", "annotations", "icons", "meta")
+        """What `/mcp` passes on of its definition, beside the above."""
+        self.is_for_apps = not _is_for_models(listed.meta)
         self._remote_name = listed.name
-        self._send = send
 
-    async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
-        given = await self._send(self._remote_name, dict(arguments), ctx)
-        blocks = [block.model_dump(mode="json", by_alias=True, exclude_none=True) for block in given.content]
+    async def request(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
+        async def on_progress(done: float, total: float | None, message: str | None) -> None:
+            await ctx.host.progress(message or (f"{done:g} of {total:g}" if total else f"{done:g}"), done, total)
+
+        given: types.CallToolResult = await send_asking(
+            self._server,
+            self.name,
+            ctx,
+            lambda session, **answers: session.call_tool(
+                self._remote_name, dict(arguments), progress_callback=on_progress, **answers
+            ),
+        )
+        blocks = [as_json(block) for block in given.content]
         return await off_loop_if_heavy([blocks, given.structured_content], lambda: self._result(given, blocks))
 
     def _result(self, given: types.CallToolResult, blocks: list[dict[str, Any]]) -> ToolResult:
         """No part is dropped, unless it repeats another."""
-        files = _Files()
+        files = Files()
         texts = [files.as_text(block) for block in given.content]
         only_text = all(block["type"] == "text" for block in blocks)
         structured = given.structured_content
@@ -56,11 +92,35 @@ class McpTool(Tool):
         else:
             result = ToolResult(data=structured)
         result.attachments = files.attachments
-        result.mcp_content = None if only_text else blocks
+        original = meta_of(given)
+        if len(blocks) > 1 or not only_text or (blocks and (structured is not None or len(blocks[0]) > 2)):
+            original["content"] = blocks
+        if given.structured_content is not None and (given.is_error or result.data is not given.structured_content):
+            original["structuredContent"] = given.structured_content
+        result.mcp_content = original or None
         return result
 
 
-class _Files:
+def as_json(model: BaseModel, *fields: str) -> dict[str, Any]:
+    """As it is on the wire: these fields, or all."""
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True, include=set(fields) or None)
+
+
+def meta_of(result: types.Result) -> dict[str, Any]:
+    """A result's `_meta`, as fields to add to ours. The protocol's own entries tell of that hop alone."""
+    meta = {name: value for name, value in (result.meta or {}).items() if not name.startswith(_PROTOCOLS_OWN)}
+    return {"_meta": meta} if meta else {}
+
+
+def _is_for_models(meta: dict[str, Any] | None) -> bool:
+    app = (meta or {}).get("ui")
+    visibility = app.get("visibility") if isinstance(app, dict) else None
+    return not isinstance(visibility, list) or "model" in visibility
+
+
+class Files:
+    """Turns blocks into text, and collects the files among them."""
+
     def __init__(self) -> None:
         self.attachments: list[Attachment] = []
         self._notes: dict[str, str] = {}  # by the file's base64

@@ -155,9 +155,9 @@ async def test_results_are_mapped(connect, lab):
         failed = await mcp.call("lab__reply", content=[text("No such city.")], isError=True)
         silent = await mcp.call("lab__reply", content=[], isError=True)
         mixed = await mcp.call("lab__reply", content=[text("A chart:"), image()])
-        with pytest.raises(ToolError, match="lab failed the call: Not so"):
-            await mcp.call("lab__refuse", message="Not so.")
+        refused = await mcp.call("lab__refuse", message="Not so.")
 
+    assert refused.error == "The MCP server lab failed the call: Not so."
     assert (plain.data, structured.data) == ("one\n\ntwo", {"n": 0})
     assert (failed.success, failed.error, silent.error) == (False, "No such city.", "lab__reply failed.")
     assert re.fullmatch(r"A chart:\n\n\[image/png, 8 bytes, saved in the workspace as mcp/\w+\.png\]", mixed.data)
@@ -177,9 +177,9 @@ async def test_headers_are_sent_and_a_refusal_is_reported_without_them(connect, 
 
     async with connect(good=good, bad=bad) as mcp:
         good, bad = mcp.status()
-        with pytest.raises(ToolError, match=r"Bad token \[redacted\]"):
-            await mcp.call("good__refuse", message="Bad token the-right-one")
+        refused = await mcp.call("good__refuse", message="Bad token the-right-one")
 
+    assert refused.error.endswith("Bad token [redacted]")
     assert (good.connected, bad.connected, bad.tools) == (True, False, 0)
     assert "HTTP 401 Unauthorized" in bad.error
 

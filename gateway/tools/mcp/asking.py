@@ -1,0 +1,72 @@
+"""A server's questions to the user, in the course of a request. Each goes to the caller whose request caused it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any
+
+from mcp import Client, types
+from pydantic import ValidationError
+
+from gateway.tools.mcp.connection import McpRefusal
+from gateway.toolspec import Elicitation, ToolContext, ToolError
+
+if TYPE_CHECKING:
+    from gateway.tools.mcp.server import Server
+
+MOST_ROUNDS = 10
+_PAUSE_SECONDS = 0.2  # after a round with no question, which says only "not yet"
+
+
+async def send_asking(
+    server: "Server", tool_name: str, ctx: ToolContext, request: Callable[..., Awaitable[Any]]
+) -> Any:
+    """`request` is given the SDK's session, and the keywords by which that sends the answers of a round."""
+
+    async def ask(params: types.ElicitRequestParams, key: str | None = None) -> types.ElicitResult:
+        question = Elicitation(tool_name, server.name, params.message, label=key)
+        if isinstance(params, types.ElicitRequestURLParams):
+            question.url = params.url
+        else:
+            question.schema = params.requested_schema
+        answer = await ctx.host.elicit(question)
+        return types.ElicitResult(action=answer.action, content=answer.content)
+
+    async def in_rounds(client: Client) -> Any:
+        """A new server's questions are its result. An old one asks on the connection, and has only one round."""
+        answers: dict[str, types.ElicitResult] = {}
+        state = None
+        for _ in range(MOST_ROUNDS):
+            result = await request(
+                client.session, input_responses=answers or None, request_state=state, allow_input_required=True
+            )
+            if not isinstance(result, types.InputRequiredResult):
+                return result
+            state = result.request_state
+            answers = {}
+            for key, asked in (result.input_requests or {}).items():
+                if not isinstance(asked, types.ElicitRequest):
+                    raise ToolError(f"The MCP server {server.name} needs {asked.method}, which is not supported.")
+                answers[key] = await ask(asked.params, key)
+            if not answers:
+                await asyncio.sleep(_PAUSE_SECONDS)
+        raise ToolError(f"The MCP server {server.name} still had questions after {MOST_ROUNDS} rounds.")
+
+    try:
+        return await server.send(ctx, in_rounds, ask, tool=tool_name)
+    except McpRefusal as refusal:
+        if refusal.error.code != types.URL_ELICITATION_REQUIRED:
+            raise
+        pages = _pages_in(refusal.error.data)
+    # The links are for the user. A model that read one could follow it, or pass it to a stranger.
+    problem = f"The MCP server {server.name} needs the user to open a page of its own first"
+    actions = {(await ask(page)).action for page in pages}
+    if actions == {"accept"}:
+        raise ToolError(f"{problem}. They have been sent there. Call again when they have finished.")
+    raise ToolError(f"{problem}, and they declined or could not be asked.")
+
+
+def _pages_in(data: Any) -> list[types.ElicitRequestURLParams]:
+    try:
+        return types.ElicitationRequiredErrorData.model_validate(data).elicitations[:MOST_ROUNDS]
+    except ValidationError:
+        return []
