@@ -149,6 +149,8 @@ class Host:
     """Set by a tool that has output so far. That is added to the error if the call times out."""
     before_waiting: Callable[[], None] | None = None
     """Set by a tool that calls others, to be told before one waits for a person. `ToolError` refuses that call."""
+    may_go_on: bool = False
+    """Set by a tool whose write may take effect after it has returned, as when the connection broke off."""
     freshness: Freshness | None = None
     """Set where the call is a GET that the cache may keep."""
 

@@ -19,7 +19,7 @@ from gateway.executor.registry import Listing
 from gateway.executor.running import RunningCall
 from gateway.formatters import plain
 from gateway.tools.source import BUILT_IN
-from gateway.toolspec import Freshness, ToolResult
+from gateway.toolspec import Freshness, Host, ToolResult
 
 Run = Callable[[], Awaitable[ToolResult]]
 
@@ -161,7 +161,7 @@ class CachedCall:
 
 
 async def as_write(
-    cache: ToolCallCache, tags: list[str], within_limit: Callable[[Run], Awaitable[ToolResult]], work: Run
+    cache: ToolCallCache, tags: list[str], host: Host, within_limit: Callable[[Run], Awaitable[ToolResult]], work: Run
 ) -> ToolResult:
     """Run a tool between two endings of its tags. `within_limit` may give up on it, while it goes on."""
     async with cache.writing(tags) as write:
@@ -170,9 +170,9 @@ async def as_write(
             try:
                 result = await work()
             except Exception:
-                write.may_go_on = False
+                write.may_go_on = host.may_go_on
                 raise
-            write.may_go_on = False
+            write.may_go_on = host.may_go_on
             return result
 
         return await within_limit(tracked)

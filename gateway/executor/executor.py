@@ -289,7 +289,8 @@ class ToolExecutor:
                 work = partial(_run_to_the_end, listing, arguments, call.ctx)
                 tags = tags_ended_by(listing, call.arguments)
                 if tags:
-                    result = await as_write(self.cache, tags, partial(self._within_limit, running, listing), work)
+                    within_limit = partial(self._within_limit, running, listing)
+                    result = await as_write(self.cache, tags, running, within_limit, work)
                 else:
                     result = await self._within_limit(running, listing, work)
                 return await _contained(listing.name, lambda: self._without_secrets(running, result))

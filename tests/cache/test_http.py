@@ -116,3 +116,14 @@ def test_neither_a_redirect_nor_a_call_with_rules_of_its_own_is_cached(start, si
 
     assert not any(fetch(gateway, latest)[1] for _ in range(2))
     assert not any(fetch(gateway, url, headers={"Cache-Control": "no-cache"})[1] for _ in range(2))
+
+
+@pytest.mark.parametrize("status", [202, 504, None])
+def test_nothing_is_stored_while_a_write_may_still_be_under_way(start, site, status):
+    gateway = start()
+    site.page("/a", "hello", cache_control="max-age=600")
+    site.page("/slow", status=status)
+
+    gateway.call_tool("api__write", {"name": "slow"})
+
+    assert not any(get(gateway, "a")[1] for _ in range(2))

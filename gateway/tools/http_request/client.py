@@ -24,6 +24,7 @@ from gateway.toolspec import ToolContext, ToolError, in_thread
 CONNECT_SECONDS = 8
 REDIRECTS = (301, 302, 303, 307, 308)
 READS = ("GET", "HEAD")
+_NOT_YET_DONE = (202, 502, 504)
 _OWN_CACHING = ("cache-control", "pragma", "if-none-match", "if-modified-since")
 """A call that sends one of these has its own idea of what is fresh."""
 
@@ -142,10 +143,13 @@ class GuardedClient:
             request = httpx.Request(method, pinned, headers=headers, content=body, extensions=extensions)
             try:
                 async with httpx.AsyncHTTPTransport(verify=self._tls) as transport:
-                    return await self._read(url, await transport.handle_async_request(request))
+                    reply = await self._read(url, await transport.handle_async_request(request))
+                ctx.host.may_go_on |= reply.status in _NOT_YET_DONE
+                return reply
             except (httpx.ConnectError, httpx.ConnectTimeout) as error:
                 failure = error  # nothing was sent, so the next address may be tried
             except httpx.HTTPError as error:
+                ctx.host.may_go_on = True
                 raise ToolError(f"The request to {host} broke off, and may have taken effect: {_why(error)}") from None
         raise ToolError(f"Cannot connect to {host} on port {port}: {_why(failure)}")
 

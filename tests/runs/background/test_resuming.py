@@ -110,7 +110,7 @@ def test_keeping_its_session_alive_does_not_make_its_calls_again(shop, model):
 
 def test_a_call_that_is_refused_while_it_waits_is_no_longer_listed(shop, model):
     gateway = shop.open(tools={"pay": {"approval": True}, "echo": {"approval": True}})
-    model.will(call("pay") + call("echo"), say("Half."))
+    model.will(call("echo") + call("pay"), say("Half."))
     response = start(gateway, session="s")
     by_tool = {each["tool_name"]: each for each in waiting_for(gateway, response, 2)}
 
