@@ -51,7 +51,7 @@ PLACED_ITEMS = {
 }
 """Every type that has been given a place. A test holds this against OpenAI's SDK."""
 _TEXT_PARTS = ("input_text", "output_text", "refusal")
-PLACED_PARTS = {*_TEXT_PARTS, "input_image", "input_file", "encrypted_content", "input_audio", "input_video"}
+PLACED_PARTS = {*_TEXT_PARTS, "input_image", "input_file", "encrypted_content", "input_audio", "input_video_reference"}
 """The same for the parts of an item's content. Sound and video are left out."""
 
 _RESULT_IS_GONE = "This call ran, but its result is no longer at hand."

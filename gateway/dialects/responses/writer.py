@@ -180,7 +180,7 @@ def summary_of(ending: Ending) -> str:
     """A client throws its history away for the summary, so half of one is a failure."""
     summary = text_of(ending.message).strip()
     if not summary or ending.reason in _INCOMPLETE:
-        raise UpstreamError("did not write a whole summary of the conversation", code="compaction_failed")
+        raise UpstreamError("The model did not write a whole summary of the conversation.", code="compaction_failed")
     return summary
 
 
