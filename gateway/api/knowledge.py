@@ -221,7 +221,7 @@ async def search_knowledge(request: ApiRequest) -> SearchResults:
     policy = _permitted(await request.policy(search.gateway))
     listing = request.services.registry.get(name)
     if listing and (listing.approval or listing.confirm) and not request.principal.admin:
-        raise ForbiddenError(f"A search may need approval or confirmation, so call /api/tools/{name} instead.")
+        raise ForbiddenError(f"A search needs approval or confirmation, so call /api/tools/{name} instead.")
 
     async def find(query: str, ctx: ToolContext, collections: list[str] | None) -> Found:
         caveat = await base.caveat()

@@ -33,7 +33,7 @@ from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN
 from gateway.records import Recorder
 from gateway.store import Change, Store
-from gateway.store.users import commit_for
+from gateway.store.users import account_of, commit_for
 from gateway.toolspec import ToolError
 
 KIND = "wait"
@@ -121,9 +121,9 @@ class Waits:
     def yes_words(self) -> list[str]:
         return self._settings.yes_words
 
-    async def leave(self, wait: Wait, approval_id: str, home: str, policy: Policy) -> None:
-        """Store a question that was deferred. Its time runs from now."""
-        wait.home = home
+    async def leave(self, wait: Wait, approval_id: str, home: str | None, policy: Policy) -> None:
+        """Store a question that was deferred. Its time runs from now. With no `home`, it is its own."""
+        wait.home = home or wait_name(approval_id)
         wait.asked_at = time.time()
         wait.approval.id = approval_id
         wait.approval.expires_at = wait.asked_at + self._settings.timeout
@@ -306,9 +306,8 @@ class Waits:
         change.delete(wait_name(approval.id), messages_name(approval.id))
         change.put(answer_name(approval.id), msgspec.json.encode(answer), expires=time.time() + seconds)
         if approval.response_id and answer.decided_by is not None:
-            change.records.append(
-                Job(home=wait.home, kind=RUN, subject=approval.response_id, party=approval.key).record()
-            )
+            party = account_of(approval.key, approval.user)
+            change.records.append(Job(home=wait.home, kind=RUN, subject=approval.response_id, party=party).record())
         if not await self._store.commit(change):
             return False
         self._queue.notice(change.records)

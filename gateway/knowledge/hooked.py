@@ -64,8 +64,10 @@ async def through_hooks(
     tool = _RouteTool(find)
     arguments: dict[str, Any] = {"query": query} | ({} if collections is None else {"collections": collections})
     listing = Listing(tool)
-    if configured := executor.registry.get(tool.name):
+    configured = executor.registry.get(tool.name)
+    if configured and configured.deny:
         listing.deny = configured.deny
+        listing.is_guarded = True
     site = _RouteSite(policy, OutputFormat.JSON, _WHOLE, listing=listing)
     outcome = (await executor.execute(site, Call(mint_id(), tool.name, "", arguments))).result
     if tool.failure:

@@ -12,6 +12,7 @@ from gateway.core.reply import Reply
 from gateway.errors import BadRequestError
 from gateway.executor import Approval, Waits
 from gateway.executor.calls import Decision, Wait
+from gateway.records.activities import current_request
 from gateway.runs import steps
 from gateway.runs.events import Replied, Stepped
 from gateway.runs.log import Log
@@ -31,8 +32,12 @@ async def ask(turn: Turn, log: Log, waits: Waits, deferred: dict[str, Wait]) -> 
             result.message["content"] = confirmation.NOT_YET_RUN if call.id in deferred else _PASSED_OVER
     await log.end_step(results, Stepped())
     asked = [deferred[call.id] for call in step.reply.calls if call.id in deferred]
+    session = log.writer.session
+    # A session that is not the user's own outlasts their erasure, which the question must not.
+    is_shared = session and turn.policy.user and session.record.user != turn.policy.user
+    home = None if is_shared else log.writer.home
     for index, wait in enumerate(asked):
-        await waits.leave(wait, confirmation.wait_id(turn.id, index), log.writer.home, turn.policy)
+        await waits.leave(wait, confirmation.wait_id(turn.id, index), home, turn.policy)
     approvals = [wait.approval for wait in asked]
     reply = Replied(message=confirmation.as_the_model_sees_it(approvals), calls=[], stop_reason="confirmation")
     reply.usage = step.reply.usage
@@ -51,7 +56,8 @@ async def answer(turn: Turn, entries: list[Entry], waits: Waits) -> Replied | No
     question, said = _last_exchange(entries)
     decisions = {}
     if question and question.asks:
-        decisions = dict.fromkeys(question.asks, Decision(_says_yes(question, said, waits)))
+        is_yes = _says_yes(question, said, waits) and not _is_sent_again(entries)
+        decisions = dict.fromkeys(question.asks, Decision(is_yes))
     decisions |= {name: Decision(*given) for name, given in turn.ask.decisions.items()}
     reply = Replied(message={}, calls=[])
     for approval_id, decision in decisions.items():
@@ -85,3 +91,13 @@ def _says_yes(question: Entry, said: list[Entry], waits: Waits) -> bool:
     if len(said) != 1 or not confirmation.turn_that_asked(question.seen or {}):
         return False
     return confirmation.is_yes(said[0].seen or {}, waits.yes_words)
+
+
+def _is_sent_again(entries: list[Entry]) -> bool:
+    """An SDK's retry of the yes that led to this question. Its reply was lost, so the user has not seen it."""
+    request = current_request.get()
+    if request is None or request.headers.get("x-stainless-retry-count", "0") == "0":
+        return False
+    *earlier, last = entries
+    before = next((entry for entry in reversed(earlier) if entry.role == "user"), None)
+    return before is not None and before.gist == last.gist

@@ -184,6 +184,16 @@ def test_the_search_route_is_no_way_round_an_approval(serve):
     assert (response.status_code, "needs approval" in response.text) == (403, True)
 
 
+@pytest.mark.slow
+def test_the_search_route_is_no_way_round_a_deny_rule(serve):
+    gateway = serve(rag=ON, tools={"knowledge_search": {"deny": "arguments.query.contains('salary')"}})
+    add(gateway, REDIS)
+
+    statuses = [gateway.http.post(SEARCH, json={"query": query}).status_code for query in ("salary", "port")]
+
+    assert statuses == [403, 200]
+
+
 def test_the_cache_follows_changes_to_the_index(serve):
     gateway = serve(rag=ON)
     add(gateway, REDIS)

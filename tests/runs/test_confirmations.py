@@ -120,7 +120,29 @@ def test_a_resent_yes_confirms_nothing(shop, model, paid, session):
     assert (again.gateway["stop_reason"], paid) == ("confirmation", [50])
 
 
-def test_of_two_requests_that_say_yes_at_once_one_runs_the_call(shop, model, paid):
+def test_an_sdks_retry_of_a_yes_does_not_confirm_the_next_question(shop, model, paid):
+    chat = Chat(shop(), "s1")
+    model.will(call("pay", amount=50), call("pay", amount=60), say("Shall I go on?"))
+    chat.say("Pay")
+    chat.say("yes")
+
+    chat.say("yes", headers={"x-stainless-retry-count": "1"})
+
+    assert paid == [50]
+
+
+@in_and_out_of_a_session
+def test_another_replica_takes_the_answer(shop, model, paid, session, redis_url):
+    chat = Chat(shop(redis_url=redis_url), session)
+    model.will(call("pay", amount=50), say("Done."))
+    chat.say("Pay")
+
+    chat.gateway = shop(redis_url=redis_url)
+
+    assert (chat.say("yes").text, paid) == ("Done.", [50])
+
+
+def test_of_several_requests_that_say_yes_at_once_one_runs_the_call(shop, model, paid):
     chat = Chat(shop())
     model.will(call("pay", amount=50))
     chat.say("Pay")
