@@ -3,7 +3,7 @@
 Either settles its model and its permissions, and a turn also its session and its mode.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
 
@@ -19,6 +19,7 @@ from gateway.core.options import GatewayOptions, Mode, fields_in
 from gateway.dialects import DIALECTS, RESPONSES
 from gateway.dialects.responses import asking, ids
 from gateway.errors import BadRequestError, ForbiddenError, NotFoundError
+from gateway.executor import Listing
 from gateway.identity import Policy, Principal
 from gateway.records.activities import current_request
 from gateway.relay.passthrough import Passthrough
@@ -231,10 +232,10 @@ def _names_its_tools(ask: Ask, agent: AgentSettings | None, record: SessionRecor
 
 def _hosted(engine: Engine, policy: Policy, ask: Ask, may_run_tools: bool) -> tuple[list[str], list[str]]:
     """The names of our tools that serve the request's hosted ones, and the labels of those that none serves."""
-    permitted = [each.name for each in engine.executor.permitted(policy)] if ask.hosted and may_run_tools else []
+    permitted = engine.executor.permitted(policy) if ask.hosted and may_run_tools else []
     served, unserved = [], []
     for hosted in ask.hosted:
-        if names := [name for name in permitted if matches(hosted.tools, name)]:
+        if names := [each.name for each in permitted if _serves(each, hosted.tools)]:
             served += names
         elif hosted.is_forced:
             problem = f"tool_choice forces {hosted.label}, and no tool that is permitted here can serve it."
@@ -243,6 +244,13 @@ def _hosted(engine: Engine, policy: Policy, ask: Ask, may_run_tools: bool) -> tu
         else:
             unserved.append(hosted.label)
     return served, unserved
+
+
+def _serves(listing: Listing, patterns: Sequence[str]) -> bool:
+    """A request names an MCP server's tools by that server, even where they have no prefix here."""
+    if matches(patterns, listing.name):
+        return True
+    return listing.source.kind == "MCP server" and matches(patterns, f"{listing.source.name}__{listing.name}")
 
 
 def check_size(engine: Engine, ask: Ask) -> None:

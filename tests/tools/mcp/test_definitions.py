@@ -8,6 +8,7 @@ import pytest
 from gateway.tools.source import alias
 from tests.support.background import eventually
 from tests.support.model import say
+from tests.support.wire import post_response
 from tests.tools.mcp import notes
 from tests.tools.mcp.wild import serving_wild
 
@@ -145,6 +146,15 @@ def test_a_tool_that_appears_in_one_place_is_offered_there_alone(serve):
     assert gateway.call_tool("n__trick", headers={"x-user-id": "ann"})["result"]["success"]
     assert "n__trick" not in offered(gateway, "bob")
     assert ("new", "n__trick") in events(gateway)
+
+
+def test_a_responses_request_can_name_a_server_that_has_no_prefix(serve, wild, model):
+    gateway = serve(mcp_servers={"w": {"url": wild.url, "prefix": False}})
+    model.will(say("Hello."))
+
+    post_response(gateway, tools=[{"type": "mcp", "server_label": "w", "require_approval": "never"}])
+
+    assert model.last.tool_names == ["reply"]
 
 
 def test_without_a_prefix_names_stay_unless_they_are_anothers(serve, wild):
