@@ -26,6 +26,7 @@ from gateway.formatters import ToolResultFormatter
 from gateway.identity import Access, Keyring, Meter
 from gateway.identity.live_keys import POLL_SECONDS
 from gateway.jobs import Queue, Webhooks
+from gateway.prefetch.prefetcher import SAVE_SECONDS, Prefetcher
 from gateway.records import Recorder, tracing
 from gateway.records.labels import ModelLabels
 from gateway.records.ledger import Ledger
@@ -145,10 +146,15 @@ async def build(
             secrets=secrets,
             recorder=recorder,
         )
+        prefetcher = Prefetcher(executor, background)
+        await prefetcher.load()
+        stack.push_async_callback(prefetcher.save)
+        executor.on_result = prefetcher.call_ended
         engine = Engine(
             config=config,
             access=access,
             executor=executor,
+            prefetcher=prefetcher,
             upstreams=models,
             sessions=sessions,
             store=store,
@@ -233,6 +239,7 @@ def _start_housekeeping(kit: Kit) -> None:
         every(_FLUSH_SECONDS, kit.mcp.settle)
     every(_SWEEP_SECONDS, kit.store.sweep)
     every(_SWEEP_SECONDS, kit.ledger.prune)
+    every(SAVE_SECONDS, kit.engine.prefetcher.save)
     every(POLL_SECONDS, kit.access.live_keys.poll)
     every(_FLUSH_SECONDS, kit.access.configured_budgets.poll)
     if kit.redis:

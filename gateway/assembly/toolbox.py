@@ -98,6 +98,7 @@ class Toolbox:
         await mcp.start()
         self.registry.remote_sources += mcp.servers
         self._check_guards(self.registry)
+        self.registry.check_prefetching()
         return mcp
 
     async def reload(self, options: Options) -> list[str]:
@@ -114,6 +115,7 @@ class Toolbox:
         }
         draft = self._draft(options, remade)
         self._check_options(draft)
+        draft.check_prefetching()
         draft.idle_guards.learn_from(self.registry.idle_guards)
         self._check_guards(draft)
         new = {name: each for name, each in options.items() if name not in self._options}

@@ -36,6 +36,8 @@ class Limits(Section, kw_only=True, frozen=True):
     """A result as the model sees it; never more than a quarter of the window."""
     calls_per_step: Count = 64
     """Tool calls in one step. Those past it get an error result."""
+    prefetches_per_source: Count = 8
+    """Prefetches that one process has in flight to one API, MCP server or module."""
     tools_shown: Annotated[int, Meta(ge=1, le=126)] = 64
     """With more tools than this, the model gets `search_tools` and `call_tool` in their place."""
     upstream_header_seconds: Seconds = 600

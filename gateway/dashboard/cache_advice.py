@@ -1,13 +1,14 @@
 """What the traffic so far says about the cache's settings. Advice needs evidence, and none of it against."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gateway.cache.prompts import PromptChanges
 from gateway.cache.store import Counts, Limits
 from gateway.dashboard import figures
 from gateway.executor import Listing
+from gateway.prefetch import Foreseen
 
 _LEAST_CALLS = 3
 _LEAST_SHARE = 0.2
@@ -21,13 +22,16 @@ class Advice(NamedTuple):
     yaml: str
 
 
-def advise(listings: Iterable[Listing], counts: Counts, limits: Limits) -> list[Advice]:
+def advise(
+    listings: Iterable[Listing], counts: Counts, limits: Limits, foreseen: Mapping[str, Foreseen]
+) -> list[Advice]:
     advice: list[Advice] = []
     for listing in listings:
         of_tool = counts.get(listing.name, Counter())
         if listing.cache:
             advice += _wider_scope(listing, of_tool)
             advice += _longer_ttl(listing, of_tool, limits["ttl"])
+            advice += _prefetching(listing, foreseen.get(listing.name))
         else:
             advice += _caching(listing, of_tool)
     return [*advice, *_more_room(sum(counts.values(), Counter()), limits)]
@@ -67,6 +71,15 @@ def _caching(listing: Listing, counts: Counter[str]) -> Iterator[Advice]:
         if listing.side_effects:
             why += " Do this only if the tool changes nothing."
         yield Advice(f"{listing.name} is worth caching", why, _setting(listing, "cache: true"))
+
+
+def _prefetching(listing: Listing, seen: Foreseen | None) -> Iterator[Advice]:
+    if listing.prefetch or listing.why_not_ahead or not (seen and seen.sources):
+        return
+    if _is_often(seen.foreseen, seen.reads):
+        sources = ", ".join(source or "the user's message" for source in seen.sources[:3])
+        why = f"{seen.foreseen:,} of {seen.reads:,} calls could have been ready. Their arguments came from {sources}."
+        yield Advice(f"{listing.name} is worth prefetching", why, _setting(listing, "cache: true, prefetch: true"))
 
 
 def _wider_scope(listing: Listing, counts: Counter[str]) -> Iterator[Advice]:

@@ -174,6 +174,7 @@ class ToolExecutor:
             tool=asked.name if listing else None,
             asked_for=asked.name,
             call_id=asked.id,
+            is_prefetch=site.is_ahead,
             arguments=asked.text if asked.arguments is None else asked.arguments,
             event_id=resumable.approval_id.replace("apr_", "evt_") if resumable else None,
         )

@@ -97,7 +97,7 @@ class Listing:
         self.cache_ttl = policy.cache_ttl or tool.cache_ttl
         self.cache_scope = policy.cache_scope or tool.cache_scope or ("session" if tool.context_parameter else "caller")
         self.versioned = type(tool).cache_version is not Tool.cache_version
-        self.side_effects = _first(policy.side_effects, tool.side_effects, not (self.cache or tool.cache))
+        self.side_effects = _first(policy.side_effects, tool.side_effects, not (policy.cache or tool.cache))
         usual: AfterUntrusted = "approve" if self.side_effects else "allow"
         self.after_untrusted = policy.after_untrusted or tool.after_untrusted or usual
         self.idempotent = _first(policy.idempotent, tool.idempotent)
@@ -112,9 +112,9 @@ class Listing:
         self.might_be_cached = policy.cache is None and not (is_said_to_write or self.source is BUILT_IN)
         """It is not cached, and nothing says that it must not be."""
         self.selection = _selection(tool.name, policy.select)
-        self.prefetch = policy.prefetch
-        if self.prefetch:
-            self._check_prefetch()
+        self.why_not_ahead = self._why_not_ahead()
+        """What keeps its calls from being made before they are asked for, if anything does."""
+        self.prefetch = policy.prefetch and not self.why_not_ahead
 
     def _rule(self, option: str, policy: ToolPolicy) -> Rule | None:
         given = getattr(policy, option)
@@ -122,17 +122,14 @@ class Listing:
             return rule_of(getattr(self.tool, option), f"{option} of the tool {self.name!r}", self.schema)
         return rule_of(given, f"tools.{self.name}.{option}", self.schema)
 
-    def _check_prefetch(self) -> None:
-        """Nobody has asked for a prefetched call, so it must change nothing and trouble no one."""
+    def _why_not_ahead(self) -> str | None:
         if self.side_effects:
-            problem = "it has side effects. If it only reads, set `side_effects: false`"
-        elif self.approval or self.confirm:
-            problem = "its calls wait for a person"
-        elif not self.cache:
-            problem = "`cache` is false, so its results would be thrown away"
-        else:
-            return
-        raise ConfigError(f"tools.{self.name}.prefetch cannot be set: {problem}.")
+            return "it has side effects. If it only reads, set `side_effects: false`"
+        if self.approval or self.confirm:
+            return "its calls may wait for a person"
+        if not self.cache:
+            return "`cache` is false, so its results would be thrown away"
+        return None
 
     def writes(self, arguments: Mapping[str, Any]) -> bool:
         """Whether this call may change what others read."""
@@ -330,6 +327,12 @@ class ToolRegistry(Tools):
             policy = _convert(pattern, {k: v for k, v in options.items() if _is_common(k) or not has_own}, ToolPolicy)
             Tags(pattern, BUILT_IN, policy.cache_tags or (), policy.invalidates)
             _selection(pattern, policy.select)  # a server's tools may come later
+
+    def check_prefetching(self) -> None:
+        """A tool that a server lists only later is offered all the same, and is not prefetched."""
+        for listing in self:
+            if listing.why_not_ahead and self.policy(listing.name).prefetch:
+                raise ConfigError(f"tools.{listing.name}.prefetch cannot be set: {listing.why_not_ahead}.")
 
     def _listing(self, tool: Tool, source: Source | None, *, is_own: bool = False) -> Listing | None:
         """None for a tool that is off. A caller's own takes the place of the one that its source shows everybody."""

@@ -17,7 +17,7 @@ class Selection:
             self._compiled = jmespath.compile(expression)
         except jmespath.exceptions.JMESPathError as error:
             raise ValueError(str(error).partition("\n")[0].rstrip(":")) from None
-        if unknown := _functions_in(self._compiled.parsed) - Functions.FUNCTION_TABLE.keys():  # type: ignore[attr-defined]
+        if unknown := _functions_in(self._compiled.parsed) - Functions.FUNCTION_TABLE.keys():
             raise ValueError(f"there is no function {min(unknown)}()")
 
     def of(self, data: Any) -> Any:

@@ -14,8 +14,10 @@ from gateway.errors import BadRequestError
 from gateway.events import Emit, Event, Finished, Output, Report, StopReason
 from gateway.executor.links import Links
 from gateway.identity import Bill
+from gateway.prefetch import Prefetcher
 from gateway.runs import confirmations, history, steps
 from gateway.runs.calls import CallRunner
+from gateway.runs.early import EarlyCalls
 from gateway.runs.events import Paused, Replied, Stepped
 from gateway.runs.log import Log
 from gateway.runs.loop import AskModel, EndStep, Finish, Pause, Rules, RunCalls, Step, next_action
@@ -42,6 +44,7 @@ class AutoMode:
         runner: CallRunner,
         bill: Bill,
         links: Links | None,
+        prefetcher: Prefetcher,
     ) -> None:
         self.last_entries: list[Entry] = []
         """What the draft lacks once there is an answer. They are stored with the run's end."""
@@ -54,6 +57,7 @@ class AutoMode:
         self._toolset = runner.toolset
         self._bill = bill
         self._links = links
+        self._prefetcher = prefetcher
         self._wants_json = _wants_json(turn)
         self._usage_before = log.state.usage
         self._is_resumed = conversation.resumed and not log.state.steps
@@ -71,6 +75,8 @@ class AutoMode:
         rules = Rules(_max_steps(turn), calls_per_step, turn.ask.max_tool_calls, toolset.client_has_tools, may_call)
         if not self._state.steps and confirmations.may_be_answered(turn, self._conversation.draft.entries):
             await self._take_answer()
+        if may_call and not self._state.steps:
+            self._prefetcher.turn_began(self._runner)
         while True:
             action = next_action(self._state, rules)
             match action:
@@ -144,7 +150,10 @@ class AutoMode:
 
         self._visible.next_step()
         is_live = self._turn.ask.stream and not self._wants_json
-        return await self._model.take_step(offer, choice, tell, live=is_live)
+        if not self._turn.ask.stream or choice == "none" or not offer.tools:
+            return await self._model.take_step(offer, choice, tell, live=is_live)
+        with EarlyCalls(self._prefetcher, self._runner, self._turn.ask, self._state) as early:
+            return await self._model.take_step(offer, choice, tell, live=is_live, watch=early.reply_grew)
 
     async def _release_held(self, answered: Answered, calls: list[Call], emit: Emit) -> None:
         deltas = answered.held

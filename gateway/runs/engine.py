@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from gateway.config import DEFAULT_AGENT, AgentSettings, Config
 from gateway.executor import ToolExecutor
 from gateway.identity import Access
+from gateway.prefetch import Prefetcher
 from gateway.records import Recorder
 from gateway.runs.responses import StoredResponses
 from gateway.session import SessionManager
@@ -17,6 +18,7 @@ class Engine:
     config: Config
     access: Access
     executor: ToolExecutor
+    prefetcher: Prefetcher
     upstreams: Upstreams
     sessions: SessionManager
     store: Store

@@ -190,7 +190,9 @@ class Run:
         runner = CallRunner(turn, self.log, engine.executor, self._notes, window)
         written = self.log.state.usage.get("completion_tokens", 0)
         self._model = model = UpstreamModel(turn, conversation, engine.upstreams, self.bill, written)
-        self._auto = AutoMode(turn, self.log, conversation, model, runner, self.bill, engine.executor.attachments.links)
+        self._auto = AutoMode(
+            turn, self.log, conversation, model, runner, self.bill, engine.executor.attachments.links, engine.prefetcher
+        )
         try:
             finished = await self._auto.run(emit, engine.executor.limits.calls_per_step)
         except UpstreamError as error:

@@ -51,7 +51,14 @@ class UpstreamModel:
         return self._reply.model or self._asked_for
 
     async def take_step(
-        self, offer: Offer, choice: Any, emit: Emit, *, live: bool, growing: Callable[[], GrowingCalls] | None = None
+        self,
+        offer: Offer,
+        choice: Any,
+        emit: Emit,
+        *,
+        live: bool,
+        growing: Callable[[], GrowingCalls] | None = None,
+        watch: Callable[[Question], None] | None = None,
     ) -> Answered | None:
         """`live` emits the output as it arrives. None: the provider refused a call that was made against `none`.
 
@@ -73,6 +80,7 @@ class UpstreamModel:
             question = call.question(prompt, show if live else None)
             if growing:
                 question.growing = growing()
+            question.watch = watch
             self._reply, self._asked_for = question.reply, call.model
             return question
 

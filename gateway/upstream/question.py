@@ -40,6 +40,8 @@ class Question(Attempt):
         self.held: list[Delta] = []
         self.growing: GrowingCalls | None = None
         """With this, `show` is also given the calls of the client's tools."""
+        self.watch: Callable[[Question], None] | None = None
+        """Told each time that a streamed reply with calls has grown."""
         self._release_at: float | None = None
         self._show = show
         self._tagged = tagged
@@ -131,6 +133,8 @@ class Question(Attempt):
         except UpstreamError:
             await self._pass_on(deltas)  # the text before an error goes out first, however the bytes were split
             raise
+        if self.watch and self.reply.drafts:
+            self.watch(self)
         await self._pass_on(deltas)
 
     async def _pass_on(self, deltas: list[Delta]) -> None:

@@ -86,7 +86,7 @@ def test_a_mixed_turn_runs_each_call_once_and_the_model_sees_them_all(talk, shop
         ("assistant", "First.", "echo"),
         ("tool", "7"),
         ("assistant", "Next.", "pay", "locate"),
-        ("tool", '"paid 1"'),
+        ("tool", "paid 1"),
         ("tool", "Norway"),
         ("assistant", "Done."),
         ("user", "What did I pay?"),

@@ -34,7 +34,7 @@ async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Res
         "cache.html",
         stats=stats,
         scopes={listing.name: _scope_of(listing) for listing in services.registry},
-        advice=advise(services.registry, counts, limits),
+        advice=advise(services.registry, counts, limits, services.engine.prefetcher.advice()),
         agents=[(changes, explain(changes)) for changes in changes_in(counts)],
         period=shown,
         chart=chart,

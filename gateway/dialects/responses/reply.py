@@ -61,6 +61,7 @@ class ResponsesReply(IncomingReply):
         if kind == "response.reasoning_summary_part.added" and payload.get("summary_index"):
             return self._show(self._output_of(payload), "reasoning_content", _PARAGRAPH)
         if kind == "response.output_item.done":
+            self._end_call(payload, payload["item"])
             return self._close(self._output_of(payload), payload["item"])
         if kind in _ENDINGS:
             return self._finish(payload["response"])
@@ -81,6 +82,14 @@ class ResponsesReply(IncomingReply):
             draft = Draft(as_text(item.get("call_id")), as_text(item.get("name")))
             self._drafts_by_key[_key_of(event)] = draft
             self.drafts.append(draft)
+
+    def _end_call(self, event: dict[str, Any], item: dict[str, Any]) -> None:
+        """Some servers give a call's name, or its arguments, only once it is done."""
+        draft = self._drafts_by_key.get(_key_of(event))
+        if draft:
+            draft.name = draft.name or as_text(item.get("name"))
+            if not draft.pieces and isinstance(item.get("arguments"), str):
+                draft.pieces.append(item["arguments"])
 
     def _output_of(self, event: dict[str, Any]) -> _Output:
         return self._outputs.setdefault(_key_of(event), _Output())

@@ -1,0 +1,207 @@
+"""A `ToolLearner` keeps score of each pattern's guesses, and says which are worth making. There is no I/O here.
+
+It remembers nothing of a conversation: each time, it is handed the latest sightings. So a conversation may move between
+replicas, and nothing that is kept here is any user's. A guess is scored whether or not it is made, so a pattern that
+has been dropped comes back if it begins to fit again.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gateway.prefetch.patterns import Guess, Pattern, Vocabulary, covering, guesses, patterns_for
+from gateway.prefetch.places import Sighting
+
+WINDOW = 24
+"""How many of a conversation's latest sightings are looked at."""
+WORTHWHILE = 0.35
+"""The least chance of being asked for at which a call is made."""
+MOST_PATTERNS = 32
+"""For one tool."""
+_MOST_KINDS = 32
+_DOUBT = 1.0  # for each place of a pattern
+_LEANING = 2.0  # how many guesses' worth a kind takes from its pattern as a whole
+_REST = "rest"
+_EARLY = 0.45  # what a right guess is worth, if it could have waited to be one of the rest
+_FADING = 0.95  # what a kind's record keeps of its weight at each new guess
+
+
+class Score(msgspec.Struct, array_like=True):
+    guessed: float = 0.0
+    used: float = 0.0
+
+
+class Record(msgspec.Struct, array_like=True):
+    """How a pattern's guesses have fared, by their kind."""
+
+    doubt: float
+    """The unused guesses that it starts with. One that joins more places may more easily fit by chance."""
+    kinds: dict[str, Score] = {}
+
+    @property
+    def used(self) -> float:
+        return sum(score.used for score in self.kinds.values())
+
+    @property
+    def rate(self) -> float:
+        return self.used / (sum(score.guessed for score in self.kinds.values()) + self.doubt)
+
+    def chance(self, kind: str) -> float:
+        score = self.kinds.get(kind) or Score()
+        leaning = _LEANING * self.doubt
+        return (score.used + leaning * self.rate) / (score.guessed + leaning)
+
+    def add_guess(self, kind: str) -> None:
+        if kind not in self.kinds and len(self.kinds) >= _MOST_KINDS:
+            del self.kinds[min(self.kinds, key=lambda each: self.kinds[each].guessed)]
+        score = self.kinds.setdefault(kind, Score())
+        score.guessed = score.guessed * _FADING + 1
+        score.used *= _FADING
+
+    def add_use(self, kind: str, worth: float) -> None:
+        if kind not in self.kinds:
+            self.add_guess(kind)
+        self.kinds[kind].used += worth
+
+
+class Forecast(NamedTuple):
+    tool: str
+    arguments: dict[str, Any]
+    chance: float
+
+
+class _Candidate(NamedTuple):
+    pattern: Pattern
+    guess: Guess
+    chance: float
+
+
+class ToolLearner:
+    """What is known of the calls of one tool."""
+
+    def __init__(self, name: str, known: Iterable[tuple[Pattern, Record]] = ()) -> None:
+        self.name = name
+        self.records = dict(known)
+        self.reads = 0
+        """The calls that it has been shown, repeats aside."""
+        self.foreseen = 0
+        """Those of them that it would have had ready."""
+        self.has_changed = False
+        self._schema: Mapping[str, Any] = {}
+        self._vocabulary = Vocabulary({})
+
+    def use_schema(self, schema: Mapping[str, Any]) -> None:
+        if schema is not self._schema:
+            self._schema = schema
+            self._vocabulary = Vocabulary(schema)
+
+    def foresee(self, sightings: Sequence[Sighting]) -> list[Forecast]:
+        """The calls that the last sighting makes likely. Show each sighting once."""
+        candidates = self._candidates(sightings, self.records).values()
+        for each in candidates:
+            self.records[each.pattern].add_guess(each.guess.kind)
+            self.has_changed = True
+        return [
+            Forecast(self.name, each.guess.arguments, each.chance) for each in candidates if each.chance >= WORTHWHILE
+        ]
+
+    def learn(self, arguments: dict[str, Any], before: Sequence[Sighting]) -> None:
+        """The tool was called, with success, after these sightings."""
+        call = _canonical(arguments)
+        if call in self._made(before):
+            return
+        self.reads += 1
+        self.has_changed = True
+        hits = self._hits(call, before, self.records)
+        _credit(hits, self.records)
+        if any(each.chance >= WORTHWHILE for each in hits):
+            self.foreseen += 1
+            return
+        known = list(self.records)
+        for pattern in patterns_for(arguments, before, self._vocabulary):
+            if pattern not in self.records and self._try(pattern, call, before):
+                wider = next(filter(None, (covering(pattern, other) for other in known)), None)
+                if wider and wider not in self.records:
+                    self._try(wider, call, before)
+
+    def sources(self) -> list[str]:
+        """Of the patterns that are in use, the best first."""
+        best = sorted(self.records.items(), key=lambda item: -item[1].used)
+        in_use = [
+            pattern for pattern, record in best if any(record.chance(kind) >= WORTHWHILE for kind in record.kinds)
+        ]
+        return list(dict.fromkeys(place.source for pattern in in_use for place in pattern.places))
+
+    def _try(self, pattern: Pattern, call: bytes, before: Sequence[Sighting]) -> bool:
+        """Keep a new pattern if it would have guessed this call, with the score that it would have by now."""
+        record = Record(_DOUBT * len(pattern.places))
+        alone = {pattern: record}
+        hits = self._hits(call, before, alone)
+        if not hits:
+            return False
+        for end in range(1, len(before) + 1):
+            for each in self._candidates(before[:end], alone).values():
+                record.add_guess(each.guess.kind)
+        _credit(hits, alone)
+        if len(self.records) >= MOST_PATTERNS:
+            del self.records[min(self.records, key=lambda each: self.records[each].used * self.records[each].rate)]
+        self.records[pattern] = record
+        self.has_changed = True
+        return True
+
+    def _hits(self, call: bytes, before: Sequence[Sighting], records: dict[Pattern, Record]) -> list[_Candidate]:
+        """Each time that this call was guessed, since it was last made."""
+        hits = []
+        for end in range(len(before), 0, -1):
+            last = before[end - 1]
+            if last.source == self.name and _canonical(last.arguments) == call:
+                break
+            if hit := self._candidates(before[:end], records).get(call):
+                hits.append(hit)
+        return hits
+
+    def _candidates(self, sightings: Sequence[Sighting], records: dict[Pattern, Record]) -> dict[bytes, _Candidate]:
+        """A call that several patterns guess counts only for the best, so the others are judged on what they add."""
+        best: dict[bytes, _Candidate] = {}
+        for pattern, record in records.items():
+            for guess in guesses(pattern, sightings, self._vocabulary) or self._rest_of_batch(pattern, sightings):
+                call = _canonical(guess.arguments)
+                chance = record.chance(guess.kind)
+                if call not in best or chance > best[call].chance:
+                    best[call] = _Candidate(pattern, guess, chance)
+        if best:
+            for call in self._made(sightings):
+                best.pop(call, None)
+        return best
+
+    def _rest_of_batch(self, pattern: Pattern, sightings: Sequence[Sighting]) -> list[Guess]:
+        """A model that has asked for one item of a list often goes on to the others, so they are guessed again."""
+        if sightings[-1].source != self.name:
+            return []
+        for end in range(len(sightings) - 1, 0, -1):
+            batch = [each.arguments for each in guesses(pattern, sightings[:end], self._vocabulary)]
+            if sightings[-1].arguments in batch:
+                return [Guess(arguments, _REST) for arguments in batch]
+        return []
+
+    def _made(self, sightings: Sequence[Sighting]) -> set[bytes]:
+        """The calls whose results the model has, with no write since."""
+        made = set()
+        for sighting in reversed(sightings):
+            if sighting.is_write:
+                break
+            if sighting.source == self.name:
+                made.add(_canonical(sighting.arguments))
+        return made
+
+
+def _credit(hits: list[_Candidate], records: dict[Pattern, Record]) -> None:
+    was_guessed_again = any(each.guess.kind == _REST for each in hits)
+    for each in hits:
+        is_early = was_guessed_again and each.guess.kind != _REST
+        records[each.pattern].add_use(each.guess.kind, _EARLY if is_early else 1)
+
+
+def _canonical(arguments: Any) -> bytes:
+    return msgspec.json.encode(arguments, order="sorted")
