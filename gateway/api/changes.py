@@ -1,5 +1,6 @@
 """Putting the changes that are made through the API into the audit trail, whichever route makes them."""
 
+import re
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -7,6 +8,7 @@ from gateway.api.request import CONTEXT
 
 _NO_CHANGES = ("/api/tools/", "/api/approvals/", "/api/knowledge/search")
 """They are posted to, but only read, or have events of their own."""
+_ERASURE = re.compile(r"/api/users/[^/]+/?")
 
 
 async def record_change(message: Any, scope: Any) -> None:
@@ -21,5 +23,9 @@ async def record_change(message: Any, scope: Any) -> None:
         services, activity = scope[CONTEXT]
         arguments = activity.change or dict(parse_qsl(scope["query_string"].decode("latin-1"))) or None
         kind = "admin" if principal.admin else "deletion"
+        if _ERASURE.fullmatch(path):
+            path = "/api/users/{user}"
         action = f"{scope['method']} {path}"
-        await services.ledger.keep_change(kind, principal.key.name, action, arguments, activity.user)
+        key = principal.key.name
+        user_key, user = activity.concerns or (key, activity.user)
+        await services.ledger.keep_event(kind, key, action=action, arguments=arguments, user=user, user_key=user_key)

@@ -50,6 +50,9 @@ async def create_conversation(request: ApiRequest) -> ASGIApp:
         session = await services.sessions.create_session(_OURS + secrets.token_hex(12), key=key.account, user=key.user)
         conversation = ConversationView(services.engine, request.principal, session)
         try:
+            services.access.sign(session, request.principal)
+            if session.writer:
+                await session.touch()
             if asked.items:
                 await conversation.add(asked.items)
             if asked.metadata:
@@ -155,6 +158,7 @@ async def _about(
     if may_be_theirs and not await find_conversation(engine, principal, conversation_id):
         return await turns.relay_path(request, path)
     session = await conversation_of(engine, principal, conversation_id)
+    engine.access.sign(session, principal)
     reply = await answer(ConversationView(engine, principal, session, shows_system=not principal.pinned))
     return Exchange(request, lambda exchange: exchange.json(reply))
 

@@ -1,18 +1,14 @@
 """The credentials of the calling key's users. A value goes in, and never comes out again."""
 
-import re
 from typing import Annotated
-from urllib.parse import unquote
 
 from litestar import Router, delete, get, put
 from litestar.params import FromPath, PathParameter
 from msgspec import Struct
 
 from gateway.api.request import ApiRequest
-from gateway.errors import BadRequestError
+from gateway.api.users import user_in_path
 from gateway.executor.credentials import Credentials
-
-_RAW_USER = re.compile(rb"/api/users/([^/]+)/credentials")
 
 Name = Annotated[str, PathParameter(description="The credential's name: up to 64 letters, digits, `_`, `.` and `-`.")]
 
@@ -61,14 +57,11 @@ async def delete_credential(request: ApiRequest, user: FromPath[str], name: Name
 
 
 def _owner(request: ApiRequest, user: str) -> tuple[str, str]:
-    """The key's name and the user. The server's reading puts one mark for any bad byte, so it could be another user."""
+    """The key's name and the user."""
     request.principal.require_key()
-    raw = _RAW_USER.search(request.scope["raw_path"])
-    try:
-        user = unquote(raw[1], errors="strict") if raw else user
-    except UnicodeError:
-        raise BadRequestError("The user must be percent-encoded UTF-8.", param="user") from None
+    user = user_in_path(request, user)
     request.principal.require_own_user(user)
+    request.activity.concerns = request.principal.key.name, user
     return request.principal.key.keeper, user
 
 

@@ -63,9 +63,10 @@ async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], 
     if request.plain_headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise BadRequestError("Send the file's own bytes, not a form. With curl, use -T FILE.", param="Content-Type")
     if account == request.principal.key.account and request.principal.proof != "token":
-        session = await services.sessions.get_or_create_session(session_id, key=account, by=request.principal.key.user)
+        session = await services.sessions.get_or_create_session(session_id, key=account, by=request.principal.user)
     else:
         session = await request.services.access.session(request.principal, session_id, account)
+    services.access.sign(session, request.principal)
     with _as_http_errors(), explained(name):
         # Gathered first, so that a slow client does not hold the workspace's lock; not in /tmp, which may be memory.
         await to_thread(private.make_folder, session.workspace.parent)
@@ -79,7 +80,10 @@ async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], 
 async def _store(request: ApiRequest, session: Session, name: str, body: BinaryIO) -> FileInfo:
     await session.touch()
     try:
-        return await _in_workspace(request, session, lambda workspace: workspace.write(name, body))
+        written = await _in_workspace(request, session, lambda workspace: workspace.write(name, body))
+        if session.writer:  # it tells whose file this is
+            await session.touch()
+        return written
     finally:
         await session.refresh()  # if it was deleted meanwhile, this takes the folder away again
 

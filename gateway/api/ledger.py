@@ -91,7 +91,8 @@ async def list_audit_events(
     request: ApiRequest,
     tool: Text = None,
     key: Key = None,
-    user: Text = None,
+    user: Annotated[str | None, QueryParameter(description="Who asked.")] = None,
+    approver: Annotated[str | None, QueryParameter(description="Who decided: a person, or else a key's name.")] = None,
     session_id: Text = None,
     kind: FromQuery[Kind | None] = None,
     failed: FromQuery[bool | None] = None,
@@ -107,6 +108,7 @@ async def list_audit_events(
         key=key or None,
         user=user or None,
         session_id=session_id or None,
+        approver=approver or None,
         kind=kind,
         failed=failed,
         since=start,
@@ -120,7 +122,9 @@ async def list_audit_events(
 @get("/usage")
 async def read_usage(
     request: ApiRequest,
-    group_by: Annotated[str, QueryParameter(description="Any of key, user, model and day, with commas between.")] = "",
+    group_by: Annotated[
+        str, QueryParameter(description="Any of key, user, model, role, agent and day, with commas between.")
+    ] = "",
     key: Key = None,
     since: Since = None,
     until: Until = None,
@@ -172,7 +176,9 @@ def moment(name: str, text: str | None, zone: tzinfo = UTC, *, day_ends: bool = 
 def _groups(text: str) -> list[Group]:
     names = list(dict.fromkeys(text.replace(",", " ").split()))
     if not set(names) <= set(get_args(Group)):
-        raise BadRequestError("group_by takes any of key, user, model and day.", param="group_by", code="invalid_value")
+        raise BadRequestError(
+            "group_by takes any of key, user, model, role, agent and day.", param="group_by", code="invalid_value"
+        )
     return cast(list[Group], names)
 
 

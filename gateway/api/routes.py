@@ -22,6 +22,7 @@ from gateway.api import (
     sessions,
     tools,
     turns,
+    users,
 )
 from gateway.api.request import authenticate
 from gateway.api.urls import read_url
@@ -39,6 +40,7 @@ def routers() -> list[Router]:
         mcp_admin.router,
         keys.router,
         ledger.router,
+        users.router,
     ]
     return [
         Router("/", route_handlers=guarded, guards=[authenticate, read_url]),

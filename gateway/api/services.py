@@ -17,6 +17,7 @@ from gateway.records.metrics import Metrics
 from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.gate import Gate
+from gateway.runs.users import Erasures
 from gateway.session import SessionManager
 from gateway.store import Store
 from gateway.tools.mcp import McpServers
@@ -40,6 +41,7 @@ class Services:
     access: Access
     engine: Engine
     runs: BackgroundRuns
+    erasures: Erasures
     mcp: McpServers
     definitions: dict[str, Definitions]
     """By the names of the MCP servers."""

@@ -83,16 +83,32 @@ async def create_session(request: ApiRequest, account: Account) -> SessionView:
     Principal.of(owner).require_own_user(first_user(spec["user"]))
     spec["user"] = owner.user or spec["user"]
     session = await request.services.sessions.create_session(key=owner.account, **spec)
+    access.sign(session, request.principal)
+    if session.writer:
+        await session.touch()
     return _view(request, session, token=await access.issue_token(session, request.principal))
 
 
 @get("/")
 async def list_sessions(
-    request: ApiRequest, account: Account, after: FromQuery[str] = "", limit: Limit = 100
+    request: ApiRequest,
+    key: FromQuery[str | None] = None,
+    user: Annotated[str | None, QueryParameter(description="Only those that this user has a part in.")] = None,
+    after: FromQuery[str] = "",
+    limit: Limit = 100,
 ) -> SessionList:
     """The key's sessions, in order of id. A page ends early if their settings are large."""
-    owner, page, size = _owner(request, account), list[SessionView](), 0
-    async with aclosing(request.services.sessions.list_sessions(key=owner, after=(owner, after))) as sessions:
+    manager = request.services.sessions
+    owner = _owner(request, request.services.access.account(request.principal, key, user))
+    if user is None:
+        listed = manager.list_sessions(key=owner, after=(owner, after))
+    else:
+        if not request.principal.admin:
+            request.principal.require_own_user(user)
+        listed = manager.list_sessions_of(user, key=key_of(owner), after=after)
+    page: list[SessionView] = []
+    size = 0
+    async with aclosing(listed) as sessions:
         async for session in sessions:
             if len(page) == limit or size > _LIST_BYTES:
                 return SessionList(page, page[-1].session_id)

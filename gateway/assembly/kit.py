@@ -36,9 +36,11 @@ from gateway.runs import Agent, Engine
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.gate import Gate
 from gateway.runs.records import DAY
+from gateway.runs.users import Erasures, erasure
 from gateway.session import SessionManager
 from gateway.session.reader import Reach
 from gateway.store import MemoryStore, RedisStore, SqliteStore, Store
+from gateway.store.users import digest_of
 from gateway.toolspec import Tool
 from gateway.upstream import Upstreams
 from gateway.upstream.local import LocalModel
@@ -64,6 +66,7 @@ class Kit(Services):
         from gateway.assembly.asgi import create_app
 
         self.runs.serve()
+        self.erasures.serve()
         return create_app(self)
 
     async def close(self) -> None:
@@ -130,7 +133,7 @@ async def build(
         credentials, attachments = credentials_and_attachments(config, store)
 
         queue = Queue(store, background)
-        webhooks = Webhooks(config.webhooks, queue)
+        webhooks = Webhooks(config.webhooks, queue, metrics)
         waits = Waits(store, config.approvals, secrets, recorder, queue, webhooks)
         executor = ToolExecutor(
             registry=registry,
@@ -165,6 +168,8 @@ async def build(
         gate = Gate(limits.concurrent_turns)
         runs = BackgroundRuns(engine, gate, queue, webhooks)
         waits.can_go_on = runs.can_go_on
+        erasures = Erasures(engine, runs, background, has_replicas=redis is not None)
+        erasures.notices.forgetters.append(lambda digest: mcp.forget(lambda caller: digest_of(*caller) == digest))
         queue.start()
         kit = Kit(
             config=config,
@@ -180,6 +185,7 @@ async def build(
             access=access,
             engine=engine,
             runs=runs,
+            erasures=erasures,
             mcp=mcp,
             definitions=definitions,
             knowledge=base,
@@ -241,6 +247,8 @@ def _start_housekeeping(kit: Kit) -> None:
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(SAVE_SECONDS, kit.engine.prefetcher.save)
     every(POLL_SECONDS, kit.access.live_keys.poll)
+    kit.background.start(kit.erasures.poll())
+    every(erasure.POLL_SECONDS, kit.erasures.poll)
     every(_FLUSH_SECONDS, kit.access.configured_budgets.poll)
     if kit.redis:
         every(CHECK_IN_SECONDS, kit.cache.check_in)

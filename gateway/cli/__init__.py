@@ -11,7 +11,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from gateway.cli import backup, chat, check, credentials, kb, keys, mcp, run, serve, sessions
+from gateway.cli import backup, chat, check, credentials, kb, keys, mcp, run, serve, sessions, users
 from gateway.cli.options import ConfigFile, Verbosity
 from gateway.cli.text import safe
 from gateway.errors import ConfigError, GatewayError
@@ -32,6 +32,7 @@ app.add_typer(credentials.app, name="credentials")
 app.add_typer(kb.app, name="kb")
 app.add_typer(keys.app, name="keys")
 app.add_typer(sessions.app, name="sessions")
+app.add_typer(users.app, name="users")
 
 
 def _print_version(asked: bool) -> None:

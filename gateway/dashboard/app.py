@@ -6,7 +6,20 @@ from typing import Any
 from litestar import Litestar, Router
 from litestar.datastructures import State
 
-from gateway.api import approvals, cache, chat, connections, files, keys, knowledge, ledger, mcp_admin, sessions, tools
+from gateway.api import (
+    approvals,
+    cache,
+    chat,
+    connections,
+    files,
+    keys,
+    knowledge,
+    ledger,
+    mcp_admin,
+    sessions,
+    tools,
+    users,
+)
 from gateway.api.changes import record_change
 from gateway.api.failures import answer_error
 from gateway.api.request import ApiRequest
@@ -31,6 +44,7 @@ from gateway.dashboard.pages.sessions import session_page, sessions_page
 from gateway.dashboard.pages.spend import spend_page
 from gateway.dashboard.pages.tools import tool_page, tools_page
 from gateway.dashboard.pages.traffic import traffic_page
+from gateway.dashboard.pages.users import users_page
 from gateway.dashboard.sign_in import failure_page, go_to_issuer, return_from_issuer, revisit_sign_in, sign_in, sign_out
 
 _SECTIONS = [
@@ -41,6 +55,7 @@ _SECTIONS = [
     Section("tools", admins, [tools_page, tool_page], [tools.router]),
     Section("servers", admins, [servers_page], [mcp_admin.router]),
     Section("sessions", admins, [sessions_page, session_page], [sessions.router]),
+    Section("users", admins, [users_page], [users.router]),
     Section("approvals", approvers, [approvals_page]),
     Section("audit", auditors, [audit_page]),
     Section("keys", admins, [keys_page, key_page], [keys.router]),

@@ -29,7 +29,7 @@ from gateway.identity.principal import Principal
 from gateway.identity.tokens import VerifiedTokens, is_jwt
 from gateway.records.activities import current_request
 from gateway.session import Session, SessionManager
-from gateway.store import Store, User
+from gateway.store import Store, User, users
 from gateway.store.users import account_of
 
 if TYPE_CHECKING:
@@ -79,6 +79,8 @@ class Access:
         if request := current_request.get():  # now, so that a refusal is counted under its key
             request.key = principal.key.name
             request.user = principal.user
+            if isinstance(principal.key, Person):
+                request.roles = principal.key.roles
         if may_count_later and self.meter.gains_by_counting_later(principal.key):
             principal.is_counted = False
         else:
@@ -119,6 +121,8 @@ class Access:
                 context = session.record.context
         if request := current_request.get():
             request.user = user
+            if isinstance(principal.key, Person):  # a worker's request has shown no credentials
+                request.roles = principal.key.roles
             request.session_id = session.session_id if session else None
         policy = Policy(principal, session, user, context, self._sessions.workspaces, self.keyring, self.meter)
         if user:
@@ -130,6 +134,11 @@ class Access:
             policy.reads_afresh = True
         current_policy.set(policy)
         return policy
+
+    def sign(self, session: Session, principal: Principal) -> None:
+        """For a write to a session that is no turn or call. It is the user's whom the request names."""
+        if principal.user and not session.record.user and session.record.key == principal.key.account:
+            session.writer = User(self._sessions.store, principal.key.name, principal.user)
 
     def bill(self, policy: Policy) -> Bill:
         return Bill(policy, self.meter)
@@ -153,7 +162,11 @@ class Access:
         if principal.session:
             _check_own(principal.session, session_id)
             return principal.session
-        return await self._sessions.require_session(session_id, key=key)
+        session = await self._sessions.require_session(session_id, key=key)
+        request = current_request.get()
+        if request and len(session.record.everybody) == 1:
+            request.concerns = users.key_of(session.record.key), session.record.everybody[0]
+        return session
 
     def key_of(self, account: str, asker: Principal | None = None) -> KeySettings:
         """Only a person can act for their own account: nobody else knows which groups they are in now."""

@@ -25,7 +25,7 @@ class Place:
 
     @classmethod
     def of_caller(cls, workspaces: Path, owner: str, has_user: bool) -> "Place":
-        place = cls("user" if has_user else "key", _caller_folder(workspaces, owner))
+        place = cls("user" if has_user else "key", caller_folder(workspaces, owner))
         place.touch()
         return place
 
@@ -38,5 +38,5 @@ class Place:
 
 
 @lru_cache(1024)  # joining paths is slow enough to show in a turn's cost
-def _caller_folder(workspaces: Path, owner: str) -> Path:
+def caller_folder(workspaces: Path, owner: str) -> Path:
     return workspaces / "callers" / owner

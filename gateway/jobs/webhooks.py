@@ -15,6 +15,7 @@ from msgspec import Raw, Struct
 
 from gateway.config import WebhookSettings
 from gateway.jobs.queue import Job, Queue
+from gateway.records.metrics import Metrics
 from gateway.session.records import new_uid
 from gateway.store import Record
 
@@ -32,7 +33,8 @@ class Delivery(Struct):
 
 
 class Webhooks:
-    def __init__(self, settings: Sequence[WebhookSettings], queue: Queue) -> None:
+    def __init__(self, settings: Sequence[WebhookSettings], queue: Queue, metrics: Metrics | None = None) -> None:
+        self._metrics = metrics
         self._by_digest = {_digest(each.url): each for each in settings}  # a URL may hold a secret, so none is stored
         if settings:
             queue.handle(KIND, self._deliver, _WORKERS)
@@ -57,13 +59,22 @@ class Webhooks:
         problem = await _post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
         if problem is None:
             return None
-        if delivery.tries >= len(RETRY_SECONDS):
+        is_last_try = delivery.tries >= len(RETRY_SECONDS)
+        if self._metrics:
+            self._metrics.count_failed_webhook(is_last_try)
+        if is_last_try:
             log.error("A webhook %s. That was the last try for %s.", problem, delivery.event_id)
             return None
         delay = RETRY_SECONDS[delivery.tries]
         log.warning("A webhook %s. It gets %s again in %d s.", problem, delivery.event_id, delay)
         delivery.tries += 1
         return msgspec.structs.replace(job, body=_body(delivery), nonce=new_uid()).record(time.time() + delay)
+
+
+def user_in(job: Job) -> tuple[str, str] | None:
+    """The key and the user that a delivery tells of, if it names any."""
+    data = msgspec.json.decode(msgspec.json.decode(job.body, type=Delivery).payload)["data"]
+    return (data.get("key"), data["user"]) if data.get("user") else None
 
 
 def _body(delivery: Delivery) -> Raw:

@@ -83,6 +83,8 @@ class RequestActivity(Activity, kw_only=True):
     """As the client named it. It is known even where the request is refused before its turn."""
     change: Any = None
     """What the audit trail may show of a request that changes something. It holds no secret."""
+    concerns: tuple[str, str] | None = None
+    """The key and the user whose things it changes. Its path may tell of them, so its event is erased with them."""
 
     turn: "TurnActivity | None" = None
     model_calls: list["ModelActivity"] = []

@@ -10,7 +10,8 @@ import msgspec
 from gateway.common.redis_link import RedisLink
 from gateway.records.histograms import BOUNDS
 
-Kind = Literal["request", "turn", "model", "first_token", "tool"]
+Kind = Literal["request", "turn", "model", "first_token", "tool", "cached_tokens", "billionths", "failed_webhook"]
+"""The last three have only a `COUNT`. Billionths are of a dollar."""
 
 COUNT, MICROSECONDS, INPUT_TOKENS, OUTPUT_TOKENS, BUCKETS = range(5)
 WIDTH = BUCKETS + len(BOUNDS) + 1

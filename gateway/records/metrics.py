@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gateway.common.redis_link import RedisLink
-from gateway.core.tokens import Usage
+from gateway.core.tokens import Usage, detail_of
 from gateway.errors import UnavailableError
 from gateway.records.activities import Activity, ModelActivity, RequestActivity, ToolActivity, TurnActivity
 from gateway.records.counters import (
@@ -40,6 +40,9 @@ _LABELS = {
     "model": ("outcome", "key", "model", "upstream"),
     "first_token": ("model", "upstream"),
     "tool": ("outcome", "tool"),
+    "cached_tokens": ("key", "model", "upstream"),
+    "billionths": ("key", "model", "upstream"),
+    "failed_webhook": ("outcome",),
 }
 
 
@@ -76,10 +79,18 @@ class Metrics:
             elif isinstance(activity, ModelActivity):
                 model = activity.model[:_LONGEST_MODEL]
                 self._count(("model", outcome, activity.key, model, activity.upstream), seconds, activity.usage)
+                if activity.usd:
+                    self._add(("billionths", activity.key, model, activity.upstream), round(activity.usd * 1e9))
+                if activity.usage and "prompt_tokens_details" in activity.usage:
+                    cached = detail_of(activity.usage, "prompt_tokens_details", "cached_tokens") or 0
+                    self._add(("cached_tokens", activity.key, model, activity.upstream), min(cached, _MOST_TOKENS))
                 if activity.first_output is not None:
                     self._count(("first_token", model, activity.upstream), activity.first_output)
             elif isinstance(activity, ToolActivity) and not activity.is_parked:
                 self._count(("tool", _outcome_of_call(activity), activity.tool or "(unknown)"), seconds)
+
+    def count_failed_webhook(self, is_last_try: bool) -> None:
+        self._add(("failed_webhook", "given_up" if is_last_try else "retrying"), 1)
 
     async def flush(self) -> None:
         self.catch_up()
@@ -116,6 +127,12 @@ class Metrics:
         if usage:
             row[INPUT_TOKENS] += min(usage["prompt_tokens"], _MOST_TOKENS)
             row[OUTPUT_TOKENS] += min(usage["completion_tokens"], _MOST_TOKENS)
+
+    def _add(self, labels: tuple[Any, ...], amount: int) -> None:
+        row = self._fresh.get(labels)
+        if row is None:
+            row = self._fresh[labels] = [0] * WIDTH
+        row[COUNT] += max(amount, 0)
 
     def _enter_fresh(self) -> None:
         self.catch_up()

@@ -1,9 +1,9 @@
 """The counters and the cache's statistics in Prometheus's text format. It is imported at the first scrape."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -19,6 +19,10 @@ _COUNTERS: list[tuple[str, str, Kind, tuple[str, ...]]] = [
     ("turns", "Chat turns.", "turn", ("key", "model", "mode", "outcome")),
     ("upstream_requests", "Tries at an upstream.", "model", ("upstream", "model", "outcome")),
     ("tool_calls", "Tool calls.", "tool", ("tool", "outcome")),
+]
+_AMOUNTS: list[tuple[str, str, Kind, float]] = [
+    ("usd", "US dollars spent on models whose price is known.", "billionths", 1e9),
+    ("cached_tokens", "Input tokens that were read from the provider's cache.", "cached_tokens", 1),
 ]
 _HISTOGRAMS: list[tuple[str, str, Kind, tuple[str, ...]]] = [
     ("request_duration", "A request, to the end of its reply.", "request", ("route",)),
@@ -42,6 +46,14 @@ _CACHE: list[tuple[type[CounterMetricFamily | GaugeMetricFamily], str, str, str,
 ]
 
 
+class BudgetLeft(NamedTuple):
+    key: str
+    setting: str
+    is_money: bool
+    amount: float
+    """In dollars or in tokens."""
+
+
 @dataclass
 class Snapshot(Collector):
     totals: Table
@@ -53,14 +65,18 @@ class Snapshot(Collector):
     mcp_up: Mapping[str, bool]
     ledger_waiting: int
     ledger_lost: int
+    budgets: Sequence[BudgetLeft] = ()
+    pending_approvals: int | None = None
+    """None while the store is away."""
 
     def collect(self) -> Iterator[Metric]:
-        for family in (*self._counters(), self._tokens(), *self._histograms()):
+        for family in (*self._counters(), self._tokens(), *self._amounts(), self._webhooks(), *self._histograms()):
             if self.worker:
                 for sample in family.samples:
                     sample.labels["worker"] = self.worker
             yield family
         yield from self._cache()
+        yield from self._budgets()
         yield from self._health()
 
     def _counters(self) -> Iterator[Metric]:
@@ -77,6 +93,32 @@ class Snapshot(Collector):
             family.add_metric((*values, "input"), row[INPUT_TOKENS])
             family.add_metric((*values, "output"), row[OUTPUT_TOKENS])
         return family
+
+    def _amounts(self) -> Iterator[Metric]:
+        labels = ("key", "upstream", "model")
+        for name, description, kind, per_unit in _AMOUNTS:
+            family = CounterMetricFamily(f"toolway_{name}", description, labels=labels)
+            for values, row in sums_by(self.totals, kind, labels):
+                family.add_metric(values, row[COUNT] / per_unit)
+            yield family
+
+    def _webhooks(self) -> Metric:
+        """They begin at 0, or an alert would miss the first."""
+        family = CounterMetricFamily("toolway_webhooks_failed", "Tries at a webhook that failed.", labels=["outcome"])
+        counts = {outcome: row[COUNT] for (outcome,), row in sums_by(self.totals, "failed_webhook", ("outcome",))}
+        for outcome in ("retrying", "given_up"):
+            family.add_metric([outcome], counts.get(outcome, 0))
+        return family
+
+    def _budgets(self) -> Iterator[Metric]:
+        for unit, is_money in (("usd", True), ("tokens", False)):
+            family = GaugeMetricFamily(
+                f"toolway_budget_left_{unit}", "What a key has yet to spend of a budget.", labels=["key", "budget"]
+            )
+            for budget in self.budgets:
+                if budget.is_money == is_money:
+                    family.add_metric([budget.key, budget.setting], budget.amount)
+            yield family
 
     def _histograms(self) -> Iterator[Metric]:
         for name, description, kind, labels in _HISTOGRAMS:
@@ -98,6 +140,10 @@ class Snapshot(Collector):
             "toolway_ledger_waiting", "Records that this process has yet to write.", self.ledger_waiting
         )
         yield CounterMetricFamily("toolway_ledger_lost", "Records that this process has dropped.", self.ledger_lost)
+        if self.pending_approvals is not None:
+            yield GaugeMetricFamily(
+                "toolway_approvals_pending", "Calls that wait for an approver.", self.pending_approvals
+            )
         if self.redis_up is not None:
             yield GaugeMetricFamily("toolway_redis_up", "Whether this process reaches Redis.", self.redis_up)
         family = GaugeMetricFamily("toolway_mcp_server_up", "Whether this process is connected.", labels=["server"])

@@ -19,12 +19,13 @@ from gateway.errors import BadRequestError, ErrorScope, GatewayError
 from gateway.events import Abandoned, Emit, Event, Finished, Output, Source, StopReason, ToolReturned
 from gateway.executor import CallReport
 from gateway.identity import Principal
+from gateway.records import RequestActivity
 from gateway.runs.admission import admit, on_a_tape
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
 from gateway.runs.events import Began, Ended
 from gateway.runs.following import Feed
-from gateway.runs.gate import Gate
+from gateway.runs.gate import Gate, Stop
 from gateway.runs.responses import not_found
 from gateway.runs.run import Run, answered
 from gateway.session import layout
@@ -155,7 +156,7 @@ class Agent:
             news.put_nowait(None)
 
         self._gate.enter(stop)
-        work = asyncio.create_task(self._take_turn(ask, options, news.put))
+        work = asyncio.create_task(self._take_turn(ask, options, news.put, stop))
         work.add_done_callback(ended)
         try:
             while (event := await news.get()) is not None:
@@ -179,8 +180,13 @@ class Agent:
             turn.policy.workspace = Path.cwd() / workspace
         return turn
 
-    async def _take_turn(self, ask: Ask, options: RunOptions, emit: Emit) -> None:
+    async def _take_turn(self, ask: Ask, options: RunOptions, emit: Emit, stop: Stop) -> None:
         run = Run(self._engine, await self._admit(ask, options))
+        if person := run.turn.policy.person:
+            asker = RequestActivity(self._engine.recorder, id="", method="", headers={}, began=person.began)
+            asker.key = person.key
+            asker.user = person.name
+            self._gate.name(stop, asker)
         with ErrorScope():
             try:
                 finished = await _finish(run, emit)

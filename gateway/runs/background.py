@@ -53,6 +53,9 @@ class BackgroundRuns:
     def serve(self) -> None:
         """From now on, this process works on stored runs. One that only runs a command must leave them alone."""
         self._queue.handle(RUN, self._advance, self._engine.config.limits.background_runs)
+        self.serve_cancellations()
+
+    def serve_cancellations(self) -> None:
         self._queue.handle(CANCEL, self._advance, _CANCELS_AT_ONCE)
 
     # For clients
@@ -106,6 +109,10 @@ class BackgroundRuns:
         if not feed.has_ended:
             self._polled[name] = feed, writer
         return msgspec.json.encode(writer.response())
+
+    def forget_polled(self) -> None:
+        """They are read again from the store."""
+        self._polled.clear()
 
     async def cancel(self, run_id: str) -> StoredRun | None:
         """Returns the run once it has ended. A tool that cannot be stopped is waited for, though not for long."""

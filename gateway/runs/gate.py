@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from gateway.errors import GatewayError, UnavailableError
+from gateway.records.activities import RequestActivity, current_request
 
 Stop = Callable[[GatewayError], None]
 """Ends a running turn, and tells its client why."""
@@ -14,11 +15,14 @@ class Gate:
     def __init__(self, capacity: int) -> None:
         self.closed = False
         self._capacity = capacity
-        self._running: set[Stop] = set()
+        self._running: dict[Stop, RequestActivity | None] = {}
         self._empty = asyncio.Event()
 
     def __len__(self) -> int:
         return len(self._running)
+
+    def __contains__(self, stop: Stop) -> bool:
+        return stop in self._running
 
     def enter(self, stop: Stop, *, even_if_full: bool = False) -> None:
         if self.closed:
@@ -26,10 +30,17 @@ class Gate:
         if len(self._running) >= self._capacity and not even_if_full:
             problem = f"The gateway is already running {self._capacity} turns (limits.concurrent_turns)."
             raise UnavailableError(problem, code="overloaded", headers={"retry-after": "1"})
-        self._running.add(stop)
+        self._running[stop] = current_request.get()
+
+    def name(self, stop: Stop, request: RequestActivity) -> None:
+        """Say whose turn it is, where no HTTP request does."""
+        self._running[stop] = request
+
+    def requests(self) -> list[tuple[Stop, RequestActivity]]:
+        return [(stop, request) for stop, request in self._running.items() if request]
 
     def leave(self, stop: Stop) -> None:
-        self._running.discard(stop)
+        self._running.pop(stop, None)
         if self.closed and not self._running:
             self._empty.set()
 

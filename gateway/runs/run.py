@@ -298,6 +298,7 @@ def _new_log(engine: Engine, turn: Turn) -> Log:
         run.is_response = storage.keep
         run.is_background = storage.background and not turn.is_relayed
     log = Log(RunWriter(engine.store, run, turn.session if is_taped else turn.policy.session))
+    log.writer.person = turn.policy.person
     log.is_taped = is_taped
     log.model = turn.model
     return log

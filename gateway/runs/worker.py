@@ -176,6 +176,7 @@ class Worker:
         request_id.set(name)
         own_url.set(partial(str, self._task.own_url))
         current_request.set(request)
+        self._gate.name(self._stop, request)
         if log.work:
             log.work.follow(request)
         with request:

@@ -9,6 +9,7 @@
 | `spend` | What it has spent of its `max_usd`, in billionths of a dollar |
 | `hold:RUN` | A run that has not ended, and so keeps the session from expiring |
 | `by:TIME` | Where it has no `user`: the named user who made a write, and the entries that it added |
+| `unattributed` | From an earlier format: the last of the entries whose users were not noted |
 
 Two more owners list the sessions by key and id: the living, and the restricted ones that have been deleted. Each
 user's index lists theirs.
@@ -28,6 +29,8 @@ UID = "uid"
 SPEND = "spend"
 HOLDS = "hold:"
 WRITES = "by:"
+UNATTRIBUTED = "unattributed"
+HOMES = "session:"
 LIVING = "sessions"
 GONE = "deleted-sessions"
 UNLISTED = b"unlisted"
@@ -45,7 +48,7 @@ class Write(msgspec.Struct, array_like=True):
     """It added the entries after the one, up to the other."""
 
     def add_to(self, change: Change) -> None:
-        change.put(f"{WRITES}{self.at:018.6f}", msgspec.json.encode(self))
+        change.put(f"{WRITES}{self.at:018.6f}:{self.last}", msgspec.json.encode(self))
 
 
 def address(key: str, session_id: str) -> str:
@@ -54,7 +57,7 @@ def address(key: str, session_id: str) -> str:
 
 
 def home_of(key: str, session_id: str) -> str:
-    return f"session:{address(key, session_id)}"
+    return f"{HOMES}{address(key, session_id)}"
 
 
 def entries_of(record: SessionRecord) -> str:

@@ -69,11 +69,11 @@ class SessionManager:
             if held and not held.gone:
                 raise ConflictError(f"The session {record.session_id!r} already exists.", param="session_id")
             if await self.swap(held, record):
-                return self._session(record)
+                return self.handle(record)
 
     def begin(self, session_id: str, *, key: str, is_listed: bool = True) -> Session:
         """A session that is stored only with its first write. Its id must be one that nobody else can have."""
-        session = self._session(SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl))
+        session = self.handle(SessionRecord(key=key, session_id=session_id, ttl=self.settings.ttl))
         session.unstored = [layout.listing(session.record)] if is_listed else []
         return session
 
@@ -85,11 +85,11 @@ class SessionManager:
             return None, [None] * len(names)
         if record is None or record.gone:
             return None, found
-        return self._session(record), found
+        return self.handle(record), found
 
     async def get_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> Session | None:
         record = await self._load(key, session_id)
-        return self._session(record) if record and not record.gone else None
+        return self.handle(record) if record and not record.gone else None
 
     async def require_session(self, session_id: str, *, key: str = DEFAULT_KEY) -> Session:
         if record := await self._load(key, session_id):
@@ -147,13 +147,13 @@ class SessionManager:
         if not deleted:
             async for record in living:
                 if not record.expired(self.store.clock.now()):
-                    yield self._session(record)
+                    yield self.handle(record)
             return
         records = [record async for record in living] + [
             record async for record in self._listed(layout.GONE, key, after)
         ]
         for record in sorted(records, key=lambda record: (record.key, record.session_id)):
-            yield self._session(record)
+            yield self.handle(record)
 
     async def list_sessions_of(self, user: str, *, key: str = DEFAULT_KEY, after: str = "") -> AsyncGenerator[Session]:
         """Those that the user has a part in, in order of id, from after that one."""
@@ -165,7 +165,7 @@ class SessionManager:
                 record = await layout.load(self.store, layout.home_of(users.account_of(key, user), session_id))
                 is_living = record and record.uid == uid and not record.expired(self.store.clock.now())
                 if record and is_living and link.value != layout.UNLISTED:
-                    yield self._session(record)
+                    yield self.handle(record)
                 await asyncio.sleep(0)
             last = links[-1].name
 
@@ -245,7 +245,7 @@ class SessionManager:
                 if not (fresh and fresh.expired(self.store.clock.now())):
                     return False
                 if await self.store.scan(home, layout.HOLDS, limit=1):
-                    await self._session(fresh).touch()
+                    await self.handle(fresh).touch()
                     return False
                 return await self.remove(fresh)
         except (TimeoutError, GoneError):
@@ -255,7 +255,7 @@ class SessionManager:
         if not await self.swap(record, record.marker()):
             return False
         self.put_away(record.uid)
-        await asyncio.to_thread(shutil.rmtree, self._session(record).workspace, ignore_errors=True)
+        await asyncio.to_thread(shutil.rmtree, self.handle(record).workspace, ignore_errors=True)
         if self._forget:
             await self._forget(record.uid)
         return True
@@ -267,9 +267,9 @@ class SessionManager:
                 "Create it again with POST /api/sessions.",
                 param="session_id",
             )
-        return self._session(record)
+        return self.handle(record)
 
-    def _session(self, record: SessionRecord) -> Session:
+    def handle(self, record: SessionRecord) -> Session:
         return Session(record, self.store, self._tapes, self.workspaces, self.reach)
 
 

@@ -48,15 +48,15 @@ class Reader:
 
     async def page(self, after: int, limit: int) -> list[Entry]:
         """Whole entries. It stops short of `limit` once they are large."""
-        return await self.page_of(await self._as_stored(after, limit))
+        return await self.page_of(await self.stored_page(after, limit))
 
     async def timeline(self, after: int, limit: int) -> list[Entry]:
         """The same entries, for a person to look at. Where they are large, the older ones keep their stand-ins."""
-        entries = await self._as_stored(after, limit)
+        entries = await self.stored_page(after, limit)
         latest = await self.page_of(entries[::-1])
         return entries[: len(entries) - len(latest)] + latest[::-1]
 
-    async def _as_stored(self, after: int, limit: int) -> list[Entry]:
+    async def stored_page(self, after: int, limit: int) -> list[Entry]:
         entries: list[Entry] = []
         size = 0
         limit = min(limit, self.record.last_entry - after)

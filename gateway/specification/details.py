@@ -160,6 +160,7 @@ DETAILS = {
         "Leave `model` out if the session should use other models, or its token call tools directly.",
     ),
     "export": Details(reply={LINES: BYTES}),
+    "export_user": Details(reply={"application/zip": BYTES}),
     "import_export": Details(body={LINES: BYTES, OCTETS: BYTES}),
     "upload_file": Details(body={OCTETS: BYTES}),
     "download_file": Details(reply={OCTETS: BYTES}),

@@ -1,7 +1,8 @@
 """Bringing a store of format 1 or 2 to today's format. The store calls `upgrade` itself, before it serves anybody.
 
 `old` reads the earlier formats. `sessions` moves the tapes, and `notes` copies all else, with `runs` for the notes
-that together made a response. Only then is the old data deleted. Every step can be repeated, so a kill loses nothing.
+that together made a response. Both enter what they can in the indexes of its `users`. Only then is the old data
+deleted. Every step can be repeated, so a kill loses nothing.
 """
 
 import logging

@@ -16,6 +16,8 @@ from gateway.jobs import Job, webhooks
 from gateway.runs import conversations, repeats, responses
 from gateway.session import layout
 from gateway.store import Change
+from gateway.store.users import digest_of
+from gateway.upgrade import users
 from gateway.upgrade.old import Note, OldData
 from gateway.upgrade.runs import Runs
 from gateway.upgrade.writer import Writer
@@ -190,4 +192,5 @@ def _webhook(note: Note) -> list[Change]:
     )
     change = Change(home)
     change.records.append(job.record(old.due))
-    return [change]
+    user = webhooks.user_in(job)
+    return [users.of_owner(digest_of(*user), change), change] if user else [change]

@@ -23,7 +23,9 @@ from gateway.runs.task import Task
 from gateway.runs.worker import CANCEL
 from gateway.session import SessionRecord, layout, values
 from gateway.store import Change, Store
+from gateway.store.users import digest_of
 from gateway.turn.turn import Position
+from gateway.upgrade import users
 from gateway.upgrade.old import Note, OldData
 
 _NULL = Raw(b"null")
@@ -92,7 +94,8 @@ class Runs:
             return []
         if not note.group:
             run.folder = _folder_of(caller)
-        return _with_record(note.copied(home, part_name(run.id, "steps")), run)
+        changes = _with_record(note.copied(home, part_name(run.id, "steps")), run)
+        return changes if note.group else [users.of_owner(caller, changes[-1]), *changes]
 
     async def response(self, note: Note) -> list[Change]:
         """Who asked is known only of a background run, or of one with hidden steps. Nothing needs it of the others."""
@@ -103,10 +106,13 @@ class Runs:
         run.upstream = stored.upstream
         run.is_relayed = stored.session_uid is None
         run.is_on_chain = stored.has_own_tape or run.is_relayed
+        session: SessionRecord | None
         if stored.session_uid is None:
-            change = _chain_of_relayed(run)
+            session = _chain_of_relayed(run)
+            change = layout.put_whole(Change(layout.home_of(session.key, session.session_id)), session)
         elif stored.session_uid in self._homes:
             change = Change(self._homes[stored.session_uid])
+            session = await layout.load(self._store, change.owner)
         else:
             return []
         body = None if stored.body == _NULL else bytes(stored.body)
@@ -125,7 +131,11 @@ class Runs:
             change.put(part_name(run.id, "steps"), steps.value, expires=steps.expires)
         if stored.has_own_tape:
             _record_place(run)
-        return _with_record(change, run)
+        if not (session and run.is_on_chain):
+            return _with_record(change, run)
+        task = _task_of(plan) if plan else None
+        user = (task and (task.request_user or task.asked_by.user or task.ask.user)) or users.named_in(body)
+        return [*users.of_chain(session, user, run.caller, is_listed=not run.is_relayed), *_with_record(change, run)]
 
     async def _add_background(self, change: Change, run: RunRecord, plan: Note, body: bytes | None) -> bytes | None:
         """Returns the response, if the run has ended."""
@@ -228,13 +238,13 @@ def _with_record(change: Change, run: RunRecord) -> list[Change]:
     return [Change(own_home).put(records.HOME, change.owner.encode(), expires=run.expires_at), change]
 
 
-def _chain_of_relayed(run: RunRecord) -> Change:
+def _chain_of_relayed(run: RunRecord) -> SessionRecord:
     """It had no session. Now it lives in one that is not listed, and that lasts as long as it does."""
     uid = hashlib.sha256(run.id.encode()).hexdigest()[:24]
     session = SessionRecord(key=run.key, session_id=ids.of_response(uid), uid=uid)
     if run.expires_at:
         session.ttl = max(run.expires_at - time.time(), 1)
-    return layout.put_whole(Change(layout.home_of(session.key, session.session_id)), session)
+    return session
 
 
 def _add_job(change: Change, kind: str, run: RunRecord, task: Task, due: float = AT_ONCE) -> None:
@@ -254,11 +264,7 @@ def _caller_of(task: Task, run: RunRecord, session: SessionRecord) -> str:
     """As `Policy.owner` named it."""
     if task.asked_by.token_hash:
         return session.uid
-    return _owner(run.key, session.user or task.asked_by.user or task.ask.user or None)
-
-
-def _owner(key: str, user: str | None) -> str:
-    return hashlib.sha256(msgspec.json.encode([key, user])).hexdigest()[:32]
+    return digest_of(run.key, session.user or task.asked_by.user or task.ask.user or None)
 
 
 def _folder_of(caller: str) -> str:
@@ -267,7 +273,7 @@ def _folder_of(caller: str) -> str:
 
 def _record_place(run: RunRecord) -> None:
     """A chain with no user worked in its key's folder. Nothing tells which files there are its own, so it stays."""
-    without_user = _owner(run.key, None)
+    without_user = digest_of(run.key, None)
     if run.caller in ("", without_user):
         run.folder = _folder_of(without_user)
 

@@ -4,6 +4,7 @@ import msgspec
 
 from gateway.session import SessionRecord, layout
 from gateway.store import Change
+from gateway.upgrade import users
 from gateway.upgrade.old import OldData
 from gateway.upgrade.runs import is_unfinished
 from gateway.upgrade.writer import Writer
@@ -39,4 +40,4 @@ async def _copy(old: OldData, writer: Writer, session: SessionRecord, home: str)
         await writer.add(Change(home).put(layout.entry_name(session, entry_id), row))
     if session.response_id and not await is_unfinished(old, session.response_id):
         session.response_id = msgspec.UNSET
-    await writer.add(layout.listing(session), layout.put_whole(Change(home), session))
+    await writer.add(layout.listing(session), *users.of_session(session, home), layout.put_whole(Change(home), session))

@@ -148,6 +148,27 @@ def test_a_kill_at_step_15_loses_no_tokens_and_no_calls(spawn, serve, model, sto
 
 
 @pytest.mark.slow
+def test_a_kill_during_an_approved_call_keeps_its_approver(spawn, serve, model, tmp_path):
+    (tmp_path / "pay.py").write_text(SLOW_TOOL)
+    settings = {"plugins": ["pay.py"], "tools": {"pay": {"approval": True}}}
+    victim = spawn(**settings)
+    model.will(call("pay", seconds=60), say("It may have been paid."))
+    response = runs.start(victim, extra_headers=MINE)
+    [approval] = runs.waiting_for(victim, response)
+    victim.api("POST", f"/api/approvals/{approval['id']}", {"approve": True, "reason": "Due"})
+    eventually(lambda: "unfinished" in [each["outcome"] for each in events(victim)])
+
+    victim.kill()
+    gateway = serve(**settings)
+    runs.ended(gateway, response)
+
+    [event] = gateway.api("GET", "/api/audit?kind=tool_call&approver=default")["events"]
+    [in_request] = gateway.api("GET", "/api/requests/mine")["tool_calls"]
+    for row in (event, in_request):
+        assert pick(row, "outcome", "approver", "reason") == ("unfinished", "default", "Due")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_a_side_effect_while_the_ledger_is_down_is_in_the_trail_later(spawn, serve, tmp_path, obstacle, stored, ending):
     (tmp_path / "pay.py").write_text(SLOW_TOOL)

@@ -155,3 +155,32 @@ def test_quantiles_are_interpolated_within_their_bucket():
 
     assert [quantile(buckets, 500, share) for share in (0.25, 0.5, 0.95)] == pytest.approx([0.875, 1, 9.75])
     assert quantile([], 0, 0.5) is None
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_shared", [False, True], ids=["alone", "redis"])
+def test_money_budgets_approvals_and_webhooks_are_reported(serve, model, new_model, is_shared, request):
+    receiver = new_model()
+    receiver.always(fail(500))
+    key = {"name": "ops", "key": "admin-secret-for-tests", "admin": True, "usd_per_day": 1, "tokens_per_day": 10_000}
+    gateway = serve(
+        stock,
+        keys=[key],
+        tools={"stock": {"approval": True}},
+        upstream={"prices": {"test-model": {"input": 1000, "cached_input": 100, "output": 2000}}},
+        webhooks=[{"url": f"{receiver.url}/events", "secret": "a-webhook-secret"}],
+        redis_url=request.getfixturevalue("redis_url") if is_shared else None,
+    )
+    assert [each.value for each in Scrape(gateway).named("webhooks_failed_total")] == [0, 0]
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "prompt_tokens_details": {"cached_tokens": 4}}
+    model.will(call("stock", sku="A1").but(usage=usage))
+
+    gateway.openai.responses.create(model="agent", input="A1?", background=True)
+
+    eventually(lambda: Scrape(gateway).sum("webhooks_failed_total", outcome="retrying"))
+    scrape = Scrape(gateway)
+    assert scrape.sum("approvals_pending") == 1
+    assert scrape.sum("cached_tokens_total", key="ops", upstream="main", model="test-model") == 4
+    assert scrape.sum("usd_total", key="ops", upstream="main", model="test-model") == pytest.approx(0.0164)
+    assert scrape.sum("budget_left_usd", key="ops", budget="usd_per_day") == pytest.approx(0.9836)
+    assert scrape.sum("budget_left_tokens", key="ops", budget="tokens_per_day") == 9985

@@ -6,7 +6,7 @@ from gateway.api.request import ApiRequest
 from gateway.dashboard.filters import FilterForm
 from gateway.dashboard.rendering import ledger_page
 
-_FIELDS = ("kind", "tool", "key", "user", "session_id")
+_FIELDS = ("kind", "tool", "key", "user", "approver", "session_id")
 
 
 @get("/audit")

@@ -1,4 +1,4 @@
-"""Money and tokens by day, by key, user and model, and how much of each budget is gone."""
+"""Money and tokens by day, by key, user, model, role and agent, and how much of each budget is gone."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -17,7 +17,7 @@ from gateway.identity import Access
 from gateway.identity.budgets import Budget, budgets_of_key
 from gateway.records.ledger.usage import UsageQuery, UsageRow
 
-By = Literal["key", "user", "model"]
+By = Literal["key", "user", "model", "role", "agent"]
 Span = Literal["7d", "30d", "90d"]
 
 _CHARTED = 4

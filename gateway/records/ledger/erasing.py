@@ -53,11 +53,17 @@ def people_in(rows: Iterable[RequestRecord | AuditEvent]) -> set[tuple[str, str]
     people = set()
     for row in rows:
         if row.user:
-            people.add((row.key or "", row.user))
+            people.add((_key_of_user(row), row.user))
         for call in row.tool_calls if isinstance(row, RequestRecord) else [row]:
             if call.approver_key and call.approver:
                 people.add((call.approver_key, call.approver))
     return {person for person in people if not _PSEUDONYM.fullmatch(person[1])}
+
+
+def _key_of_user(row: RequestRecord | AuditEvent) -> str:
+    if isinstance(row, AuditEvent) and row.user_key:
+        return row.user_key
+    return row.key or ""
 
 
 # One row
@@ -78,7 +84,7 @@ def scrubbed(row: Row, erasures: Erasures) -> Row:
         message = None if call.outcome == "refused" else call.message  # it quotes the reason
         return replace(call, approver=pseudonym, reason=None, message=message)
 
-    asker = pseudonym_of(row.key, row.user)
+    asker = pseudonym_of(_key_of_user(row), row.user)
     if isinstance(row, AuditEvent):
         row = decided(row)
         return _event_without_words(row, asker) if asker else row
@@ -121,7 +127,7 @@ async def erase(database: Database, digest: str, position: int) -> str:
     for key, user in await database.read("SELECT key, user_id FROM users WHERE digest = ?", [digest]):
         async for requests in rows_of(database, "requests", "user_id", user, key):
             await _scrub_requests(database, requests, erasures)
-        async for events in rows_of(database, "events", "user_id", user, key):
+        async for events in rows_of(database, "events", "user_id", user, None):
             await _scrub_events(database, events, erasures, user)
         async for events in rows_of(database, "events", "approver", user, None):
             await _scrub_requests(database, await _requests_around(database, events), erasures)
@@ -129,6 +135,19 @@ async def erase(database: Database, digest: str, position: int) -> str:
         last = [*_moving_totals(key, user, pseudonym), Statement("DELETE FROM users WHERE digest = ?", [digest])]
     await database.write([note, *last], erases=True)  # the note's lock keeps two processes apart
     return str(pseudonym)
+
+
+async def drop_prompts(database: Database, key: str, session_id: str) -> None:
+    """Those of a shared session hold what all of its users said."""
+    sql = "UPDATE requests SET record = ? WHERE position = ? AND record = ?"
+    async for page in rows_of(database, "requests", "session_id", session_id, key):
+        statements = []
+        for stored in page:
+            row = msgspec.json.decode(stored.record, type=RequestRecord)
+            if any(call.prompt for call in row.model_calls):
+                row.model_calls = [replace(call, prompt=None) for call in row.model_calls]
+                statements.append(Statement(sql, [msgspec.json.encode(row).decode(), *stored]))
+        await database.write(statements)
 
 
 class Stored(NamedTuple):
@@ -164,7 +183,10 @@ async def _scrub_events(database: Database, page: list[Stored], erasures: Erasur
     statements = []
     for stored in page:
         event = msgspec.json.decode(stored.record, type=AuditEvent)
-        row = scrubbed(replace(event, user=user or event.user), erasures)
+        event.user = user or event.user
+        row = scrubbed(event, erasures)
+        if row == event:  # of another key's user of that name
+            continue
         values = [row.user, row.session_id, row.approver, msgspec.json.encode(row).decode(), *stored]
         statements.append(Statement(sql, values))
     await database.write(statements)

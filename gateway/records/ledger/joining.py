@@ -31,11 +31,13 @@ class JoinedEvent(NamedTuple):
     """The charts count it."""
 
 
-async def join_requests(database: Database, parts: Iterable[RequestRecord]) -> list[Joined]:
+async def join_requests(database: Database, parts: Iterable[RequestRecord], events: list[JoinedEvent]) -> list[Joined]:
     """A request is known by its id and its beginning, since a client may use an id again. A new one gets the first free
     position, so two processes that both add it collide, and one of them tries again."""
     wholes: dict[tuple[int, str], RequestRecord] = {}
+    decided: dict[str, AuditEvent | ToolCallRecord] = {event.id: event for event, _ in events if event.approver}
     for part in parts:
+        part.tool_calls = [with_decision(call, decided.get(call.event_id or "", call)) for call in part.tool_calls]
         name = position_of(part.created_at), part.id
         wholes[name] = _union(wholes[name], part) if name in wholes else part
     joined: dict[int, Joined] = {}
@@ -81,7 +83,7 @@ def supersedes(outcome: str, earlier: str) -> bool:
     return earlier in _STAGES and _STAGES.get(outcome, _ENDED) >= _STAGES[earlier]
 
 
-def with_decision(later: Call, earlier: Call) -> Call:
+def with_decision(later: Call, earlier: AuditEvent | ToolCallRecord) -> Call:
     """The worker that follows a dead one may not know who let the call run."""
     if later.approver or not earlier.approver:
         return later

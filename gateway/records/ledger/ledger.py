@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Literal, Protocol, TypedDict, Unpack
 
+import msgspec
 from msgspec import Struct
 
 from gateway.common.redaction import Secrets
@@ -53,6 +54,7 @@ class About(TypedDict, total=False):
     """What an event may say, as in an `AuditEvent`."""
 
     user: str | None
+    user_key: str
     session_id: str | None
     action: str | None
     tool_name: str | None
@@ -156,6 +158,8 @@ class Ledger:
     def _event(self, kind: EventKind, key: str, about: About) -> AuditEvent:
         mask = self.rows.mask
         event = self.rows.event(kind, about.get("outcome", "ok"), key, about.get("user"), about.get("arguments"))
+        if event.user and about.get("user_key", key) != key:
+            event.user_key = about["user_key"]
         event.action = mask.text(about.get("action"), 500)
         event.session_id = mask.labels[about.get("session_id")]
         event.tool_name = mask.labels[about.get("tool_name")]
@@ -178,18 +182,47 @@ class Ledger:
         sql = "SELECT user_id FROM users WHERE key = ? AND user_id > ? ORDER BY user_id LIMIT ?"
         return [user for (user,) in await self.database.read(sql, [key, after.replace("\0", ""), limit])]
 
-    async def rows_of(self, table: Literal["requests", "events"], key: str, user: str) -> AsyncIterator[str]:
-        """As JSON, the oldest first."""
+    async def has_user(self, key: str, user: str) -> bool:
+        await self._save()
+        return bool(await self.database.read("SELECT 1 FROM users WHERE digest = ?", [self.digest_of(key, user)]))
+
+    async def keys_with_users(self) -> list[str]:
+        await self._save()
+        keys = [""]
+        while found := await self.database.read("SELECT key FROM users WHERE key > ? ORDER BY key LIMIT 1", keys[-1:]):
+            keys.append(found[0][0])
+        return keys[1:]
+
+    async def rows_of(self, table: Literal["requests", "events"], key: str, user: str) -> AsyncIterator[list[str]]:
+        """Pages of them as JSON, the oldest first."""
         await self._save()
         async for page in erasing.rows_of(self.database, table, "user_id", self.rows.mask.labels[user] or "", key):
-            for row in page:
-                yield row.record
+            yield [row.record for row in page]
+
+    async def sessions_of(self, key: str, user: str) -> list[str]:
+        await self._save()
+        source = f"requests {self.database.through('requests_user_id')}"
+        sql = f"SELECT DISTINCT session_id FROM {source} WHERE user_id = ? AND key = ? AND session_id IS NOT NULL"
+        return [session_id for (session_id,) in await self.database.read(sql, [self.rows.mask.labels[user], key])]
+
+    async def turns_in(self, key: str, session_id: str, since: datetime) -> list[RequestSummary]:
+        """The requests in a session that asked a model or called a tool, in the order in which they ended."""
+        turns: list[RequestSummary] = []
+        async for page in erasing.rows_of(self.database, "requests", "session_id", session_id, key):
+            records = [msgspec.json.decode(row.record, type=RequestRecord) for row in page]
+            turns += [each for each in records if (each.model_calls or each.tool_calls) and each.ended_at >= since]
+        return sorted(turns, key=lambda turn: turn.ended_at)
 
     async def erase(self, digest: str, until: float) -> str:
         """Of the rows that began up to that time, those on their way too. Returns the user's pseudonym."""
         self.catch_up()
         await self.writer.write_all()
         return await erasing.erase(self.database, digest, position_of(datetime.fromtimestamp(until, UTC)))
+
+    async def drop_prompts(self, key: str, session_id: str) -> None:
+        self.catch_up()
+        await self.writer.write_all()
+        await erasing.drop_prompts(self.database, key, session_id)
 
     async def has_erased(self, digest: str, until: float) -> bool:
         return await erasing.is_erased(self.database, digest, position_of(datetime.fromtimestamp(until, UTC)))

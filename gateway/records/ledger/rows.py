@@ -1,6 +1,6 @@
 """What the ledger holds. These are stored as they are, so a field may be added with a default, but never changed."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -130,6 +130,10 @@ class RequestSummary(Struct, kw_only=True):
     agent: str | None = None
     """The `model`, where that is an agent."""
 
+    @property
+    def ended_at(self) -> datetime:
+        return self.created_at + timedelta(milliseconds=self.duration_ms)
+
 
 class RequestRecord(RequestSummary, kw_only=True):
     model_calls: list[ModelCallRecord]
@@ -159,7 +163,9 @@ class AuditEvent(Struct, kw_only=True):
     key: str
     """Who made the change. For a call and its decision, who asked for the call."""
     user: str | None = None
-    """The user for whom the call was made, if there is one."""
+    """The user for whom the call was made, or whose things were changed."""
+    user_key: str | None = None
+    """Set where an admin changed the things of another key's user: that key."""
     session_id: str | None = None
     """Its session, if it has one."""
     request_id: str | None = None

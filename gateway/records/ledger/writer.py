@@ -235,8 +235,8 @@ class Writer:
         known = await erasing.erasures_since(database, oldest) if people else {}
         if known:
             batch.scrub(known)
-        parts = await join_requests(database, batch.parts)
         events = await join_events(database, batch.events)
+        parts = await join_requests(database, batch.parts, events)
         if batch.size < _LIGHT_BATCH:
             statements = batch.statements(parts, events)
         else:

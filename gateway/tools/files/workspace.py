@@ -136,6 +136,13 @@ class Workspace:
         with self._locate(".") as (root, _):
             yield from _walk(root, (), recursive=True)
 
+    def walk_files(self) -> Sequence[tuple[str, float]]:
+        """The regular files, each with the time of its last change."""
+        if not self.root.exists():
+            return []
+        files = [entry for entry in self.walk() if stat.S_ISREG(entry.status.st_mode)]
+        return [("/".join(entry.parts), entry.status.st_ctime) for entry in files]
+
     def usage(self) -> Usage:
         entries = [*islice(self.walk(), 10 * MAX_ENTRIES)]
         sizes = [_size(entry.status) for entry in entries]
