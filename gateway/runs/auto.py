@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gateway.config import AgentSettings
@@ -10,6 +11,7 @@ from gateway.core.calls import Call
 from gateway.core.messages import Message, gist, without_extras, without_system_prompt
 from gateway.core.tokens import Usage, add_usage
 from gateway.dialects import tuning
+from gateway.dialects.growing import GrowingCalls
 from gateway.errors import BadRequestError
 from gateway.events import Emit, Event, Finished, Output, Report, StopReason
 from gateway.executor.links import Links
@@ -152,8 +154,18 @@ class AutoMode:
         is_live = self._turn.ask.stream and not self._wants_json
         if not self._turn.ask.stream or choice == "none" or not offer.tools:
             return await self._model.take_step(offer, choice, tell, live=is_live)
+        growing = None
+        # A background run would have to store each piece, and take them back after a crash.
+        if is_live and self._toolset.client_has_tools and not self._log.run.is_background:
+            growing = self._growing_calls
         with EarlyCalls(self._prefetcher, self._runner, self._turn.ask, self._state) as early:
-            return await self._model.take_step(offer, choice, tell, live=is_live, watch=early.reply_grew)
+            return await self._model.take_step(
+                offer, choice, tell, live=is_live, growing=growing, watch=early.reply_grew
+            )
+
+    def _growing_calls(self) -> GrowingCalls:
+        """They have our ids, since it is too soon to know whether the step will have parts that the client lacks."""
+        return GrowingCalls(self._toolset.is_the_clients, partial(history.alias, self._turn.id))
 
     async def _release_held(self, answered: Answered, calls: list[Call], emit: Emit) -> None:
         deltas = answered.held
@@ -252,7 +264,8 @@ class AutoMode:
         """The client's view of the turn, which is kept on its last entry."""
         stored = last.message or {}
         has_hidden_parts = not self._is_only_step or last.role != "assistant" or stored != without_extras(stored)
-        if theirs and (has_hidden_parts or any(call.arguments is None for call in theirs)):
+        needs_our_ids = has_hidden_parts or self._visible.has_early_calls
+        if theirs and (needs_our_ids or any(call.arguments is None for call in theirs)):
             # The client will resend this step without its hidden parts, so give it ids that restore them.
             last.aliases = history.new_aliases(self._turn.id, theirs)
         ids = last.aliases or [call.id for call in theirs]
