@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run install test test-slow lint check-install bench bench-peers soak limits constraints
+.PHONY: run install test test-slow lint check-install bench bench-cache bench-peers soak limits constraints
 
 run: .venv/core
 	@$(BIN)/python scripts/run.py $(ARGS)
@@ -27,6 +27,9 @@ check-install: .venv/all
 
 bench: .venv/all
 	$(BIN)/python -m benchmarks.overhead $(ARGS)
+
+bench-cache: .venv/all
+	$(BIN)/python -m benchmarks.replay ../shared/data/conversations $(ARGS)
 
 # LiteLLM gets all of its `proxy` extra but the enterprise package, which is not open source.
 bench-peers:

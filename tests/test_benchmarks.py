@@ -66,3 +66,11 @@ def test_every_page_of_the_ledgers_benchmark_answers():
 
     assert "| With 2,000 requests |" in report
     assert "64 clients" in report
+
+
+def test_no_read_of_a_replay_is_stale_and_some_are_ready():
+    quickly = ("--at-once", "4", "--tags", "--model-ms", "10", "--tool-ms", "5", "--report-only")
+
+    report = run("benchmarks.replay", "tracker", *quickly)  # it fails for a stale read
+
+    assert int(re.search(r"\| Toolway \| (\d+)%", report)[1]) >= 40

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.prefetch.patterns import Guess, Pattern, Vocabulary, covering, guesses, patterns_for
+from gateway.prefetch.patterns import Guess, Guesser, Pattern, Vocabulary, canonical, covering, patterns_for
 from gateway.prefetch.places import Sighting
 
 WINDOW = 24
@@ -98,91 +98,97 @@ class ToolLearner:
 
     def foresee(self, sightings: Sequence[Sighting]) -> list[Forecast]:
         """The calls that the last sighting makes likely. Show each sighting once."""
-        candidates = self._candidates(sightings, self.records).values()
-        for each in candidates:
+        guesser = Guesser(sightings, self._vocabulary)
+        likely = []
+        for each in self._candidates(guesser, len(sightings) - 1, self._best_first()).values():
             self.records[each.pattern].add_guess(each.guess.kind)
             self.has_changed = True
-        return [
-            Forecast(self.name, each.guess.arguments, each.chance) for each in candidates if each.chance >= WORTHWHILE
-        ]
+            if each.chance >= WORTHWHILE:
+                likely.append(Forecast(self.name, each.guess.arguments, each.chance))
+        return likely
 
     def learn(self, arguments: dict[str, Any], before: Sequence[Sighting]) -> None:
         """The tool was called, with success, after these sightings."""
-        call = _canonical(arguments)
+        call = canonical(arguments)
         if call in self._made(before):
             return
         self.reads += 1
         self.has_changed = True
-        hits = self._hits(call, before, self.records)
+        hits = self._hits(call, Guesser(before, self._vocabulary), self._best_first())
         _credit(hits, self.records)
         if any(each.chance >= WORTHWHILE for each in hits):
             self.foreseen += 1
             return
+        guesser = Guesser(before, self._vocabulary)
         known = list(self.records)
         for pattern in patterns_for(arguments, before, self._vocabulary):
-            if pattern not in self.records and self._try(pattern, call, before):
+            if pattern not in self.records and self._try(pattern, call, guesser):
                 wider = next(filter(None, (covering(pattern, other) for other in known)), None)
                 if wider and wider not in self.records:
-                    self._try(wider, call, before)
+                    self._try(wider, call, guesser)
 
     def sources(self) -> list[str]:
         """Of the patterns that are in use, the best first."""
-        best = sorted(self.records.items(), key=lambda item: -item[1].used)
-        in_use = [
-            pattern for pattern, record in best if any(record.chance(kind) >= WORTHWHILE for kind in record.kinds)
-        ]
-        return list(dict.fromkeys(place.source for pattern in in_use for place in pattern.places))
+        sources = []
+        for pattern, record in self._best_first().items():
+            if any(record.chance(kind) >= WORTHWHILE for kind in record.kinds):
+                sources += [place.source for place in pattern.places]
+        return list(dict.fromkeys(sources))
 
-    def _try(self, pattern: Pattern, call: bytes, before: Sequence[Sighting]) -> bool:
+    def _best_first(self) -> dict[Pattern, Record]:
+        """So that where effort runs out, it is the worst that go without."""
+        return dict(sorted(self.records.items(), key=lambda item: -item[1].used * item[1].rate))
+
+    def _try(self, pattern: Pattern, call: bytes, guesser: Guesser) -> bool:
         """Keep a new pattern if it would have guessed this call, with the score that it would have by now."""
         record = Record(_DOUBT * len(pattern.places))
         alone = {pattern: record}
-        hits = self._hits(call, before, alone)
+        hits = self._hits(call, guesser, alone)
         if not hits:
             return False
-        for end in range(1, len(before) + 1):
-            for each in self._candidates(before[:end], alone).values():
+        for index in range(len(guesser.sightings)):
+            for each in self._candidates(guesser, index, alone).values():
                 record.add_guess(each.guess.kind)
         _credit(hits, alone)
         if len(self.records) >= MOST_PATTERNS:
-            del self.records[min(self.records, key=lambda each: self.records[each].used * self.records[each].rate)]
+            worst, _ = self._best_first().popitem()
+            del self.records[worst]
         self.records[pattern] = record
-        self.has_changed = True
         return True
 
-    def _hits(self, call: bytes, before: Sequence[Sighting], records: dict[Pattern, Record]) -> list[_Candidate]:
+    def _hits(self, call: bytes, guesser: Guesser, records: dict[Pattern, Record]) -> list[_Candidate]:
         """Each time that this call was guessed, since it was last made."""
         hits = []
-        for end in range(len(before), 0, -1):
-            last = before[end - 1]
-            if last.source == self.name and _canonical(last.arguments) == call:
+        for index, sighting in reversed(list(enumerate(guesser.sightings))):
+            if sighting.source == self.name and canonical(sighting.arguments) == call:
                 break
-            if hit := self._candidates(before[:end], records).get(call):
+            if hit := self._candidates(guesser, index, records).get(call):
                 hits.append(hit)
         return hits
 
-    def _candidates(self, sightings: Sequence[Sighting], records: dict[Pattern, Record]) -> dict[bytes, _Candidate]:
+    def _candidates(self, guesser: Guesser, index: int, records: dict[Pattern, Record]) -> dict[bytes, _Candidate]:
         """A call that several patterns guess counts only for the best, so the others are judged on what they add."""
         best: dict[bytes, _Candidate] = {}
         for pattern, record in records.items():
-            for guess in guesses(pattern, sightings, self._vocabulary) or self._rest_of_batch(pattern, sightings):
-                call = _canonical(guess.arguments)
+            for guess in guesser.guesses(pattern, index) or self._rest_of_batch(pattern, guesser, index):
                 chance = record.chance(guess.kind)
-                if call not in best or chance > best[call].chance:
-                    best[call] = _Candidate(pattern, guess, chance)
+                if guess.call not in best or chance > best[guess.call].chance:
+                    best[guess.call] = _Candidate(pattern, guess, chance)
         if best:
-            for call in self._made(sightings):
+            for call in self._made(guesser.sightings[: index + 1]):
                 best.pop(call, None)
         return best
 
-    def _rest_of_batch(self, pattern: Pattern, sightings: Sequence[Sighting]) -> list[Guess]:
+    def _rest_of_batch(self, pattern: Pattern, guesser: Guesser, index: int) -> list[Guess]:
         """A model that has asked for one item of a list often goes on to the others, so they are guessed again."""
-        if sightings[-1].source != self.name:
+        sighting = guesser.sightings[index]
+        if sighting.source != self.name or guesser.is_spent:
             return []
-        for end in range(len(sightings) - 1, 0, -1):
-            batch = [each.arguments for each in guesses(pattern, sightings[:end], self._vocabulary)]
-            if sightings[-1].arguments in batch:
-                return [Guess(arguments, _REST) for arguments in batch]
+        call = canonical(sighting.arguments)
+        for earlier in range(index - 1, -1, -1):
+            batch = guesser.guesses(pattern, earlier)
+            if any(guess.call == call for guess in batch):
+                return [guess._replace(kind=_REST) for guess in batch]
         return []
 
     def _made(self, sightings: Sequence[Sighting]) -> set[bytes]:
@@ -192,7 +198,7 @@ class ToolLearner:
             if sighting.is_write:
                 break
             if sighting.source == self.name:
-                made.add(_canonical(sighting.arguments))
+                made.add(canonical(sighting.arguments))
         return made
 
 
@@ -201,7 +207,3 @@ def _credit(hits: list[_Candidate], records: dict[Pattern, Record]) -> None:
     for each in hits:
         is_early = was_guessed_again and each.guess.kind != _REST
         records[each.pattern].add_use(each.guess.kind, _EARLY if is_early else 1)
-
-
-def _canonical(arguments: Any) -> bytes:
-    return msgspec.json.encode(arguments, order="sorted")

@@ -14,6 +14,8 @@ _MOST_ARGUMENTS = 8
 _MOST_PLACES = 3  # that are tried for one argument
 _MOST_NEW = 4  # patterns from one call
 _RANKS = 8
+_MOST_EFFORT = 10_000  # values looked at, which take some milliseconds
+_MOST_SEARCHED = 4000  # values among which one argument is looked for
 _MOST_SCHEMA_PARTS = 2000
 
 
@@ -28,7 +30,7 @@ class Binding(msgspec.Struct, frozen=True, array_like=True):
     choice: int = 0
 
 
-class Pattern(msgspec.Struct, frozen=True, array_like=True):
+class Pattern(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
     bindings: tuple[Binding, ...]
 
     @property
@@ -38,6 +40,8 @@ class Pattern(msgspec.Struct, frozen=True, array_like=True):
 
 class Guess(NamedTuple):
     arguments: dict[str, Any]
+    call: bytes
+    """The arguments, to compare."""
     kind: str
     """A pattern's guesses are judged by kind: the variety of the word, or else the rank among the others."""
 
@@ -59,28 +63,66 @@ class Vocabulary:
         return self._choices.get(name, [])
 
 
-def guesses(pattern: Pattern, sightings: Sequence[Sighting], vocabulary: Vocabulary) -> list[Guess]:
-    """The calls that the last sighting suggests. What it lacks comes from the latest one that has it."""
-    if not any(sightings[-1].at(place) for place in pattern.places):
-        return []
-    rows: list[list[tuple[Binding, Found]]] = [[]]
-    fixed: list[tuple[Binding, Any]] = []
-    for binding in pattern.bindings:
-        if binding.place is None:
-            choices = vocabulary.choices(binding.argument[-1])
-            if binding.choice >= len(choices):  # the schema has changed
-                return []
-            fixed.append((binding, choices[binding.choice]))
-            continue
-        found = _latest(binding, sightings)
-        if not found:
+class Guesser:
+    """Works guesses out for one look at a conversation, each once. It is on the event loop, so its effort is bounded:
+    past that, patterns guess nothing."""
+
+    def __init__(self, sightings: Sequence[Sighting], vocabulary: Vocabulary) -> None:
+        self.sightings = sightings
+        self._vocabulary = vocabulary
+        self._known: dict[tuple[Pattern, int], list[Guess]] = {}
+        self._effort = 0
+
+    @property
+    def is_spent(self) -> bool:
+        return self._effort > _MOST_EFFORT
+
+    def guesses(self, pattern: Pattern, index: int) -> list[Guess]:
+        """The calls that this sighting suggests. What it lacks comes from the latest before it that has it."""
+        if (pattern, index) not in self._known:
+            self._known[pattern, index] = self._work_out(pattern, index)
+        return self._known[pattern, index]
+
+    def _work_out(self, pattern: Pattern, index: int) -> list[Guess]:
+        if self.is_spent or not any(self._at(place, index) for place in pattern.places):
             return []
-        if binding.is_list:
-            fixed.append((binding, [_value(binding, each) for each in found]))
-        else:
-            longer = ([*row, (binding, each)] for row in rows for each in found if _belongs(row, binding, each))
-            rows = list(islice(longer, 4 * MOST_GUESSES))
-    return [_guess(row, fixed, rank) for rank, row in enumerate(rows[:MOST_GUESSES])]
+        rows: list[list[tuple[Binding, Found]]] = [[]]
+        fixed: list[tuple[Binding, Any]] = []
+        for binding in pattern.bindings:
+            if binding.place is None:
+                choices = self._vocabulary.choices(binding.argument[-1])
+                if binding.choice >= len(choices):  # the schema has changed
+                    return []
+                fixed.append((binding, choices[binding.choice]))
+                continue
+            found = self._latest(binding, index)
+            if not found:
+                return []
+            if binding.is_list:
+                fixed.append((binding, [_value(binding, each) for each in found]))
+            else:
+                self._effort += len(rows) * len(found)
+                longer = ([*row, (binding, each)] for row in rows for each in found if _belongs(row, binding, each))
+                rows = list(islice(longer, MOST_GUESSES))
+        self._effort += 4 * len(rows)
+        return [_guess(row, fixed, rank) for rank, row in enumerate(rows)]
+
+    def _latest(self, binding: Binding, index: int) -> list[Found]:
+        assert binding.place
+        for earlier in range(index, -1, -1):
+            found = self._at(binding.place, earlier)
+            if binding.form == "int":
+                found = [each for each in found if each.text.removeprefix("-").isdecimal()]
+            if found:
+                return found
+        return []
+
+    def _at(self, place: Place, index: int) -> list[Found]:
+        sighting = self.sightings[index]
+        before = sighting.effort
+        found = sighting.at(place)
+        self._effort += sighting.effort - before
+        return found
 
 
 def patterns_for(arguments: dict[str, Any], sightings: Sequence[Sighting], vocabulary: Vocabulary) -> list[Pattern]:
@@ -93,6 +135,10 @@ def patterns_for(arguments: dict[str, Any], sightings: Sequence[Sighting], vocab
     found = [pattern for pattern in found if pattern.places]
     found.sort(key=lambda pattern: len({(place.source, place.path[:-1]) for place in pattern.places}))
     return found[:_MOST_NEW]
+
+
+def canonical(arguments: Any) -> bytes:
+    return msgspec.json.encode(arguments, order="sorted")
 
 
 def covering(one: Pattern, other: Pattern) -> Pattern | None:
@@ -109,17 +155,6 @@ def covering(one: Pattern, other: Pattern) -> Pattern | None:
             return None
         bindings.append(wider)
     return Pattern(tuple(bindings))
-
-
-def _latest(binding: Binding, sightings: Sequence[Sighting]) -> list[Found]:
-    assert binding.place
-    for sighting in reversed(sightings):
-        found = sighting.at(binding.place)
-        if binding.form == "int":
-            found = [each for each in found if each.text.removeprefix("-").isdecimal()]
-        if found:
-            return found
-    return []
 
 
 def _belongs(row: list[tuple[Binding, Found]], binding: Binding, found: Found) -> bool:
@@ -150,8 +185,8 @@ def _guess(row: list[tuple[Binding, Found]], fixed: list[tuple[Binding, Any]], r
         holder[binding.argument[-1]] = value
     match row:
         case [(Binding(place=Place(shape=str())), word)]:
-            return Guess(arguments, variety_of(word.text))
-    return Guess(arguments, str(min(rank, _RANKS)))
+            return Guess(arguments, canonical(arguments), variety_of(word.text))
+    return Guess(arguments, canonical(arguments), str(min(rank, _RANKS)))
 
 
 def _value(binding: Binding, found: Found) -> Any:
@@ -181,9 +216,11 @@ def _bindings_for(
     if text:
         form: Literal["str", "int"] = "int" if isinstance(first, int) else "str"
         places: dict[Place, None] = {}
+        searched = 0
         for sighting in reversed(sightings):
             places |= dict.fromkeys(sighting.places_of(text))
-            if len(places) >= _MOST_PLACES:
+            searched += len(sighting.values)
+            if len(places) >= _MOST_PLACES or searched >= _MOST_SEARCHED:
                 break
         bindings += [Binding(argument, place, form, is_list) for place in islice(places, _MOST_PLACES)]
     return bindings

@@ -63,15 +63,17 @@ class Sighting:
     arguments: Any = None
     may_reuse_arguments: bool = True
     is_write: bool = False
+    effort: int = 0
+    """The values that have been looked at in following paths."""
     _found: dict[Place, list[Found]] = field(default_factory=dict)
 
     def at(self, place: Place) -> list[Found]:
         if place.source != self.source:
             return []
         if place not in self._found:
-            found = _follow(self._content, place.path)
+            found = self._follow(place.path)
             if place.shape:
-                found = _words_of_shape(found, place.shape)
+                found = self._words_of_shape(found, place.shape)
             self._found[place] = list(islice((each for each in found if len(each.text) <= _VALUE_CHARS), MOST_ITEMS))
         return self._found[place]
 
@@ -79,15 +81,38 @@ class Sighting:
         """Where it is the whole value first, and then where it is a word."""
         whole = []
         within = []
-        for path, value in self._values:
+        for path, value in self.values:
             if value == text and self.source != USER:
                 whole.append(Place(self.source, path))
             elif text in value and text in _words(value):
                 within.append(Place(self.source, path, shape_of(text)))
         return list(dict.fromkeys(whole or within))
 
+    def _follow(self, path: tuple[Step, ...]) -> Iterator[Found]:
+        reached: list[tuple[Any, tuple[int, ...]]] = [(self._content, ())]
+        for step in path:
+            further = []
+            for value, trail in reached[: 2 * MOST_ITEMS]:
+                if isinstance(value, dict | list):
+                    self.effort += min(len(value), 4 * MOST_ITEMS) // 4 + 1
+                    further += [(child, (*trail, position)) for position, child in _children(value, step)]
+            reached = further
+        for value, trail in reached:
+            if text := text_of_value(value):
+                yield Found(text, trail)
+
+    def _words_of_shape(self, texts: Iterator[Found], shape: str) -> Iterator[Found]:
+        room = _TEXT_CHARS
+        for text, trail in texts:
+            words = dict.fromkeys(_words(text[:room]))
+            self.effort += len(words)
+            yield from (Found(word, (*trail, index)) for index, word in enumerate(words) if shape_of(word) == shape)
+            room -= len(text)
+            if room <= 0:
+                return
+
     @cached_property
-    def _values(self) -> list[tuple[tuple[Step, ...], str]]:
+    def values(self) -> list[tuple[tuple[Step, ...], str]]:
         return list(islice(_walk(self._content, ()), _MOST_VALUES))
 
     @cached_property
@@ -161,18 +186,6 @@ def _walk(value: Any, path: tuple[Step, ...]) -> Iterator[tuple[tuple[Step, ...]
         yield path, (text_of_value(value) or "")[:_TEXT_CHARS]
 
 
-def _follow(content: Any, path: tuple[Step, ...]) -> Iterator[Found]:
-    reached: list[tuple[Any, tuple[int, ...]]] = [(content, ())]
-    for step in path:
-        further = (
-            (child, (*trail, position)) for value, trail in reached for position, child in _children(value, step)
-        )
-        reached = list(islice(further, 4 * MOST_ITEMS))
-    for value, trail in reached:
-        if text := text_of_value(value):
-            yield Found(text, trail)
-
-
 def _children(value: Any, step: Step) -> Iterator[tuple[int, Any]]:
     if isinstance(value, list) and step == ANY_ITEM:
         yield from enumerate(value[:MOST_ITEMS])
@@ -182,13 +195,6 @@ def _children(value: Any, step: Step) -> Iterator[tuple[int, Any]]:
                 yield position, key
             elif step == ANY_FIELD or step == _checksum(key):
                 yield position, item
-
-
-def _words_of_shape(texts: Iterator[Found], shape: str) -> Iterator[Found]:
-    for text, trail in islice(texts, MOST_ITEMS):
-        for position, word in enumerate(dict.fromkeys(_words(text))):
-            if shape_of(word) == shape:
-                yield Found(word, (*trail, position))
 
 
 def _words(text: str) -> Iterator[str]:

@@ -21,6 +21,7 @@ from gateway.prefetch.pacing import Pacer
 from gateway.prefetch.patterns import MOST_GUESSES, Pattern
 from gateway.prefetch.places import Sighting
 from gateway.prefetch.sightings import ENTRIES, sightings_of, with_results
+from gateway.records.activities import current_request
 from gateway.session import Entry
 from gateway.store import Change
 from gateway.tools.source import BUILT_IN, Source
@@ -104,6 +105,7 @@ class Prefetcher:
         call = Call(mint_id(), listing.name, "", arguments)
 
         async def prefetch() -> None:
+            current_request.set(None)  # nobody waits for this, so it must not lengthen the request that led to it
             with suppress(GatewayError):  # the call that is asked for will report it
                 await self.executor.execute(ahead, call)
 

@@ -65,7 +65,8 @@ class Recorder:
         self._ended.append((activity, request))
         request.running -= 1
         if not request.running:
-            self._whole.append(request)
+            if request.method or not _is_only_a_prefetch(request, activity):
+                self._whole.append(request)
             if not request.method:
                 _close_own_request(request, activity)
         if len(self._ended) >= _MOST_HELD:
@@ -89,6 +90,11 @@ class Recorder:
             self._metrics.count([activity for activity, _ in ended])
         if self._log:
             self._log.write(ended)
+
+
+def _is_only_a_prefetch(request: RequestActivity, last: Activity) -> bool:
+    """Such a call is in the audit trail, under the id of the request that led to it, and is no request itself."""
+    return isinstance(last, ToolActivity) and last.is_prefetch and not request.model_calls
 
 
 def _close_own_request(request: RequestActivity, last: Activity) -> None:

@@ -1,7 +1,10 @@
 """Prefetching through a real gateway. The shop's customers each have orders of their own."""
 
 import asyncio
+import json
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -130,6 +133,7 @@ def test_direct_and_mcp_calls_are_prefetched_for_only_in_a_session(start, orders
     settle(gateway)
 
     assert [each["metadata"]["prefetched"] for each in read] == [True, True]
+    assert len(gateway.api("GET", "/api/requests", params={"session_id": "dan"})["requests"]) == 3
     assert (orders.of("dan"), orders.of("eve"), orders.of("fay")) == (["dan-0", "dan-1"], [], ["fay-0", "fay-1"])
 
 
@@ -296,3 +300,26 @@ def test_a_call_after_a_write_of_the_same_step_does_not_start_early(start, order
     settle(gateway)
 
     assert (orders.of("A"), orders.cancelled) == (["A1"], set())
+
+
+def test_prefetch_on_an_apis_write_stops_start_up(serve, tmp_path):
+    paths = {"/orders": {"post": {"operationId": "cancel", "responses": {"200": {"description": "Done."}}}}}
+    document = tmp_path / "shop.json"
+    document.write_text(json.dumps({"openapi": "3.1.0", "info": {"title": "Shop", "version": "1"}, "paths": paths}))
+    api = {"spec": document, "base_url": "http://127.0.0.1:1"}  # it is never called
+
+    with pytest.raises(ConfigError, match=r"tools\.shop__cancel\.prefetch cannot be set: it has side effects"):
+        serve(openapi={"shop": api}, tools={"shop__*": {"cache": True, "prefetch": True}})
+
+
+def test_an_id_in_an_mcp_servers_json_text_is_prefetched(serve):
+    server = {"command": sys.executable, "args": [str(Path(__file__).with_name("customers_server.py"))]}
+    gateway = serve(mcp_servers={"shop": server}, tools={"shop__order": {"prefetch": True}})
+
+    for number in (100, 200, 300):
+        gateway.call_tool("shop__customer", {"number": number}, session="s1")
+        settle(gateway)
+        read = gateway.call_tool("shop__order", {"number": number + 1}, session="s1")
+        settle(gateway)
+
+    assert (read["metadata"]["prefetched"], read["formatted"]) == (True, '{"order":301}')
