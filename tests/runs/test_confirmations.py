@@ -142,6 +142,22 @@ def test_another_replica_takes_the_answer(shop, model, paid, session, redis_url)
     assert (chat.say("yes").text, paid) == ("Done.", [50])
 
 
+@in_and_out_of_a_session
+def test_erasing_the_user_leaves_nothing_of_the_question(shop, model, paid, session):
+    gateway = shop()
+    model.will(say("Hello."), call("pay", amount=50, note="tapir-of-ann"), say("Nothing."))
+    gateway.chat("I am Bob", model="agent", user="bob", session="s2")
+    chat = Chat(gateway, session, user="ann")
+    chat.say("Pay")
+
+    gateway.api("DELETE", "/api/users/ann")
+
+    files = [each for each in gateway.kit.config.data_dir.rglob("*") if each.is_file()]
+    assert [each.name for each in files if b"tapir-of-ann" in each.read_bytes()] == []
+    chat.say("yes")
+    assert (paid, len(gateway.entries("s2"))) == ([], 2)
+
+
 def test_of_several_requests_that_say_yes_at_once_one_runs_the_call(shop, model, paid):
     chat = Chat(shop())
     model.will(call("pay", amount=50))

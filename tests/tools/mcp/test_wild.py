@@ -193,3 +193,15 @@ def test_of_a_users_own_list_only_the_tool_that_a_misspelt_guard_may_mean_is_ref
 
     assert "names no tool" in gateway.call_tool("w__delete_note", headers=as_ann)["result"]["error"]
     assert gateway.call_tool("w__reply", headers=as_ann)["result"]["success"]
+
+
+@pytest.mark.slow
+def test_a_misspelt_guard_is_found_on_a_server_with_no_prefix(wild, serve):
+    servers = {"w": {"url": wild.url, "prefix": False}}
+
+    with pytest.raises(ConfigError, match=r"tools\.replay names no tool"):
+        serve(mcp_servers=servers, tools={"replay": {"deny": True}})
+    gateway = serve(mcp_servers=servers, tools={"http_request": {"approval": True}, "reply": {"deny": "user == 'bo'"}})
+
+    assert gateway.call_tool("reply")["result"]["success"]
+    assert not gateway.call_tool("reply", headers={"x-user-id": "bo"})["result"]["success"]
