@@ -206,3 +206,4 @@ def test_random_reads_writes_prefetches_and_outages_find_no_stale_read(start, ow
     stats = replicas[0].api("GET", "/api/cache")
     assert stats["hits"]
     assert stats["misses_by_reason"]["invalidated"]
+    assert stats["prefetches"]
