@@ -6,7 +6,7 @@ from litestar import Router, delete, get, post
 from litestar.params import FromPath, PathParameter
 from msgspec import Struct
 
-from gateway.api.credentials import _owner as keeper_and_user
+from gateway.api.credentials import keeper_and_user
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
 from gateway.errors import NotFoundError

@@ -38,13 +38,13 @@ class DeletedCredential(Struct):
 @get("/")
 async def list_credentials(request: ApiRequest, user: FromPath[str]) -> CredentialNames:
     """The names of a user's credentials."""
-    return CredentialNames(await _credentials(request).names(*_owner(request, user)))
+    return CredentialNames(await _credentials(request).names(*keeper_and_user(request, user)))
 
 
 @put("/{name:str}", body=CredentialValue)
 async def store_credential(request: ApiRequest, user: FromPath[str], name: Name) -> StoredCredential:
     """Store a secret that tools use when they act for this user, in place of any of that name."""
-    owner = _owner(request, user)
+    owner = keeper_and_user(request, user)
     await _credentials(request).put(*owner, name, (await request.parse(CredentialValue)).value)
     return StoredCredential(name)
 
@@ -52,11 +52,11 @@ async def store_credential(request: ApiRequest, user: FromPath[str], name: Name)
 @delete("/{name:str}", status_code=200)
 async def delete_credential(request: ApiRequest, user: FromPath[str], name: Name) -> DeletedCredential:
     """Calls that need it fail from now on."""
-    await _credentials(request).delete(*_owner(request, user), name)
+    await _credentials(request).delete(*keeper_and_user(request, user), name)
     return DeletedCredential(name)
 
 
-def _owner(request: ApiRequest, user: str) -> tuple[str, str]:
+def keeper_and_user(request: ApiRequest, user: str) -> tuple[str, str]:
     """The key's name and the user."""
     request.principal.require_key()
     user = user_in_path(request, user)

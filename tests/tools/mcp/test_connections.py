@@ -233,3 +233,14 @@ async def test_a_server_that_has_only_sse_works_and_outlasts_a_failed_request(co
             await mcp.call("lab__echo", text="a" * 5000)
         assert (await mcp.call("lab__echo", n=2)).data == {"n": 2}
         assert len(mcp.servers[0].pool) == 1
+
+
+def test_erasing_a_user_ends_their_program(serve):
+    gateway = serve(mcp_servers={"n": NOTES})
+    note(gateway, "bob", text="of bob")
+    pid = note(gateway, "ann", text="of ann")["pid"]
+
+    gateway.api("DELETE", "/api/users/ann")
+
+    assert [note(gateway, name)["notes"] for name in ("ann", "bob")] == [[], ["of bob"]]
+    eventually(lambda: not is_running(pid))

@@ -152,7 +152,9 @@ def test_a_responses_request_can_name_a_server_that_has_no_prefix(serve, wild, m
     gateway = serve(mcp_servers={"w": {"url": wild.url, "prefix": False}})
     model.will(say("Hello."))
 
-    post_response(gateway, tools=[{"type": "mcp", "server_label": "w", "require_approval": "never"}])
+    post_response(
+        gateway, model="test-model", tools=[{"type": "mcp", "server_label": "w", "require_approval": "never"}]
+    )
 
     assert model.last.tool_names == ["reply"]
 

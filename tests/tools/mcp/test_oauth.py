@@ -253,3 +253,17 @@ def test_tokens_outlast_a_change_of_the_secret_key(start, browser):
     gateway.stop()
 
     assert whoami(start(secret_key=new))["result"]["success"]
+
+
+def test_erasing_a_user_ends_their_tokens_links_and_connections_on_every_replica(start, browser, redis_url):
+    first, second = (start(redis_url=redis_url, secret_key="0" * 64) for _ in range(2))
+    unused = link_for(first)
+    sign_in(browser, link_for(first), "anna")
+    assert whoami(second)["result"]["success"]
+
+    first.api("DELETE", "/api/users/ann")
+
+    eventually(lambda: second.kit.mcp.status()[0].connections == 0)
+    assert browser.get(unused).status_code == 403
+    assert first.run(first.kit.executor.credentials.census()).total == 0
+    assert whoami(second)["sign_in"]
