@@ -1,6 +1,9 @@
-"""The MCP client: it keeps a connection to each configured server, and offers that server's tools as ours.
+"""The MCP client: it connects to each configured server, and offers what that has as ours.
 
-Only `settings` and `servers` can be imported without loading the SDK, which takes about a second.
+A `server` chooses each caller's `connection`, which its `pool` holds. A connection reads the server's `offer`, and the
+`catalog` says who sees which. `oauth` signs users in, and its requests pass the `guard`.
+
+Only `settings`, `servers` and `records` can be imported without loading the SDK, which takes about a second.
 """
 
 from gateway.tools.mcp.servers import McpServers, McpStatus
