@@ -153,6 +153,8 @@ class Access:
         if asked in (None, principal.key.name, principal.key.account):
             return principal.key.account
         principal.require_admin()
+        if asked == PEOPLE_KEY:
+            raise BadRequestError("Each person has sessions of their own. Name one with `user`.", param="user")
         assert asked is not None
         return asked
 

@@ -100,6 +100,8 @@ def test_what_a_person_stores_is_theirs_alone(company, issuer, model):
     once = {"idempotency-key": "k1"}
     assert [each.chat("Hi", headers=once).text for each in (alice, bob, alice)] == ["for alice", "for bob", "for alice"]
     assert gateway.api("GET", "/api/sessions/s1/entries?key=identity&user=alice")["entries"]
+    assert len(gateway.api("GET", "/api/sessions?key=identity&user=alice")["sessions"]) == 3
+    assert gateway.http.get("/api/sessions?key=identity").json()["error"]["param"] == "user"
 
 
 def test_nobody_approves_their_own_call_or_that_of_another_tool(company, issuer, shop):
@@ -198,6 +200,23 @@ def test_a_role_that_is_removed_ends_a_known_token_and_a_waiting_run(company, is
 
     assert alice.openai.responses.retrieve(run.id).status == "failed"
     assert shop.paid == []
+
+
+def test_erasing_a_person_ends_their_run_and_sign_in_and_gives_no_budget_back(company, issuer, model, shop):
+    gateway = company(roles={"staff": STAFF | {"tokens_per_day": 1}}, tools={"pay": {"approval": True}})
+    alice = gateway.using(issuer.token("alice"))
+    browser = gateway.using(None).http
+    assert browser.get("/dashboard/authorize", follow_redirects=True).status_code == 200
+    model.will(call("pay"))
+    run = alice.openai.responses.create(model="agent", input="Pay", background=True)
+    eventually(gateway.approvals)
+
+    gateway.api("DELETE", "/api/users/alice?key=identity")
+
+    assert (gateway.approvals(), shop.paid) == ([], [])
+    assert alice.http.get(f"/v1/responses/{run.id}").status_code == 404
+    assert browser.get("/dashboard/playground").status_code == 401
+    assert alice.post_chat().status_code == 429
 
 
 def test_a_key_may_be_one_user_or_share_the_credentials_of_people(company, issuer):
