@@ -66,8 +66,8 @@ class Attachment:
 class ToolResult:
     """The outcome of a call. `content` is another name for `data`."""
 
-    # Only the three below are fields, so the other two stay out of a result's JSON.
-    __slots__ = ("attachments", "data", "error", "mcp_content", "success")
+    # Only the three below are fields, so the others stay out of a result's JSON.
+    __slots__ = ("attachments", "data", "error", "headers", "mcp_content", "success")
 
     success: bool
     """Whether the call succeeded."""
@@ -85,17 +85,21 @@ class ToolResult:
         content: Any = None,
         attachments: Iterable[Attachment] = (),
         mcp_content: dict[str, Any] | None = None,
+        headers: dict[str, str] | None = None,
     ) -> None:
         self.success = error is None if success is None else success
         self.data = content if data is None else data
         self.error = error
         self.attachments = list(attachments)
+        self.headers = headers
+        """Those of an HTTP reply that the model needs. It reads them, and the data as their `body`."""
         self.mcp_content = mcp_content
         """The fields of an MCP server's answer that the rest does not give exactly. `/mcp` passes them on."""
 
     def __post_init__(self) -> None:
         """msgspec calls this, and not `__init__`, for a result that it reads from JSON."""
-        self.attachments, self.mcp_content = [], None
+        self.attachments = []
+        self.mcp_content = self.headers = None
 
     @property
     def content(self) -> Any:

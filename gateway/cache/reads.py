@@ -104,11 +104,13 @@ def hit(entry: Entry) -> Answer:
 
 
 # A payload is `[data]` for plain data, and `[data, success, error]` for a `ToolResult`. Any attachments, and
-# an MCP server's blocks, follow those.
+# an MCP server's blocks and HTTP headers follow those.
 
 
 def encode(result: ToolResult) -> bytes:
-    beside = [result.attachments, result.mcp_content] if result.attachments or result.mcp_content else []
+    beside = [result.attachments, result.mcp_content, result.headers]
+    if not any(beside):
+        beside = []
     return msgspec.json.encode([result.data, result.success, result.error and plain(result.error), *beside])
 
 
@@ -117,7 +119,12 @@ def decode(payload: bytes) -> ToolResult:
 
 
 def result_of(
-    data: Any, success: bool = True, error: str | None = None, attachments: Any = None, mcp_content: Any = None
+    data: Any,
+    success: bool = True,
+    error: str | None = None,
+    attachments: Any = None,
+    mcp_content: Any = None,
+    headers: Any = None,
 ) -> ToolResult:
     attachments = msgspec.convert(attachments, list[Attachment]) if attachments else ()
-    return ToolResult(success, data, error, attachments=attachments, mcp_content=mcp_content)
+    return ToolResult(success, data, error, attachments=attachments, mcp_content=mcp_content, headers=headers)

@@ -1,9 +1,7 @@
 """Recognising a provider's error, in whatever shape and under whatever status it comes, and what kind it is."""
 
 import re
-import time
 from collections.abc import Mapping
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -157,17 +155,6 @@ def lacks_api(error: UpstreamError) -> bool:
     """The provider has no such route, or not for this model."""
     is_about_the_route = error.param in (None, "model") and error.code != "model_not_found"
     return (error.status in (404, 405, 501) and is_about_the_route) or _says(error, _NO_SUCH_API)
-
-
-def retry_after(error: UpstreamError) -> float | None:
-    """The seconds that the provider asks us to wait, as a number or a date."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if (value := error.headers.get(name, "")).replace(".", "", 1).isdecimal():
-            return float(value) * unit
-    try:
-        return max(0, parsedate_to_datetime(error.headers["retry-after"]).timestamp() - time.time())
-    except (KeyError, ValueError):
-        return None
 
 
 def _says(error: GatewayError, words: re.Pattern[str]) -> bool:

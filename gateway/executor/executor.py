@@ -370,6 +370,8 @@ class ToolExecutor:
             read = shown
             if listing and shown.success:
                 read = ToolResult(data=listing.for_model(shown.data), attachments=shown.attachments)
+                if result.headers:
+                    read.data = result.headers | {"body": read.data}
             formatted = self.formatter.format_result(
                 read, site.format, tool_name=asked.name, cached=activity.cached, elapsed_ms=elapsed_ms
             )
@@ -418,6 +420,7 @@ def _redacted(result: ToolResult, secrets: Secrets) -> ToolResult:
         None if result.error is None else secrets.redact(str(result.error)),
         attachments=masked,
         mcp_content=secrets.redact_data(result.mcp_content) if result.mcp_content and masked == attachments else None,
+        headers=result.headers and secrets.redact_data(result.headers),
     )
 
 

@@ -4,6 +4,7 @@ import base64
 import hashlib
 import hmac
 import logging
+import random
 import ssl
 import time
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from gateway.common.retry_after import retry_after
 from gateway.config import WebhookSettings
 from gateway.jobs.queue import Job, Queue
 from gateway.records.metrics import Metrics
@@ -30,6 +32,13 @@ class Delivery(Struct):
     event_id: str
     payload: str
     tries: int = 0
+
+
+class _Failure(Struct):
+    problem: str
+    """As the rest of a sentence."""
+    is_final: bool = False
+    retry_after: float | None = None
 
 
 class Webhooks:
@@ -56,16 +65,18 @@ class Webhooks:
         receiver = self._by_digest.get(job.party)
         if receiver is None:  # it has been taken out of the configuration
             return None
-        problem = await _post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
-        if problem is None:
+        failure = await _post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
+        if failure is None:
             return None
-        is_last_try = delivery.tries >= len(RETRY_SECONDS)
+        problem = failure.problem
+        is_last_try = failure.is_final or delivery.tries >= len(RETRY_SECONDS)
         if self._metrics:
             self._metrics.count_failed_webhook(is_last_try)
         if is_last_try:
             log.error("A webhook %s. That was the last try for %s.", problem, delivery.event_id)
             return None
-        delay = RETRY_SECONDS[delivery.tries]
+        delay = RETRY_SECONDS[delivery.tries] * random.uniform(1, 1.1)  # so that many events do not return together
+        delay = max(delay, min(failure.retry_after or 0, RETRY_SECONDS[-1]))
         log.warning("A webhook %s. It gets %s again in %d s.", problem, delivery.event_id, delay)
         delivery.tries += 1
         return msgspec.structs.replace(job, body=_body(delivery), nonce=new_uid()).record(time.time() + delay)
@@ -81,17 +92,19 @@ def _body(delivery: Delivery) -> Raw:
     return Raw(msgspec.json.encode(delivery))
 
 
-async def _post(url: str, payload: str, headers: dict[str, str]) -> str | None:
-    """What went wrong, as the rest of a sentence. The reply's body is not read."""
+async def _post(url: str, payload: str, headers: dict[str, str]) -> _Failure | None:
+    """The reply's body is not read."""
     import httpx
 
     headers = {"content-type": "application/json", **headers}
     try:
-        async with httpx.AsyncClient(timeout=10, verify=_tls()) as client:  # noqa: SIM117
+        async with httpx.AsyncClient(timeout=15, verify=_tls()) as client:  # noqa: SIM117
             async with client.stream("POST", url, content=payload, headers=headers) as reply:
-                return None if reply.is_success else f"answered {reply.status_code}"
+                if reply.is_success:
+                    return None
+                return _Failure(f"answered {reply.status_code}", reply.status_code == 410, retry_after(reply.headers))
     except httpx.HTTPError as error:
-        return f"could not be reached ({type(error).__name__})"
+        return _Failure(f"could not be reached ({type(error).__name__})")
 
 
 @cache

@@ -124,6 +124,6 @@ def _tokens(usage: Usage | None) -> dict[str, Any]:
         "gen_ai.usage.input_tokens": usage["prompt_tokens"],
         "gen_ai.usage.output_tokens": usage["completion_tokens"],
         "gen_ai.usage.cache_read.input_tokens": detail_of(usage, "prompt_tokens_details", "cached_tokens"),
-        "gen_ai.usage.cache_creation.input_tokens": detail_of(usage, "prompt_tokens_details", "cache_write_tokens"),
+        "gen_ai.usage.cache_write.input_tokens": detail_of(usage, "prompt_tokens_details", "cache_write_tokens"),
         "gen_ai.usage.reasoning.output_tokens": detail_of(usage, "completion_tokens_details", "reasoning_tokens"),
     }

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from time import monotonic
 from typing import NamedTuple
 
+from gateway.common.retry_after import retry_after
 from gateway.dialects import faults
 from gateway.errors import UpstreamError
 from gateway.upstream.client import Upstream
@@ -78,7 +79,7 @@ class Route:
         settings = self.upstream.settings
         if faults.is_garbled_call(error):
             return 0 if self._retries < max(settings.retries, 1) else None
-        asked = faults.retry_after(error)
+        asked = retry_after(error.headers)
         is_hopeless = error.status in (401, 403) or (faults.is_out_of_credit(error) and asked is None)
         if is_hopeless or self._retries >= settings.retries or error.headers.get("x-should-retry") == "false":
             return None

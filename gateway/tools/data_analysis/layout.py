@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import accumulate, zip_longest
+from itertools import zip_longest
 from statistics import median_high
 
 Row = Sequence[str]
@@ -130,8 +130,10 @@ def _is_remark(row: Row) -> bool:
 
 def _spread(row: Row) -> list[str]:
     """A merged cell has its text in its first column."""
-    spread = accumulate(row, lambda before, cell: cell or before)
-    return list(spread)
+    spread = list(row)
+    for index in range(1, len(spread)):
+        spread[index] = spread[index] or spread[index - 1]
+    return spread
 
 
 def _may_be_names(row: Row) -> bool:

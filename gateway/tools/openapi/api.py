@@ -118,6 +118,10 @@ def make_tools(name: str, api: OpenApiSettings, document: ApiDocument) -> dict[s
             except (LookupError, TypeError, AttributeError, ValueError, RecursionError) as error:
                 made[called] = f"it does not follow the OpenAPI specification ({type(error).__name__}: {error})"
     _check_excluded(api, document, made)
+    tools = [each for each in made.values() if isinstance(each, OperationTool)]
+    if any(tool.takes_an_etag for tool in tools):
+        for tool in tools:
+            tool.shown_headers += ("etag",)
     return made
 
 

@@ -23,6 +23,8 @@ _ERROR_CHARS = 4000
 
 class OperationTool(Tool):
     context_parameter = None
+    shown_headers: tuple[str, ...] = ("link", "location")
+    """Beside a body."""
 
     def __init__(
         self, name: str, operation: Operation, api: OpenApiSettings, base_url: str, client: GuardedClient
@@ -39,6 +41,10 @@ class OperationTool(Tool):
         self._api = api
         self._base_url = base_url
         self._client = client
+
+    @property
+    def takes_an_etag(self) -> bool:
+        return any(each.name.lower() == "if-match" for each in self._operation.parameters.values())
 
     def http_method(self, arguments: Mapping[str, Any]) -> str:
         return self._operation.method
@@ -76,7 +82,8 @@ class OperationTool(Tool):
             file = Attachment(reply.body, content_type, plain_name(disposition.get_filename("")) or None)
             data = {"status": reply.status, "content_type": content_type, "size": len(reply.body)}
             return ToolResult(data=data, attachments=[file])
-        return ToolResult(data=self._content(reply, content_type))
+        shown = {name: reply.headers[name] for name in self.shown_headers if name in reply.headers}
+        return ToolResult(data=self._content(reply, content_type), headers=shown or None)
 
     def _content(self, reply: HttpReply, content_type: str) -> Any:
         text, _ = readable(reply.body, content_type, reply.url, self._api.max_bytes)

@@ -17,6 +17,7 @@ class Receiver(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.posts.append((self.rfile.read(int(self.headers["content-length"])), dict(self.headers)))
         self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
+        self.send_header("retry-after", self.server.retry_after)
         self.end_headers()
 
     def log_message(self, *_):
@@ -27,6 +28,7 @@ class Receiver(BaseHTTPRequestHandler):
 def receiver():
     with HTTPServer(("127.0.0.1", 0), Receiver) as server:
         server.posts, server.statuses, server.url = [], [], f"http://127.0.0.1:{server.server_port}/hook"
+        server.retry_after = "0"
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         yield server
         server.shutdown()
@@ -65,6 +67,19 @@ def test_an_event_is_sent_again_even_after_a_restart(serve, model, receiver, cap
 
     assert len({(body, headers["webhook-id"]) for body, headers in receiver.posts}) == 1
     assert receiver.url not in caplog.text
+
+
+@pytest.mark.parametrize(("status", "logged"), [(410, "That was the last try"), (429, "again in 600 s")])
+def test_a_receiver_says_when_to_try_again(serve, model, receiver, caplog, status, logged):
+    receiver.statuses = [status]
+    receiver.retry_after = "600"
+    gateway = serve(webhooks=[{"url": receiver.url, "secret": SECRET}])
+    model.will(say("Done."))
+
+    ended(gateway, start(gateway))
+
+    eventually(lambda: logged in caplog.text)
+    assert len(receiver.posts) == 1
 
 
 def test_a_secret_that_is_not_base64_is_refused_without_showing_it(serve):

@@ -186,3 +186,15 @@ def test_an_empty_list_is_not_sent_as_an_empty_filter(described, site):
 def test_a_misspelt_exclusion_stops_start_up(described):
     with pytest.raises(ConfigError, match="no operation 'dropAl', which `exclude` names"):
         described({"/": {"delete": {"operationId": "dropAll"}}}, exclude=["dropAl"])
+
+
+def test_the_next_page_is_shown_beside_the_body_and_cached_with_it(described, site):
+    link = '<https://api.example.com/?page=2>; rel="next"'
+    site.page("/", "[1]", content_type="application/json", link=link, etag='"v1"', cache_control="max-age=60")
+    put = {"operationId": "put", "parameters": [{"name": "If-Match", "in": "header"}]}
+    gateway = described({"/": {"get": {"operationId": "list"}, "put": put}})
+
+    for reply in (gateway.call_tool("api__list", {}), gateway.call_tool("api__list", {})):
+        assert reply["result"]["data"] == [1]
+        assert json.loads(reply["formatted"]) == {"link": link, "etag": '"v1"', "body": [1]}
+    assert len(site.requests) == 1
