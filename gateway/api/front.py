@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 from litestar import Litestar
 
-from gateway.api import turns
+from gateway.api import mcp, turns
 from gateway.api.failures import answer_error, dialect_of
 from gateway.api.request import CONTEXT, ApiRequest
 from gateway.api.services import Services
@@ -68,6 +68,9 @@ class Front:
             elif scope["method"] == "POST" and scope["path"] in turns.TURN_PATHS:
                 await self._turn({**scope, CONTEXT: (self._services, activity)}, receive, send_with_headers)
                 activity.route = scope["path"]
+            elif scope["method"] == "POST" and scope["path"] == mcp.PATH and not scope["query_string"]:
+                await _mcp_message({**scope, CONTEXT: (self._services, activity)}, receive, send_with_headers)
+                activity.route = mcp.PATH
             else:
                 # A copy, since Litestar rewrites its path.
                 scope = {**with_whole_ids(scope), CONTEXT: (self._services, activity)}
@@ -115,6 +118,17 @@ class Front:
         if origin is not None and not trusted_origin and origin.lower().partition("://")[2] != host:
             return ForbiddenError(f"The Origin {origin[:100]!r} may not call this gateway. Add it to cors_origins.")
         return None
+
+
+async def _mcp_message(scope: Any, receive: Any, send: Any) -> None:
+    """Like a turn, it is spared Litestar's router."""
+    request = ApiRequest(scope, receive, send)
+    try:
+        await mcp.admit(request)
+        respond = await mcp.take_message(request, None, False)
+        await respond(scope, receive, send)
+    except Exception as error:
+        await answer_error(request, error).to_asgi_response(None, request)(scope, receive, send)
 
 
 def _new_id() -> str:

@@ -11,12 +11,12 @@ import msgspec
 from gateway.core.decoding import nests_deeper, repaired
 
 _MAX_ARGUMENT_DEPTH = 128
-_ID_ALPHABET = string.ascii_letters + string.digits
+_ID_CHARACTERS = ((string.ascii_letters + string.digits) * 5)[:256].encode()  # one for each value of a byte
 
 
 def mint_id(length: int = 9) -> str:
     """Nine letters and digits are the one shape of call id that both Mistral and OpenAI accept."""
-    return "".join(secrets.choice(_ID_ALPHABET) for _ in range(length))
+    return secrets.token_bytes(length).translate(_ID_CHARACTERS).decode()
 
 
 def short_id(text: str) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import quote
 
+import msgspec
 from mcp import types
 from mcp.shared.inbound import validate_mcp_param_headers
 
@@ -53,7 +54,7 @@ async def call_tool(request: Request) -> Json:
 def _check_headers(request: Request, headers: Mapping[str, str], name: str, arguments: Json) -> None:
     """A schema may have some arguments repeated in headers, on which a proxy in front of us may have acted."""
     listing = request.services.executor.tools_of(request.policy).get(name)
-    if listing is None:
+    if listing is None or b"x-mcp-header" not in msgspec.json.encode(dict(listing.tool.parameters)):
         return
     rejection = validate_mcp_param_headers(listing.tool.parameters, arguments, headers)
     if rejection and request.policy.allows(name):

@@ -20,7 +20,7 @@ _PAUSE_SECONDS = 0.2  # after a round with no question, which says only "not yet
 async def send_asking(
     server: "Server", tool_name: str, ctx: ToolContext, request: Callable[..., Awaitable[Any]]
 ) -> Any:
-    """`request` is given the SDK's session, and the keywords by which that sends the answers of a round."""
+    """`request` is given the SDK's client, and the keywords by which its session sends the answers of a round."""
 
     async def ask(params: types.ElicitRequestParams, key: str | None = None) -> types.ElicitResult:
         question = Elicitation(tool_name, server.name, params.message, label=key)
@@ -37,7 +37,7 @@ async def send_asking(
         state = None
         for _ in range(MOST_ROUNDS):
             result = await request(
-                client.session, input_responses=answers or None, request_state=state, allow_input_required=True
+                client, input_responses=answers or None, request_state=state, allow_input_required=True
             )
             if not isinstance(result, types.InputRequiredResult):
                 return result

@@ -25,12 +25,14 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.shared.subscriptions import ResourceUpdated, ServerEvent
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from opentelemetry.trace import get_current_span
 
 from gateway.common.redaction import Secrets
 from gateway.tools.mcp.lenience import Lenience
 from gateway.tools.mcp.offer import OfferReader, ServerOffer
+from gateway.tools.mcp.program import Program
 from gateway.tools.mcp.settings import McpServerSettings
-from gateway.tools.mcp.transports import BusyError, Http, over_stdio
+from gateway.tools.mcp.transports import BusyError, Http
 from gateway.toolspec import ToolError
 
 T = TypeVar("T")
@@ -67,6 +69,17 @@ class McpRefusal(ToolError):  # noqa: N818
     def __init__(self, message: str, error: types.ErrorData) -> None:
         super().__init__(message)
         self.error = error
+
+
+class _Client(Client):
+    program: Program | None = None
+
+
+def tool_caller(client: Client) -> Any:
+    """What has the quickest `call_tool`. A call that is being traced needs the SDK's, which passes the trace on."""
+    if isinstance(client, _Client) and client.program and not get_current_span().is_recording():
+        return client.program
+    return client.session
 
 
 @dataclass(eq=False)
@@ -302,7 +315,8 @@ class Connection:
     async def _connect(self) -> None:
         """Raises when the connection is lost."""
         if not self._server.url:
-            await self._serve(over_stdio(self._server, self._note, lambda: self._lose("the program has exited")), None)
+            program = Program(self._server, self._note, lambda: self._lose("the program has exited"))
+            await self._serve(program.started(), None, program)
             return
         attempt = self._attempt
         http = Http(self._server, self._note, self._auth)
@@ -320,8 +334,8 @@ class Connection:
                     raise
                 raise refusal from None
 
-    async def _serve(self, transport: Any, streamable: Http | None) -> None:
-        client = Client(
+    async def _serve(self, transport: Any, streamable: Http | None, program: Program | None = None) -> None:
+        client = _Client(
             transport,
             client_info=types.Implementation(name="toolway", version=version("toolway")),
             message_handler=self._on_message,
@@ -330,6 +344,7 @@ class Connection:
             middleware=[self._lenience],
             validate_tool_results=False,  # the tool has run by then, and the model is better off with its result
         )
+        client.program = program
         self._doubt.clear()
         with anyio.fail_after(self._server.connect_timeout) as limit:
             async with client, anyio.create_task_group() as tasks:

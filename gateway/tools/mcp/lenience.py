@@ -28,8 +28,7 @@ class Lenience:
                 self._given = {}
             return result | {"tools": [tool for tool in map(self._tool, result["tools"]) if tool]}
         if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
-            blocks = result.get("content") or []
-            return result | {"content": [_block(each) for each in (blocks if isinstance(blocks, list) else [blocks])]}
+            return mended_result(result)
         return result
 
     def with_own_schemas(self, tool: types.Tool) -> types.Tool:
@@ -75,6 +74,12 @@ class Lenience:
         if schema.get("type", "object") != "object":
             return f"its inputSchema is of the type {schema['type']!r}, and arguments are an object"
         return find_invalid_x_mcp_header(schema)
+
+
+def mended_result(result: dict[str, Any]) -> dict[str, Any]:
+    """Of a call."""
+    blocks = result.get("content") or []
+    return result | {"content": [_block(each) for each in (blocks if isinstance(blocks, list) else [blocks])]}
 
 
 def _is_hint(name: str, value: Any) -> bool:

@@ -46,7 +46,7 @@ class ReadResource(ServerTool):
         if not uri:
             return self._list(ctx)
         given: types.ReadResourceResult = await send_asking(
-            self._server, self.name, ctx, lambda session, **answers: session.read_resource(uri, **answers)
+            self._server, self.name, ctx, lambda client, **answers: client.session.read_resource(uri, **answers)
         )
         contents = [as_json(each) for each in given.contents]
         result = await off_loop_if_heavy(contents, lambda: _as_text(given))
@@ -78,7 +78,7 @@ class GetPrompt(ServerTool):
             self._server,
             self.name,
             ctx,
-            lambda session, **answers: session.get_prompt(arguments["name"], arguments["arguments"], **answers),
+            lambda client, **answers: client.session.get_prompt(arguments["name"], arguments["arguments"], **answers),
         )
         files = Files()
         text = "\n\n".join(files.as_text(each.content) for each in given.messages)

@@ -12,9 +12,6 @@ import httpx2
 
 from gateway.core.decoding import without_half_characters
 
-ENCODING = "toolway_mended_json"
-"""UTF-8, with the halves replaced. An encoding is the only hold that the SDK gives us on a program's output."""
-
 _UNFINISHED = re.compile(r"(\\ud[89ab][0-9a-f]{2})?(\\(u[0-9a-f]{0,3})?)?\Z", re.IGNORECASE)
 _LONGEST_UNFINISHED = len(r"\ud83d\ude0")
 
@@ -45,11 +42,3 @@ class MendedStream(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-
-def _find_codec(name: str) -> codecs.CodecInfo | None:
-    utf8 = codecs.lookup("utf-8")
-    return codecs.CodecInfo(utf8.encode, utf8.decode, incrementaldecoder=Mender) if name == ENCODING else None
-
-
-codecs.register(_find_codec)

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from gateway.common.heavy import off_loop_if_heavy
 from gateway.tools.files.media import media_type_of, name_by_content
 from gateway.tools.mcp.asking import send_asking
-from gateway.tools.mcp.connection import McpRefusal
+from gateway.tools.mcp.connection import McpRefusal, tool_caller
 from gateway.tools.schemas import readable
 from gateway.toolspec import Attachment, Tool, ToolContext, ToolResult
 
@@ -64,7 +64,7 @@ class McpTool(ServerTool):
             self._server,
             self.name,
             ctx,
-            lambda session, **answers: session.call_tool(
+            lambda client, **answers: tool_caller(client).call_tool(
                 self._remote_name, dict(arguments), progress_callback=on_progress, **answers
             ),
         )

@@ -1,23 +1,18 @@
-"""The ways to a server. Each passes to `note` what would explain a failure: standard error, or an HTTP status."""
+"""The ways to a server over HTTP. Each passes to `note` the status that would explain a failure."""
 
 import math
 import os
-import shutil
 import ssl
-import sysconfig
-import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from email.utils import parsedate_to_datetime
-from functools import cache, partial
-from pathlib import Path
+from functools import cache
 from typing import Any
 
 import anyio
 import httpx2
 from mcp.client.sse import sse_client
-from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._per_request_error import PerRequestError
 
@@ -27,7 +22,6 @@ from gateway.toolspec import in_thread
 
 Streams = tuple[Any, Any]
 
-MAX_LINE_CHARS = 64 * 1024
 MAX_EVENT_BYTES = 32 * 1024 * 1024  # the SDK's 1 MiB is less than a screenshot
 MOST_RETRY_AFTER_SECONDS = 3600
 
@@ -125,25 +119,6 @@ def _retry_after(header: str) -> float | None:
 
 
 @asynccontextmanager
-async def over_stdio(
-    server: McpServerSettings, note: Callable[[str], None], on_exit: Callable[[], None]
-) -> AsyncIterator[Streams]:
-    parameters = StdioServerParameters(
-        command=_program(server),
-        args=server.arguments,
-        env=server.environment,
-        cwd=server.cwd,
-        encoding=surrogates.ENCODING,
-    )
-    async with (
-        _lines_to(note) as stderr,
-        stdio_client(parameters, errlog=stderr) as streams,
-        _watched(streams, on_exit) as watched,
-    ):
-        yield watched
-
-
-@asynccontextmanager
 async def _watched(streams: Streams, on_end: Callable[[], None]) -> AsyncIterator[Streams]:
     """The SDK tells only a pending request that the server has gone, so we watch its messages for the end."""
     incoming, outgoing = streams
@@ -159,37 +134,3 @@ async def _watched(streams: Streams, on_end: Callable[[], None]) -> AsyncIterato
         tasks.start_soon(forward)
         yield receiver, outgoing
         tasks.cancel_scope.cancel()
-
-
-def _program(server: McpServerSettings) -> str:
-    """A server installed beside Toolway is found even where that environment was never activated."""
-    command, folder = os.path.expanduser(server.command or ""), server.cwd or Path()  # noqa: PTH111 - it keeps a `./`
-    if not folder.is_dir():
-        raise FileNotFoundError(f"its `cwd`, {folder}, is not a folder")
-    if os.sep in command:
-        command = str(folder.absolute() / command)
-    path = server.environment.get("PATH", os.environ.get("PATH", os.defpath))
-    if found := shutil.which(command, path=os.pathsep.join([path, sysconfig.get_path("scripts")])):
-        return found
-    advice = "put its arguments in `args`" if " " in command else "install it, or give the path of an executable"
-    raise FileNotFoundError(f"its `command` was not found; {advice}")
-
-
-@asynccontextmanager
-async def _lines_to(note: Callable[[str], None]) -> AsyncIterator[Any]:
-    """A file for a child to write to. `note` is called, in another thread, with each line."""
-    reading, writing = os.pipe()
-
-    def read() -> None:
-        with os.fdopen(reading, errors="replace") as pipe:
-            for line in iter(partial(pipe.readline, MAX_LINE_CHARS), ""):
-                if line.strip():
-                    note(line.strip())
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    try:
-        with os.fdopen(writing, "w") as file:
-            yield file
-    finally:
-        await in_thread(partial(reader.join, 0.5))  # for its last words
