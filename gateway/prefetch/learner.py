@@ -24,6 +24,8 @@ _DOUBT = 1.0  # for each place of a pattern
 _LEANING = 2.0  # how many guesses' worth a kind takes from its pattern as a whole
 _REST = "rest"
 _EARLY = 0.45  # what a right guess is worth, if it could have waited to be one of the rest
+_READINESS_STEP = 0.1
+_RESTING_READS = 40
 _FADING = 0.95  # what a kind's record keeps of its weight at each new guess
 
 
@@ -88,6 +90,10 @@ class ToolLearner:
         self.foreseen = 0
         """Those of them that it would have had ready."""
         self.has_changed = False
+        self._readiness = 1.0
+        """The share of right guesses whose results were still in the cache when they were asked for."""
+        self._resting = 0
+        """For how many more right guesses none is made."""
         self._schema: Mapping[str, Any] = {}
         self._vocabulary = Vocabulary({})
 
@@ -103,12 +109,12 @@ class ToolLearner:
         for each in self._candidates(guesser, len(sightings) - 1, self._best_first()).values():
             self.records[each.pattern].add_guess(each.guess.kind)
             self.has_changed = True
-            if each.chance >= WORTHWHILE:
+            if each.chance >= WORTHWHILE and not self._resting:
                 likely.append(Forecast(self.name, each.guess.arguments, each.chance))
         return likely
 
-    def learn(self, arguments: dict[str, Any], before: Sequence[Sighting]) -> None:
-        """The tool was called, with success, after these sightings."""
+    def learn(self, arguments: dict[str, Any], before: Sequence[Sighting], *, was_ready: bool = True) -> None:
+        """The tool was called, with success, after these sightings. `was_ready`: the cache had the result."""
         call = canonical(arguments)
         if call in self._made(before):
             return
@@ -118,6 +124,7 @@ class ToolLearner:
         _credit(hits, self.records)
         if any(each.chance >= WORTHWHILE for each in hits):
             self.foreseen += 1
+            self._note_readiness(was_ready)
             return
         guesser = Guesser(before, self._vocabulary)
         known = list(self.records)
@@ -134,6 +141,16 @@ class ToolLearner:
             if any(record.chance(kind) >= WORTHWHILE for kind in record.kinds):
                 sources += [place.source for place in pattern.places]
         return list(dict.fromkeys(sources))
+
+    def _note_readiness(self, was_ready: bool) -> None:
+        """Where writes keep ending the results before they are read, even a right guess is a wasted call."""
+        if self._resting:
+            self._resting -= 1
+            return
+        self._readiness += _READINESS_STEP * (was_ready - self._readiness)
+        if self._readiness < WORTHWHILE:
+            self._resting = _RESTING_READS
+            self._readiness = 0.5
 
     def _best_first(self) -> dict[Pattern, Record]:
         """So that where effort runs out, it is the worst that go without."""

@@ -178,7 +178,8 @@ class Prefetcher:
         sightings = sightings_of([*before, entry], tools)
         if is_lesson and (learner := self._learners.get(name)):
             learner.use_schema(listing.tool.parameters)
-            learner.learn(sightings[-1].arguments, sightings[:-1])
+            was_ready = entry.call.cached or not listing.prefetch or site.policy.reads_afresh
+            learner.learn(sightings[-1].arguments, sightings[:-1], was_ready=was_ready)
         self._guess(site, sightings, tools)
 
     def _guess(self, site: CallSite, sightings: list[Sighting], tools: Tools) -> None:

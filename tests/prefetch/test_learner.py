@@ -24,7 +24,7 @@ def result(data, **arguments):
     return Sighting("find", data, arguments)
 
 
-def converse(learner, sightings, asked):
+def converse(learner, sightings, asked, was_ready=True):
     """Returns the calls that were foreseen before the first was made."""
     learner.use_schema(SCHEMA)
     seen = []
@@ -33,7 +33,7 @@ def converse(learner, sightings, asked):
         seen.append(sighting)
         foreseen += [each.arguments for each in learner.foresee(seen)]
     for arguments in asked:
-        learner.learn(arguments, seen)
+        learner.learn(arguments, seen, was_ready=was_ready)
         seen.append(Sighting("get", {}, arguments))
         learner.foresee(seen)
     return foreseen
@@ -91,6 +91,16 @@ def test_a_pattern_whose_calls_go_unused_is_dropped_and_can_come_back():
     assert guessed(range(100), True)[1:] == [True] * 99
     assert guessed(range(100, 140), False)[25:] == [False] * 15
     assert guessed(range(140, 160), True)[-5:] == [True] * 5
+
+
+def test_right_guesses_whose_results_never_last_until_they_are_read_are_mostly_given_up():
+    learner = ToolLearner("get")
+
+    def guessed(numbers, was_ready):
+        return [bool(converse(learner, [result({"id": n})], [{"id": n}], was_ready)) for n in numbers]
+
+    assert sum(guessed(range(100), False)) < 25
+    assert guessed(range(100, 200), True)[-50:] == [True] * 50
 
 
 def test_the_rest_of_a_list_is_guessed_once_the_model_has_begun_on_it():
