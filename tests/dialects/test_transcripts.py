@@ -255,3 +255,15 @@ def test_half_a_summary_is_an_error_and_no_compaction(gateway, model):
 
     assert (empty.status_code, empty.json()["error"]["code"]) == (502, "compaction_failed")
     assert (cut["status"], cut["output"]) == ("failed", [])
+
+
+def test_later_instructions_outlast_a_sessions_export_and_import(gateway, model):
+    model.always(say("Yes."))
+    gateway.chat([system("Be brief."), user("A"), assistant("Yes."), system("Rhyme."), user("B")], session="s1")
+    exported = gateway.http.get("/api/sessions/s1/export").content
+    gateway.api("DELETE", "/api/sessions/s1")
+
+    gateway.api("POST", "/api/session-imports", content=exported)
+    gateway.chat("C", session="s1")
+
+    assert model.last["messages"][:5] == model.requests[0]["messages"]
