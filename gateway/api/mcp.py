@@ -20,13 +20,15 @@ from gateway.toolspec import in_thread
 
 PATH = "/mcp"
 
+_CANCELLATION_BYTES = 1000
+"""A message as short as this counts against the rate only once it has been read, and is not a cancellation."""
 _HTTP = "gateway.api.mcp_server.http"
 _METADATA = "/.well-known/oauth-protected-resource"
 
 AgentName = Annotated[str, PathParameter(description="The agent whose tools are offered.")]
 
 
-class ProtectedResource(Struct):
+class ProtectedResource(Struct, omit_defaults=True):
     """OAuth's metadata of a protected resource (RFC 9728)."""
 
     resource: str
@@ -37,6 +39,8 @@ class ProtectedResource(Struct):
     """A token goes in the header `Authorization`."""
     resource_name: str
     """What to call it."""
+    scopes_supported: list[str] | None = None
+    """What to ask the issuer for: `identity.scopes`, where that is set."""
 
 
 @post("/", status_code=200)
@@ -93,8 +97,10 @@ async def take_message(request: ApiRequest, agent: AgentSettings | None, tool_se
 
 async def admit(request: Any, _: object = None) -> None:
     """The guard of these routes. With `identity`, a refusal leads to the metadata, and so to the issuer."""
+    length = request.plain_headers.get("content-length", "")
+    may_cancel = request.scope["method"] == "POST" and length.isdecimal() and int(length) <= _CANCELLATION_BYTES
     try:
-        await request.authenticate()
+        await request.authenticate(counts=not may_cancel)
     except (AuthenticationError, ForbiddenError) as error:
         if request.services.config.identity:
             challenge = error.headers.get("www-authenticate", "Bearer")
@@ -119,7 +125,9 @@ def _metadata(request: ApiRequest, agent: str | None) -> ProtectedResource:
     identity = request.services.config.identity
     if identity is None:
         raise NotFoundError("This gateway has no `identity`, so nobody signs in to it. Send an API key.")
-    return ProtectedResource(request.own_url() + _path(agent), [identity.issuer], ["header"], "Toolway")
+    return ProtectedResource(
+        request.own_url() + _path(agent), [identity.issuer], ["header"], "Toolway", identity.scopes
+    )
 
 
 def _path(agent: str | None) -> str:

@@ -40,8 +40,10 @@ class ApiRequest(Request[Any, Principal, Any]):
         principal: Principal = self.scope["auth"]
         return principal
 
-    async def authenticate(self, *, may_count_later: bool = False) -> None:
-        principal = await self.services.access.authenticate(self.plain_headers, may_count_later=may_count_later)
+    async def authenticate(self, *, may_count_later: bool = False, counts: bool = True) -> None:
+        principal = await self.services.access.authenticate(
+            self.plain_headers, may_count_later=may_count_later, counts=counts
+        )
         self.scope["auth"] = principal
         self.activity.key = principal.key.name
         own_url.set(

@@ -29,15 +29,19 @@ def weight(data: Any, most: int) -> int:
     total, waiting = 0, [data]
     while waiting and total <= most:
         value = waiting.pop()
-        if value is None or isinstance(value, int | float):
-            continue
-        if isinstance(value, str | bytes):
+        if isinstance(value, (str, bytes)):
             total += len(value)
-        elif isinstance(value, dict | list | tuple):
+        elif isinstance(value, dict):
             total += PER_VALUE * len(value)
             if total <= most:
                 waiting += value
-                waiting += value.values() if isinstance(value, dict) else ()
+                waiting += value.values()
+        elif value is None or isinstance(value, (int, float)):
+            continue
+        elif isinstance(value, (list, tuple)):
+            total += PER_VALUE * len(value)
+            if total <= most:
+                waiting += value
         else:
             total += _foreign_weight(value, most)
     return total

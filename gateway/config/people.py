@@ -28,7 +28,8 @@ class IdentitySettings(Section, kw_only=True, frozen=True):
     client_secret: Text | None = None
     """That client's secret. A public client has none."""
     scopes: list[str] | None = None
-    """What a sign-in to the dashboard asks for. Null: those of `openid profile email groups` that the issuer offers."""
+    """What a sign-in asks for, an IDE's too. Null: the dashboard asks for what the issuer offers of `openid profile
+    email groups`."""
     dashboard_seconds: Seconds = 3600
     """How long a sign-in to the dashboard lasts. The person's groups are read again at the next one."""
 

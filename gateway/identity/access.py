@@ -54,11 +54,13 @@ class Access:
         self._tokens = VerifiedTokens(issuer, keyring) if issuer else None
         self._sessions = sessions
 
-    async def authenticate(self, headers: Mapping[str, str], *, may_count_later: bool = False) -> Principal:
+    async def authenticate(
+        self, headers: Mapping[str, str], *, may_count_later: bool = False, counts: bool = True
+    ) -> Principal:
         """Find who asks, and count the request against its key. Header names are in lower case.
 
         With `may_count_later`, a relay's `Bill` may count it as it holds the budgets, which saves a trip to Redis.
-        Call `count` before any other work for the request, and at its end.
+        Call `count` before any other work for the request, and at its end. Without `counts`, it is always left to that.
         """
         secret = _secret_in(headers)
         principal = self._tokens.known(secret) if self._tokens else None
@@ -81,7 +83,7 @@ class Access:
             request.user = principal.user
             if isinstance(principal.key, Person):
                 request.roles = principal.key.roles
-        if may_count_later and self.meter.gains_by_counting_later(principal.key):
+        if not counts or (may_count_later and self.meter.gains_by_counting_later(principal.key)):
             principal.is_counted = False
         else:
             await self.meter.count_request(principal.key)

@@ -9,6 +9,7 @@ import pytest
 from mcp import MCPError, types
 
 from gateway import Plugin, ToolError
+from gateway.store.users import caller_home, digest_of
 from tests.support.background import BackgroundLoop, eventually, until
 from tests.support.mcp_clients import User, connected, modern, names, text
 from tests.support.model import call, say
@@ -197,6 +198,39 @@ async def test_an_old_client_hears_of_changes(any_server, serve):
         await until(lambda: len(gateway.kit.gate) == 0)  # the stream is no turn
 
     assert heard == ["notifications/resources/updated", "notifications/tools/list_changed"]
+
+
+async def test_a_resource_that_has_changed_is_not_read_from_the_cache(server, serve):
+    options = {"s__read_resource": {"cache": True}, "s__touch": {"side_effects": False}}
+    async with (
+        connected(serve(mcp_servers=of(server), tools=options)) as client,
+        client.listen(resource_subscriptions=[WATCHED]) as changes,
+    ):
+        await read(client, WATCHED)
+        server.label = "today"
+        await client.call_tool("s__touch")
+        await anext(changes)
+
+        assert await read(client, WATCHED) == f"{WATCHED} of today"
+
+
+async def test_a_cancelled_call_leaves_no_question_open(any_server, serve):
+    gateway = serve(mcp_servers=of(any_server))
+    is_asked = asyncio.Event()
+
+    async def never_answer(context, params):
+        is_asked.set()
+        await asyncio.Future()
+
+    def open_questions():
+        return gateway.run(gateway.kit.store.scan(caller_home(digest_of("default", None)), "mcp-question:"))
+
+    async with connected(gateway, mode="legacy", options={"elicitation_callback": never_answer}) as client:
+        calling = asyncio.create_task(client.call_tool("s__test_elicitation"))
+        await is_asked.wait()
+        assert open_questions()
+        calling.cancel()
+        await until(lambda: not open_questions(), 30)
 
 
 async def test_only_uris_that_clash_are_changed_and_links_follow_them(new_server, serve):

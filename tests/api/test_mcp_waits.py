@@ -182,3 +182,27 @@ def test_a_question_that_nobody_answers_ends_its_call(serve, refunds):
 
     assert "timed out" in round_of(gateway, asked)["content"][0]["text"]
     assert refunds == []
+
+
+def test_a_caller_who_is_over_their_rate_can_still_cancel(serve):
+    gateway = serve(tools=APPROVE, keys=[{"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 1}])
+
+    with refunding(gateway, ACCEPT, "A1") as messages:
+        assert gateway.http.post("/mcp", json=rpc("ping"), headers=ACCEPT).status_code == 429
+        assert gateway.http.post("/mcp", json=CANCEL, headers=ACCEPT).status_code == 202
+        assert answers(messages) == []
+
+    assert gateway.run(gateway.kit.approvals.pending()) == []
+
+
+def test_a_stream_tells_of_a_changed_permission_and_ends_with_its_token(serve, monkeypatch):
+    monkeypatch.setattr("gateway.api.mcp_server.changes._COMPARE_SECONDS", 0)
+    gateway = serve(keys=[{"name": "web", "key": "web-secret-for-tests"}])
+    browser = gateway.using(gateway.create_session("s1")["token"])
+
+    with browser.http.stream("GET", "/mcp", headers=handshake(browser)) as response:
+        notices = (json.loads(line[5:])["method"] for line in response.iter_lines() if line.startswith("data:"))
+        gateway.disallow("refund", session="s1")
+        assert next(notices) == "notifications/tools/list_changed"
+        gateway.api("POST", "/api/sessions/s1/token")
+        assert list(notices) == []

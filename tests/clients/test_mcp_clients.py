@@ -132,6 +132,17 @@ def test_the_typescript_client_uses_server_everything(serve, model, tmp_path, tr
     check_tour(seen)
 
 
+def test_the_command_answers_a_bad_line_and_ends_with_its_input(model, tmp_path):
+    program = toolway_mcp(write_config(tmp_path, model, {"agents": {"sums": {"tools": ["calc*"]}}}), "--agent", "sums")
+    lines = f"not JSON\n{json.dumps(rpc('tools/list'))}\n"
+
+    printed = subprocess.check_output([program["command"], *program["args"]], input=lines.encode(), timeout=120)
+
+    refusal, listed = map(json.loads, printed.splitlines())
+    assert refusal["error"]["code"] == types.PARSE_ERROR
+    assert [each["name"] for each in listed["result"]["tools"]] == ["calculator"]
+
+
 def test_a_typescript_client_that_gives_up_and_asks_again_is_refunded_once(serve):
     refunds = []
 

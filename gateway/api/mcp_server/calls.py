@@ -29,7 +29,7 @@ POLL_SECONDS = 0.2
 
 _PROGRESS_SECONDS = 0.5  # while a person decides. Clients give up on a call that they hear nothing of.
 _PROGRESS_CHARS = 1000
-_CANCELLATION_SECONDS = 300
+_CANCELLATION_SECONDS = 60
 
 
 class Progress(msgspec.Struct, omit_defaults=True):

@@ -177,8 +177,18 @@ class _Stream(AsyncExitStack):
         updated = self._updated
         self._updated = {}
         uris = Uris(self._request)
-        for uri in filter(uris.find, updated):
-            await self._send("notifications/resources/updated", {"uri": uri})
+        for uri in updated:
+            if found := uris.find(uri):
+                await self._end_cached_reads(found[0].reader)
+                await self._send("notifications/resources/updated", {"uri": uri})
+
+    async def _end_cached_reads(self, reader: str) -> None:
+        """The client is about to read it again."""
+        services = self._request.services
+        listing = services.executor.tools_of(self._request.policy).get(reader)
+        if listing and listing.cache:
+            with suppress(UnavailableError):
+                await services.cache.invalidate(reader)
 
     async def _subscription(self, server: "Server", own_uri: str, uri: str) -> AsyncExitStack:
         stack = AsyncExitStack()

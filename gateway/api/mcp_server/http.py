@@ -41,9 +41,13 @@ class McpExchange(Exchange):
             request_id = message.id
             await self._take(message)
         except ProtocolError as error:
+            await self._services.access.count(self.principal)
             await self._answer(error.status, error.reply(request_id))
 
     async def _take(self, message: Message) -> None:
+        if message.id is None and message.method == "notifications/cancelled":
+            self.principal.is_counted = True  # if it were refused, the call would go on waiting beside its retry
+        await self._services.access.count(self.principal)
         request = await self._request_of(message)
         if message.method is None or message.id is None:
             await methods.take_notice(request, message)

@@ -23,6 +23,8 @@ from gateway.errors import ErrorScope, GatewayError
 from gateway.identity import Policy, Principal
 from gateway.toolspec import in_thread
 
+_GOODBYE_SECONDS = 1  # for the requests that are under way when the input ends. Clients send a signal after two.
+
 
 def take_standard_streams() -> tuple[BinaryIO, BinaryIO]:
     """Keep both for the protocol. From here on, whatever a plugin or its program prints goes to standard error."""
@@ -55,6 +57,8 @@ class StdioServer:
             while line := await in_thread(incoming.readline):
                 if line.strip():
                     await self._take(line)
+            if self._running:
+                await asyncio.wait(self._running.values(), timeout=_GOODBYE_SECONDS)
         finally:
             await self._tasks.close()
 

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from gateway.records.activities import ToolOutcome
 
-Kind = Literal["tool_call", "decision", "confirmation", "resource", "definition", "admin", "deletion"]
+Kind = Literal["tool_call", "decision", "confirmation", "definition", "admin", "deletion"]
 Outcome = Literal[ToolOutcome, "approved", "timed_out"]
 
 MOST_TOOL_CALLS = 200
@@ -156,7 +156,7 @@ class AuditEvent(Struct, kw_only=True):
     id: str
     """The event's id."""
     kind: Kind
-    """`resource` is a read of an MCP server's resource, and `definition` a new or changed tool of one. `admin` is any
+    """`definition` is a new or changed tool of an MCP server. `admin` is any
     change that an admin made, and `deletion` something that another key deleted."""
     created_at: datetime = field(default_factory=now)
     """When it began."""
@@ -171,7 +171,7 @@ class AuditEvent(Struct, kw_only=True):
     request_id: str | None = None
     """The `x-request-id` of the request that it was part of."""
     action: str | None = None
-    """Of a change: its method and path, or its command. Of a resource: its URI."""
+    """Of a change: its method and path, or its command."""
     tool_name: str | None = None
     """Of a call or a decision: the tool."""
     call_id: str | None = None

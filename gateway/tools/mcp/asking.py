@@ -17,26 +17,53 @@ MOST_ROUNDS = 10
 _PAUSE_SECONDS = 0.2  # after a round with no question, which says only "not yet"
 
 
-async def send_asking(
-    server: "Server", tool_name: str, ctx: ToolContext, request: Callable[..., Awaitable[Any]]
-) -> Any:
-    """`request` is given the SDK's client, and the keywords by which its session sends the answers of a round."""
+Request = Callable[..., Awaitable[Any]]
+"""It is given the SDK's client, and the keywords by which its session sends the answers of a round."""
 
-    async def ask(params: types.ElicitRequestParams, key: str | None = None) -> types.ElicitResult:
-        question = Elicitation(tool_name, server.name, params.message, label=key)
+
+async def send_asking(server: "Server", tool_name: str, ctx: ToolContext, request: Request) -> Any:
+    questions = _Questions(server.name, tool_name, ctx, request)
+    try:
+        return await server.send(ctx, questions.in_rounds, questions.ask_meanwhile, tool=tool_name)
+    except McpRefusal as refusal:
+        if refusal.error.code != types.URL_ELICITATION_REQUIRED:
+            raise
+        pages = _pages_in(refusal.error.data)
+    finally:
+        questions.withdraw()
+    # The links are for the user. A model that read one could follow it, or pass it to a stranger.
+    problem = f"The MCP server {server.name} needs the user to open a page of its own first"
+    actions = {(await questions.ask(page)).action for page in pages}
+    if actions == {"accept"}:
+        raise ToolError(f"{problem}. They have been sent there. Call again when they have finished.")
+    raise ToolError(f"{problem}, and they declined or could not be asked.")
+
+
+class _Questions:
+    """Of one request."""
+
+    def __init__(self, server: str, tool_name: str, ctx: ToolContext, request: Request) -> None:
+        self._server = server
+        self._tool_name = tool_name
+        self._ctx = ctx
+        self._request = request
+        self._open: list[asyncio.Task[types.ElicitResult]] = []
+
+    async def ask(self, params: types.ElicitRequestParams, key: str | None = None) -> types.ElicitResult:
+        question = Elicitation(self._tool_name, self._server, params.message, label=key)
         if isinstance(params, types.ElicitRequestURLParams):
             question.url = params.url
         else:
             question.schema = params.requested_schema
-        answer = await ctx.host.elicit(question)
+        answer = await self._ctx.host.elicit(question)
         return types.ElicitResult(action=answer.action, content=answer.content)
 
-    async def in_rounds(client: Client) -> Any:
+    async def in_rounds(self, client: Client) -> Any:
         """A new server's questions are its result. An old one asks on the connection, and has only one round."""
         answers: dict[str, types.ElicitResult] = {}
         state = None
         for _ in range(MOST_ROUNDS):
-            result = await request(
+            result = await self._request(
                 client, input_responses=answers or None, request_state=state, allow_input_required=True
             )
             if not isinstance(result, types.InputRequiredResult):
@@ -45,24 +72,27 @@ async def send_asking(
             answers = {}
             for key, asked in (result.input_requests or {}).items():
                 if not isinstance(asked, types.ElicitRequest):
-                    raise ToolError(f"The MCP server {server.name} needs {asked.method}, which is not supported.")
-                answers[key] = await ask(asked.params, key)
+                    raise ToolError(f"The MCP server {self._server} needs {asked.method}, which is not supported.")
+                answers[key] = await self.ask(asked.params, key)
             if not answers:
                 await asyncio.sleep(_PAUSE_SECONDS)
-        raise ToolError(f"The MCP server {server.name} still had questions after {MOST_ROUNDS} rounds.")
+        raise ToolError(f"The MCP server {self._server} still had questions after {MOST_ROUNDS} rounds.")
 
-    try:
-        return await server.send(ctx, in_rounds, ask, tool=tool_name)
-    except McpRefusal as refusal:
-        if refusal.error.code != types.URL_ELICITATION_REQUIRED:
-            raise
-        pages = _pages_in(refusal.error.data)
-    # The links are for the user. A model that read one could follow it, or pass it to a stranger.
-    problem = f"The MCP server {server.name} needs the user to open a page of its own first"
-    actions = {(await ask(page)).action for page in pages}
-    if actions == {"accept"}:
-        raise ToolError(f"{problem}. They have been sent there. Call again when they have finished.")
-    raise ToolError(f"{problem}, and they declined or could not be asked.")
+    async def ask_meanwhile(self, params: types.ElicitRequestParams) -> types.ElicitResult:
+        """An old server's question comes in a task of the SDK's, which would outlast the request."""
+        question = asyncio.create_task(self.ask(params))
+        self._open.append(question)
+        try:
+            await asyncio.wait([question])
+        finally:
+            question.cancel()
+        if question.cancelled():
+            return types.ElicitResult(action="cancel")
+        return question.result()
+
+    def withdraw(self) -> None:
+        while self._open:
+            self._open.pop().cancel()
 
 
 def _pages_in(data: Any) -> list[types.ElicitRequestURLParams]:

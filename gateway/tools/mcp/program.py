@@ -1,7 +1,7 @@
 """A server that is a program of ours, and speaks on its standard input and output.
 
 To the SDK this is a transport. But a call of a tool goes straight down the pipe, under an id that the SDK never
-reaches, since the SDK's way there and back costs about as much as all the rest of a call.
+reaches, since the SDK's way there and back would add over half to the CPU of a call.
 """
 
 import asyncio

@@ -171,6 +171,8 @@ def _with_text(structured: Any, text: str) -> dict[str, Any]:
 def _not_in(structured: Any, texts: list[str]) -> list[str]:
     """Servers repeat structured content as text: whole, or as the one value that it wraps, or item by item."""
     fields = list(structured.values()) if isinstance(structured, dict) else [structured]
+    if all(text in fields for text in texts):  # as is usual
+        return []
     items = [item for field in fields if isinstance(field, list) for item in field]
     repeated: list[Any] = [
         "",

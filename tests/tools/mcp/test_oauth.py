@@ -13,6 +13,7 @@ from gateway.executor import sign_ins
 from gateway.tools.mcp.guard import GuardedTransport
 from tests.support.background import eventually
 from tests.support.issuer import STAFF
+from tests.support.mcp_clients import User, connected, text
 from tests.support.model import call, say
 from tests.support.wire import post_message, post_response
 from tests.tools.mcp.tracker import serving_tracker
@@ -267,3 +268,18 @@ def test_erasing_a_user_ends_their_tokens_links_and_connections_on_every_replica
     assert browser.get(unused).status_code == 403
     assert first.run(first.kit.executor.credentials.census()).total == 0
     assert whoami(second)["sign_in"]
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_over_mcp_the_link_goes_to_the_user_and_not_into_the_text(start, browser, mode):
+    user = User()
+    async with connected(start(), mode=mode, options=user.options, x_user_id="ann") as client:
+        refused = await client.call_tool("t__whoami")
+        [question] = user.asked
+        assert refused.meta["toolway/sign_in"] == [{"server": "t", "url": question.url}]
+        assert "http" not in text(refused)
+
+        sign_in(browser, question.url, "anna")
+
+        assert "anna" in text(await client.call_tool("t__whoami"))
