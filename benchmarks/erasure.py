@@ -6,6 +6,8 @@ import random
 import statistics
 import tempfile
 import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import gateway
@@ -15,7 +17,7 @@ from gateway.config.settings import RagSettings
 from gateway.records.ledger.rows import Rows
 from gateway.store import User
 
-AT_ONCE = 100
+AT_ONCE = 500
 TURNS = 3
 
 
@@ -42,38 +44,65 @@ async def add_user(kit, number, chance):
         kit.ledger.writer.add(Rows(events=[event]))
 
 
-async def measure(users, erased):
-    """The milliseconds of each erasure, and the number of erased users whose name is still in some file."""
+@dataclass
+class Trial:
+    users: int
+    kit: gateway.Kit
+    names: list[str]
+    """Of those to erase."""
+    milliseconds: list[float] = field(default_factory=list)
+    cpu_milliseconds: list[float] = field(default_factory=list)
+
+    async def erase(self, number):
+        began = time.perf_counter()
+        cpu_began = time.process_time()
+        await self.kit.erasures.erase(DEFAULT_KEY, self.names[number])
+        self.milliseconds.append((time.perf_counter() - began) * 1000)
+        self.cpu_milliseconds.append((time.process_time() - cpu_began) * 1000)
+
+    async def report(self):
+        began = time.perf_counter()
+        await self.kit.erasures.finish_scrubbing()
+        afterwards = (time.perf_counter() - began) * 1000
+        left = set()
+        for path in filter(Path.is_file, self.kit.config.data_dir.rglob("*")):
+            content = path.read_bytes()
+            left.update(name for name in self.names if name.encode() in content)
+        times = [statistics.median(self.milliseconds), statistics.median(self.cpu_milliseconds), afterwards]
+        shown = " | ".join(f"{each:.0f}" for each in times)
+        return f"| {self.users:,} | {shown} | {len(left)} of {len(self.names)} |"
+
+
+async def prepare(stack, users, erased):
     chance = random.Random(users)
-    with tempfile.TemporaryDirectory() as folder:
-        config = Config(data_dir=Path(folder), rag=RagSettings(enabled=False))
-        async with await gateway.build(config) as kit:
-            numbers = chance.sample(range(users), users)
-            for start in range(0, users, AT_ONCE):
-                await asyncio.gather(*(add_user(kit, number, chance) for number in numbers[start : start + AT_ONCE]))
-                await kit.ledger.writer.write_all()
-            names = [name_of(number) for number in chance.sample(range(users), erased)]
-            times = []
-            for name in names:
-                began = time.perf_counter()
-                await kit.erasures.erase(DEFAULT_KEY, name)
-                times.append((time.perf_counter() - began) * 1000)
-            left = set()
-            for path in filter(Path.is_file, Path(folder).rglob("*")):  # noqa: ASYNC240
-                content = path.read_bytes()
-                left.update(name for name in names if name.encode() in content)
-    return times, len(left)
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    kit = await stack.enter_async_context(await gateway.build(Config(data_dir=folder, rag=RagSettings(enabled=False))))
+    numbers = chance.sample(range(users), users)
+    for start in range(0, users, AT_ONCE):
+        await asyncio.gather(*(add_user(kit, number, chance) for number in numbers[start : start + AT_ONCE]))
+        await kit.ledger.writer.write_all()
+    return Trial(users, kit, [name_of(number) for number in chance.sample(range(users), erased)])
+
+
+async def compare(sizes, erased):
+    """The gateways take turns, so that a busy disk slows them alike."""
+    async with AsyncExitStack() as stack:
+        trials = [await prepare(stack, users, erased) for users in sizes]
+        for number in range(erased):
+            for trial in trials:
+                await trial.erase(number)
+        print("| Users | Median, ms | Median CPU, ms | Scrubbing afterwards, ms | Erased users still in a file |")
+        print("|---|---|---|---|---|")
+        for trial in trials:
+            print(await trial.report())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--users", type=int, nargs="+", default=[100, 10_000])
-    parser.add_argument("--erased", type=int, default=50)
+    parser.add_argument("--erased", type=int, default=100)
     options = parser.parse_args()
-    print("| Users | Median, ms | Slowest, ms | Erased users still in a file |\n|---|---|---|---|")
-    for users in options.users:
-        times, left = asyncio.run(measure(users, options.erased))
-        print(f"| {users:,} | {statistics.median(times):.0f} | {max(times):.0f} | {left} of {len(times)} |")
+    asyncio.run(compare(options.users, options.erased))
 
 
 if __name__ == "__main__":

@@ -61,6 +61,10 @@ def test_code_sends_at_most_a_twentieth_of_the_tokens_of_one_call_a_step():
     assert "| Code, in monty | 2 |" in run("benchmarks.code_calls")
 
 
+def test_erased_users_are_in_no_file():
+    assert "| 0 of 20 |" in run("benchmarks.erasure", "--users", "100", "--erased", "20")
+
+
 def test_every_page_of_the_ledgers_benchmark_answers():
     report = run("benchmarks.ledger", "--requests", "2000", "--rounds", "1")
 

@@ -93,6 +93,7 @@ def erase(user: Name, key: Key = None, config: ConfigFile = None, verbose: Verbo
                 return
             kit.runs.serve_cancellations()  # no server may be running
             erased = await kit.erasures.erase(owner, user)
+            await kit.erasures.finish_scrubbing()
             ledger = f" The ledger now calls them {erased.pseudonym}." if erased.pseudonym else ""
             print(f"Erased {_in_one_line(user)}, a user of the key {owner}.{ledger}")
 

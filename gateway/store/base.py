@@ -133,6 +133,12 @@ class Store(ABC):
     async def sweep(self) -> None:  # noqa: B027
         """Free the space of the records that have expired. It is called about once a minute."""
 
+    async def scrub(self) -> None:  # noqa: B027
+        """Remove any stray copies of deleted records from its files. If that takes long, it is only noted."""
+
+    async def finish_scrubbing(self) -> None:  # noqa: B027
+        """Do what any process has noted. It is called every few seconds."""
+
     async def _claim(self, name: str, even_when_full: bool) -> bool:
         """Try to take a lease from other processes. The claim must end by itself if this process dies."""
         return True

@@ -10,10 +10,12 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from gateway import private
+from gateway.store import slack
 from gateway.store.reserve import Reserve
 
 T = TypeVar("T")
@@ -21,6 +23,9 @@ T = TypeVar("T")
 _LOCK_WAIT_SECONDS = 1.5
 _LARGE_BYTES = 1 << 20
 _PAGES_AT_ONCE = 256
+_SMALL_BYTES = 8 << 20
+_SCRUBBED_AT_ONCE = 2 << 20
+_SCRUB_TRIES = 50
 
 
 class _Job(NamedTuple):
@@ -30,6 +35,8 @@ class _Job(NamedTuple):
     frees: bool
     is_urgent: bool
     """It may use the reserve."""
+    is_apart: bool = False
+    """It runs outside any transaction."""
 
 
 class _DiskFullError(Exception):
@@ -42,6 +49,8 @@ class SqliteFile:
 
     def __init__(self, path: Path, translate: Callable[[Exception], Exception], reserve: Reserve | None = None) -> None:
         """`translate` makes the error that a failed read or write raises."""
+        self._path = path
+        self._scrub_mark = path.with_suffix(".scrub")
         self._folder = path.parent
         self._translate = translate
         self._reserve = reserve
@@ -80,11 +89,14 @@ class SqliteFile:
 
         An urgent job works on a full disk too. After one that `frees`, no file has the text that was deleted.
         """
+        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._queue(_Job(job, done, size, frees, is_urgent))
+        return await done
+
+    def _queue(self, job: _Job) -> None:
         if self._closed:
             raise self._translate(sqlite3.ProgrammingError("it has been closed"))
-        done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._jobs.put(_Job(job, done, size, frees, is_urgent))
-        return await done
+        self._jobs.put(job)
 
     async def delete(self, job: Callable[[sqlite3.Connection], T]) -> T:
         """For a job that deletes about a megabyte at most."""
@@ -94,6 +106,33 @@ class SqliteFile:
         """Give the pages that are free back to the disk."""
         while self.read("PRAGMA auto_vacuum") != [(0,)] and self.read("PRAGMA freelist_count") != [(0,)]:
             await self.delete(lambda _: None)
+
+    async def scrub(self) -> None:
+        """Clear the `slack`, which may have copies of deleted rows. A large file is marked for `finish_scrubbing`."""
+        is_small = self._path.stat().st_size <= _SMALL_BYTES
+        if not (is_small and await self._scrub_all()):
+            with suppress(OSError):
+                self._scrub_mark.touch(mode=0o600)
+
+    async def finish_scrubbing(self) -> None:
+        """If this or any other process has asked for it. Other writes go on in between."""
+        with suppress(FileNotFoundError):
+            asked_at = self._scrub_mark.stat().st_mtime_ns
+            if await self._scrub_all() and self._scrub_mark.stat().st_mtime_ns == asked_at:
+                self._scrub_mark.unlink()
+
+    async def _scrub_all(self) -> bool:
+        """From the end, since pages move towards the beginning when the file shrinks."""
+        for start in reversed(range(0, self._path.stat().st_size, _SCRUBBED_AT_ONCE)):
+            work = partial(slack.clear, path=self._path, start=start, end=start + _SCRUBBED_AT_ONCE)
+            for _ in range(_SCRUB_TRIES):
+                done: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+                self._queue(_Job(work, done, 0, frees=False, is_urgent=False, is_apart=True))
+                if await done:
+                    break
+            else:
+                return False
+        return True
 
     async def close(self) -> None:
         self._closed = True
@@ -107,12 +146,23 @@ class SqliteFile:
             batch = [self._jobs.get()]
             while not self._jobs.empty():
                 batch.append(self._jobs.get())
-            if jobs := [job for job in batch if job]:
-                outcomes = self._outcomes(jobs)
-                with suppress(RuntimeError):  # the loop has closed
-                    jobs[0].done.get_loop().call_soon_threadsafe(self._settle, jobs, outcomes)
+            if jobs := [job for job in batch if job and not job.is_apart]:
+                self._report(jobs, self._outcomes(jobs))
+            for job in batch:
+                if job and job.is_apart:
+                    self._report([job], [self._outcome_apart(job)])
             if None in batch:
                 return
+
+    def _report(self, jobs: list[_Job], outcomes: list[Any]) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            jobs[0].done.get_loop().call_soon_threadsafe(self._settle, jobs, outcomes)
+
+    def _outcome_apart(self, job: _Job) -> Any:
+        try:
+            return job.work(self._writer)
+        except Exception as error:
+            return error
 
     def _outcomes(self, jobs: list[_Job]) -> list[Any]:
         """Each job's result or exception. One that is at fault, or does not fit, must not fail the others."""

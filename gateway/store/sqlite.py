@@ -148,6 +148,12 @@ class SqliteStore(Store):
         await _erase(database)
         await asyncio.to_thread(self._reserve.refill)
 
+    async def scrub(self) -> None:
+        await (await self._opened()).scrub()
+
+    async def finish_scrubbing(self) -> None:
+        await (await self._opened()).finish_scrubbing()
+
     # Leases
 
     async def _claim(self, name: str, even_when_full: bool) -> bool:

@@ -361,3 +361,44 @@ def test_a_provider_stored_response_goes_too(start, site, new_model):
 
     assert site.traces(ANN) == []
     assert gateway.http.get(f"/v1/responses/{response.id}").status_code == 404
+
+
+@only_sqlite
+def test_a_key_that_names_the_issuers_people_erases_what_it_stored_of_them(start, site, issuer):
+    app = {"name": "app", "key": "app-secret-for-tests", "identity_users": True}
+    gateway = start(identity=issuer.settings, roles={"staff": STAFF}, keys=[app, *KEYS])
+    bob = gateway.using(issuer.token(BOB))
+    bob.chat("My own", session="s")
+    for name in (ANN, BOB):
+        gateway.api("PUT", f"/api/users/{name}/credentials/shop", {"value": "a-long-credential"})
+
+        erase(gateway, name)
+
+    assert site.traces(ANN) == []
+    assert bob.api("GET", f"/api/users/{BOB}/credentials") == {"credentials": []}
+    assert bob.entries("s")
+
+
+@only_sqlite
+def test_a_question_to_the_user_goes_with_them(start, site):
+    gateway = start(tools={"look_up": {"confirm": True}})
+    asked = gateway.chat(f"look_up for {ANN}", model="agent", user=ANN)
+    assert asked.gateway["stop_reason"] == "confirmation"
+    gateway.openai.responses.create(model="agent", input=f"look_up again for {ANN}", user=ANN)
+
+    erase(gateway, ANN)
+
+    assert site.traces(ANN) == []
+
+
+@pytest.mark.parametrize("kind", ["redis with a disk each"])
+def test_a_replica_that_was_down_erases_its_own_disk(start, site):
+    away = start(data_dir=site.folder / "away")
+    away.chat(f"file_write for {ANN}", model="agent", user=ANN)
+    away.stop()
+    erase(start(), ANN)
+    assert site.traces(ANN)
+
+    start(data_dir=site.folder / "away")
+
+    eventually(lambda: not site.traces(ANN), 20)

@@ -33,6 +33,12 @@ class Database(ABC):
     @abstractmethod
     async def close(self) -> None: ...
 
+    async def scrub(self) -> None:  # noqa: B027
+        """As a `Store`'s."""
+
+    async def finish_scrubbing(self) -> None:  # noqa: B027
+        """As a `Store`'s."""
+
     def through(self, index: str) -> str:
         """What to put after a table's name so that a query uses this index, if the database has to be told."""
         return ""

@@ -134,6 +134,7 @@ async def erase(database: Database, digest: str, position: int) -> str:
             await _scrub_events(database, events, erasures)
         last = [*_moving_totals(key, user, pseudonym), Statement("DELETE FROM users WHERE digest = ?", [digest])]
     await database.write([note, *last], erases=True)  # the note's lock keeps two processes apart
+    await database.scrub()
     return str(pseudonym)
 
 

@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from msgspec.structs import replace
+
 from gateway.core.tokens import detail_of
 from gateway.records.activities import ModelActivity, RequestActivity, ToolActivity, request_id
 from gateway.records.ledger.masking import Mask
@@ -27,6 +29,12 @@ class RowMaker:
         self.mask = mask
         self.latest_calls: dict[str, tuple[float, ModelCallRecord]] = {}
         """By upstream: when its last try in this process ended, and that try."""
+
+    def forget_words(self) -> None:
+        """Whoever's they are."""
+        self.mask.labels.clear()
+        for upstream, (ended, call) in self.latest_calls.items():
+            self.latest_calls[upstream] = ended, replace(call, message=None, prompt=None, answer=None)
 
     def cut_content(self, call: ModelActivity) -> None:
         """As soon as the call ends, so that no large prompt waits in memory."""

@@ -46,6 +46,13 @@ class SqliteDatabase(Database):
         if self._file:
             await self._file.close()
 
+    async def scrub(self) -> None:
+        await (await self._opened()).scrub()
+
+    async def finish_scrubbing(self) -> None:
+        if self._file:
+            await self._file.finish_scrubbing()
+
     def through(self, index: str) -> str:
         return f"INDEXED BY {index}"
 

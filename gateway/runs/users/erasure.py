@@ -55,6 +55,8 @@ class Erasures:
         self._background = background
         self._has_replicas = has_replicas
         self.notices.forgetters.append(lambda _: runs.forget_polled())
+        if ledger := engine.recorder.ledger:
+            self.notices.forgetters.append(lambda _: ledger.rows.forget_words())
         if not has_replicas:
             self.notices.on_hearing = engine.executor.cache.clear
 
@@ -62,6 +64,13 @@ class Erasures:
         """From now on, this process finishes the erasures that others have left."""
         self._background.start(self._resume())
         self._background.every(_RESUME_SECONDS, self._resume)
+        self._background.every(_RESUME_SECONDS, self.finish_scrubbing)
+
+    async def finish_scrubbing(self) -> None:
+        """Of large SQLite files, which an erasure does not wait for."""
+        await self._store.finish_scrubbing()
+        if ledger := self._engine.recorder.ledger:
+            await ledger.database.finish_scrubbing()
 
     async def poll(self) -> None:
         with suppress(UnavailableError):  # requests report that the store is away
@@ -115,6 +124,7 @@ class Erasures:
         ended = Change(users.erasure_of(user.digest), even_when_full=True).drop_all()
         ended.put(users.ERASED, repr(until).encode(), expires=until + DAY)
         await self._store.commit(Change(users.USERS).delete(users.line_of(user.key, user.name)), ended)
+        await self._store.scrub()
         return Erased(user.name, pseudonym)
 
     async def _erase_from_store(self, user: User) -> None:
@@ -132,6 +142,7 @@ class Erasures:
         for session_id, record in sessions:
             await self._erase_session(user, session_id, record.key, record.uid)
         await self._drop_owners(user)
+        await self._drop_shared_credentials(user)
         await engine.executor.cache.erase(user.key, user.name)
         await self.notices.forget(notice, time.time())
         await asyncio.to_thread(_remove, belongings.folder_of(engine, user))
@@ -196,14 +207,32 @@ class Erasures:
 
     async def _drop_owners(self, user: User) -> None:
         index = users.index_of(user.digest)
-        key = self._engine.access.keyring.named(user.key)
-        keepers = {user.key, key.keeper if key else user.key}
         owners = {users.owner_in(record.name) async for record in self._store.records(index, users.OWNERS)}
-        owners |= {user.home, *(credentials.home_of(users.digest_of(keeper, user.name)) for keeper in keepers)}
-        changes = [Change(owner).drop_all() for owner in owners if not owner.startswith(layout.HOMES)]
+        owners |= {user.home, credentials.home_of(user.digest)}
+        changes = []
+        for owner in owners:
+            if owner.startswith(layout.HOMES):
+                await share.take_notes(self._store, owner, user)
+            else:
+                changes.append(Change(owner).drop_all())
         for start in range(0, len(changes), _OWNERS_AT_ONCE):
             await self._store.commit(*changes[start : start + _OWNERS_AT_ONCE])
         await self._store.commit(Change(index).drop_all())
+
+    async def _drop_shared_credentials(self, user: User) -> None:
+        """A key with `identity_users` keeps them as the person's, who may have nothing else."""
+        key = self._engine.access.keyring.named(user.key)
+        if key is None or key.keeper == user.key:
+            return
+        digest = users.digest_of(key.keeper, user.name)
+        home = credentials.home_of(digest)
+        index = users.index_of(digest)
+        names = [record.name async for record in self._store.records(index, "")]
+        pointers = [name for name in names if users.owner_in(name) == home]
+        changes = [Change(home).drop_all(), Change(index).delete(*pointers)]
+        if pointers == names:
+            changes.append(Change(users.USERS).delete(users.line_of(key.keeper, user.name)))
+        await self._store.commit(*changes)
 
 
 def _remove(folder: Path) -> None:

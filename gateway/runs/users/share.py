@@ -65,6 +65,13 @@ async def take_out(store: Store, session: Session, user: User) -> None:
             return
 
 
+async def take_notes(store: Store, home: str, user: User) -> None:
+    """From a session to whose tape they have added nothing."""
+    theirs = [each.name async for each in _small_records(store, home) if _is_theirs(each, user, set())]
+    if theirs:
+        await store.commit(Change(home).delete(*theirs, *map(repeats.outcome_name, theirs)))
+
+
 async def _change_without(store: Store, share: Share) -> Change:
     record = share.session.record
     change = Change(share.session.home, even_when_full=True).expect(layout.STATE, layout.state_of(record))
