@@ -43,7 +43,7 @@ def test_the_model_pages_through_a_long_result_and_the_tool_runs_once(serve, mod
 
     reply = serve(report, limits=LIMITS).chat("Go", allow=["report"], stream=streamed)
 
-    assert json.loads("".join(NOTICE.sub("", page) for page in pages(model.last))) == TEXT
+    assert "".join(NOTICE.sub("", page) for page in pages(model.last)) == TEXT
     assert max(map(len, pages(model.last))) <= 1000
     assert {tuple(request.all_tool_names) for request in model.requests} == {("report", "read_result")}
     assert (reply.results[0]["data"], runs) == (TEXT, [1])

@@ -106,7 +106,8 @@ class HttpRequest(Tool):
         content_type = reply.headers.get("content-type", "")
         text, whole = readable(reply.body, content_type, reply.url, self.settings.max_bytes)
         content: Any = self._redact(text)
-        if "json" in content_type and (parsed := as_data(text)) is not text:
+        may_be_json = "json" in content_type or text.lstrip().startswith(("{", "["))  # files are often served as text
+        if may_be_json and (parsed := as_data(text)) is not text:
             with suppress(msgspec.DecodeError, RecursionError):  # written afresh, so that no escape hides a secret
                 content = msgspec.json.decode(self._redact(_json(parsed)))
         shown = {"url": reply.url, "content_type": content_type}

@@ -77,6 +77,12 @@ async def test_json_goes_up_and_comes_back_as_data(site, body):
     assert (request.headers["content-type"], request.headers["x-trace"]) == ("application/json", "1")
 
 
+async def test_json_that_is_served_as_text_is_data_too(site):
+    result = await http(site.host)(site.page("/a.json", '{"id": 7}', content_type="text/plain"))
+
+    assert result.data["content"] == {"id": 7}
+
+
 async def test_an_error_status_fails_with_what_the_server_said(site):
     result = await http(site.host)(site.page("/", "Slow down.", 429, retry_after="7"))
 
