@@ -62,11 +62,13 @@ class Report(Struct):
                 self.sign_in = [*others, link]
 
 
-class Output(Struct):
+class Output(Struct, omit_defaults=True):
     """Pieces of the model's text, refusal or reasoning that arrived together."""
 
     kind: ClassVar = "output"
     deltas: list[Delta]
+    is_step_line: bool = False
+    """The gateway has written it, for an agent with `show_steps`."""
 
     @property
     def text(self) -> str:

@@ -232,6 +232,8 @@ class Tool:
     """Something that a model can call. Subclass it to write the JSON Schema yourself, or use `@tool`."""
 
     name: str
+    title: str | None = None
+    """What a chat shows of a call. By default, the name in words."""
     description: str = ""
     parameters: Mapping[str, Any] = {"type": "object", "properties": {}}
     returns: Mapping[str, Any] | None = None
@@ -317,6 +319,7 @@ class ToolOptions(TypedDict, total=False):
     """What `@tool(...)` takes. Each sets the `Tool` attribute of the same name."""
 
     name: str
+    title: str
     description: str
     cache: bool
     cache_ttl: float

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 from gateway.api.request import ApiRequest
 from gateway.errors import ForbiddenError
 from gateway.executor import Approval
-from gateway.executor.calls import Decision, asks_the_user
+from gateway.executor.calls import Decision, Wait, asks_the_user
 from gateway.executor.waits import is_the_callers
 
 
@@ -53,7 +53,8 @@ async def decide_approval(request: ApiRequest, approval_id: FromPath[str]) -> De
     principal = request.principal
     person = principal.person.user if principal.person else None
     if approval.kind != "approval":
-        person = approval.user
+        if approval.key == principal.key.name:  # an admin who chats as another key answers under their own name
+            person = approval.user
     elif decision.approve and is_own(request, approval):
         raise ForbiddenError("Nobody approves their own call. Another approver must decide it.", code="own_call")
     await request.services.approvals.decide(
@@ -77,10 +78,21 @@ def is_own(request: ApiRequest, approval: Approval) -> bool:
     return request.principal.made_the_call(approval.key, approval.user, request.services.access.keyring)
 
 
+async def may_answer(request: ApiRequest, wait: Wait) -> bool:
+    """A question to the user. An admin who has sent a message as another key is the user of that one turn."""
+    principal = request.principal
+    if is_the_callers(wait, principal):
+        return True
+    if not (principal.admin and wait.approval.response_id):
+        return False
+    feed = await request.services.runs.find(wait.approval.response_id)
+    return feed is not None and feed.task.asked_by.operator == principal.key.account
+
+
 async def _theirs_to_decide(request: ApiRequest, approval_id: str) -> Approval:
     if asks_the_user(approval_id):
         wait = await request.services.approvals.find(approval_id)
-        if not is_the_callers(wait, request.principal):
+        if not await may_answer(request, wait):
             raise ForbiddenError("This asks the user, so only the caller that made the call can answer it.")
         return wait.approval
     request.principal.require_approver()

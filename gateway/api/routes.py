@@ -26,6 +26,9 @@ from gateway.api import (
 )
 from gateway.api.request import authenticate
 from gateway.api.urls import read_url
+from gateway.api.webchat.assets import router as chat_assets
+from gateway.api.webchat.pictures import follow_picture_link
+from gateway.api.webchat.routes import router as chat_router
 
 _APIS = {"chat": chat, "responses": responses, "conversations": conversations, "messages": messages}
 
@@ -41,11 +44,13 @@ def routers() -> list[Router]:
         keys.router,
         ledger.router,
         users.router,
+        chat_router,
     ]
     return [
         Router("/", route_handlers=guarded, guards=[authenticate, read_url]),
         mcp.router,
         mcp.metadata_router,
         health.router,
-        Router("/", route_handlers=[files.follow_link, knowledge.follow_passage_link]),
+        Router("/", route_handlers=[files.follow_link, knowledge.follow_passage_link, follow_picture_link]),
+        chat_assets,
     ]

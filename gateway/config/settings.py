@@ -71,6 +71,8 @@ class AgentSettings(Section, kw_only=True, frozen=True):
     """Is added to the prompt."""
     max_steps: Count = 20
     """The most model calls in a turn."""
+    show_steps: bool = False
+    """Writes a line for each call and wait into the reply's reasoning, for chat UIs that show nothing else of them."""
     temperature: float | None = None
     """Used where the request sets none."""
     top_p: float | None = None

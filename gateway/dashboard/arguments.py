@@ -1,20 +1,18 @@
 """A call's arguments, laid out for the person who must judge them."""
 
-import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
+from gateway.common.words import spelt_out
 from gateway.dashboard.figures import pretty
-
-_UNSEEN = ("Cc", "Cf", "Zl", "Zp")
 
 
 def labelled_parts(value: Any, label: str = "") -> Iterator[tuple[str, str]]:
     """Arguments are one piece of JSON, unless they hold code or other text of several lines. Then each is a part."""
     if not _has_lines(value):
-        yield _spelt_out(label), pretty(value)
+        yield spelt_out(label), pretty(value)
     elif isinstance(value, str):
-        yield _spelt_out(label), _spelt_out(value)
+        yield spelt_out(label), spelt_out(value)
     else:
         for name, each in value.items() if isinstance(value, dict) else enumerate(value):
             yield from labelled_parts(each, f"{label}.{name}" if label else str(name))
@@ -24,8 +22,3 @@ def _has_lines(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_has_lines, value.values() if isinstance(value, dict) else value))
     return isinstance(value, str) and "\n" in value
-
-
-def _spelt_out(text: str) -> str:
-    unseen = {each for each in set(text) - {"\n", "\t"} if unicodedata.category(each) in _UNSEEN}
-    return text.translate({ord(each): ascii(each)[1:-1] for each in unseen})

@@ -17,7 +17,7 @@ from gateway.executor.registry import Listing
 from gateway.formatters import FormattedResult, MadeFile, OutputFormat, ResultMetadata, SignInLink
 from gateway.identity import Policy
 from gateway.session import Session
-from gateway.session.records import CallRecord, Entry, Untrusted
+from gateway.session.records import CallRecord, Entry, FileRecord, Untrusted
 from gateway.toolspec import ToolContext, ToolError, ToolResult
 
 log = logging.getLogger("toolway")
@@ -192,6 +192,7 @@ class CallReport(msgspec.Struct, omit_defaults=True):
             cached=self.metadata.cached,
             elapsed_ms=self.metadata.elapsed_ms,
             untrusted=self.untrusted,
+            files=[FileRecord(file.path, file.media_type, file.size) for file in self.files],
         )
 
 

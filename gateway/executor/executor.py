@@ -13,6 +13,7 @@ from gateway.cache import ToolCallCache
 from gateway.common.heavy import LIGHT, off_loop_if_heavy
 from gateway.common.redaction import Secrets
 from gateway.common.tasks import Background, uninterrupted
+from gateway.common.words import in_words
 from gateway.config import ApprovalSettings, Limits
 from gateway.core.calls import Call, mint_id
 from gateway.errors import ForbiddenError, NotFoundError
@@ -40,6 +41,8 @@ from gateway.tools.source import Viewer
 from gateway.toolspec import Attachment, ToolContext, ToolError, ToolResult
 
 T = TypeVar("T")
+
+_LONGEST_TITLE = 100
 
 log = logging.getLogger("toolway")
 
@@ -97,6 +100,12 @@ class ToolExecutor:
         if self.registry.remote_sources and self.registry.is_personal:
             return self.registry.seen_by(self.viewer(policy))
         return self.registry
+
+    def title_of(self, policy: Policy, name: str) -> str:
+        """One short line, also for a tool that is gone or that the model made up."""
+        found = self.tools_of(policy).get(name)
+        title = (found and found.title) or in_words(name.rpartition("__")[2] or name)
+        return " ".join(title.split())[:_LONGEST_TITLE]
 
     def listing(self, policy: Policy, name: str, *, with_apps: bool = False) -> Listing | None:
         """What a call of this name reaches. Where its source wants a sign-in first, that says so."""

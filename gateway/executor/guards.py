@@ -17,6 +17,9 @@ from gateway.records import ToolActivity
 from gateway.session.records import Untrusted
 from gateway.toolspec import ToolError
 
+NOT_CONFIRMED = "The user did not confirm the call, so it did not run."
+NOT_APPROVED = "The call was not approved, and did not run."
+
 _SET_BY_A_HOOK = "[set by the gateway]"
 
 
@@ -56,7 +59,7 @@ class Guards:
                 return False
         if answer:
             self._activity.confirmed = answer.approve
-            self._follow(answer, "The user did not confirm the call, so it did not run.")
+            self._follow(answer, NOT_CONFIRMED)
             cause = cause or answer.caused_by
         if not (cause or self._was_asked("approval") or self._holds(self._listing.approval)):
             return True
@@ -67,7 +70,7 @@ class Guards:
         self._activity.approver = answer.decided_by
         self._activity.approver_key = answer.decided_with
         self._activity.reason = answer.reason
-        self._follow(answer, "The call was not approved, and did not run.")
+        self._follow(answer, NOT_APPROVED)
         return True
 
     def _holds(self, rule: Rule | None) -> bool:

@@ -24,6 +24,11 @@ class Links:
         self._seconds = seconds
         self._public_url = public_url
 
+    @property
+    def base(self) -> str:
+        """How each link begins."""
+        return (self._public_url or own_url.get()()).rstrip("/")
+
     def url(self, policy: Policy, path: str) -> str | None:
         """None for a workspace that is a folder of the user's own, as on the command line."""
         workspace = policy.workspace
@@ -42,9 +47,8 @@ class Links:
 
     def sealed_url(self, route: str, contents: bytes) -> str:
         """A link to the route, with a ticket that is good there alone."""
-        base = self._public_url or own_url.get()()
         ticket = tickets.seal(self._keys_for(route)[0], contents)
-        return f"{base.rstrip('/')}{route}?ticket={quote(ticket)}"
+        return f"{self.base}{route}?ticket={quote(ticket)}"
 
     def unseal(self, route: str, ticket: str) -> bytes:
         unsealed = tickets.unseal(self._keys_for(route), ticket)

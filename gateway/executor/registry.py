@@ -47,6 +47,8 @@ class ToolPolicy(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_field
     """The user must confirm the call. It takes what `deny` takes."""
     approval: bool | str | None = None
     """The call waits until an approver approves it. It takes what `deny` takes."""
+    title: str | None = None
+    """What a chat shows of a call. By default, the tool's own title, or else its name in words."""
     cache: bool | None = None
     """Whether results are cached."""
     cache_ttl: Seconds | None = None
@@ -115,6 +117,10 @@ class Listing:
         self.why_not_ahead = self._why_not_ahead()
         """What keeps its calls from being made before they are asked for, if anything does."""
         self.prefetch = policy.prefetch and not self.why_not_ahead
+
+    @property
+    def title(self) -> str | None:
+        return self._options.title or self.tool.title
 
     def _rule(self, option: str, policy: ToolPolicy) -> Rule | None:
         given = getattr(policy, option)

@@ -29,6 +29,8 @@ class Principal(Struct):
     """Its request has been counted against the key's rate. See `Access.authenticate`."""
     expires_at: float = math.inf
     """When a person's sign-in ends. Work that has begun goes on."""
+    operator: str | None = None
+    """The account of the admin who is chatting as this key, in the playground."""
 
     @classmethod
     def of(cls, key: KeySettings, user: str | None = None) -> "Principal":
@@ -130,11 +132,14 @@ class StoredPrincipal(Struct, frozen=True, omit_defaults=True):
     user: str | None = None
     token_hash: str | None = None
     groups: tuple[str, ...] = ()
+    operator: str | None = None
 
     @classmethod
     def of(cls, principal: Principal, *, is_the_programs: bool) -> "StoredPrincipal":
         fingerprint = None if is_the_programs else fingerprint_of(principal.key)
-        return cls(principal.key.name, fingerprint, principal.user, principal.token_hash, principal.groups)
+        return cls(
+            principal.key.name, fingerprint, principal.user, principal.token_hash, principal.groups, principal.operator
+        )
 
     def restored(
         self, keyring: Keyring, session: Session | None = None, *, outlasts_rotation: bool = False

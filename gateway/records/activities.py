@@ -29,8 +29,8 @@ ToolOutcome = Literal["ok", "cached", "failed", "denied", "refused", "cancelled"
 `waiting`: a background run has put it down until a person decides.
 `unfinished`: it has side effects and is under way, or its process died before it ended."""
 
-POLLED = ("/health", "/ready", "/metrics", "/dashboard")
-"""The routes that a probe, a scraper or an open dashboard reads every few seconds."""
+POLLED = ("/health", "/ready", "/metrics", "/dashboard", "/chat")
+"""The routes that a probe, a scraper or an open dashboard reads every few seconds, and the chat's scripts."""
 
 
 class Activity(Struct, eq=False):

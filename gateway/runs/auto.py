@@ -28,6 +28,7 @@ from gateway.turn import Turn, confirmation, files
 from gateway.turn.citations import cite
 from gateway.turn.conversation import Conversation
 from gateway.turn.step import Answered, UpstreamModel
+from gateway.turn.step_lines import line_for
 from gateway.turn.toolset import Offer
 from gateway.turn.visible import VisibleReply
 
@@ -205,9 +206,18 @@ class AutoMode:
     async def _run_calls(self, action: RunCalls, emit: Emit) -> None:
         if self._messages is None:
             self._messages = await self._take_up_step()
+        if self._turn.agent and self._turn.agent.show_steps:
+            emit = partial(self._emit_with_line, emit)
         await self._runner.run(action, self._messages, emit)
         if any(call.id not in self._step.reports for call in action.calls):
             self._log.add(Paused(is_waiting=True))
+
+    async def _emit_with_line(self, emit: Emit, event: Event) -> None:
+        await emit(event)
+        line = line_for(event, self._runner.title_of, follows_thought=self._visible.is_mid_thought)
+        if line:
+            self._note(line)
+            await emit(line)
 
     async def _take_up_step(self) -> list[Message]:
         """Returns the latest messages before a step that was confirmed, or opened before the run was put down."""

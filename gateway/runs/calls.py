@@ -105,6 +105,9 @@ class CallRunner(CallSite):
         except TimeoutError:
             return TurnTimeoutError.after(self._executor.limits.turn_seconds)
 
+    def title_of(self, name: str) -> str:
+        return self._executor.title_of(self.policy, name)
+
     def is_write(self, name: str, arguments: Any) -> bool:
         listing = self._executor.tools_of(self.policy).get(name)
         return bool(listing and isinstance(arguments, dict) and listing.writes(arguments))

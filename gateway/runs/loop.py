@@ -116,7 +116,8 @@ class State:
 
     def add(self, event: LogEvent) -> None:
         if isinstance(event, Output):
-            self.unconfirmed += event.deltas
+            said = self.said if event.is_step_line else self.unconfirmed
+            said += event.deltas
             return
         if isinstance(event, Replied | ToolReturned | Stepped | Paused):
             self.tries = 0

@@ -104,6 +104,8 @@ class Run:
             if self._needs_conversation:
                 draft = await history.lay_onto(tape, turn, self.engine.sessions, self._notes, is_alone=is_alone)
                 self.log.draft = draft
+                if draft.unsaved:
+                    draft.unsaved[-1].model = turn.name
             if turn.mode == "auto":
                 await self._enter_place(draft)
                 await files.receive(draft, turn.policy, self.engine.executor, turn.ask.documents)

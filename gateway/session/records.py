@@ -147,6 +147,17 @@ class Untrusted(Struct, kw_only=True, frozen=True):
     """The call's id."""
 
 
+class FileRecord(Struct, frozen=True):
+    """A file that a call made, as it was then."""
+
+    path: str
+    """Its path in the workspace."""
+    media_type: str
+    """Such as `image/png`."""
+    size: int
+    """In bytes."""
+
+
 class CallRecord(Struct, kw_only=True, omit_defaults=True):
     call_id: str
     """The call's id."""
@@ -166,6 +177,8 @@ class CallRecord(Struct, kw_only=True, omit_defaults=True):
     """Milliseconds that the call took."""
     untrusted: Untrusted | None = None
     """This call, or one that its code made."""
+    files: list[FileRecord] = []
+    """What it made."""
 
 
 class Summary(Struct, kw_only=True):
@@ -241,6 +254,8 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     """Of a `removal`: the ids of the messages that are no longer part of the conversation."""
     asks: list[str] | None = None
     """Of a reply that asks the user to confirm calls: the ids of those confirmations."""
+    model: str | None = None
+    """Of a request's last message: the model or the agent that was asked."""
     turn: str | None = None
     """The id of the turn that wrote this reply, where that is a response of the Responses API."""
 

@@ -27,6 +27,7 @@ MAX_FILES = 200
 
 _ERRORS = {413: TooLargeError, 503: UnavailableError}
 _DATA_URL = re.compile(r"\s*data:([^,]{0,500});base64,", re.IGNORECASE)
+_SHOWN_IMAGE = re.compile(r"^\[Image in the workspace: (.*[^.\n])\]$", re.MULTILINE)
 _WHITESPACE = string.whitespace.encode()
 _READERS = ["file_read", "data_analysis", "python_exec"]
 _MOST_NAMED = 20
@@ -49,6 +50,11 @@ def result_content(text: str, report: CallReport | None) -> str | list[Part]:
     notes = notes[:_MOST_NAMED]
     text = "\n".join([*notes, text] if pages.has_more(text) else [text, *notes])
     return [{"type": "text", "text": text}, *images] if images else text
+
+
+def pictures_in(result: Message) -> list[str]:
+    """The paths of the images that `result_content` has put into a tool's message, in their order."""
+    return _SHOWN_IMAGE.findall(text_of(result))
 
 
 def made_by(reports: Sequence[CallReport]) -> list[MadeFile]:

@@ -18,6 +18,12 @@ class VisibleReply:
         """Of its text so far."""
         return sum(map(len, self._texts.get("content", ())))
 
+    @property
+    def is_mid_thought(self) -> bool:
+        """Its reasoning so far ends inside a line."""
+        pieces = self._texts.get("reasoning_content")
+        return bool(pieces and not pieces[-1].endswith("\n"))
+
     def next_step(self) -> None:
         self._between_steps = "content" in self._texts
 

@@ -74,6 +74,7 @@ API = {
     "DELETE /api/sessions/{session_id}": HOLDERS,
     "POST /api/sessions/{session_id}/token": HOLDERS,
     "GET /api/sessions/{session_id}/entries": KNOWN,
+    "GET /api/sessions/{session_id}/chat": KNOWN,
     "GET /api/sessions/{session_id}/export": HOLDERS,
     "PUT /api/sessions/{session_id}/tools": HOLDERS,
     "PUT DELETE /api/sessions/{session_id}/tools/{name}": HOLDERS,
@@ -116,6 +117,9 @@ API = {
     "GET /openapi.json": ANYBODY,
     "GET /files/{path}": NOBODY,
     "GET /passages": NOBODY,
+    "GET /pictures": NOBODY,
+    "GET /chat.js": ANYBODY,
+    "GET /chat/{version}/{name}": ANYBODY,
 }
 DASHBOARD = {
     "GET /dashboard": HOLDERS,  # the Cache page, or else a redirect to their first

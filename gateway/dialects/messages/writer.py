@@ -42,7 +42,9 @@ class MessageWriter(ReplyWriter):
         self._begin(model)
         if self._ask.for_writer.get("is_silent"):
             return self._flush()
-        if isinstance(event, Output):
+        if isinstance(event, Output) and event.is_step_line and not self._early_calls:
+            self._write("thinking", event.reasoning)  # whether or not the client wants the model's own
+        elif isinstance(event, Output):
             for delta in event.deltas:
                 self._take(delta)
         elif self._ask.options.events:

@@ -46,6 +46,7 @@ class McpTool(ServerTool):
     def __init__(self, server: "Server", listed: types.Tool) -> None:
         super().__init__(server)
         self.name = server.name_of(listed.name)
+        self.title = listed.title or (listed.annotations.title if listed.annotations else None)
         self.description = listed.description or listed.title or ""
         self.parameters = readable({"type": "object", "properties": {}} | listed.input_schema)
         self.returns = listed.output_schema

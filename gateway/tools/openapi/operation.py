@@ -36,6 +36,7 @@ _JSON_PATCH_SCHEMA = {
     "description": "A JSON Patch",
     "items": {"type": "object", "required": ["op", "path"]},
 }
+_LONGEST_TITLE = 60
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _COMBINED = ("allOf", "anyOf", "oneOf")
 
@@ -65,6 +66,7 @@ class Body:
 class Operation:
     method: str
     path: str
+    title: str | None
     description: str
     parameters: dict[str, Parameter]
     """By the name of the argument."""
@@ -113,7 +115,8 @@ class OperationReader:
 
         schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
         schema |= {"$defs": definitions} if definitions else {}
-        return Operation(method, path, _description(method, path, node), parameters, body, schema, self._returns(node))
+        description = _description(method, path, node)
+        return Operation(method, path, _title(node), description, parameters, body, schema, self._returns(node))
 
     def _parameters(self, path: str, listed: list[Any]) -> list[Node]:
         """Those that the model gives: all of the path and the query, and the headers that are safe to give."""
@@ -229,6 +232,12 @@ def _described(schema: Any, holder: Node) -> Any:
     if not (isinstance(schema, dict) and isinstance(about, str)) or about in schema.get("description", ""):
         return schema
     return schema | {"description": f"{about} {schema.get('description', '')}".strip()}
+
+
+def _title(node: Node) -> str | None:
+    """Some documents have a whole paragraph as a summary."""
+    summary = str(node.get("summary") or "").strip().removesuffix(".")
+    return summary if 0 < len(summary) <= _LONGEST_TITLE else None
 
 
 def _description(method: str, path: str, node: Node) -> str:

@@ -30,6 +30,7 @@ class OperationTool(Tool):
         self, name: str, operation: Operation, api: OpenApiSettings, base_url: str, client: GuardedClient
     ) -> None:
         self.name = name
+        self.title = operation.title
         self.description = operation.description
         self.parameters = operation.schema
         self.returns = operation.returns
