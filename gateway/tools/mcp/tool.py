@@ -69,7 +69,7 @@ class McpTool(ServerTool):
                 self._remote_name, dict(arguments), progress_callback=on_progress, **answers
             ),
         )
-        blocks = [as_json(block) for block in given.content]
+        blocks = [_block_as_json(block) for block in given.content]
         return await off_loop_if_heavy([blocks, given.structured_content], lambda: self._result(given, blocks))
 
     def _result(self, given: types.CallToolResult, blocks: list[dict[str, Any]]) -> ToolResult:
@@ -105,6 +105,12 @@ class McpTool(ServerTool):
 def as_json(model: BaseModel, *fields: str) -> dict[str, Any]:
     """As it is on the wire: these fields, or all."""
     return model.model_dump(mode="json", by_alias=True, exclude_none=True, include=set(fields) or None)
+
+
+def _block_as_json(block: types.ContentBlock) -> dict[str, Any]:
+    if type(block) is types.TextContent and block.annotations is None and block.meta is None:  # as nearly all are
+        return {"type": "text", "text": block.text}
+    return as_json(block)
 
 
 def meta_of(result: types.Result) -> dict[str, Any]:
