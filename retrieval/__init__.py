@@ -1,6 +1,7 @@
 """The knowledge base. It imports nothing from the gateway, and nothing heavy until it is used.
 
-A file is loaded (`loaders`, `office`, `tables`, `folder`) as documents. Each is cleaned (`cleaning`) and cut
+A file is loaded (`folder`, `loaders`) as documents, in another process (`workers`), by the reader for its kind (`pdf`,
+`office`, `sheets`; they share `package`, `tables` and `reading`). Each document is cleaned (`cleaning`) and cut
 (`splitting`) into chunks, and those into passages that fit the embedder; that makes its record (`records`).
 
 Writes (`uploads`, `writing`, `ordering`) go in batches to the `index`, which keeps records and vectors in Qdrant

@@ -44,7 +44,7 @@ PATIENCE_SECONDS = 20
 """For so long after the start `caveat` waits for indexing, so that a first question finds all of a small folder."""
 CLOSE_SECONDS = 10
 MAX_QUERY_CHARS = 2000
-_EXTRA = ("sentence_transformers", "qdrant_client", "rank_bm25", "Stemmer", "markdownify", "mammoth", "pypdf")
+_EXTRA = ("sentence_transformers", "qdrant_client", "rank_bm25", "Stemmer", "markdownify")
 
 log = logging.getLogger("toolway.knowledge")
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from retrieval.errors import DocumentError
-from retrieval.loaders import READING, load_sources, loader_for
+from retrieval.loaders import READING, check_size, load_sources, loader_for
 from retrieval.types import DEFAULT_COLLECTION
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def read(path: Path) -> bytes:
     try:
         if path.exists() and not path.is_file():
             raise DocumentError("it is not an ordinary file")
+        check_size(path.stat().st_size)
         return path.read_bytes()
     except OSError as error:
         raise DocumentError(f"it cannot be opened ({error.strerror})") from None
@@ -94,21 +95,23 @@ class Folder:
         with Writer(index) as writer:
             for name in writer.over(changed):
                 try:
-                    self._update(writer, name, read(files[name]), indexed[name])
+                    self._update(index, writer, name, read(files[name]), indexed[name])
                     self.unreadable = {other: cause for other, cause in self.unreadable.items() if other != name}
                 except DocumentError as error:
                     log.warning("%s was not indexed: %s", self._root / name, error)
                     self.unreadable = self.unreadable | {name: str(error)}
         self._seen = self._synced = stamps
 
-    def _update(self, writer: "Writer", name: str, data: bytes, before: list["Entry"]) -> None:
+    def _update(self, index: "Index", writer: "Writer", name: str, data: bytes, before: list["Entry"]) -> None:
         digest = f"{READING}:{sha256(data).hexdigest()}"
         if [entry.file_digest for entry in before] == [digest]:
             return
-        sources = load_sources(name, data, self.collection) if data.strip() else []
+        sources = load_sources(name, data, self.collection, index.progress.check) if data.strip() else []
         # One document of several cannot vouch for its file: a kill may have come before the others were stored.
         file_digest = digest if len(sources) == 1 else None
         writer.add_file([replace(source, file=name, file_digest=file_digest) for source in sources], before)
+        if not sources:  # what it held before has been removed
+            raise DocumentError("it is empty")
 
 
 def _stamp(path: Path) -> tuple[int, ...]:

@@ -1,26 +1,28 @@
-"""Reads files as documents: Markdown, text, HTML, PDF, Word, PowerPoint, Excel, CSV and JSONL."""
+"""Reads files as documents: Markdown, text, HTML, PDF, Word, PowerPoint, Excel, CSV, TSV and JSONL."""
 
-import io
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import groupby
+from copy import copy
 from pathlib import PurePosixPath
+from typing import Any
 
 import msgspec
 
-from retrieval import office, tables
+from retrieval import tables, workers
 from retrieval.errors import DocumentError
-from retrieval.types import DEFAULT_COLLECTION, WEB_URL, Document, Source, whole_characters
+from retrieval.reading import Reading, shifted
+from retrieval.types import DEFAULT_COLLECTION, WEB_URL, Document, Source
 
-Loader = Callable[[str, bytes], list[Document]]
+Loader = Callable[[str, bytes, Reading], list[Document]]
 
-READING = 2
+READING = 3
 """Raise it when a loader gives other text for the same file, and watched files are read again."""
+_IMPROVED = dict.fromkeys((".pdf", ".docx", ".pptx", ".xlsx", ".html", ".htm"), 3)
+"""The `READING` at which a kind of file last came to be read better."""
+MAX_FILE_BYTES = 500_000_000
 
 _UNICODE = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be")
-_STAMP_CHARS = 50
-"""A scanned page may have this much typed text: a page number, or the scanner's mark."""
 _FRONT_MATTER = re.compile(r"\A--- *\n(\S.*?)\n--- *\n", re.DOTALL)
 _HTML_FURNITURE = (
     "head, title, script, style, noscript, template, svg, nav, img[src^='data:'], [role=navigation], [role=search],"
@@ -39,21 +41,52 @@ def load(name: str, data: bytes) -> list[Document]:
     return [source.document for source in load_sources(name, data)]
 
 
-def load_sources(name: str, data: bytes, collection: str = DEFAULT_COLLECTION) -> list[Source]:
-    """The same, each with a warning if a part of it could not be read."""
+def load_sources(
+    name: str, data: bytes, collection: str = DEFAULT_COLLECTION, check: Callable[[], None] = lambda: None
+) -> list[Source]:
+    """The same, each with a warning if a part of it could not be read. `check` raises to stop the reading."""
+    if not data.strip():
+        raise DocumentError("it is empty")
+    check_size(len(data))
+    loader = loader_for(name)
+    is_only_decoded = loader in (_text, _markdown, _jsonl)
+    parsed = parse(name, data, 0) if is_only_decoded else workers.parse(name, data, check)
+    documents = [msgspec.structs.replace(each, collection=collection) for each in parsed.documents]
+    if not any(document.content.strip() for document in documents):
+        raise DocumentError("; ".join(filter(None, ["it has no text", parsed.warning])))
+    for document in documents:
+        document.check()
+    return [Source(document, warning=parsed.warning, reading=READING) for document in documents]
+
+
+def parse(name: str, data: bytes, ocr_seconds: float) -> workers.Parsed:
+    """Read a file in this process, with no limit."""
+    reading = Reading(ocr_seconds)
     try:
-        loader = loader_for(name)
-        documents = [msgspec.structs.replace(each, collection=collection) for each in loader(name, data)]
-        if not any(document.content.strip() for document in documents):
-            raise DocumentError("it has no text")
-        for document in documents:
-            document.check()
-        warning = _scanned_pages(data, documents[0]) if loader is _pdf else None
+        return workers.Parsed(loader_for(name)(name, data, reading), reading.warning())
     except DocumentError:
         raise
     except Exception as error:  # a parser that is given a broken file can fail in any way
-        raise DocumentError(f"it is damaged, or not what its name says ({error or type(error).__name__})") from error
-    return [Source(document, warning=warning) for document in documents]
+        raise DocumentError(_cause(error)) from error
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    if isinstance(error, MemoryError) or re.search("bad_alloc|allocate memory|Memory allocation", str(error)):
+        return "it needs more memory than a file may take to be read; split it"
+    if isinstance(error, ImportError):
+        return f'its reader cannot be loaded ({error}); run `pip install ".[rag]"` in your clone of Toolway'
+    return f"it is damaged, or not what its name says ({str(error)[:200] or type(error).__name__})"
+
+
+def check_size(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise DocumentError(f"it is larger than {MAX_FILE_BYTES // 10**6} MB; split it")
+
+
+def is_read_better_now(name: str, reading: int) -> bool:
+    return reading < _IMPROVED.get(PurePosixPath(name).suffix.lower(), 0)
 
 
 def loader_for(name: str) -> Loader:
@@ -77,11 +110,11 @@ def _decode(data: bytes, *, is_html: bool = False) -> str:
     return re.sub(r"\r\n?", "\n", text)
 
 
-def _text(name: str, data: bytes) -> list[Document]:
+def _text(name: str, data: bytes, reading: Reading) -> list[Document]:
     return [Document(doc_id=name, title=PurePosixPath(name).stem, content=_decode(data), format="text")]
 
 
-def _markdown(name: str, data: bytes) -> list[Document]:
+def _markdown(name: str, data: bytes, reading: Reading) -> list[Document]:
     import yaml
 
     text, fields = _decode(data), None
@@ -100,12 +133,12 @@ def _web_url(value: object) -> str | None:
     return value.strip() if isinstance(value, str) and WEB_URL.fullmatch(value.strip()) else None
 
 
-def _from_html(name: str, html: str) -> list[Document]:
+def _html(name: str, data: bytes, reading: Reading) -> list[Document]:
     from bs4 import BeautifulSoup
     from bs4.element import NavigableString
     from markdownify import MarkdownConverter
 
-    page = BeautifulSoup(html, "lxml")  # which knows the end tags that HTML lets a page leave out
+    page = BeautifulSoup(_decode(data, is_html=True), "lxml")  # which knows the end tags that a page may leave out
     title = named.get_text() if (named := page.select_one("title:not(svg title)")) else None
     for element in page.select(_HTML_FURNITURE):
         element.extract()
@@ -115,6 +148,10 @@ def _from_html(name: str, html: str) -> list[Document]:
             margin.extract()
     for choice in page.select("option, button + button"):  # or their words would run together
         choice.insert_before(" ")
+    for shift in page.select("sup:not(:has(*)), sub:not(:has(*))"):
+        shift.replace_with(shifted(shift.get_text(), up=shift.name == "sup"))
+    for table in page.select("table:has([rowspan])"):
+        _repeat_merged_cells(table)
     for text in page.find_all(string=re.compile(r"\|")):
         if text.find_parent(["td", "th"]) and type(text) is NavigableString:  # or it would end its cell
             text.replace_with(text.replace("|", r"\|"))
@@ -124,63 +161,58 @@ def _from_html(name: str, html: str) -> list[Document]:
     return [Document(doc_id=name, title=title, content=converter.convert_soup(page))]
 
 
-def _html(name: str, data: bytes) -> list[Document]:
-    return _from_html(name, _decode(data, is_html=True))
+def _repeat_merged_cells(table: Any) -> None:
+    """Copy a cell that is merged down into each of its rows, or the cells after it would slide left."""
+    merged: dict[int, tuple[Any, int]] = {}
+    """By column: the cell, and the number of the row after its last."""
+    for number, row in enumerate(table.select(":scope > tr, :scope > * > tr")):
+        own = [cell.extract() for cell in row.find_all(["td", "th"], recursive=False)]
+        merged = {column: each for column, each in merged.items() if each[1] > number}
+        column = 0
+        while own or column in merged:
+            if column in merged:
+                cell = copy(merged[column][0])
+            else:
+                cell = own.pop(0)
+                merged[column] = cell, number + _span(cell, "rowspan")
+            row.append(cell)
+            column += _span(cell, "colspan")
 
 
-def _docx(name: str, data: bytes) -> list[Document]:
-    return _from_html(name, office.word_as_html(data))
+def _span(cell: Any, name: str) -> int:
+    value = cell.get(name, "").strip()
+    return max(int(value), 1) if value.isdecimal() else 1
 
 
-def _pptx(name: str, data: bytes) -> list[Document]:
-    title, slides = office.slides(data)
+def _docx(name: str, data: bytes, reading: Reading) -> list[Document]:
+    from retrieval import office
+
+    return [Document(doc_id=name, content=office.word(data, reading))]
+
+
+def _pptx(name: str, data: bytes, reading: Reading) -> list[Document]:
+    from retrieval import office
+
+    title, slides = office.slides(data, reading)
     return [Document(doc_id=name, title=title or PurePosixPath(name).stem, content="\f".join(slides))]
 
 
-def _xlsx(name: str, data: bytes) -> list[Document]:
-    return [Document(doc_id=name, title=PurePosixPath(name).stem, content=office.workbook(data))]
+def _xlsx(name: str, data: bytes, reading: Reading) -> list[Document]:
+    from retrieval import sheets
+
+    return [Document(doc_id=name, title=PurePosixPath(name).stem, content=sheets.workbook(data, reading))]
 
 
-def _csv(name: str, data: bytes) -> list[Document]:
-    return [Document(doc_id=name, title=PurePosixPath(name).stem, content=tables.from_csv(_decode(data)))]
+def _csv(name: str, data: bytes, reading: Reading) -> list[Document]:
+    text = tables.from_csv(_decode(data), prefers_tabs=name.lower().endswith(".tsv"))
+    return [Document(doc_id=name, title=PurePosixPath(name).stem, content=text)]
 
 
-def _pdf(name: str, data: bytes) -> list[Document]:
-    import pypdf
+def _pdf(name: str, data: bytes, reading: Reading) -> list[Document]:
+    from retrieval import pdf
 
-    reader = pypdf.PdfReader(io.BytesIO(data))
-    if reader.is_encrypted and not reader.decrypt(""):
-        raise DocumentError("it has a password; save a copy without one")
-    text = "\f".join(page.extract_text().replace("\f", "\n") for page in reader.pages)
-    text = whole_characters(text)  # a broken font can map to half of a character
-    if not text.strip():
-        raise DocumentError("it has no text, so it is probably a scan; run it through OCR first")
-    title = str(reader.metadata.title or "").strip() if reader.metadata else ""
-    return [Document(doc_id=name, title=title or PurePosixPath(name).stem, content=text, format="text")]
-
-
-def _scanned_pages(data: bytes, document: Document) -> str | None:
-    """A warning that names the pages that have a picture and next to no text."""
-    import pypdf
-
-    texts = document.content.split("\f")
-    bare = [number for number, text in enumerate(texts, 1) if len(text.strip()) < _STAMP_CHARS]
-    if not bare:
-        return None
-    pages = pypdf.PdfReader(io.BytesIO(data)).pages
-    # A page's list of images is no guide: LibreOffice gives every page those of the whole file.
-    drawn = {number: pages[number - 1].get_contents() for number in bare}
-    scanned = [
-        n
-        for n, page in drawn.items()
-        if page is not None and any(op in (b"Do", b"INLINE IMAGE") for _, op in page.operations)
-    ]
-    if not scanned:
-        return None
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(scanned), lambda pair: pair[1] - pair[0])]
-    listed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
-    which = f"pages {listed} are pictures" if len(scanned) > 1 else f"page {listed} is a picture"
-    return f"{which} with little or no text, probably scanned; run the file through OCR, or that part cannot be found"
+    title, pages = pdf.read(data, reading)
+    return [Document(doc_id=name, title=title or PurePosixPath(name).stem, content="\f".join(pages), format="text")]
 
 
 class _Line(msgspec.Struct):
@@ -193,7 +225,7 @@ class _Line(msgspec.Struct):
     url: object = None
 
 
-def _jsonl(name: str, data: bytes) -> list[Document]:
+def _jsonl(name: str, data: bytes, reading: Reading) -> list[Document]:
     documents: dict[str, Document] = {}
     for number, text in enumerate(_decode(data).split("\n"), 1):
         if not text.strip():
@@ -227,6 +259,8 @@ LOADERS: dict[str, Loader] = {
     ".docx": _docx,
     ".pptx": _pptx,
     ".xlsx": _xlsx,
+    ".xlsm": _xlsx,
     ".csv": _csv,
+    ".tsv": _csv,
     ".jsonl": _jsonl,
 }

@@ -4,44 +4,215 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable
-from itertools import islice, zip_longest
+from collections.abc import Iterator
+from itertools import groupby, islice, pairwise, zip_longest
 
 from retrieval.errors import DocumentError
 
+Row = list[str]
+
 _DELIMITERS = ",;\t|"
 _SAMPLE_ROWS = 50
+_MAX_HEADER_ROWS = 4
+_AMOUNT = re.compile(r"[-+(]?[$€£¥₩₹]?-?(?:[\d.,]*[.,]\d+|\d+)[%)]?|\d{4}-\d\d-\d\d.*")
+_YEAR_OR_DATE = re.compile(r"(?:19|20)\d\d(?:-\d\d-\d\d)?")
 
 
-def as_text(table: Iterable[Iterable[str]]) -> str:
-    rows = [cells for row in table if any(cells := [" ".join(cell.split()) for cell in row])]
+class _Covered(str):
+    """The text of a merged cell, in a column after its first."""
+
+
+def spread(row: Row, text: str, start: int, end: int) -> None:
+    """Put a cell that may be merged across columns into its row."""
+    text = " ".join(text.split())
+    row += [""] * (end - len(row))
+    row[start:end] = [text, *[_Covered(text)] * (end - start - 1)]
+
+
+def from_sheet(rows: list[Row]) -> str:
+    """A sheet may hold several tables, one below or beside another."""
+    tables = (table for stacked in _stacked(_tidy(rows)) for side in _side_by_side(stacked) for table in _stacked(side))
+    return "\n\n".join(filter(None, map(_as_text, tables)))
+
+
+def as_text(rows: list[Row]) -> str:
+    return _as_text(_tidy(rows))
+
+
+def as_markdown(rows: list[Row]) -> str:
+    """For a table in a text, whose header is at its top."""
+    rows = [row for row in _tidy(rows) if any(row)]
+    titles = []
+    while len(rows) > 1 and len(rows[0]) > 1 and rows[0][0] and all(type(cell) is _Covered for cell in rows[0][1:]):
+        titles.append(rows.pop(0)[0])
     if not rows:
         return ""
-    # Titles and notes may stand above the header, which is the first row that fills most of the columns.
-    filled = [sum(map(bool, row)) for row in rows[:_SAMPLE_ROWS]]
+    depth = _header_depth(rows)
+    header = _labels(rows[:depth])
+    lines = [header, ["---"] * len(header), *rows[depth:]]
+    table = "\n".join("| " + " | ".join(cell.replace("|", r"\|") for cell in line) + " |" for line in lines)
+    return "\n\n".join([*titles, table])
+
+
+def labelled(header: Row, cells: Row) -> str:
+    pairs = []
+    before = None
+    for name, cell in zip_longest(header, cells, fillvalue=""):
+        if cell and not (type(cell) is _Covered and name in ("", before)):
+            pairs.append(f"{name}: {cell}" if name else cell)
+        before = name
+    return "; ".join(pairs)
+
+
+def _tidy(rows: list[Row]) -> list[Row]:
+    return [[cell if type(cell) is _Covered else " ".join(cell.split()) for cell in row] for row in rows]
+
+
+def _own_cells(row: Row) -> int:
+    return sum(1 for cell in row if cell and type(cell) is not _Covered)
+
+
+def _is_value(cell: str) -> bool:
+    """Whether it is a number that would not name a column."""
+    return bool(_AMOUNT.fullmatch(cell)) and not _YEAR_OR_DATE.fullmatch(cell)
+
+
+def _number_columns(rows: list[Row]) -> set[int]:
+    columns = ([cell for cell in column if cell] for column in zip_longest(*rows[:_SAMPLE_ROWS]))
+    return {at for at, cells in enumerate(columns) if sum(bool(_AMOUNT.fullmatch(c)) for c in cells) > len(cells) / 2}
+
+
+def _header_at(rows: list[Row]) -> int:
+    """Titles and notes may stand above the header, which is the first row that fills most of the columns."""
+    filled = [_own_cells(row) for row in rows[:_SAMPLE_ROWS]]
     at = next(number for number, count in enumerate(filled) if count > max(filled) / 2)
-    header, body = rows[at], rows[at + 1 :]
-    has_header = body and max(filled) > 1 and not any(re.fullmatch(r"[\d.,]*[.,]\d+|\d{1,3}", name) for name in header)
-    if not has_header:
-        return "\n\n".join(_row([], row) for row in rows)
+    while at and _groups_columns(rows[at - 1], rows[at]):
+        at -= 1
+    return at
+
+
+def _groups_columns(upper: Row, lower: Row) -> bool:
+    """Whether the upper row names groups of the lower one's columns, as a year does its quarters."""
+    if not any(upper) or any(map(_is_value, upper + lower)):
+        return False
+    first = next((at for at, cell in enumerate(lower) if cell), 0)
+    if _own_cells(upper) == 1 and any(upper[: first + 1]):  # a title
+        return False
+    is_divided = any(
+        type(above) is _Covered and below and type(below) is not _Covered
+        for above, below in zip(upper, lower, strict=False)
+    )
+    repeats = _own_cells(lower) - len(set(filter(None, lower)))
+    has_gap = any(below and not above for above, below in zip_longest(upper[1:], lower[1:]))
+    return is_divided or (repeats > 0 and has_gap)
+
+
+def _header_depth(rows: list[Row]) -> int:
+    depth = 1
+    while depth < min(_MAX_HEADER_ROWS, len(rows) - 1):
+        upper, lower = rows[depth - 1 : depth + 1]
+        over_numbers = [at for at in _number_columns(rows[depth + 1 :]) if any(lower[at : at + 1])]
+        are_words = over_numbers and not any(_AMOUNT.fullmatch(cell) for cell in lower)
+        has_gap = not lower[0] or not all(upper[at : at + 1] != [""] and at < len(upper) for at in over_numbers)
+        if not (_groups_columns(upper, lower) or (are_words and has_gap)):
+            break
+        depth += 1
+    return depth
+
+
+def _labels(header: list[Row]) -> Row:
+    """Each column's name in full. A group's name that is not merged holds until the next."""
+    columns = [list(column) for column in zip_longest(*header, fillvalue="")]
+    for level, row in enumerate(header[:-1]):
+        if not any(type(cell) is _Covered for cell in row):
+            for before, column in pairwise(columns):
+                if not column[level] and column[-1] and before[-1]:
+                    column[level] = before[level]
+    return [" ".join(dict.fromkeys(filter(None, column))) for column in columns]
+
+
+def _as_text(table: list[Row]) -> str:
+    rows = [row for row in table if _own_cells(row)]
+    if not rows:
+        return ""
+    at = _header_at(rows)
+    is_wide = any(_own_cells(row) > 1 for row in rows[:_SAMPLE_ROWS])
+    if at + 1 == len(rows) or not is_wide or any(re.fullmatch(r"\W?([\d.,]*[.,]\d+|\d{1,3})", c) for c in rows[at]):
+        return "\n\n".join(labelled([], row) for row in rows)
+    end = at + _header_depth(rows[at:])
+    header = _labels(rows[at:end])
+    body = rows[end:]
     unused = [name for column, name in enumerate(header) if not any(any(row[column : column + 1]) for row in body)]
-    lines = [*(_row([], row) for row in [*rows[:at], unused]), *(_row(header, row) for row in body)]
+    lines = [labelled([], row) for row in [*rows[:at], unused]]
+    for row in body:
+        is_subtitle = type(row[-1]) is _Covered and _own_cells(row) == 1
+        lines.append(labelled([] if is_subtitle else header, row))
     return "\n\n".join(filter(None, lines))
 
 
-def _row(header: list[str], cells: list[str]) -> str:
-    pairs = zip_longest(header, cells, fillvalue="")
-    return "; ".join(f"{name}: {cell}" if name else cell for name, cell in pairs if cell)
+def _stacked(rows: list[Row]) -> Iterator[list[Row]]:
+    """Empty rows end a table only if a new header follows them."""
+    table: list[Row] = []
+    titles: list[Row] = []
+    gap = 0
+    for is_filled, run in groupby(rows, any):
+        block = list(run)
+        if not is_filled:
+            gap = len(block)
+        elif all(_own_cells(row) < 2 for row in block):
+            titles += block
+        else:
+            if table and _has_own_header(block, table, is_set_apart=gap > 1):
+                yield table
+                table = []
+            table += [*titles, [], *block]
+            titles = []
+    yield table + titles
 
 
-def from_csv(text: str) -> str:
+def _has_own_header(block: list[Row], above: list[Row], *, is_set_apart: bool) -> bool:
+    at = _header_at(block)
+    first = block[at]
+    if at + 1 == len(block) or any(map(_is_value, first)):
+        return False
+    sample = [row for row in above[:_SAMPLE_ROWS] if _own_cells(row) > 1]
+    if len(sample) < 2:  # a header, and this is its body
+        return False
+    named = {column for column, cell in enumerate(first) if cell}
+    used = {column for row in sample for column, cell in enumerate(row) if cell}
+    numbers = _number_columns(sample[1:]) | _number_columns(block[at + 1 :])
+    if any(not _AMOUNT.fullmatch(first[column]) for column in named & numbers) or not named <= used:
+        return True
+    holds_years = any(_YEAR_OR_DATE.fullmatch(cell) for cell in sample[-1])
+    return bool(named & numbers and not holds_years) or (is_set_apart and not named & numbers)
+
+
+def _side_by_side(rows: list[Row]) -> Iterator[list[Row]]:
+    """An empty column parts two tables, unless what follows it is only more values for the same rows."""
+    used = {column for row in rows if _own_cells(row) > 1 for column, cell in enumerate(row) if cell}
+    start = 0
+    for column in sorted(used):
+        if column - 1 in used or column + 1 not in used or sum(start <= other < column for other in used) < 2:
+            continue
+        left = [row[start:column] for row in rows]
+        right = [row[column:] for row in rows]
+        is_level = all(any(a) == any(b) for a, b in zip(left, right, strict=True) if _own_cells(a + b) > 1)
+        if not is_level or 0 not in _number_columns([row for row in right if any(row)][1:]):
+            yield left
+            start = column
+    yield [row[start:] for row in rows]
+
+
+def from_csv(text: str, *, prefers_tabs: bool = False) -> str:
     if hint := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):  # a first line that Excel reads
         text, delimiter = text[hint.end() :], hint[1]
+    elif prefers_tabs and "\t" in text:
+        delimiter = "\t"
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _fit(text, candidate))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        return as_text(reader)
+        return as_text(list(reader))
     except csv.Error as error:
         raise DocumentError(f"line {reader.line_num} cannot be read ({error}); look for an unclosed quote") from None
 

@@ -75,6 +75,8 @@ class Source(msgspec.Struct, frozen=True):
     upload: str | None = None
     """The uploaded file that it came from."""
     warning: str | None = None
+    reading: int = 0
+    """The version of the readers that read its file. Those before 3 left no mark."""
 
     @property
     def address(self) -> Address:

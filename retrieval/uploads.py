@@ -26,7 +26,8 @@ def add_files(
             try:
                 if name in added:
                     raise DocumentError("an earlier file of this upload has the same name")
-                sources = [replace(source, upload=name) for source in load_sources(name, data, collection)]
+                loaded = load_sources(name, data, collection, index.progress.check)
+                sources = [replace(source, upload=name) for source in loaded]
                 earlier = before[name] or _numbered_lines(index, collection, name)
                 added[name] = writer.add_file(sources, earlier)
             except DocumentError as error:

@@ -45,7 +45,7 @@ def test_a_folder_is_the_whole_set_up_and_the_model_can_cite_it(serve, model, tm
     [hit] = reply.results[0]["data"]["results"]
     assert (hit["doc_id"], hit["title"], hit["page"]) == ("manual.pdf", "manual", 2)
     assert "Oil the chain weekly." in model.last.texts[-1]
-    assert "OCR" in status(gateway)["unreadable"]["scan.pdf"]
+    assert status(gateway)["unreadable"]["scan.pdf"] == "it has no text"
 
 
 def test_the_first_search_waits_for_the_folder(serve, tmp_path, monkeypatch):

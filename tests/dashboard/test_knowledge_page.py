@@ -72,7 +72,7 @@ def test_each_file_that_cannot_be_taken_is_named_and_the_rest_are_kept(open_page
     upload(page, files | {"broken.pdf": b"no PDF"})
 
     expect(page.locator("#upload .good")).to_have_text("Added 2 documents.", **INDEXED)
-    for message in ("huge.txt: it is too large", "broken.pdf: it is damaged", "c.pdf: pages 2, 3 are pictures"):
+    for message in ("huge.txt: it is too large", "broken.pdf: it is damaged", "c.pdf: text was read by OCR"):
         expect(page.locator("#upload")).to_contain_text(message)
 
 

@@ -132,8 +132,8 @@ async def test_refusals_and_warnings_outlive_a_restart_until_they_are_put_right(
     await before.close()
     kb = open_base()
     await kb.sync()
-    assert kb.status().unreadable == {"hr:a.md": "it has no text", "hr:b.md": "it has no text"}
-    assert kb.status().warnings[0].startswith("hr:c.pdf: pages 2, 3 are pictures")
+    assert kb.status().unreadable == {"hr:a.md": "it is empty", "hr:b.md": "it is empty"}
+    assert kb.status().warnings[0].startswith("hr:c.pdf: text was read by OCR")
 
     await kb.ingest_files([("a.md", b"Text.")], "hr")
     await kb.dismiss_refusal("b.md", "hr")

@@ -40,7 +40,7 @@ async def test_unreadable_files_are_named_and_the_others_go_on(kb, folder):
 
     assert ids(await kb.documents()) == ["c.md"]
     assert list(kb.status().unreadable) == ["a-scan.pdf", "b-link.md"]
-    assert "OCR" in kb.status().unreadable["a-scan.pdf"]
+    assert kb.status().unreadable["a-scan.pdf"] == "it has no text"
 
     (folder / "a-scan.pdf").write_bytes(pdf("Now with text."))
     (folder / "b-link.md").unlink()

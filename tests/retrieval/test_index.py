@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from retrieval import Document, KnowledgeError, Settings
+from retrieval.workers import Parsed
 from tests.retrieval.qdrant_server import qdrant_server
 from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, filler, ids
 from tests.support import needs
@@ -84,7 +85,9 @@ async def test_what_an_earlier_cleaning_or_reader_removed_comes_back(open_base, 
         earlier.setattr("retrieval.index.RECIPE", 1)
         earlier.setattr("retrieval.records.without_page_numbers", lambda pages: pages[:1])
         earlier.setattr("retrieval.folder.READING", 1)
-        earlier.setattr("retrieval.loaders._HTML_FURNITURE", "footer")
+        earlier.setattr(
+            "retrieval.workers.parse", lambda *_: Parsed([Document(doc_id="menu.html", content="Satay")], None)
+        )
         before = open_base()
         await before.ingest([Document(doc_id="trip", content="\f".join(pages)), REDIS])
         await before.sync()

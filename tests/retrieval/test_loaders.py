@@ -1,10 +1,10 @@
 import io
-import zipfile
 
 import pytest
 
 from retrieval import DocumentError, load
 from retrieval.loaders import load_sources
+from tests.retrieval.office_files import saved
 from tests.retrieval.samples import docx, pdf, saved_by_libreoffice
 
 
@@ -34,6 +34,11 @@ def test_html_keeps_its_content_and_loses_its_furniture():
         ("<main><p>Text</p></main><aside>It is hot.</aside>", "Text\n\nIt is hot."),
         ("<aside>It is hot.</aside>", "It is hot."),
         ("<main>Text</main><aside><a href='/p'>Other posts</a></aside>", "Text"),
+        ("<p>10<sup>3</sup> of H<sub>2</sub>O on the 1<sup>st</sup></p>", "10³ of H₂O on the 1st"),
+        (
+            "<table><tr><th>A<th>B<tr><td rowspan=2>x<td>1<tr><td>2<tr><td>y<td>3</table>",
+            "| A | B |\n| --- | --- |\n| x | 1 |\n| x | 2 |\n| y | 3 |",
+        ),
         ("<table><tr><td>ls | wc</td><td>counts</td></tr></table>", "| ls \\| wc | counts |\n| --- | --- |"),
     ],
 )
@@ -47,22 +52,24 @@ def test_prose_between_two_rules_is_not_front_matter():
     assert load("a.md", text.encode())[0].content == text
 
 
+@pytest.mark.slow
 def test_docx_keeps_its_headings_and_tables():
     [document] = load("a.docx", docx("Leave", "Ask first.", [["kind", "days"], ["annual", "25"]]))
 
     assert document.content.strip() == "# Leave\n\nAsk first.\n\n| kind | days |\n| --- | --- |\n| annual | 25 |"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("footer", "is_kept"), [("Page 1 of 3", False), ("- 2 -", False), ("0800 123 456", True), ("2024-05-01", True)]
 )
 def test_a_number_in_a_word_footer_stays_unless_it_is_the_pages(footer, is_kept):
-    file = io.BytesIO(docx("Leave", "Ask first.", [["kind"], ["annual"]]))
-    with zipfile.ZipFile(file, "a") as archive:
-        namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-        archive.writestr("word/footer9.xml", f'<ftr xmlns="{namespace}"><p><r><t>{footer}</t></r></p></ftr>')
+    from docx import Document
 
-    assert (footer in load("a.docx", file.getvalue())[0].content) == is_kept
+    file = Document(io.BytesIO(docx("Leave", "Ask first.", [["kind"], ["annual"]])))
+    file.sections[0].footer.paragraphs[0].text = footer
+
+    assert (footer in load("a.docx", saved(file))[0].content) == is_kept
 
 
 def test_a_pdf_that_only_restricts_editing_is_read_page_by_page():
@@ -99,17 +106,20 @@ def test_jsonl_lines_are_documents_under_their_own_ids():
     assert found == [("7", "T", "a\u2028b"), ("a.jsonl#3", None, "c")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
         ("a.pdf", lambda: pdf("Secret", password="pw"), "has a password"),
-        ("a.pdf", lambda: pdf(""), "probably a scan"),
+        ("a.pdf", lambda: pdf(""), "it has no text"),
         ("a.pdf", lambda: pdf("Cut short")[:200], "damaged"),
         ("a.docx", lambda: b"not a zip", "damaged"),
         ("a.docx", lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "has a password"),
         ("a.txt", lambda: b"ELF\x01\x02\x00", "not text"),
         ("a.txt", lambda: "Café 假期".encode("utf-16-le"), "save the file as UTF-8"),
-        ("a.txt", lambda: b"", "no text"),
+        ("a.txt", lambda: b"", "it is empty"),
+        ("a.pdf", lambda: b"", "it is empty"),
+        ("a.xlsx", lambda: b"", "it is empty"),
         ("a.md", lambda: "Menu\nCafé".encode("cp1252"), "line 2 is not in the UTF-8 encoding"),
         ("a.html", lambda: "<p>过滤规则如何配置</p>".encode("gbk"), "save the file as UTF-8"),
         ("a.html", lambda: b"<script>render()</script>", "no text"),
@@ -118,7 +128,7 @@ def test_jsonl_lines_are_documents_under_their_own_ids():
         ("a.jsonl", lambda: b'{"id": 1, "text": "a"}\n{"id": 1, "text": "b"}', "line 2: an earlier line"),
         ("a.xlsx", lambda: b"not a zip", "damaged"),
         ("a.pptx", lambda: b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "old .ppt format"),
-        ("a.odt", lambda: b"", "save it as one of .md"),
+        ("a.odt", lambda: b"PK", "save it as one of .md"),
     ],
 )
 def test_an_unreadable_file_is_refused_with_its_cause(name, data, cause):
@@ -133,6 +143,7 @@ PRICES = (
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "content"),
     [
@@ -154,11 +165,12 @@ def test_files_saved_by_libreoffice_are_read_whole(name, content):
     assert [document.content for document in load(name, saved_by_libreoffice(name))] == [content]
 
 
+@pytest.mark.slow
 def test_scanned_pages_are_named_and_short_typed_ones_are_not():
     [scanned] = load_sources("a.pdf", saved_by_libreoffice("contract.pdf"))
     [typed] = load_sources("a.pdf", pdf("Cover", "", "End"))
 
-    assert scanned.warning.startswith("pages 2, 3 are pictures")
+    assert scanned.warning == "text was read by OCR, and may have mistakes (pages 2, 3)"
     assert typed.warning is None
 
 
