@@ -131,7 +131,10 @@ class _Notes:
         claim = Change(home).put(name, msgspec.json.encode(claimant), expires=note.expires)
         claim.put(repeats.outcome_name(name), msgspec.json.encode(outcome), expires=note.expires)
         # The request's fingerprint was made in another way, so it is left empty, which any request matches.
-        return [Change(name).put(repeats.FINGERPRINT, b"", expires=note.expires), claim]
+        changes = [Change(name).put(repeats.FINGERPRINT, b"", expires=note.expires), claim]
+        if home == name and note.expires:
+            changes.append(users.of_claim(home, note.expires))
+        return changes
 
     async def _side_effect_begun(self, digest: str) -> list[str]:
         """Each holder of a claim wrote who came after it. One that was about to start a side effect wrote that."""

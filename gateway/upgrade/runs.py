@@ -135,7 +135,10 @@ class Runs:
             return _with_record(change, run)
         task = _task_of(plan) if plan else None
         user = (task and (task.request_user or task.asked_by.user or task.ask.user)) or users.named_in(body)
-        return [*users.of_chain(session, user, run.caller, is_listed=not run.is_relayed), *_with_record(change, run)]
+        links = users.of_chain(session, user, run.caller, is_listed=not run.is_relayed)
+        if not (links or run.caller):
+            links = await users.of_unnamed_chain(self._store, session, run, body)
+        return [*links, *_with_record(change, run)]
 
     async def _add_background(self, change: Change, run: RunRecord, plan: Note, body: bytes | None) -> bytes | None:
         """Returns the response, if the run has ended."""

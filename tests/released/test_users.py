@@ -63,3 +63,18 @@ def test_the_ledger_tells_who_wrote_to_a_session_with_no_user(upgrade, tmp_path)
     assert gateway.http.get("/api/sessions/large").status_code == 404
     said = [each["message"]["content"] for each in gateway.entries("edited") if "message" in each]
     assert said == ["Colour?", "Red.", "[erased]", "[erased]", "Pet?", "Dogs."]
+
+
+@pytest.mark.parametrize("store", ["sqlite"])
+def test_the_ledger_tells_whose_a_chain_of_responses_is(upgrade, sample, tmp_path):
+    with closing(sqlite3.connect(tmp_path / ".toolway/ledger.db")) as db, db:
+        sql = "SELECT position FROM requests WHERE json_extract(record, '$.route') LIKE 'POST %/responses' ORDER BY 1"
+        with_the_photo = db.execute(sql).fetchall()[4]
+        sql = "UPDATE requests SET user_id = 'cy', record = json_set(record, '$.user', 'cy') WHERE position = ?"
+        db.execute(sql, with_the_photo)
+    gateway = upgrade()
+
+    gateway.api("DELETE", "/api/users/cy")
+
+    ids = [sample.facts["photo"], sample.facts["first"]["id"], sample.facts["finished"]["id"]]
+    assert [gateway.http.get(f"/v1/responses/{each}").status_code for each in ids] == [404, 200, 200]

@@ -10,6 +10,7 @@ from gateway.identity.places import caller_folder
 from gateway.records.ledger import Ledger
 from gateway.runs.engine import Engine
 from gateway.runs.records import RUNS, RunRecord
+from gateway.runs.users import unowned
 from gateway.session import Session, SessionRecord, layout
 from gateway.session.records import new_uid
 from gateway.store import Change, Store, User, users
@@ -76,6 +77,7 @@ async def attribute_earlier_sessions(engine: Engine, user: User) -> None:
     ledger = engine.recorder.ledger
     if ledger is None:
         return
+    await unowned.find_theirs(engine, ledger, user)
     for session_id in await ledger.sessions_of(user.key, user.name):
         home = layout.home_of(user.key, session_id)
         while True:
