@@ -20,6 +20,7 @@ from retrieval.rewriting import Messages, Rewriter, rewrite, transcript
 from retrieval.settings import RERANKERS, Settings
 from retrieval.types import (
     DEFAULT_COLLECTION,
+    MAX_ID_CHARS,
     Address,
     Chunk,
     Document,
@@ -138,6 +139,12 @@ class KnowledgeBase:
     def refusals(self) -> list[Address]:
         """The collection and the name of each upload that the status lists as unreadable. Never waits."""
         return list(self._index.census.refusals) if self._index else []
+
+    async def note_refusals(self, causes: dict[str, str], collection: str = DEFAULT_COLLECTION) -> None:
+        """Have the status list uploads that were refused before they came here, each with its cause."""
+        check_collection(collection)
+        noted: dict[str, str | None] = {name[:MAX_ID_CHARS]: cause for name, cause in causes.items()}
+        await self._writers.run([], lambda: self._current().note_uploads(collection, noted))
 
     async def dismiss_refusal(self, name: str, collection: str = DEFAULT_COLLECTION) -> None:
         await self._writers.run([], lambda: self._current().note_uploads(collection, {name: None}))

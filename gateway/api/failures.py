@@ -11,6 +11,9 @@ from gateway.errors import BadRequestError, GatewayError, NotFoundError, Upstrea
 
 log = logging.getLogger("toolway")
 
+_LINKS = ("/passages", "/files/", "/api/knowledge/passages/")
+"""People open these in a browser, where a failure is a sentence."""
+
 
 def answer_error(request: Any, error: Exception) -> Response[Any]:
     failure = as_gateway_error(error)
@@ -19,6 +22,8 @@ def answer_error(request: Any, error: Exception) -> Response[Any]:
     if isinstance(failure, UpstreamError) and failure.body is not None:  # standard mode relays the provider's own
         media_type = failure.headers.get("content-type", "application/json")
         return Response(failure.body, status_code=failure.status, headers=headers, media_type=media_type)
+    if request.scope["path"].startswith(_LINKS) and "text/html" in request.plain_headers.get("accept", ""):
+        return Response(f"{failure.message}\n", status_code=failure.status, headers=headers, media_type="text/plain")
     status, envelope = dialect_of(request.scope["path"]).error_reply(failure)
     return Response(envelope, status_code=status, headers=headers, media_type="application/json")
 

@@ -106,7 +106,7 @@ async def add_documents(request: ApiRequest, collection: FromQuery[str | None] =
 
     Needs an admin key, or a key with `writable_collections`."""
     managed_by(request, collection)
-    with _base(request) as base:
+    with base_of(request) as base:
         kind, options = multipart.parse_options_header(request.plain_headers.get("content-type", ""))
         if kind != "multipart/form-data":
             documents = (await request.parse(NewDocuments, upload=True)).documents
@@ -135,7 +135,7 @@ async def list_documents(
 
     Needs an admin key, or a key with `writable_collections`."""
     is_managed, start = managed_by(request, collection), _address_in(after, collection)
-    with _base(request) as base:
+    with base_of(request) as base:
         names = [collection] if collection else filter(is_managed, await base.collections())
         rest = await base.documents(names, where=lambda each: (each.collection, each.doc_id) > start, limit=limit + 1)
     return DocumentList(rest[:limit], _cursor(rest[limit - 1], collection) if len(rest) > limit else None)
@@ -150,7 +150,7 @@ async def read_document(
     Needs an admin key, or a key with `writable_collections`."""
     managed_by(request, collection)
     doc_id = doc_id.removeprefix("/")
-    with _base(request) as base:
+    with base_of(request) as base:
         if not (chunks := await base.chunks(doc_id, collection)):
             raise _not_found(doc_id)
     return DocumentChunks(doc_id, collection, chunks[0].url, chunks[0].title, chunks)
@@ -186,7 +186,7 @@ async def dismiss_refusal(
 
     Needs an admin key, or a key with `writable_collections`."""
     managed_by(request, collection)
-    with _base(request) as base:
+    with base_of(request) as base:
         await base.dismiss_refusal(name, collection)
     return DismissedRefusal(name)
 
@@ -197,7 +197,7 @@ async def read_knowledge_status(request: ApiRequest) -> Status:
 
     Needs an admin key, or a key with `writable_collections`."""
     is_managed = managed_by(request)
-    with _base(request) as base:
+    with base_of(request) as base:
         status = base.status(is_managed)
     if not request.principal.admin:  # these would tell of other teams' work
         return msgspec.structs.replace(status, done=0, total=0, progress=0, embedded=0, error=None)
@@ -209,7 +209,7 @@ async def list_collections(request: ApiRequest) -> CollectionList:
     """The collections that hold a document, and that the caller may search."""
     request.principal.require_unpinned()
     policy = await request.policy()
-    with _base(request) as base:
+    with base_of(request) as base:
         return CollectionList(list(filter(policy.may_search, await base.collections())))
 
 
@@ -229,7 +229,7 @@ async def search_knowledge(request: ApiRequest) -> SearchResults:
         results = await base.asearch(query, search.top_k, collections=names, max_chars=search.max_chars)
         return results, note_on(results, caveat)
 
-    with _base(request) as base:
+    with base_of(request) as base:
         return SearchResults(
             *await through_hooks(request.services.executor, policy, search.query, search.collections, find)
         )
@@ -262,7 +262,7 @@ async def _passage(request: ApiRequest, policy: Policy, collection: str, doc_id:
         passage = await base.passage(doc_id, label, collection) if may_read else None
         return [passage] if passage else [], None
 
-    with _base(request) as base:
+    with base_of(request) as base:
         results, _ = await through_hooks(
             request.services.executor, _permitted(policy), label[:100], [collection[:100]], find
         )
@@ -329,7 +329,7 @@ def _address_in(cursor: str, only: str | None) -> tuple[str, str]:
 
 
 @contextmanager
-def _base(request: ApiRequest) -> Iterator[KnowledgeBase]:
+def base_of(request: ApiRequest) -> Iterator[KnowledgeBase]:
     """The base, with its errors translated."""
     if request.services.knowledge is None:
         raise NotFoundError(
@@ -346,7 +346,7 @@ def _base(request: ApiRequest) -> Iterator[KnowledgeBase]:
 
 async def _remove(request: ApiRequest, doc_id: str, collection: str) -> RemovedDocument:
     managed_by(request, collection)
-    with _base(request) as base:
+    with base_of(request) as base:
         if not await base.remove(doc_id, collection):
             raise _not_found(doc_id)
     return RemovedDocument(doc_id)

@@ -1,6 +1,7 @@
 """The dashboard's routes, as an app of their own."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 from litestar import Litestar, Router
@@ -20,7 +21,6 @@ from gateway.api import (
     tools,
     users,
 )
-from gateway.api.changes import record_change
 from gateway.api.failures import answer_error
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
@@ -35,7 +35,7 @@ from gateway.dashboard.pages.audit import audit_page
 from gateway.dashboard.pages.cache import cache_entries_page, cache_page
 from gateway.dashboard.pages.connections import connections_page
 from gateway.dashboard.pages.keys import key_page, keys_page
-from gateway.dashboard.pages.knowledge import knowledge_page
+from gateway.dashboard.pages.knowledge import knowledge_page, uploads_router
 from gateway.dashboard.pages.playground import playground_page
 from gateway.dashboard.pages.playground import router as playground_router
 from gateway.dashboard.pages.requests import request_page, requests_page
@@ -47,29 +47,36 @@ from gateway.dashboard.pages.traffic import traffic_page
 from gateway.dashboard.pages.users import users_page
 from gateway.dashboard.sign_in import failure_page, go_to_issuer, return_from_issuer, revisit_sign_in, sign_in, sign_out
 
-_SECTIONS = [
-    Section("cache", admins, [cache_page, cache_entries_page], [cache.router], path=""),
-    Section("traffic", auditors, [traffic_page]),
-    Section("requests", auditors, [requests_page, request_page], [ledger.router]),
-    Section("spend", auditors, [spend_page]),
-    Section("tools", admins, [tools_page, tool_page], [tools.router]),
-    Section("servers", admins, [servers_page], [mcp_admin.router]),
-    Section("sessions", admins, [sessions_page, session_page], [sessions.router]),
-    Section("users", admins, [users_page], [users.router]),
-    Section("approvals", approvers, [approvals_page]),
-    Section("audit", auditors, [audit_page]),
-    Section("keys", admins, [keys_page, key_page], [keys.router]),
-    Section("knowledge", admins, [knowledge_page], [knowledge.router]),
-    Section("playground", those_with_a_model, [playground_page], [playground_router, chat.create_chat_completion]),
-    Section("connections", people, [connections_page], [connections.router]),
-]
-"""In the menu's order."""
+_MENU = {
+    "Monitor": [
+        Section("cache", admins, [cache_page, cache_entries_page], [cache.router], path=""),
+        Section("traffic", auditors, [traffic_page]),
+        Section("requests", auditors, [requests_page, request_page], [ledger.router]),
+        Section("spend", auditors, [spend_page]),
+        Section("audit", auditors, [audit_page]),
+    ],
+    "Conversations": [
+        Section("sessions", admins, [sessions_page, session_page], [sessions.router]),
+        Section("approvals", approvers, [approvals_page]),
+        Section("playground", those_with_a_model, [playground_page], [playground_router, chat.create_chat_completion]),
+    ],
+    "Abilities": [
+        Section("tools", admins, [tools_page, tool_page], [tools.router]),
+        Section("servers", admins, [servers_page], [mcp_admin.router]),
+        Section("knowledge", admins, [knowledge_page], [knowledge.router, uploads_router]),
+    ],
+    "Access": [
+        Section("keys", admins, [keys_page, key_page], [keys.router]),
+        Section("users", admins, [users_page], [users.router]),
+        Section("connections", people, [connections_page], [connections.router]),
+    ],
+}
 
 
 def create_app(services: Services) -> Litestar:
     open_to_all = [static_file, sign_in, revisit_sign_in, sign_out, go_to_issuer, return_from_issuer]
     routers = [Router("/dashboard", route_handlers=[*open_to_all, *connecting.ROUTES])]
-    for section in _SECTIONS:
+    for section in chain.from_iterable(_MENU.values()):
         routers.append(Router("/dashboard", route_handlers=section.pages, guards=[admitting(section.right)]))
         routers.append(_api(section.api, section.right))
     # The playground calls these too.
@@ -80,8 +87,7 @@ def create_app(services: Services) -> Litestar:
         request_class=ApiRequest,
         request_max_body_size=None,
         exception_handlers={Exception: failure_page},
-        state=State({"services": services, "health": Health(services), "sections": _SECTIONS}),
-        before_send=[record_change],
+        state=State({"services": services, "health": Health(services), "menu": _MENU}),
         logging_config=None,
         openapi_config=None,
     )

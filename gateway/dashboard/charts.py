@@ -8,6 +8,7 @@ from itertools import groupby
 
 from gateway.dashboard import figures
 from gateway.records.ledger.history import History
+from gateway.records.ledger.ranges import Range
 
 Values = Sequence[float | None]
 
@@ -21,13 +22,28 @@ class Period:
     times: list[str]
     since: str
     """Its beginning, for a link to the requests in it."""
+    until: str | None = None
+    """Its end, unless that is now."""
+    ticks: list[str] | None = None
 
     @classmethod
     def of(cls, history: History, zone: tzinfo) -> "Period":
+        if isinstance(history, Range):
+            return cls._of_range(history, zone)
         starts = [slot * history.step for slot in history.slots]
         style = "%H:%M:%S" if history.step < 60 else "%H:%M"
         times = [datetime.fromtimestamp(start, zone).strftime(style) for start in starts]
         return cls(history.period, history.step, times, str(starts[0]))
+
+    @classmethod
+    def _of_range(cls, held: Range, zone: tzinfo) -> "Period":
+        def shown(moment: float, style: str = "%b %d %H:%M") -> str:
+            return datetime.fromtimestamp(moment, zone).strftime(style)
+
+        style = "%b %d %H:%M:%S" if held.step < 60 else "%b %d %H:%M"
+        times = [shown(max(slot * held.step, held.start), style) for slot in held.slots]
+        ticks = [shown(held.start), shown((held.start + held.end) / 2), shown(held.end)]
+        return cls(f"{ticks[0]} to {ticks[-1]}", held.step, times, f"{held.start:.6f}", f"{held.end:.6f}", ticks)
 
 
 class TimeChart:
@@ -42,6 +58,7 @@ class TimeChart:
         bars: bool = False,
         top: float | None = None,
         least: float | None = None,
+        ticks: list[str] | None = None,
     ) -> None:
         """`least` is the smallest that the middle level may be."""
         self.rows, self.bars, self._times, self._unit = rows, bars, times, unit
@@ -51,8 +68,8 @@ class TimeChart:
         self.empty = not (highest if bars else any(columns))
         self._top = top or 2 * _round_up(max(highest / 2, least or (1 if bars else 0.0005)))
         self.levels = [unit(self._top), unit(self._top / 2), "0"]
-        ticks = (times[round(part * (len(times) - 1) / 4)] for part in range(4))
-        self.ticks = [":".join(tick.split(":")[:2]) for tick in ticks] + ["now"]
+        quarters = (times[round(part * (len(times) - 1) / 4)] for part in range(4))
+        self.ticks = ticks or [":".join(tick.split(":")[:2]) for tick in quarters] + ["now"]
 
     def line(self, name: str) -> str:
         return "".join(f"M{'L'.join(run)}" for run in self._runs(name) if len(run) > 1)

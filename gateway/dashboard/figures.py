@@ -1,13 +1,16 @@
 """Numbers and data as a person reads them. A figure that there is nothing to compute from is None, and a dash."""
 
+import math
 import time
 import unicodedata
+from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import Any
 
 import msgspec
 
 _NOTHING = "–"
+_MOST_PLACES = 8
 NONE = "(none)"
 """Stands for the key, user or model of requests that had none."""
 
@@ -28,6 +31,25 @@ def money(usd: float | None) -> str:
     if usd >= 0.1 or usd == 0:
         return f"${usd:,.2f}"
     return "$" + f"{float(f'{usd:.2g}'):.10f}".rstrip("0")
+
+
+def column_of_money(sums: Sequence[float | None]) -> tuple[list[str], str]:
+    """The sums and their total, to one number of places, and rounded so that what is shown adds up."""
+    priced = [usd for usd in sums if usd is not None]
+    if not priced:
+        return [_NOTHING] * len(sums), _NOTHING
+    places = min(max(len(money(usd).partition(".")[2]) for usd in [0, *priced]), _MOST_PLACES)
+    exact = [round((usd or 0) * 10**places, 3) for usd in sums]
+    units = [math.floor(each) for each in exact]
+    total = round(sum(exact))
+    most_cut_first = sorted(range(len(sums)), key=lambda index: units[index] - exact[index])
+    for index in most_cut_first[: total - sum(units)]:
+        units[index] += 1
+
+    def shown(amount: int) -> str:
+        return f"${amount / 10**places:,.{places}f}"
+
+    return [_NOTHING if usd is None else shown(each) for usd, each in zip(sums, units, strict=True)], shown(total)
 
 
 def percent(share: float | None) -> str:
@@ -56,13 +78,6 @@ def exact_size(value: int) -> str:
         if value and value % size == 0:
             return f"{value // size} {unit}"
     return str(value)
-
-
-def short(name: str | None) -> str:
-    """A name that must fit into a cell."""
-    if not name:
-        return _NOTHING
-    return name if len(name) <= 32 else f"{name[:31]}…"
 
 
 def when(moment: datetime, zone: tzinfo) -> str:
@@ -95,5 +110,5 @@ def _short(value: float) -> str:
     return f"{value:.0f}" if value >= 10 else f"{value:.2g}"
 
 
-_FILTERS = (count, money, percent, duration, size, exact_size, short, when, clock, ago, until, pretty)
+_FILTERS = (count, money, percent, duration, size, exact_size, when, clock, ago, until, pretty)
 FILTERS = {each.__name__: each for each in _FILTERS}

@@ -29,10 +29,10 @@ class FilterForm:
         wanted = Filter(
             **labels, failed=failed or None, since=since, until=until, after=query.get("after"), limit=_SHOWN
         )
-        others = {"since": _as_input(since, zone), "until": _as_input(until, zone), "failed": "true" if failed else ""}
+        others = {"since": as_input(since, zone), "until": as_input(until, zone), "failed": "true" if failed else ""}
         return cls(wanted, given | {name: text for name, text in others.items() if text})
 
 
-def _as_input(moment: datetime | None, zone: tzinfo) -> str:
+def as_input(moment: datetime | None, zone: tzinfo) -> str:
     is_showable = moment is not None and 1 < moment.year < 9999
     return moment.astimezone(zone).strftime("%Y-%m-%dT%H:%M:%S") if moment and is_showable else ""

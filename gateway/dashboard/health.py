@@ -2,19 +2,23 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 from typing import Literal
 
 from gateway.api.services import Services
 from gateway.dashboard import figures
 from gateway.errors import GatewayError, UnavailableError
+from gateway.records.ledger.rows import ModelCallRecord
 from gateway.upstream import Upstream
 
 _PROBE_EVERY_SECONDS = 30
 _PATIENCE_SECONDS = 0.5
+_SAME_TIME_SECONDS = 10
 _CALL_COUNTS_FOR_SECONDS = 900
 _CLIENTS_FAULTS = (400, 413, 422)
+_OUTAGES = (None, 502, 503, 504, 529)
+_OF_THE_ACCOUNT = (401, 402, 403, 429)
 
 State = Literal["up", "down", "waiting", "unsure"]
 
@@ -26,6 +30,8 @@ class Part:
     state: State
     detail: str
     looked_at: float = field(default_factory=time.time)
+    failed_at: float = 0
+    """When a probe last found it down."""
 
 
 class Health:
@@ -68,6 +74,7 @@ class Health:
                 )
             else:
                 part.state, part.detail = "down", error.message
+                part.failed_at = time.time()
         else:
             part.state, part.detail = "up", f"Listed its models in {figures.duration(monotonic() - started)}"
         part.looked_at = time.time()
@@ -75,8 +82,10 @@ class Health:
     def _with_last_call(self, probed: Part) -> Part:
         """A real request says more than a list of models: a provider may list them for a key that has no credit."""
         ended, call = self._services.ledger.latest_call(probed.name)
-        if call is None or ended < time.time() - _CALL_COUNTS_FOR_SECONDS or call.status in _CLIENTS_FAULTS:
+        if call is None or ended < time.time() - _CALL_COUNTS_FOR_SECONDS or _is_clients_fault(call, probed):
             return probed
+        if call.failed and _has_come_back(probed, call, ended):
+            return replace(probed, detail=f"{probed.detail}. Before that, a call failed: {call.message or call.error}")
         if call.failed:
             detail = f"Its last call, for {call.model or 'no model'}, failed: {call.message or call.error}"
             return Part(probed.name, probed.kind, "down", detail, ended)
@@ -98,3 +107,19 @@ class Health:
         except UnavailableError as error:
             return Part(name, "Store", "down", error.message)
         return Part(name, "Store", "up", f"Answered in {figures.duration(monotonic() - started)}")
+
+
+def _is_clients_fault(call: ModelCallRecord, probed: Part) -> bool:
+    """A 404 is for a mistyped model, unless the list of models gets one too."""
+    if call.status in _CLIENTS_FAULTS or call.error == "model_not_found":
+        return True
+    return call.status == 404 and probed.state != "unsure"
+
+
+def _has_come_back(probed: Part, call: ModelCallRecord, ended: float) -> bool:
+    """Whether a probe outweighs this failed call. One made at the same time as a 500 shows only that lists work."""
+    if probed.state != "up" or probed.looked_at <= ended:
+        return False
+    if call.status in _OUTAGES or probed.failed_at > ended - _PROBE_EVERY_SECONDS:
+        return True
+    return call.status not in _OF_THE_ACCOUNT and probed.looked_at > ended + _SAME_TIME_SECONDS

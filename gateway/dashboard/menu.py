@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from gateway.api.request import ApiRequest
@@ -50,9 +51,18 @@ class Section:
         return f"/{self.name}" if self.path is None else self.path
 
 
+def groups_of(request: ApiRequest, principal: Principal | None) -> dict[str, list[Section]]:
+    """The principal's sections, under their headings. A heading with none is left out."""
+    groups: dict[str, list[Section]] = {}
+    for heading, sections in request.app.state["menu"].items():
+        for section in sections:
+            if principal and section.right(principal):
+                groups.setdefault(heading, []).append(section)
+    return groups
+
+
 def menu_of(request: ApiRequest, principal: Principal | None) -> list[Section]:
-    sections: list[Section] = request.app.state["sections"]
-    return [section for section in sections if principal and section.right(principal)]
+    return list(chain.from_iterable(groups_of(request, principal).values()))
 
 
 def first_place(request: ApiRequest, principal: Principal) -> str:

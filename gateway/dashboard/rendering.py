@@ -10,8 +10,9 @@ from litestar import Response
 from gateway.api.approvals import pending_for
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
-from gateway.dashboard.arguments import labelled_parts
-from gateway.dashboard.menu import menu_of
+from gateway.dashboard.arguments import as_data, gist, labelled_parts
+from gateway.dashboard.budgets import LIMIT_NAMES
+from gateway.dashboard.menu import groups_of, menu_of
 from gateway.errors import UnavailableError
 from gateway.store.users import account_of, key_of
 
@@ -47,6 +48,7 @@ def render(request: ApiRequest, template: str, **values: Any) -> Response[str]:
     shared = {"home": home(request), "signed_in": signed_in, "zone": services.sessions.zone, "waiting": ()}
     shared["reload_problems"] = services.reload_problems if principal and principal.admin else []
     shared["menu"] = {section.name: section.place for section in menu_of(request, principal)}
+    shared["groups"] = groups_of(request, principal)
     html = _environment().get_template(template).render(shared | values)
     return Response(html, media_type="text/html", headers=dict(_HEADERS))
 
@@ -69,7 +71,8 @@ def _environment() -> "Environment":
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(figures.FILTERS, labelled_parts=labelled_parts)
+    environment.filters.update(figures.FILTERS, labelled_parts=labelled_parts, gist=gist, as_data=as_data)
     environment.globals["account_of"] = account_of
+    environment.globals["limit_names"] = LIMIT_NAMES
     environment.filters["key_name"] = key_of
     return environment

@@ -116,6 +116,8 @@ class Wait(msgspec.Struct):
     """Those that will run, with secrets masked, where the approval shows others."""
     asked: Call | None = None
     """Set where the question has ended its turn, and the next one brings the answer."""
+    request_id: str | None = None
+    """Of the request that made the call."""
 
 
 DISMISSED = "They dismissed the question."

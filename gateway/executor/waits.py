@@ -32,6 +32,7 @@ from gateway.identity import Policy, Principal
 from gateway.jobs import Job, Queue, Webhooks
 from gateway.jobs.queue import RUN
 from gateway.records import Recorder
+from gateway.records.activities import request_id
 from gateway.store import Change, Store
 from gateway.store.users import account_of, commit_for
 from gateway.toolspec import ToolError
@@ -208,7 +209,7 @@ class Waits:
         else:
             answer = _of_the_caller(decision, site.policy)
             answer.waited = time.time() - wait.asked_at
-        await self._record(wait.approval, answer)
+        await self._record(wait, answer)
         return answer
 
     async def _ask_in_place(
@@ -257,7 +258,7 @@ class Waits:
             server=question.server,
             label=question.label,
         )
-        wait = Wait(approval, wait_name(approval.id), now, site.policy.owner)
+        wait = Wait(approval, wait_name(approval.id), now, site.policy.owner, request_id=request_id.get())
         if question.shown is not None:
             wait.arguments = approval.arguments
             approval.arguments = self._secrets.redact_data(question.shown)
@@ -311,10 +312,11 @@ class Waits:
         if not await self._store.commit(change):
             return False
         self._queue.notice(change.records)
-        await self._record(approval, answer)
+        await self._record(wait, answer)
         return True
 
-    async def _record(self, approval: Approval, answer: Answer) -> None:
+    async def _record(self, wait: Wait, answer: Answer) -> None:
+        approval = wait.approval
         if self._ledger and approval.kind in ("approval", "confirmation"):
             await self._ledger.keep_decision(
                 approval,
@@ -323,6 +325,7 @@ class Waits:
                 answer.reason,
                 answer.decided_with,
                 "decision" if approval.kind == "approval" else "confirmation",
+                wait.request_id,
             )
 
     async def _is_heard(self, approval: Approval) -> bool:

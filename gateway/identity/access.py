@@ -73,6 +73,11 @@ class Access:
                 principal = Principal(key, key.user or first_user(headers.get("x-user-id")))
             elif self._tokens and is_jwt(secret):
                 principal = await self._tokens.verify(secret)
+            elif owner := self.keyring.former_owner(secret):
+                if request := current_request.get():
+                    request.key = owner
+                problem = "The API key is not valid. It has been revoked or replaced, or has expired."
+                raise AuthenticationError(problem, headers={"www-authenticate": "Bearer"})
             else:
                 problem = (
                     "The API key is not valid." if secret else "An API key is needed, as `Authorization: Bearer KEY`."

@@ -50,6 +50,8 @@ class Keyring:
         """There are no keys and no issuer. Removing the last key locks the gateway; it never opens it."""
         self.version = 0
         """It grows whenever a key may have changed."""
+        self.withdrawn: Mapping[str, str] = {}
+        """The names of live keys, by the digest of the digest of each secret that they have lost."""
         self._live: Mapping[str, Sequence[Credential]] = {}
         self.replace(keys)
 
@@ -74,6 +76,13 @@ class Keyring:
         """Only digests are compared, so the time taken tells nothing of any key."""
         found = self._by_digest.get(digest_of(secret))
         return found.key if found and found.until > time.time() else None
+
+    def former_owner(self, secret: str) -> str | None:
+        """The name of the key whose secret this was, before it expired, was replaced or was revoked."""
+        digest = digest_of(secret)
+        if expired := self._by_digest.get(digest):
+            return expired.key.name
+        return self.withdrawn.get(digest_of(digest))
 
     def person(self, user: str, groups: tuple[str, ...]) -> Person | None:
         """With the roles that these groups give now. None if they give none."""
@@ -132,6 +141,12 @@ class Keyring:
         if name not in self.configured:
             return fingerprint in credential.succeeds
         return name not in self._live and fingerprint != fingerprint_of(LOCAL_KEY)
+
+    def has_admin(self, *, besides: str) -> bool:
+        """Whether a role, or a key that works and has another name, is an admin's."""
+        if self.issuer and any(role.admin for role in self.roles.values()):
+            return True
+        return any(key.admin and key.name != besides for key in self.all())
 
     def all(self) -> list[KeySettings]:
         return [key for name in sorted(self._by_name) if (key := self.named(name))]

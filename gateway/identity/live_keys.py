@@ -49,6 +49,8 @@ class StoredKey(Struct, kw_only=True):
     """The newest first."""
     earlier: list[str] = []
     """The fingerprints of the secrets that it had before the newest. Background runs that began under them go on."""
+    withdrawn: list[str] = []
+    """The digests of its ended secrets' digests, the newest first. They only tell whose a refused request was."""
     created_at: datetime = field(default_factory=lambda: datetime.now(UTC))
     expires_at: datetime | None = None
     revoked_at: datetime | None = None
@@ -63,6 +65,16 @@ class StoredKey(Struct, kw_only=True):
             Credential(self.with_secret(each.digest), each.digest, min(each.until or expiry, expiry), self.earlier)
             for each in self.secrets
         ]
+
+    @property
+    def is_working_admin(self) -> bool:
+        has_expired = self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+        return bool(self.settings.get("admin") and self.secrets and not has_expired)
+
+    def remember_secrets(self) -> None:
+        """Before they are withdrawn."""
+        marks = [digest_of(each.digest) for each in self.secrets]
+        self.withdrawn = list(dict.fromkeys(marks + self.withdrawn))[:_MOST_EARLIER]
 
     def add_secret(self) -> str:
         secret = KEY_PREFIX + secrets.token_urlsafe(32)
@@ -126,18 +138,28 @@ class LiveKeys:
     async def change(self, name: str, changes: Mapping[str, Any]) -> StoredKey:
         """`changes` are settings, and `expires_at`."""
         async with self._changing() as keys:
+            await self.refresh()  # another process may have just changed another admin's key
             key = self._changeable(keys, name)
+            was_admin = key.is_working_admin
             settings = dict(changes)
             if "expires_at" in settings:
                 key.expires_at = _in_utc(settings.pop("expires_at"))
             key.settings |= settings
             key.with_secret("-")
+            if was_admin and not key.is_working_admin:
+                self._require_another_admin(name)
             return key
+
+    def _require_another_admin(self, name: str) -> None:
+        if not self._keyring.has_admin(besides=name):
+            problem = f"The key {name!r} is the only admin's, so this would lock everybody out. Make another first."
+            raise ConflictError(problem, code="last_admin")
 
     async def rotate(self, name: str, overlap_seconds: float = 0) -> tuple[StoredKey, str]:
         """Earlier secrets, and their tokens, work for the overlap at most."""
         async with self._changing() as keys:
             key = self._changeable(keys, name)
+            key.remember_secrets()
             now = time.time()
             fingerprints = [fingerprint_of(each.key) for each in key.credentials()]
             key.earlier = list(dict.fromkeys(fingerprints + key.earlier))[:_MOST_EARLIER]
@@ -148,6 +170,7 @@ class LiveKeys:
     async def revoke(self, name: str) -> StoredKey:
         async with self._changing() as keys:
             key = self._changeable(keys, name)
+            key.remember_secrets()
             key.secrets = []
             key.earlier = []
             key.revoked_at = datetime.now(UTC)
@@ -193,6 +216,7 @@ class LiveKeys:
                 log.warning("The key %r is refused, since that name is kept for the issuer's people.", name)
                 credentials[name] = []
         self._keyring.replace_live(credentials)
+        self._keyring.withdrawn = {mark: name for name, key in keys.items() for mark in key.withdrawn}
         self.has_loaded = True
 
     def _changeable(self, keys: Mapping[str, StoredKey], name: str) -> StoredKey:

@@ -176,6 +176,7 @@ class ModelActivity(Part, kw_only=True):
     """As OpenTelemetry names it, or else the upstream's name."""
     model: str
     """The one that this upstream was asked for."""
+    is_fallback: bool = False
     response_id: str | None = None
     response_model: str | None = None
     """The one that the provider says has answered."""

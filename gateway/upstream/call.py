@@ -174,6 +174,7 @@ class ModelCall:
             upstream=upstream.name,
             provider=upstream.provider,
             model=self.model,
+            is_fallback=self.route.fell_back,
         )
         with activity, await upstream.send(attempt.request, self.route.deadline, activity) as response:
             if self._recorder.keeps_content:

@@ -78,7 +78,7 @@ def test_a_tool_is_tried_in_each_format(serve, new_page, expect):
 
     page.get_by_label("batch").fill("twelve")
     button(page, "Run").click()
-    expect(page.locator(".outcome")).to_have_text("batch must be a JSON integer.")
+    expect(page.locator(".outcome")).to_have_text("batch must be a whole number.")
 
     page.get_by_label("batch").fill(str(arguments["batch"]))
     for name in ("json", "markdown", "text", "html"):

@@ -49,6 +49,7 @@ def test_each_sees_only_their_pages(start, issuer):
     assert menu(sign_in(gateway, issuer, "fred", "finance")[1]) == ["Approvals"]
     auditor, page = sign_in(gateway, issuer, "sue", "security", place="/audit?tool=a%26b")
     assert menu(page) == ["Traffic", "Requests", "Spend", "Audit"]
+    assert [each.text for each in BeautifulSoup(page.text, "lxml").select("#menu p")] == ["Monitor", "Access"]
     assert page.url.raw_path == b"/dashboard/audit?tool=a%26b"
     assert auditor.get("/dashboard", follow_redirects=True).url.path == "/dashboard/traffic"
     assert "Go to your pages" in auditor.get("/dashboard/keys").text

@@ -2,19 +2,18 @@
 
 from datetime import UTC, datetime, time
 
-import msgspec
 from litestar import Response, get
 from litestar.params import FromQuery
 
 from gateway.api.keys import key_admin
 from gateway.api.request import ApiRequest
 from gateway.config import KeySettings
+from gateway.dashboard.budgets import used_up, uses_of_budgets
 from gateway.dashboard.rendering import page
 from gateway.errors import NotFoundError, UnavailableError
 from gateway.records.ledger.usage import UsageQuery
 
-_LISTS = [each.name for each in msgspec.structs.fields(KeySettings) if each.type == list[str] | None]
-"""The settings that narrow a key to some names, such as its models."""
+_DEFAULTS = KeySettings(name="new", key="-")
 
 
 @get("/keys")
@@ -26,13 +25,28 @@ async def keys_page(request: ApiRequest) -> Response[str]:
     except UnavailableError:
         spent = {}
     keys = sorted(await key_admin(services).list(revoked=True), key=lambda key: key.state == "revoked")
-    is_forgetful = services.config.stores_in_memory
-    return await page(request, "keys.html", keys=keys, lists=_LISTS, spent=spent, is_forgetful=is_forgetful)
+    return await page(
+        request,
+        "keys.html",
+        keys=keys,
+        defaults=_DEFAULTS,
+        spent=spent,
+        used_up=used_up(await uses_of_budgets(services.access)),
+        is_forgetful=services.config.stores_in_memory,
+    )
 
 
 @get("/key")
 async def key_page(request: ApiRequest, name: FromQuery[str]) -> Response[str]:
     for key in await key_admin(request.services).list():
         if key.name == name and key.source == "api":
-            return await page(request, "key.html", key=key, lists=_LISTS)
+            access = request.services.access
+            return await page(
+                request,
+                "key.html",
+                key=key,
+                used_up=used_up(await uses_of_budgets(access, name)),
+                is_own=request.principal.key.name == name,
+                is_only_admin=key.admin and not access.keyring.has_admin(besides=name),
+            )
     raise NotFoundError(f"There is no key named {name[:128]!r} that can be changed here. It may have been revoked.")

@@ -2,10 +2,11 @@
 
 import asyncio
 
-from litestar import Response, get
+from litestar import Response, Router, get, post
 from litestar.params import FromQuery
+from msgspec import Struct
 
-from gateway.api.knowledge import managed_by
+from gateway.api.knowledge import AddedDocuments, base_of, managed_by
 from gateway.api.request import ApiRequest
 from gateway.dashboard.rendering import page
 from retrieval import DocumentInfo, KnowledgeError
@@ -49,3 +50,42 @@ async def knowledge_page(request: ApiRequest, q: FromQuery[str] = "") -> Respons
         refused={shown(*each): {"collection": each[0], "name": each[1]} for each in base.refusals()},
         q=q,
     )
+
+
+class ChosenFiles(Struct, forbid_unknown_fields=True):
+    collection: str
+    names: list[str]
+
+
+@post("/namesakes", status_code=200)
+async def find_namesakes(request: ApiRequest) -> list[dict[str, str]]:
+    """Which of these names the other collections have."""
+    chosen = await request.parse(ChosenFiles)
+    is_managed = managed_by(request, chosen.collection)
+    names = set(chosen.names)
+    with base_of(request) as base:
+        others = [name for name in await base.collections() if name != chosen.collection and is_managed(name)]
+        if not others:
+            return []
+        documents = await base.documents(others, where=lambda each: _file_name(each) in names)
+    found = {(_file_name(each), each.collection) for each in documents}
+    return [{"name": name, "collection": collection} for name, collection in sorted(found)]
+
+
+@post("/oversized", status_code=200)
+async def note_oversized(request: ApiRequest) -> AddedDocuments:
+    """The browser cannot send these, and the status is to list them with the other refusals."""
+    chosen = await request.parse(ChosenFiles)
+    managed_by(request, chosen.collection)
+    limit = request.services.config.limits.upload_bytes
+    causes = dict.fromkeys(chosen.names, f"it is too large: an upload may have {limit:,} bytes (limits.upload_bytes)")
+    with base_of(request) as base:
+        await base.note_refusals(causes, chosen.collection)
+    return AddedDocuments([], causes)
+
+
+def _file_name(document: DocumentInfo) -> str:
+    return document.upload or (document.file or document.doc_id).rpartition("/")[2]
+
+
+uploads_router = Router("/knowledge", route_handlers=[find_namesakes, note_oversized])

@@ -1,7 +1,7 @@
 """Money and tokens by day, by key, user, model, role and agent, and how much of each budget is gone."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
@@ -10,18 +10,26 @@ from litestar.params import FromQuery
 
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
+from gateway.dashboard.budgets import used_up, uses_of_budgets
 from gateway.dashboard.charts import TimeChart
 from gateway.dashboard.rendering import ledger_page
-from gateway.errors import UnavailableError
-from gateway.identity import Access
-from gateway.identity.budgets import Budget, budgets_of_key
-from gateway.records.ledger.usage import UsageQuery, UsageRow
+from gateway.records.ledger.schema import TOTAL_SUMS
+from gateway.records.ledger.usage import Share, UsageQuery, UsageRow
 
 By = Literal["key", "user", "model", "role", "agent"]
 Span = Literal["7d", "30d", "90d"]
 
 _CHARTED = 4
 _MOST_ROWS = 50
+
+
+@dataclass
+class SpendTable:
+    lines: list[tuple[UsageRow | Share, str]]
+    """Each with its cost. If some are left out, the last line is their sum."""
+    left_out: int
+    total: Share
+    total_cost: str
 
 
 @get("/spend")
@@ -41,32 +49,37 @@ async def spend_page(
         "Output": _over(days, {row.day: row.output_tokens for row in daily}),
     }
     times = [day.strftime("%b %d") for day in days]
+    budgets = await uses_of_budgets(request.services.access, key)
     return await ledger_page(
         request,
         "spend.html",
         query={"period": period, "by": by} | ({"key": key} if key else {}),
         since=days[0],
-        rows=rows[:_MOST_ROWS],
-        left_out=len(rows[_MOST_ROWS:]),
+        table=_table(rows),
         daily=daily,
         usd=sum(row.usd or 0 for row in daily) if any(row.usd is not None for row in daily) else None,
         today=next((row.usd for row in daily if row.day == today), None),
         money=TimeChart(times, _money(days, daily, parts, by, charted), figures.money, bars=True, least=0.0005),
         tokens=TimeChart(times, tokens, bars=True),
-        budgets=await _budgets(request.services.access, key),
+        budgets=budgets,
+        used_up=used_up(budgets),
     )
 
 
-async def _budgets(access: Access, only: str) -> list[tuple[str, Budget, int]]:
-    """Each with its key's name and what has been spent of it, the fullest first."""
-    owned = [
-        (key.name, budget) for key in access.keyring.all() if only in ("", key.name) for budget in budgets_of_key(key)
-    ]
-    try:
-        budgets = [(name, budget, await access.meter.spent(budget)) for name, budget in owned]
-    except UnavailableError:
-        return []
-    return sorted(budgets, key=lambda each: -each[2] / each[1].limit)
+def _table(rows: list[UsageRow]) -> SpendTable:
+    left_out = rows[_MOST_ROWS:]
+    lines: list[UsageRow | Share] = [*rows[:_MOST_ROWS]]
+    if left_out:
+        lines.append(_sum_of(left_out))
+    costs, total_cost = figures.column_of_money([line.usd for line in lines])
+    return SpendTable(list(zip(lines, costs, strict=True)), len(left_out), _sum_of(rows), total_cost)
+
+
+def _sum_of(rows: list[UsageRow]) -> Share:
+    total = Share()
+    for row in rows:
+        total.add(Share(*(getattr(row, name) for name in TOTAL_SUMS)))
+    return total
 
 
 def _money(

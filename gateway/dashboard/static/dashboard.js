@@ -9,6 +9,12 @@ document.getElementById("theme").addEventListener("click", () => {
   localStorage.setItem("toolway-theme", root.dataset.theme);
 });
 
+// On a phone, the filters would fill the screen.
+const phone = matchMedia("(max-width: 800px)");
+const fold = () => document.querySelectorAll(".fold").forEach((each) => (each.open = !phone.matches));
+phone.addEventListener("change", fold);
+fold();
+
 const positions = new WeakMap();
 
 document.addEventListener("pointerover", ({ target }) => {

@@ -17,8 +17,8 @@ export async function refresh() {
     const signedOut = response.status === 401 || response.status === 403;
     const showsFailure = document.querySelector("[data-failed]") !== null;
     const isGone = response.status === 404 || response.status === 410;
-    // The first key, or a new secret for one's own, signs this browser out. The secret must stay until it is kept.
-    if (signedOut && document.querySelector("[data-secret]")) return show("Signed out");
+    // The first key, or a new secret for one's own, signs this browser out for a moment. The secret must not be lost.
+    if (signedOut && document.querySelector("[data-own-key][aria-busy], #secret[open]")) return;
     if (signedOut || (showsFailure ? response.ok : isGone)) return location.reload();
     if (!response.ok) return show("Stale");
     const focused = document.activeElement;

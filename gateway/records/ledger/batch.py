@@ -88,7 +88,7 @@ class _Sums:
 
     def __init__(self) -> None:
         self._hours: dict[tuple[Any, ...], Share] = {}
-        self._slots: dict[tuple[str, int, str, str, str], list[int]] = {}
+        self.finest: dict[tuple[str, int, str, str, str], list[int]] = {}
         """Rows of `SLOT_SUMS`, by kind, finest slot, key, model and name."""
 
     def add_requests(self, requests: list[RequestRecord], sign: int = 1) -> None:
@@ -121,9 +121,9 @@ class _Sums:
                 row[_CACHED] += event.outcome == "cached"
 
     def _count(self, place: tuple[str, int, str, str, str], ms: float, sign: int) -> list[int]:
-        row = self._slots.get(place)
+        row = self.finest.get(place)
         if row is None:
-            row = self._slots[place] = [0] * len(schema.SLOT_SUMS)
+            row = self.finest[place] = [0] * len(schema.SLOT_SUMS)
         row[_TOTAL] += sign
         row[_MICROSECONDS] += sign * int(ms * 1000)
         row[_BUCKETS + bisect_left(BOUNDS, ms / 1000)] += sign
@@ -144,13 +144,21 @@ class _Sums:
 
     def slots(self, now: int) -> list[tuple[Any, ...]]:
         rows: dict[tuple[Any, ...], list[int]] = {}
-        for (kind, slot, *labels), row in self._slots.items():
+        for (kind, slot, *labels), row in self.finest.items():
             for step, length in schema.PERIODS.values():
-                if slot * _FINEST_STEP < now - step * (length + 1):
+                if step != schema.KEPT_STEP and slot * _FINEST_STEP < now - step * (length + 1):
                     continue  # it has waited so long that this chart no longer reaches it
                 place = (step, kind, slot * _FINEST_STEP // step, *labels)
                 rows[place] = list(map(add, rows[place], row)) if place in rows else row
         return [(*place, *rows[place]) for place in sorted(rows)]
+
+
+def slots_of(requests: list[RequestRecord], step: int) -> Iterator[tuple[tuple[Any, ...], list[int]]]:
+    """What requests add to slots of this length: kind, slot, key, model and name, which may repeat, and the sums."""
+    sums = _Sums()
+    sums.add_requests(requests)
+    for (kind, slot, *labels), row in sums.finest.items():
+        yield (kind, slot * _FINEST_STEP // step, *labels), row
 
 
 def _positions(rows: Sequence[RequestRecord | AuditEvent], taken: set[int]) -> list[int]:

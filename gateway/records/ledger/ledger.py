@@ -18,6 +18,7 @@ from gateway.records.ledger.database import Database, NoDatabase
 from gateway.records.ledger.history import History, Kind
 from gateway.records.ledger.making import RowMaker
 from gateway.records.ledger.masking import Mask
+from gateway.records.ledger.ranges import Range, read_range
 from gateway.records.ledger.reading import Filter, Found
 from gateway.records.ledger.rows import (
     MOST_TOOL_CALLS,
@@ -134,8 +135,12 @@ class Ledger:
         reason: str | None,
         approver_key: str | None = None,
         kind: Literal["decision", "confirmation"] = "decision",
+        request_id: str | None = None,
     ) -> None:
-        """With no `approver`, time ran out. One who is a person has the key whose user they are."""
+        """With no `approver`, time ran out. One who is a person has the key whose user they are.
+
+        `request_id` is of the request that made the call, which is not the one that decides it.
+        """
         outcome: Outcome = "timed_out"
         if approved:
             outcome = "approved"
@@ -145,6 +150,7 @@ class Ledger:
         self.rows.name_call(event, call.session_id, call.tool_name, call.call_id)
         self.rows.name_approver(event, approver, approver_key)
         event.reason = self.rows.mask.text(reason)
+        event.request_id = self.rows.mask.text(request_id)
         await self._keep(event)
 
     async def keep_change(
@@ -260,7 +266,11 @@ class Ledger:
 
     async def requests(self, wanted: Filter) -> Found[RequestSummary]:
         await self._save()
-        return await reading.find_requests(self.database, wanted)
+        return await reading.find_requests(self.database, wanted, RequestSummary)
+
+    async def whole_requests(self, wanted: Filter) -> Found[RequestRecord]:
+        await self._save()
+        return await reading.find_requests(self.database, wanted, RequestRecord)
 
     async def request(self, request_id: str, at: datetime | None = None) -> RequestRecord | None:
         await self._save()
@@ -282,6 +292,11 @@ class Ledger:
     async def history(self, kind: Kind, period: str) -> History:
         await self._save()
         return History.of(NoDatabase() if self.writer.problem else self.database, kind, period)
+
+    async def range(self, start: float, end: float) -> Range:
+        """As much of it as the ledger holds. The times are in seconds since 1970."""
+        await self._save()
+        return await read_range(self.database, start, end, self.settings.days)
 
     async def status(self) -> LedgerStatus:
         self.catch_up()

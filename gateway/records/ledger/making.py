@@ -91,6 +91,7 @@ class RowMaker:
             start_ms=int((start + later_by) * 100_000) / 100,
             duration_ms=int(call.seconds * 100_000) / 100,
             first_token_ms=call.first_output and milliseconds(call.first_output),
+            fallback=call.is_fallback,
             status=call.status,
             request_id=call.provider_request_id and mask.text(call.provider_request_id, 200),
             estimated=call.is_estimate,

@@ -8,7 +8,7 @@ import msgspec
 
 from gateway.errors import BadRequestError
 from gateway.records.ledger.database import Database
-from gateway.records.ledger.rows import AuditEvent, RequestRecord, RequestSummary
+from gateway.records.ledger.rows import AuditEvent, RequestRecord
 from gateway.records.ledger.schema import POSITIONS_OF_A_MOMENT, position_of
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class _Condition(NamedTuple):
     best_index: str | None
 
 
-async def find_requests(database: Database, wanted: Filter) -> Found[RequestSummary]:
+async def find_requests(database: Database, wanted: Filter, kind: type[T]) -> Found[T]:
     conditions = [*_equals("session_id", wanted.session_id)]
     if wanted.failed_upstream is not None:
         # The column is a JSON list. The two databases have no function in common that looks for a text in another.
@@ -59,7 +59,7 @@ async def find_requests(database: Database, wanted: Filter) -> Found[RequestSumm
         conditions.append(_Condition(has_it, (name,), "failed_upstreams"))
     conditions += [*_failed(wanted.failed), *_equals("user_id", wanted.user)]
     conditions += [*_equals("key", wanted.key), *_equals("model", wanted.model)]
-    return await _find(database, "requests", conditions, wanted, RequestSummary)
+    return await _find(database, "requests", conditions, wanted, kind)
 
 
 async def find_events(database: Database, wanted: Filter) -> Found[AuditEvent]:

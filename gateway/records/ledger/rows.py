@@ -29,6 +29,8 @@ class ModelCallRecord(Struct, kw_only=True, gc=False):
     """Milliseconds from the beginning of the request to this try."""
     duration_ms: float
     """Milliseconds that the try took."""
+    fallback: bool = False
+    """The upstream stood in for one that had failed, in this request or shortly before it."""
     first_token_ms: float | None = None
     """Milliseconds until its first output. Null where that was not seen."""
     status: int | None = None

@@ -20,6 +20,8 @@ POSITIONS_OF_A_MOMENT = 2000
 HOUR, DAY = 3600, 86400
 PERIODS = {"15m": (15, 60), "1h": (60, 60), "24h": (1800, 48)}
 """What the charts can show: the seconds in a slot, and the number of slots."""
+KEPT_STEP = PERIODS["24h"][0]
+"""Its slots are kept as long as the requests, for the longer ranges."""
 
 TOTAL_LABELS = ("step", "slot", "key", "user_id", "model", "role", "agent")
 """`key_totals` repeats the days of `totals` with all users as one, in far fewer rows."""

@@ -170,6 +170,8 @@ class Writer:
             while await write([Statement(f"DELETE FROM {table} WHERE position IN ({some})", [oldest * 10**9])]):
                 pass
         slots = "DELETE FROM slots WHERE step = ? AND kind IN ('request', 'call', 'first_token', 'tool') AND slot < ?"
+        first_slots = {step: int(now // step) - kept for step, kept in schema.PERIODS.values()}
+        first_slots[schema.KEPT_STEP] = min(first_slots[schema.KEPT_STEP], oldest // schema.KEPT_STEP)
         await write(
             [
                 Statement("DELETE FROM batches WHERE written_at < ?", [int(now) - schema.DAY]),
@@ -177,7 +179,7 @@ class Writer:
                 Statement(_FORGET_PSEUDONYMS, [int(now - erasing.PSEUDONYM_SECONDS) * 10**9]),
                 Statement("DELETE FROM losses WHERE written_at < ?", [oldest]),
                 Statement("DELETE FROM totals WHERE step = ? AND slot < ?", [schema.HOUR, oldest // schema.HOUR]),
-                *(Statement(slots, [step, int(now // step) - kept]) for step, kept in schema.PERIODS.values()),
+                *(Statement(slots, [step, first]) for step, first in first_slots.items()),
             ]
         )
 
