@@ -12,6 +12,7 @@ from gateway.tools.schemas import target_of
 Node = dict[str, Any]
 
 _ABOUT_A_PATH = ("summary", "description", "servers", "parameters")
+_PROSE = ("summary", "description")
 _MOST_HOPS = 20
 _TAG = "tag:yaml.org,2002:"
 
@@ -83,13 +84,25 @@ class ApiDocument:
         except LookupError as error:
             raise UnusableApiError(str(error)) from None
 
+    def with_texts(self, node: Node) -> Node:
+        """Some documents refer to their prose too. It only informs, so what cannot be read is left out."""
+        for name in _PROSE:
+            given = node.get(name)
+            if isinstance(given, dict) and "$ref" in given:
+                try:
+                    text = self.target(given["$ref"])
+                except UnusableApiError:
+                    text = ""
+                node = node | {name: text if isinstance(text, str) else ""}
+        return node
+
     def resolved(self, node: Any) -> Node:
         """The object itself, where this is a reference to one. Fields beside a reference win, and parameters add up."""
         for _ in range(_MOST_HOPS):
             if not isinstance(node, dict):
                 return {}
             if "$ref" not in node:
-                return node
+                return self.with_texts(node)
             target = self.target(node["$ref"])
             if isinstance(target, bool):  # the shortest of schemas
                 target = {}

@@ -36,6 +36,7 @@ class Inputs:
         """The references that it holds are added to `references`."""
         if not isinstance(given, dict):
             return given
+        given = self._document.with_texts(given)
         if self._with_files and is_binary(given):
             return file_path(given.get("description") or "")
         schema = {name: value for name, value in given.items() if name not in _FOR_PEOPLE and name[:2] != "x-"}

@@ -59,6 +59,8 @@ class _Gathering:
         try:
             if isinstance(content, BaseException):
                 raise content
+            if not content.strip():
+                raise UnusableApiError("it is empty")
             self._files[name] = await in_thread(lambda: self._redirect_references(parsed(content), url))
         except UnusableApiError as error:
             shown = unquote(url.partition("?")[0].rpartition("/")[2])

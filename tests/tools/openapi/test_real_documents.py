@@ -198,3 +198,27 @@ def test_the_next_page_is_shown_beside_the_body_and_cached_with_it(described, si
         assert reply["result"]["data"] == [1]
         assert json.loads(reply["formatted"]) == {"link": link, "etag": '"v1"', "body": [1]}
     assert len(site.requests) == 1
+
+
+def test_prose_may_be_in_another_file_and_an_empty_file_costs_only_its_operation(described, tmp_path):
+    (tmp_path / "words.yml").write_text("create: Makes a droplet.\nsize: In GB.\ntag: A label.")
+    (tmp_path / "empty.yml").write_text("\n")
+    size = {"type": "integer", "description": {"$ref": "words.yml#/size"}}
+    named = {"$ref": "#/components/schemas/Size"}
+    create = posting("create", {"type": "object", "properties": {"size": size, "description": named}})
+    create["post"] |= {
+        "summary": {"$ref": "intro.md"},
+        "description": {"$ref": "words.yml#/create"},
+        "parameters": [{"name": "tag", "in": "query", "description": {"$ref": "words.yml#/tag"}}],
+    }
+    gateway = described({"/": create, "/other": posting("other", {"$ref": "empty.yml"})}, {"Size": size})
+
+    [tool] = [each for each in gateway.http.get("/api/tools").json()["tools"] if "__" in each["name"]]
+
+    arguments = tool["parameters"]["properties"]
+    assert tool["description"] == "Makes a droplet.\nPOST /"
+    assert arguments["tag"] == {"description": "A label."}
+    assert arguments["body"]["properties"] == {
+        "size": {"type": "integer", "description": "In GB."},
+        "description": {"$ref": "#/$defs/Size"},
+    }
