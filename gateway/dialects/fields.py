@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from gateway.core.decoding import convert, decode
 from gateway.core.prompt import Prompt
+from gateway.dialects.parts import text_in
 from gateway.errors import BadRequestError
 
 _ANY = msgspec.json.Decoder()
@@ -160,5 +161,8 @@ def file_in(part: dict[str, Any]) -> File:
     return convert(part.get("file"), File, "messages.file")
 
 
-def unknown_part(part: dict[str, Any]) -> CannotCarryError:
-    return CannotCarryError("messages", f"a message part of the type {part['type'][:50]!r}")
+def text_of_unknown(part: dict[str, Any]) -> str:
+    """Sound or video has none, and an answer that passed over it would mislead."""
+    if text := text_in(part):
+        return text
+    raise CannotCarryError("messages", f"a message part of the type {part['type'][:50]!r}")

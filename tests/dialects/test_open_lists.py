@@ -173,3 +173,24 @@ def test_a_stream_of_messages_begins_with_an_estimate_of_its_input(gateway, mode
 
     assert 1000 <= message.events[0]["message"]["usage"]["input_tokens"] <= 1600
     assert message["usage"]["input_tokens"] == 10
+
+
+@pytest.mark.parametrize("api", ["messages", "responses"])
+def test_a_chat_clients_unknown_part_is_read_as_its_text(serve, model, api):
+    model.will(say("Hi."))
+
+    serve().chat([{"role": "user", "content": [{"type": "input_text", "text": "Go"}]}], model="test-model")
+
+    assert "Go" in str(model.last["messages"][-1]["content"])
+
+
+@pytest.mark.parametrize("api", ["messages"])
+def test_a_chat_clients_message_between_a_call_and_its_result_follows_the_result(serve, model):
+    called = {"id": "a", "type": "function", "function": {"name": "look", "arguments": "{}"}}
+    between = {"role": "system", "content": "Hurry."}
+    result = {"role": "tool", "tool_call_id": "a", "content": "Seen."}
+    model.will(say("Hi."))
+
+    serve().chat([user("Go"), {"role": "assistant", "tool_calls": [called]}, between, result], model="test-model")
+
+    assert [block["type"] for block in model.last.native["messages"][-1]["content"]] == ["tool_result", "text"]

@@ -49,6 +49,7 @@ def turns(messages: list[Message]) -> list[dict[str, Any]]:
         else:
             made.append({"role": role, "content": blocks})
     for turn in made:
+        turn["content"].sort(key=lambda block: block["type"] != "tool_result")  # the API wants results first
         if all(block["type"] in THINKING_BLOCKS for block in turn["content"]):
             turn["content"].append({"type": "text", "text": _NOTHING})
     return made
@@ -115,7 +116,7 @@ def _block(part: dict[str, Any]) -> Block:
         return {"type": "image", "source": _inline(url) or {"type": "url", "url": url}}
     if part["type"] == "file":
         return _document(given.file_in(part))
-    raise given.unknown_part(part)
+    return {"type": "text", "text": given.text_of_unknown(part)}
 
 
 def _document(file: given.File) -> Block:

@@ -146,4 +146,4 @@ def input_part(part: dict[str, Any]) -> Item:
             file.filename = "document.pdf"  # the API demands one
         described: Item = msgspec.to_builtins(file)
         return {"type": "input_file"} | described
-    raise given.unknown_part(part)
+    return {"type": "input_text", "text": given.text_of_unknown(part)}
