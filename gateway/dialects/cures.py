@@ -29,6 +29,8 @@ class Cure:
     drops_reasoning: bool = False
     is_last_resort: bool = False
     """The answers get worse, so another API is tried first, and the operator is warned."""
+    is_for: Callable[[Body], bool] | None = None
+    """Picks the requests that need it, by their bodies before any cure. Without it, all do."""
 
 
 @dataclass(frozen=True)

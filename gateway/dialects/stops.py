@@ -1,6 +1,7 @@
 """Stop sequences, for an API or a model that has none."""
 
 import re
+from bisect import bisect_left
 
 from gateway.core.reply import Delta
 
@@ -10,7 +11,8 @@ class StopCutter:
 
     def __init__(self, sequences: list[str]) -> None:
         self.matched: str | None = None
-        self._sequences = sequences
+        self._sequences = sorted(sequences)
+        self._longest = max(map(len, sequences))
         self._any = re.compile("|".join(map(re.escape, sorted(sequences, key=len))))
         self._passed: list[str] = []
         self._held = ""
@@ -26,7 +28,7 @@ class StopCutter:
         if "content" not in delta:
             return delta
         text = self._held + delta["content"]
-        found = self._any.search(text)
+        found = self._first_to_end(text)
         end = found.start() if found else self._start_of_a_possible_match(text)
         self._passed.append(text[:end])
         self._held = "" if found else text[end:]
@@ -40,9 +42,17 @@ class StopCutter:
         self._held = ""
         return held
 
+    def _first_to_end(self, text: str) -> re.Match[str] | None:
+        """The model would have stopped there, however its text was split."""
+        found = self._any.search(text)
+        while found and (inner := self._any.search(text, found.start() + 1, found.end() - 1)):
+            found = inner
+        return found
+
     def _start_of_a_possible_match(self, text: str) -> int:
-        longest = max(map(len, self._sequences))
-        for start in range(max(len(text) - longest + 1, 0), len(text)):
-            if any(sequence.startswith(text[start:]) for sequence in self._sequences):
+        for start in range(max(len(text) - self._longest + 1, 0), len(text)):
+            end = text[start:]
+            place = bisect_left(self._sequences, end)
+            if place < len(self._sequences) and self._sequences[place].startswith(end):
                 return start
         return len(text)

@@ -24,6 +24,7 @@ class _Sent(NamedTuple):
     prompt: Prompt | None
     """None for a client's request, whose fields stay as they are."""
     has_our_history: bool = True
+    uncured: Body | None = None
 
     def may_take(self, cure: Cure) -> bool:
         return bool(self.prompt or cure.on_relay or (cure.on_history and self.has_our_history))
@@ -46,6 +47,8 @@ class Adapter:
         self._misses = self._known.misses
         self._passed_over: set[str] = set()
         self._last_resorts: tuple[tuple[str, Cure], ...] = ()
+        self._unproven: tuple[str, ...] = ()
+        """The cures that a refusal has still named after they were applied."""
 
     @property
     def drops_reasoning(self) -> bool:
@@ -60,12 +63,16 @@ class Adapter:
         return self._cure(_Sent(dialect, body, None, has_our_history))
 
     def adapt(self, error: UpstreamError) -> bool:
-        """Whether the next request will differ, in a way that may mend this failure."""
+        """Whether the next request will differ, in a way that may mend this failure.
+
+        One cure is tried at a time. A refusal can quote a client, whose words then name cures that the model does not
+        need, and those must not be learnt for everyone along with the one that helped.
+        """
         if (sent := self._sent) is None:
             return False
         cures = self._new_cures(sent, error)
         if harmless := tuple((api, cure) for api, cure in cures if not cure.is_last_resort):
-            self._cures += harmless
+            self._cures += harmless[:1]
             return True
         if sent.prompt is None:
             return False
@@ -86,15 +93,16 @@ class Adapter:
         name = self._upstream.name
         before = self._upstream.habits.get(model) or self._upstream.first_habits
         known = {(api, cure.name) for api, cure in before.cures}
-        learnt = tuple((api, cure) for api, cure in self._cures if cure.lasting and (api, cure.name) not in known)
+        proven = [(api, cure) for api, cure in self._cures if cure.lasting and cure.name not in self._unproven]
+        learnt = tuple((api, cure) for api, cure in proven if (api, cure.name) not in known)
         for _, cure in learnt:
             level = logging.WARNING if cure.is_last_resort else logging.INFO
             log.log(level, "The model %r of the upstream %r needs this: %s", model[:200], name, cure.name)
         if self._apis[0] != before.apis[0] and not self._guess:
             log.info("The model %r of the upstream %r is reached by the %s API", model[:200], name, self._apis[0])
-        self._upstream.habits[model] = Habits(
-            self._apis, (before.cures + learnt)[:_MOST_CURES], self._guess, self._misses
-        )
+        configured = self._upstream.first_habits.cures
+        newest = (before.cures[len(configured) :] + learnt)[-_MOST_CURES:]
+        self._upstream.habits[model] = Habits(self._apis, configured + newest, self._guess, self._misses)
 
     @property
     def _apis_left(self) -> tuple[str, ...]:
@@ -135,19 +143,21 @@ class Adapter:
     def _cure(self, sent: _Sent) -> Body:
         body = sent.body
         for api, cure in self._cures:
-            if api == sent.dialect.name and sent.may_take(cure):
+            if api == sent.dialect.name and sent.may_take(cure) and (not cure.is_for or cure.is_for(sent.body)):
                 cured = cure.apply(body)
                 if cure.field and cured != body:
                     self.changed.append(cure.field)
                 body = cured
-        self._sent = sent._replace(body=body)
+        self._sent = sent._replace(body=body, uncured=sent.body)
         self._tried_apis.add(sent.dialect.name)
         return body
 
     def _new_cures(self, sent: _Sent, error: UpstreamError) -> tuple[tuple[str, Cure], ...]:
         api = sent.dialect.name
         applied = [cure.name for each, cure in self._cures if each == api]
-        named = [*cures_for(error, sent.dialect.remedies), *tuning.cures_for(error, api, sent.body)]
+        refusal = tuning.Refusal(error, api, sent.body, sent.uncured or sent.body)
+        named = [*refusal.cures(), *cures_for(error, sent.dialect.remedies), *refusal.guesses()]
+        self._unproven += tuple(cure.name for cure in named if cure.name in applied)
         offered = {cure.name: cure for cure in named if cure.name not in applied}
         allowed = list(filter(sent.may_take, offered.values()))
         room = max(2 * _MOST_CURES - len(applied), 0)

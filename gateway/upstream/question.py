@@ -7,6 +7,7 @@ from contextlib import suppress
 from gateway.core.prompt import Prompt
 from gateway.core.reply import Delta
 from gateway.dialects import sse
+from gateway.dialects.fields import stops_of
 from gateway.dialects.growing import LONGEST_HOLD_SECONDS, GrowingCalls
 from gateway.dialects.reading import IncomingReply, ended_too_soon
 from gateway.dialects.stops import StopCutter
@@ -56,6 +57,9 @@ class Question(Attempt):
             await self._read_stream(response, activity)
         elif delta := self.reply.feed_body(await response.read()):
             await self._pass_on([delta])
+        named = self.reply.stop_sequence
+        if named is not None and self.reply.api == "chat" and named not in stops_of(self.prompt):
+            self.reply.stop_sequence = None  # it is one of the chat template's
         if cutter := self._cutter:
             self._cutter = None
             if rest := cutter.flush():

@@ -54,6 +54,11 @@ MISTRAL = whole({"message": {"detail": [{"type": "extra_forbidden", "loc": ["bod
         ("chat", "reasoning_effort", "low", refusal('"llama3" does not support thinking')),
         ("chat", "reasoning_effort", "low", refusal("Unrecognized request argument supplied: reasoning_effort")),
         ("chat", "top_k", 5, MISTRAL),
+        ("chat", "temperature", 0.2, refusal("This model doesn't support the temperature field.")),
+        ("chat", "frequency_penalty", 1, refusal("Penalty is not enabled for models/gemini-2.5-flash")),
+        ("chat", "reasoning_effort", "high", refusal("`reasoning_effort` must be one of `none` or `default`")),
+        ("chat", "reasoning_effort", "none", refusal("Reasoning is mandatory for this endpoint.")),
+        ("chat", "service_tier", "flex", refusal("Flex is not available for this model.")),
     ],
 )
 def test_a_refused_field_is_left_out_for_good_and_named(serve, model, field, value, refused):
@@ -78,11 +83,113 @@ def test_a_value_that_no_model_takes_is_its_senders_fault_and_teaches_nothing(se
     assert model.last["temperature"] == 0.5
 
 
-def test_a_temperature_is_lowered_to_the_providers_highest(serve, model):
-    model.will(refusal("temperature: Input should be less than or equal to 1.5"), say("Hi."))
+def ask_as(gateway, model_name, person="ada", **fields):
+    """Habits are a model's, so cases that name a model each can share a gateway."""
+    options = {"mode": "auto", "tools": []}
+    body = {"model": model_name, "messages": [user("Go")], "gateway": options, **fields}
+    return gateway.http.post("/v1/chat/completions", json=body, headers={"x-user-id": person})
 
-    assert as_agent(serve(), temperature=1.8)["gateway"]["ignored"] == ["temperature"]
-    assert model.last["temperature"] == 1.5
+
+TOO_MANY_TOKENS = [
+    "<400> InternalError.Algo.InvalidParameter: Range of max_tokens should be [1, 8192]",
+    "It has a maxOutputTokens value of 32000 but the supported range is from 1 (inclusive) to 8193 (exclusive).",
+    "The maximum tokens you requested exceeds the model limit of 8192.",
+    "The parameter `max_tokens` is not valid: expected a value <= 8192, but got 32000 instead. Request id: 0217",
+    "max_tokens参数非法：限制数值范围[1,8192]",
+]
+
+
+def test_a_value_out_of_the_providers_range_becomes_the_nearest_for_good(serve, model):
+    gateway = serve()
+    cases = [
+        ("temperature", 1.8, "temperature: Input should be less than or equal to 1.5", 1.5),
+        ("temperature", 0, "invalid params, temperature must be in (0.0, 1.0]", 0.01),
+        ("temperature", 2, "Temperature should be in [0.0, 2.0)", 1.99),
+        ("reasoning_effort", "max", 'level "max" not supported, valid levels: low, medium, high, xhigh', "xhigh"),
+        *(("max_tokens", 32_000, words, 8192) for words in TOO_MANY_TOKENS),
+    ]
+    for number, (field, given, words, taken) in enumerate(cases):
+        model.will(refusal(words), say("One."), say("Two."))
+        for _ in range(2):
+            reply = ask_as(gateway, f"model-{number}", **{field: given})
+            assert (reply.json()["gateway"]["ignored"], model.last[field]) == ([field], taken), words
+
+
+def test_what_one_users_request_is_refused_does_not_change_anothers(serve, model):
+    gateway = serve()
+    quoted = "max_tokens must be less than or equal to 20"
+    cases = [
+        (
+            {"temperature": 0.3, "reasoning_effort": "high"},
+            ["Unsupported parameter: 'temperature' is not supported with this model."],
+            {"temperature": 0, "reasoning_effort": "none"},
+        ),
+        (
+            {"temperature": 0, "top_p": 0.5},
+            ["top_p must be 1 when using greedy sampling."],
+            {"temperature": 0.7, "top_p": 0.5},
+        ),
+        (
+            {"reasoning_effort": "utmost"},
+            ["Unsupported value: 'reasoning_effort' does not support 'utmost' with this model."],
+            {"reasoning_effort": "high"},
+        ),
+        (
+            {"service_tier": "scale"},
+            ["Unsupported value: 'service_tier' does not support 'scale' with this model."],
+            {"service_tier": "flex"},
+        ),
+        ({"top_k": -5}, ["Unsupported value: 'top_k' does not support -5."], {"top_k": 5}),
+        ({"stop": list("vwxyz")}, ["Invalid 'stop': array too long."], {"stop": ["z"]}),
+        (
+            {"max_tokens": 8000},
+            ["max_tokens must be less than or equal to 2000, which is what the prompt leaves."],
+            {"max_tokens": 4000},
+        ),
+        (
+            {"max_tokens": 500, "service_tier": quoted},
+            [f"Unsupported value: 'service_tier' does not support '{quoted}'."] * 2,
+            {"max_tokens": 4000},
+        ),
+        (
+            {"service_tier": "unsupported parameter: max_tokens", "max_tokens": 500},
+            ["Unsupported value: 'service_tier' does not support 'unsupported parameter: max_tokens'."],
+            {"max_tokens": 4000},
+        ),
+    ]
+    for number, (adas, refusals, bobs) in enumerate(cases):
+        model.will(*map(refusal, refusals), say("One."), say("Two."))
+
+        assert ask_as(gateway, f"model-{number}", **adas).status_code == 200, refusals
+        reply = ask_as(gateway, f"model-{number}", "bob", **bobs)
+
+        assert {name: model.last.get(name) for name in bobs} == bobs, refusals
+        assert not reply.json()["gateway"].get("ignored")
+
+
+def test_a_limit_that_overruns_the_window_is_cut_to_the_room_for_that_request_alone(serve, model):
+    gateway = serve()
+    words = "This model's maximum context length is 16000 tokens and your request has 1000 input tokens."
+    model.will(refusal(f"'max_tokens' is too large: 20000. {words}"), say("One."), say("Two."))
+
+    replies = [as_claude(gateway, "test-model") for _ in range(2)]
+
+    assert [each["max_tokens"] for each in model.requests] == [20_000, 15_000, 20_000]
+    assert replies[0]["gateway"]["ignored"] == ["max_tokens"]
+
+
+def test_a_model_that_reasons_with_tools_only_in_responses_keeps_its_effort(serve, model):
+    model.will(
+        refusal(
+            "Function tools with reasoning_effort are not supported for gpt-5.4 in /v1/chat/completions. "
+            "Please use /v1/responses instead."
+        ),
+        say("Hi."),
+    )
+
+    as_agent(serve(), reasoning_effort="high")
+
+    assert model.last.native["reasoning"]["effort"] == "high"
 
 
 @pytest.mark.parametrize("api", ["messages"])
@@ -216,6 +323,36 @@ def test_a_messages_client_is_told_which_sequence_matched(serve, model, api):
         "END",
     )
     assert reply["gateway"]["ignored"] == []
+
+
+def test_a_chat_server_that_names_the_sequence_is_believed_if_the_client_gave_it(serve, model):
+    gateway = serve()
+    for named, matched in [
+        ({"stop_reason": "END"}, "END"),
+        ({"matched_stop": "END"}, "END"),
+        ({"matched_stop": "<|im_end|>"}, None),
+        ({"stop_reason": 151645}, None),
+    ]:
+        model.will(whole({"choices": [{"message": {"content": "One "}, "finish_reason": "stop", **named}]}))
+
+        assert as_claude(gateway, stop_sequences=["END"])["stop_sequence"] == matched
+
+
+def test_a_refused_stop_is_made_up_for_in_any_words_and_the_first_to_end_wins(serve, model):
+    gateway = serve()
+    stops = ["a big dog", "big", *(f"never {number}" for number in range(3000))]
+    refusals = [
+        "Argument not supported on this model: stop",
+        "This model doesn't support the stopSequences field.",
+        "Invalid 'stop': array too long. Expected an array with maximum length 4.",
+    ]
+    for number, words in enumerate(refusals):
+        model.will(refusal(words), say("It is a big dog."), say("It is never 12 or more."))
+
+        replies = [ask_as(gateway, f"model-{number}", stop=stops).json() for _ in range(2)]
+
+        assert [each["choices"][0]["message"]["content"] for each in replies] == ["It is a ", "It is "]
+        assert [each["gateway"]["stop_sequence"] for each in replies] == ["big", "never 1"]
 
 
 def test_a_model_that_refuses_stop_is_hung_up_on_at_the_sequence_and_still_billed(serve, model):

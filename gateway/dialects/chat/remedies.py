@@ -3,8 +3,6 @@
 import re
 from collections.abc import Callable
 
-import msgspec
-
 from gateway.core.messages import Message
 from gateway.core.transcript import with_legal_ids
 from gateway.dialects import tool_images
@@ -68,18 +66,6 @@ def _drop_from_messages(refusal: re.Match[str]) -> Cure:
     return _on_each_message(f"leaving {name} out of messages", drop)
 
 
-def _at_most(refusal: re.Match[str]) -> Cure:
-    """A client of Anthropic's API has to set a limit, and sets one that suits Claude."""
-    most = int(refusal[1])
-
-    def apply(body: Body) -> Body:
-        limits = {name: msgspec.json.decode(msgspec.json.encode(body.get(name))) for name in _OUTPUT_LIMITS}
-        return body | {name: most for name, limit in limits.items() if isinstance(limit, int) and limit > most}
-
-    return Cure(f"asking for at most {most} tokens", apply)
-
-
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 _TO_NEWER_NAME = _rename("max_tokens", "max_completion_tokens")
 _TO_OLDER_NAME = _rename("max_completion_tokens", "max_tokens")
 NO_STREAMED_USAGE = Cure("leaving out stream_options", lambda body: without(body, "stream_options"), on_relay=True)
@@ -96,9 +82,7 @@ REMEDIES = [
         r"set reasoning_effort to .?none",
         Cure("setting reasoning_effort to none where there are tools", _without_reasoning, is_last_resort=True),
     ),
-    Remedy(r"max_\w*tokens is too large.{0,80}?at most (\d{1,7})", _at_most),
     # DeepSeek and Kimi
-    Remedy(r"valid range of max_tokens is \[1, ?(\d{1,7})\]", _at_most),
     Remedy(
         r"reasoning_content.{0,60}(must be passed back|is missing)|missing .?reasoning_content",
         _on_each_message("giving every assistant message reasoning_content", _with_reasoning_content),
@@ -117,6 +101,5 @@ REMEDIES = [
     Remedy(r'"body", ?"max_completion_tokens"\]', _TO_OLDER_NAME),
     Remedy(r'"extra_forbidden", ?"loc": ?\["body", ?"messages",[^\]]{0,100}"(\w{1,50})"\]', _drop_from_messages),
     # Groq
-    Remedy(r"max_\w*tokens.? must be less than or equal to .?(\d{1,7})", _at_most),
     Remedy(r"messages\W\d.{0,200}?property '(\w{1,50})' is unsupported", _drop_from_messages),
 ]

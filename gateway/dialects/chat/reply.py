@@ -70,6 +70,9 @@ class ChatReply(IncomingReply):
         if reason := choice.get("finish_reason"):
             self._finish(reason.lower())
             self._count(choice.get("usage"))  # Kimi's place for it
+            matched = choice.get("stop_reason") or choice.get("matched_stop")  # vLLM's, and SGLang's
+            if reason == "stop" and isinstance(matched, str):
+                self.stop_sequence = matched
         fields, whole = choice.get("delta"), False
         if "message" in choice and (self._is_whole or not fields):
             fields, whole = self._news_in(choice["message"] or {}), True

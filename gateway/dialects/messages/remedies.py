@@ -66,11 +66,6 @@ def _kind_of_thinking(body: Body) -> object:
     return thinking.get("type") if isinstance(thinking, dict) else None
 
 
-def _cap_max_tokens(refusal: re.Match[str]) -> Cure:
-    most = int(refusal[1])
-    return Cure(f"keeping max_tokens to {most}", lambda body: body | {"max_tokens": min(body["max_tokens"], most)})
-
-
 REMEDIES = [
     *tool_images.MESSAGES_REMEDIES,
     # A signature covers the tools and the messages before it, so trimming, or a tool that is found, makes it stale.
@@ -92,5 +87,4 @@ REMEDIES = [
         Cure("thinking with an effort, and no budget", _with_effort, field="thinking.budget_tokens"),
     ),
     Remedy(rf"thinking.type.(disabled|between_tools){_NOT_SUPPORTED}", _least_thinking),
-    Remedy(r"max_tokens: \d+ > (\d{1,9}), which is the maximum allowed", _cap_max_tokens),
 ]
