@@ -27,6 +27,7 @@ from gateway.toolspec import ToolContext
 from retrieval import Document, KnowledgeBase, Settings
 from retrieval.evaluation import ndcg, read_set
 from retrieval.index import open_index
+from retrieval.language import language_of
 from retrieval.models import Embedder
 from retrieval.progress import Progress
 from retrieval.ranking import rank
@@ -57,8 +58,10 @@ async def answers(folder: Path, settings: Settings, keep: Path | None) -> None:
     await tool.close()
 
 
-async def quality(folder: Path, settings: Settings, keep: Path | None) -> None:
+async def quality(folder: Path, settings: Settings, keep: Path | None, beside: list[Path]) -> None:
     documents, queries = read_set(folder)
+    for other in beside:
+        documents += read_set(other)[0]
     kb = KnowledgeBase(settings, keep)
     await kb.ingest(documents)
     scores, is_weak = [], []
@@ -69,7 +72,8 @@ async def quality(folder: Path, settings: Settings, keep: Path | None) -> None:
     for name, part in ("odd queries", slice(0, None, 2)), ("even queries", slice(1, None, 2)), ("all", slice(None)):
         weak = f"{sum(is_weak[part])} of {len(is_weak[part])}"
         print(f"{name}: nDCG@10 {fmean(scores[part]):.4f}; no good match for {weak}")
-    questions = [line for line in OFF_TOPIC.read_text().splitlines() if line.isascii() == (settings.language == "en")]
+    is_english = language_of(queries[0].text) != "other"
+    questions = [line for line in OFF_TOPIC.read_text().splitlines() if line.isascii() == is_english]
     weak = sum(all(result.weak for result in kb.search(question)) for question in questions[1::2])
     print(f"even off-topic questions: no good match for {weak} of {len(questions[1::2])}")
     await kb.close()
@@ -100,8 +104,8 @@ def scale(folder: Path, settings: Settings, sizes: list[int]) -> None:
     """The corpus is repeated under new ids, and its vectors are random. Queries are really embedded."""
     documents, queries = read_set(folder)
     index = open_index(settings, None, Progress())
-    random, dimensions = np.random.default_rng(0), len(index.embedder.query(""))
-    index.embedder.passages = lambda texts: random.normal(size=(len(texts), dimensions)) / dimensions**0.5
+    random, dimensions = np.random.default_rng(0), len(index.main_embedder.query(""))
+    index.main_embedder.passages = lambda texts: random.normal(size=(len(texts), dimensions)) / dimensions**0.5
     copies = (msgspec.structs.replace(d, doc_id=str(n)) for n, d in enumerate(itertools.cycle(documents)))
     for size in sorted(sizes):
         while (passages := sum(index.census.passages.values())) < size:
@@ -110,7 +114,7 @@ def scale(folder: Path, settings: Settings, sizes: list[int]) -> None:
         wall, cpu = [], []
         for query in queries:
             began = time.perf_counter(), time.process_time()
-            recall(rank(index, query.text, "score", 5, ["default"]), query.text, index.embedder, 32_000)
+            recall(rank(index, query.text, "score", 5, ["default"]), query.text, index.embedder_of, 32_000)
             wall.append(1000 * (time.perf_counter() - began[0]))
             cpu.append(1000 * (time.process_time() - began[1]))
         print(
@@ -124,9 +128,10 @@ if __name__ == "__main__":
     parser.add_argument("measure", choices=["answers", "scale", "ingest", "quality"])
     parser.add_argument("folder", type=Path, metavar="DIR", help="a set in BEIR layout")
     parser.add_argument("--keep", type=Path, help="a folder that keeps the index, as for `toolway kb eval`")
+    parser.add_argument("--beside", type=Path, nargs="+", default=[], help="sets with other ids, for a mixed base")
     parser.add_argument("--passages", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--documents", type=int, default=1500)
-    parser.add_argument("--language", choices=list(EMBEDDERS), default="en")
+    parser.add_argument("--language", choices=["auto", *EMBEDDERS], default="auto")
     parser.add_argument("--embedder")
     parser.add_argument("--qdrant-url")
     options = parser.parse_args()
@@ -137,5 +142,7 @@ if __name__ == "__main__":
         scale(options.folder, settings, options.passages)
     elif options.measure == "ingest":
         asyncio.run(ingest(options.folder, options.documents))
+    elif options.measure == "quality":
+        asyncio.run(quality(options.folder, settings, options.keep, options.beside))
     else:
-        asyncio.run({"answers": answers, "quality": quality}[options.measure](options.folder, settings, options.keep))
+        asyncio.run(answers(options.folder, settings, options.keep))

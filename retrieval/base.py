@@ -17,7 +17,7 @@ from retrieval.folder import Folder
 from retrieval.ordering import OrderedWrites
 from retrieval.progress import Progress
 from retrieval.rewriting import Messages, Rewriter, rewrite, transcript
-from retrieval.settings import RERANKERS, Settings
+from retrieval.settings import Settings
 from retrieval.types import (
     DEFAULT_COLLECTION,
     MAX_ID_CHARS,
@@ -35,7 +35,7 @@ from retrieval.types import (
 
 if TYPE_CHECKING:  # these bring in numpy and Qdrant, which take seconds, so they wait until the base is opened
     from retrieval.index import Index
-    from retrieval.models import Reranker
+    from retrieval.models import Rerankers
 
 T = TypeVar("T")
 
@@ -45,7 +45,7 @@ PATIENCE_SECONDS = 20
 """For so long after the start `caveat` waits for indexing, so that a first question finds all of a small folder."""
 CLOSE_SECONDS = 10
 MAX_QUERY_CHARS = 2000
-_EXTRA = ("sentence_transformers", "qdrant_client", "rank_bm25", "Stemmer", "markdownify")
+_EXTRA = ("sentence_transformers", "qdrant_client", "rank_bm25", "py3langid", "Stemmer", "markdownify")
 
 log = logging.getLogger("toolway.knowledge")
 
@@ -76,7 +76,7 @@ class KnowledgeBase:
         ]
         self._progress = Progress()
         self._index: Index | None = None
-        self._reranker: Reranker | None = None
+        self._rerankers: Rerankers | None = None
         # Pools of our own: waiting for a model must not starve the event loop's pool, nor writes the searches.
         self._readers = ThreadPoolExecutor(4, "knowledge-read")
         self._writers = OrderedWrites()
@@ -215,11 +215,11 @@ class KnowledgeBase:
         from retrieval.recall import recall
 
         query = whole_characters(query[:MAX_QUERY_CHARS])
-        pool = self.settings.rerank_pool_size if self._reranker else 0
+        pool = self.settings.rerank_pool_size if self._rerankers else 0
         matches = rank(index, query, self.settings.fusion, max(top_k, pool), searched)
-        if self._reranker:
-            matches = rerank(matches, query, self._reranker, pool)
-        return recall(matches[:top_k], query, index.embedder, max_chars, measure, passage_cost)
+        if self._rerankers:
+            matches = rerank(matches, query, self._rerankers, pool)
+        return recall(matches[:top_k], query, index.embedder_of, max_chars, measure, passage_cost)
 
     async def asearch(
         self,
@@ -300,11 +300,11 @@ class KnowledgeBase:
             self._progress.check()
             if self._index is None:
                 from retrieval.index import open_index
-                from retrieval.models import Reranker
+                from retrieval.models import Rerankers
 
                 settings = self.settings
                 if settings.rerank or (settings.rerank is None and settings.reranker):
-                    self._reranker = Reranker(settings.reranker or RERANKERS[settings.language], self._progress)
+                    self._rerankers = Rerankers(settings, self._progress)
                 self._index = open_index(settings, self._path, self._progress)
         self._index.refresh()
         return self._index
@@ -332,9 +332,7 @@ class KnowledgeBase:
                 if (index := self._current()).version != reported:
                     reported = index.version
                     self._log_status(warned)
-                index.embedder.load()  # so that no search waits for a model, and one that is missing is reported
-                if self._reranker:
-                    self._reranker.load()
+                self._load_models(index)
                 self._error = None
             except Exception as error:
                 if str(error) != self._error and not self._progress.closing.is_set():
@@ -342,6 +340,13 @@ class KnowledgeBase:
                     self._error = str(error)
             if self._progress.closing.wait(RETRY_SECONDS if self._error else POLL_SECONDS):
                 return
+
+    def _load_models(self, index: "Index") -> None:
+        """Those that the documents need, so that no search waits for a model, and one that is missing is reported."""
+        for embedder in index.embedders_in(index.census.documents) or [index.main_embedder]:
+            embedder.load()
+            if self._rerankers:
+                self._rerankers.choose(is_foreign=embedder is not index.main_embedder).load()
 
     def _log_status(self, warned: set[str]) -> None:
         status = self.status()

@@ -12,7 +12,7 @@ from qdrant_client import models
 
 from retrieval.index import Census, Hits, Index
 from retrieval.keyword_index import KeywordIndex, counted, search
-from retrieval.models import Vectors
+from retrieval.models import Embedder, Vectors
 from retrieval.progress import Progress
 from retrieval.records import Entry, Record, digest, passage_of
 from retrieval.settings import Settings
@@ -27,12 +27,14 @@ class EmbeddedIndex(Index):
     def __init__(self, settings: Settings, store: Store, progress: Progress) -> None:
         super().__init__(settings, store, progress)
         self.version = 0
-        self._vectors_prefix = store.vectors_name("passages", self.embedder_identity)
+        self._prefixes = {each: store.vectors_name("passages", identity) for each, identity in self.identities.items()}
         self._entries: dict[Address, Entry] = {}
         self._records: dict[str, Record] = {}
         """By key."""
         self._flagged: dict[Address, Entry] = {}
         self._documents: Counter[str] = Counter()
+        self._recipes: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        """How many documents of each collection have each recipe."""
         self._keywords: defaultdict[str, KeywordIndex[tuple[str, int]]] = defaultdict(KeywordIndex)
         self._memory = threading.Lock()
         if store.header()[0] != FORMAT:  # its records and vectors are those of `default` as they stand
@@ -68,31 +70,41 @@ class EmbeddedIndex(Index):
         with self._memory:
             return search([self._keywords[name] for name in collections if name in self._keywords], terms, limit)
 
-    def vector_hits(self, vector: Vectors, collections: Collection[str], limit: int) -> Hits:
+    def vector_hits(self, embedder: Embedder, vector: Vectors, collections: Collection[str], limit: int) -> Hits:
         points = []
-        for name in filter(self.store.exists, map(self._vectors_of, collections)):
+        for name in filter(self.store.exists, (self._vectors_of(embedder, each) for each in collections)):
             with self.store.qdrant() as qdrant:
                 points += qdrant.query_points(name, vector, limit=limit, with_payload=False).points
         points.sort(key=lambda point: -point.score)
         return {passage_of(str(point.id)): point.score for point in points[:limit]}
 
+    def embedders_in(self, collections: Collection[str]) -> list[Embedder]:
+        with self._memory:
+            held = {(name, recipe) for name in collections for recipe in +self._recipes[name]}
+        found = {embedder for embedder in self.embedders for _, recipe in held if recipe == self.recipes[embedder]}
+        for name, recipe in held:
+            if recipe not in self.recipes.values():  # until it is indexed again, any embedder may have it
+                found.update(each for each in self.embedders if self.store.exists(self._vectors_of(each, name)))
+        return [embedder for embedder in self.embedders if embedder in found]
+
     def stale(self) -> list[Address]:
         with self._committing:
             entries = list(self.entries(self.census.documents))
-            stored = set().union(*(self._vector_ids(self._vectors_of(name)) for name in self.census.documents))
-        return [e.address for e in entries if e.recipe != self.recipe or not stored.issuperset(e.point_ids())]
+            names = {self._vectors_of(self.embedder_of(entry), entry.info.collection) for entry in entries}
+            stored = set().union(*map(self._vector_ids, names))
+        return [e.address for e in entries if self.is_outdated(e) or not stored.issuperset(e.point_ids())]
 
-    def has_vectors(self, record: Record) -> bool:
-        return self.store.has(self._vectors_of(record.collection), record.point_ids())
+    def has_vectors(self, embedder: Embedder, record: Record) -> bool:
+        return self.store.has(self._vectors_of(embedder, record.collection), record.point_ids())
 
     def sweep(self) -> None:
-        self.store.drop_vectors_except(self._vectors_prefix)
+        self.store.drop_vectors_except(self._prefixes.values())
         with self._committing:
             for name in self.store.vector_collections():
                 self.store.delete(name, [i for i in self._vector_ids(name) if passage_of(i)[0] not in self._records])
 
-    def _vectors_of(self, collection: str) -> str:
-        return self._vectors_prefix + ("" if collection == DEFAULT_COLLECTION else f"_{digest(collection)}")
+    def _vectors_of(self, embedder: Embedder, collection: str) -> str:
+        return self._prefixes[embedder] + ("" if collection == DEFAULT_COLLECTION else f"_{digest(collection)}")
 
     def _vector_ids(self, name: str) -> set[str]:
         points = self.store.scroll(name, [], page=10_000) if self.store.exists(name) else ()
@@ -100,12 +112,15 @@ class EmbeddedIndex(Index):
 
     def _put_vectors(self, batch: Sequence[tuple[Record, Vectors]]) -> None:
         points: defaultdict[str, list[models.PointStruct]] = defaultdict(list)
+        sizes = {}
         for record, vectors in batch:
             pairs = zip(record.point_ids(), vectors.tolist(), strict=True)
-            points[self._vectors_of(record.collection)] += [models.PointStruct(id=i, vector=each) for i, each in pairs]
+            name = self._vectors_of(self.embedder_of(record), record.collection)
+            sizes[name] = vectors.shape[1]
+            points[name] += [models.PointStruct(id=i, vector=each) for i, each in pairs]
         for name, some in points.items():
             # The vectors have length 1, so their product is the cosine.
-            shape = models.VectorParams(size=batch[0][1].shape[1], distance=models.Distance.DOT)
+            shape = models.VectorParams(size=sizes[name], distance=models.Distance.DOT)
             self.store.create(name, vectors_config=shape)
             self.store.upsert(name, some)
 
@@ -124,9 +139,14 @@ class EmbeddedIndex(Index):
     def _delete_vectors(self, entries: Sequence[Entry]) -> None:
         ids: defaultdict[str, list[str]] = defaultdict(list)
         for entry in entries:
-            ids[self._vectors_of(entry.info.collection)] += entry.point_ids()
+            for embedder in self._holders_of(entry):
+                ids[self._vectors_of(embedder, entry.info.collection)] += entry.point_ids()
         for name, some in ids.items():
             self.store.delete(name, some)
+
+    def _holders_of(self, entry: Entry) -> list[Embedder]:
+        """The embedders that may have its vectors."""
+        return [each for each in self.embedders if self.recipes[each] == entry.recipe] or self.embedders
 
     def _publish(self, address: Address, record: Record | None) -> None:
         """Put a record in the place of the document's last one, in memory."""
@@ -141,14 +161,16 @@ class EmbeddedIndex(Index):
                 del self._records[old.key]
                 self._flagged.pop(address, None)
                 self._documents[collection] -= 1
+                self._recipes[collection][old.recipe] -= 1
                 self.version ^= int(old.key, 16)
             if record and entry:
                 for number, text in enumerate(texts):
                     keywords.add((record.key, number), text)
                 self._entries[address], self._records[record.key] = entry, record
-                if entry.is_foreign or entry.info.warning:
+                if self.is_misread(entry) or entry.info.warning:
                     self._flagged[address] = entry
                 self._documents[collection] += 1
+                self._recipes[collection][entry.recipe] += 1
                 self.version ^= int(record.key, 16)
 
     def _count(self) -> None:

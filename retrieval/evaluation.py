@@ -15,10 +15,10 @@ from retrieval.errors import DocumentError
 from retrieval.folder import read
 from retrieval.index import Index, open_index
 from retrieval.loaders import load
-from retrieval.models import Reranker
+from retrieval.models import Rerankers
 from retrieval.progress import Progress
 from retrieval.ranking import Match, Method, rank, rerank
-from retrieval.settings import RERANKERS, Settings
+from retrieval.settings import Settings
 from retrieval.types import DEFAULT_COLLECTION, Document, Source
 from retrieval.writing import Writer, repair
 
@@ -92,7 +92,7 @@ def evaluate(folder: Path, settings: Settings, sample: int = 50, keep: Path | No
             yield _measure(name, queries, _searcher(index, method))
         if sample:
             some = random.Random(0).sample(queries, min(sample, len(queries)))
-            reranker = Reranker(settings.reranker or RERANKERS[settings.language])
+            reranker = Rerankers(settings)
             yield _measure(f"{settings.fusion} fusion (sample)", some, _searcher(index, settings.fusion))
             for pool in RERANK_POOLS:
                 yield _measure(f"rerank {pool} (sample)", some, _searcher(index, settings.fusion, reranker, pool))
@@ -101,7 +101,7 @@ def evaluate(folder: Path, settings: Settings, sample: int = 50, keep: Path | No
 
 
 def _searcher(
-    index: Index, method: Method, reranker: Reranker | None = None, pool: int = 10
+    index: Index, method: Method, reranker: Rerankers | None = None, pool: int = 10
 ) -> Callable[[str], list[Match]]:
     def search(query: str) -> list[Match]:
         matches = rank(index, query, method, pool, [DEFAULT_COLLECTION])

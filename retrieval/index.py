@@ -2,6 +2,9 @@
 
 A record is the commit point: its vectors are stored before it, and those that it replaces are deleted after it. A
 vector with no record is ignored. So wherever a kill falls, each document is found whole, in one version.
+
+By default there are two embedders: the main one for English, and one for other languages. Each has its own recipe and
+its own vectors, and is loaded only if a document needs it. There is one keyword index for all.
 """
 
 import threading
@@ -10,15 +13,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from retrieval.language import is_foreign
 from retrieval.models import Embedder, Vectors
 from retrieval.progress import Progress
-from retrieval.records import Entry, Record, digest
+from retrieval.records import Entry, Record, digest, titled
 from retrieval.settings import EARLIER_ENGLISH_EMBEDDER, EMBEDDERS, Settings
 from retrieval.store import Store
-from retrieval.types import Address, Source, shown
+from retrieval.types import Address, Document, Source, shown
 
 RECIPE = 2
 """Raise it when cleaning or splitting changes, and stored documents are indexed again."""
+_ENGLISH_EMBEDDERS = (EMBEDDERS["en"], EARLIER_ENGLISH_EMBEDDER)
 
 Hits = dict[tuple[str, int], float]
 """Scores, best first, by the key of a record and the number of its passage."""
@@ -34,7 +39,7 @@ class Census:
     """By collection."""
     passages: dict[str, int] = field(default_factory=dict)
     flagged: Sequence[Entry] = ()
-    """Documents that have a warning, or are not in English. A server gives only the first of them."""
+    """Documents that have a warning, or are misread. A server gives only the first of them."""
     refusals: dict[Address, str] = field(default_factory=dict)
 
 
@@ -45,11 +50,12 @@ class Index(ABC):
         self.settings = settings
         self.progress = progress
         self.store = store
-        name = settings.embedder or _default_embedder(settings, store)
-        self.embedder = Embedder(name, progress, settings.query_prefix, settings.passage_prefix)
-        self.embedder_identity = self.embedder.identity()
+        names = _embedder_names(settings, store)
+        self.embedders = [Embedder(name, progress, settings.query_prefix, settings.passage_prefix) for name in names]
+        self.main_embedder = self.embedders[0]
+        self.identities = {embedder: embedder.identity() for embedder in self.embedders}
         shape = settings.short_threshold, settings.chunk_size, settings.chunk_overlap, settings.clean_patterns
-        self.recipe = digest(RECIPE, self.embedder_identity, shape)
+        self.recipes = {embedder: digest(RECIPE, identity, shape) for embedder, identity in self.identities.items()}
         self.census = Census()
         self.version: object = None
         """Changes with the content. Replicas and restarts agree on it."""
@@ -62,17 +68,42 @@ class Index(ABC):
         with self._committing:
             self.store.close()
 
+    def embedder_for(self, document: Document) -> Embedder:
+        """The one that suits its language."""
+        if len(self.embedders) > 1 and is_foreign(titled(document)):
+            return self.embedders[1]
+        return self.main_embedder
+
+    def embedder_of(self, record: Record | Entry) -> Embedder:
+        """The one that its recipe names. An outdated recipe counts as the main embedder's."""
+        return next((each for each, recipe in self.recipes.items() if recipe == record.recipe), self.main_embedder)
+
+    def is_misread(self, entry: Entry) -> bool:
+        """Whether it is not in English, and an English embedder has it."""
+        return entry.is_foreign and self.embedder_of(entry).name in _ENGLISH_EMBEDDERS
+
+    def is_outdated(self, entry: Entry) -> bool:
+        """A foreign document that the main embedder has is not: an index from before there were two stays as it is."""
+        embedder = self.embedder_of(entry)
+        return entry.recipe != self.recipes[embedder] or not (embedder is self.main_embedder or entry.is_foreign)
+
     def entry(self, address: Address) -> Entry | None:
         return self.entries_at([address]).get(address)
 
     def warnings(self, wanted: Callable[[str], bool]) -> list[str]:
         flagged = sorted((e for e in self.census.flagged if wanted(e.info.collection)), key=lambda e: e.address)
         warnings = [f"{shown(*entry.address)}: {entry.info.warning}" for entry in flagged if entry.info.warning]
-        foreign = [shown(*entry.address) for entry in flagged if entry.is_foreign]
-        if foreign and self.embedder.name in (EMBEDDERS["en"], EARLIER_ENGLISH_EMBEDDER):
-            others = " and other documents" if len(foreign) > 1 else ""
-            advice = "Set rag.language to multilingual, or such text is found by its exact words alone."
-            warnings.insert(0, f"The text of {foreign[0]!r}{others} does not look like English. {advice}")
+        misread = list(filter(self.is_misread, flagged))
+        if misread:
+            others = " and other documents" if len(misread) > 1 else ""
+            remedy = (
+                "Add it again" if len(self.embedders) > 1 else "Remove rag.language and rag.embedder, and add it again"
+            )
+            warnings.insert(
+                0,
+                f"The text of {shown(*misread[0].address)!r}{others} does not look like English, but was indexed as "
+                f"English. {remedy}, or it is found by its exact words alone.",
+            )
         return warnings
 
     def commit(self, batch: Sequence[Embedded], is_wanted: Callable[[Record, Entry | None], bool]) -> None:
@@ -130,15 +161,19 @@ class Index(ABC):
         """Other collections have no part in the scores."""
 
     @abstractmethod
-    def vector_hits(self, vector: Vectors, collections: Collection[str], limit: int) -> Hits: ...
+    def vector_hits(self, embedder: Embedder, vector: Vectors, collections: Collection[str], limit: int) -> Hits: ...
+
+    @abstractmethod
+    def embedders_in(self, collections: Collection[str]) -> list[Embedder]:
+        """Those that have a document there."""
 
     @abstractmethod
     def stale(self) -> list[Address]:
         """The documents that other settings shaped, or that lack a vector."""
 
     @abstractmethod
-    def has_vectors(self, record: Record) -> bool:
-        """Whether all its passages are stored, as the present embedder reads them."""
+    def has_vectors(self, embedder: Embedder, record: Record) -> bool:
+        """Whether all its passages are stored, as this embedder reads them."""
 
     @abstractmethod
     def sweep(self) -> None:
@@ -163,6 +198,8 @@ def open_index(settings: Settings, path: Path | None, progress: Progress) -> Ind
 
     store = Store(settings, path)
     try:
+        if settings.qdrant_url:
+            store.check_server()
         store.create(store.documents, vectors_config={})
         return (ServedIndex if settings.qdrant_url else EmbeddedIndex)(settings, store, progress)
     except BaseException:
@@ -170,8 +207,15 @@ def open_index(settings: Settings, path: Path | None, progress: Progress) -> Ind
         raise
 
 
-def _default_embedder(settings: Settings, store: Store) -> str:
-    earlier = digest(EARLIER_ENGLISH_EMBEDDER)
-    if settings.language == "en" and any(earlier in name for name in store.vector_collections()):
-        return EARLIER_ENGLISH_EMBEDDER
-    return EMBEDDERS[settings.language]
+def _embedder_names(settings: Settings, store: Store) -> list[str]:
+    """The main one, and then any for other languages."""
+    if settings.embedder:
+        return [settings.embedder]
+    if settings.language == "multilingual":
+        return [EMBEDDERS["multilingual"]]
+    english = EMBEDDERS["en"]
+    if any(digest(EARLIER_ENGLISH_EMBEDDER) in name for name in store.vector_collections()):
+        english = EARLIER_ENGLISH_EMBEDDER
+    if settings.language == "en":
+        return [english]
+    return [english, EMBEDDERS["multilingual"]]

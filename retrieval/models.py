@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from retrieval.errors import KnowledgeError
 from retrieval.progress import Progress
+from retrieval.settings import RERANKERS, Settings
 
 Vectors = NDArray[np.float32]
 MAX_WINDOW = 512
@@ -67,8 +68,8 @@ class _Model:
                             self._loaded = self._open(local_files_only=False)
                 except Exception as error:
                     raise KnowledgeError(
-                        f"The model {self.name!r} could not be loaded; check rag.{self.setting} and the way to "
-                        f"Hugging Face, or name a folder that holds the model. The cause: {error}"
+                        f"The model {self.name!r} could not be loaded; check rag.{self.setting}, rag.language and the "
+                        f"way to Hugging Face, or name a folder that holds the model. The cause: {error}"
                     ) from error
             return self._loaded
 
@@ -181,3 +182,17 @@ class Reranker(_Model):
     def scores(self, query: str, texts: Sequence[str]) -> list[float]:
         pairs = [(query, text) for text in texts]
         return [float(score) for score in self.load().predict(pairs, batch_size=4, show_progress_bar=False)]
+
+
+class Rerankers:
+    """The reranker that the settings name, or else the default for the language of what is read."""
+
+    def __init__(self, settings: Settings, progress: Progress | None = None) -> None:
+        if name := settings.reranker or RERANKERS.get(settings.language):
+            self._english = self._other = Reranker(name, progress)
+        else:
+            self._english = Reranker(RERANKERS["en"], progress)
+            self._other = Reranker(RERANKERS["multilingual"], progress)
+
+    def choose(self, *, is_foreign: bool) -> Reranker:
+        return self._other if is_foreign else self._english

@@ -1,18 +1,14 @@
 """Parent recall: a hit brings back its whole document, or as many of its best passages as the budget allows."""
 
-import re
-from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import pairwise
 
 from msgspec.structs import replace
 
+from retrieval.highlighting import highlight_of
 from retrieval.markdown import Span
 from retrieval.models import Embedder
 from retrieval.ranking import Match
 from retrieval.records import Passage, Record
-from retrieval.splitting import SENTENCE_END
-from retrieval.terms import terms
 from retrieval.types import Place, Result
 
 Measure = Callable[[str], int]
@@ -23,38 +19,32 @@ GAP = "[…]"
 MIN_EXCERPT_CHARS = 200
 _MAX_MISFITS = 10
 """After a passage that does not fit, a shorter one may. So many are tried."""
-_HEADING = re.compile(r"\s*#{1,6} .*\s*")
-_BREAK = re.compile(rf"{SENTENCE_END.pattern}|\n\s*\n|\n(?= *(?:[-*+|]|\d+\.) )")
 
 
 def recall(
     matches: list[Match],
     query: str,
-    embedder: Embedder,
+    embedder_of: Callable[[Record], Embedder],
     max_chars: int | None,
     measure: Measure = len,
     passage_cost: int = 0,
 ) -> list[Result]:
     """`passage_cost` is what the caller will add to each passage, besides its heading."""
-    query_terms = set(terms(query))
     highlights = []
-    for match in matches:
-        passage = match.record.passages[match.best]
-        sentences = _sentences(match.record, passage)
-        highlight = _nearest_in_words(sentences, query_terms)
+    matches = list(matches)
+    for place, match in enumerate(matches):
         # Embedding sentences takes longer than the whole search, so only the best document gets that.
-        if highlight is None and match is matches[0] and len(sentences) > 1:
-            similarities = embedder.passages(list(sentences.values())) @ embedder.query(query)
-            highlight = list(sentences)[int(similarities.argmax())]
-        if highlight is None and len(sentences) == 1:
-            [highlight] = sentences
-        highlights.append(highlight or (passage.start, passage.end))
+        embedder = embedder_of(match.record) if place == 0 else None
+        number, span = highlight_of(match, query, embedder)
+        highlights.append(span)
+        if number != match.best:
+            matches[place] = match.with_best(number)
     if max_chars is None:
         chosen = [dict(enumerate(match.record.passages)) for match in matches]
     else:
         chosen = _choose(matches, highlights, max_chars, measure, passage_cost)
     return [
-        _result(match, passages, highlight, weak=match.is_weak(query_terms))
+        _result(match, passages, highlight)
         for match, passages, highlight in zip(matches, chosen, highlights, strict=True)
         if passages
     ]
@@ -65,26 +55,9 @@ def cited(record: Record, label: str) -> Result | None:
     for number, passage in enumerate(record.passages):
         if record.label(passage) == label:
             span = passage.start, passage.end
-            result = _result(Match(record, 1, {number: 1}), {number: passage}, span, weak=False)
+            result = _result(Match(record, 1, {number: 1}), {number: passage}, span)
             return replace(result, content=record.plain(span).strip())
     return None
-
-
-def _sentences(record: Record, passage: Passage) -> dict[Span, str]:
-    breaks = [found.end() for found in _BREAK.finditer(record.markdown, passage.start, passage.end)]
-    spans = pairwise([passage.start, *breaks, passage.end])
-    texts = {span: text for span in spans if (text := record.markdown[slice(*span)]).strip()}
-    # A heading often has the query's words, but the fact that was asked for is under it.
-    return {span: text for span, text in texts.items() if not (passage.heading and _HEADING.fullmatch(text))} or texts
-
-
-def _nearest_in_words(sentences: dict[Span, str], query_terms: set[str]) -> Span | None:
-    """The sentence with most of the query's terms, where a term that many sentences have counts for less."""
-    shared = {span: query_terms.intersection(terms(text)) for span, text in sentences.items()}
-    holders = Counter(term for found in shared.values() for term in found)
-    if not holders:
-        return None
-    return max(shared, key=lambda span: sum(1 / holders[term] for term in sorted(shared[span])))
 
 
 def _choose(
@@ -144,7 +117,7 @@ def _mark(passage: Passage) -> str:
     return f"[{', '.join(part for part in place if part)}]" if any(place) else ""
 
 
-def _result(match: Match, chosen: Chosen, highlight: Span, *, weak: bool) -> Result:
+def _result(match: Match, chosen: Chosen, highlight: Span) -> Result:
     record = match.record
     plain, markdown, places = _Text(), _Text(), []
     end, page = 0, None
@@ -175,7 +148,7 @@ def _result(match: Match, chosen: Chosen, highlight: Span, *, weak: bool) -> Res
         heading=best.heading,
         label=record.label(record.passages[match.best]),
         highlight=record.plain((max(highlight[0], best.start), min(highlight[1], best.end))).strip(),
-        weak=weak,
+        weak=match.is_weak,
         passages=places,
     )
 

@@ -10,12 +10,13 @@ from uuid import UUID
 import msgspec
 
 from retrieval.cleaning import clean, without_page_numbers
+from retrieval.language import is_foreign
 from retrieval.markdown import Outline, Span, plain, without
 from retrieval.models import Embedder
 from retrieval.settings import Settings
 from retrieval.splitting import SENTENCE_END, Splitter
-from retrieval.terms import keywords, may_be_english
-from retrieval.types import Address, Chunk, DocumentInfo, Source
+from retrieval.terms import keywords
+from retrieval.types import Address, Chunk, Document, DocumentInfo, Source
 
 MAX_TITLE_CHARS = 300
 MAX_SUMMARY_CHARS = 200
@@ -129,7 +130,7 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
             document_digest=digest(self.source.document),
             file_digest=self.source.file_digest,
             received=self.received,
-            is_foreign=not may_be_english(self.markdown),
+            is_foreign=is_foreign(titled(self.source.document)),
         )
 
     def chunk(self, span: Span) -> Chunk:
@@ -142,6 +143,11 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
             markdown=text,
             url=self.source.document.url,
         )
+
+
+def titled(document: Document) -> str:
+    """The text by which its language is judged."""
+    return f"{document.title or ''}\n{document.content}"
 
 
 def _point_ids(key: str, passages: int) -> list[str]:

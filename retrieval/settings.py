@@ -40,10 +40,10 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=
     """The watched folder of the collection `default`."""
     collections: dict[str, CollectionSettings] = {}
     """Other watched folders, by the names of their collections."""
-    language: Literal["en", "multilingual"] = "en"
-    """Chooses the default embedder and reranker."""
+    language: Literal["auto", "en", "multilingual"] = "auto"
+    """`auto` gives English documents the English models, and others the multilingual ones. The rest force one kind."""
     embedder: str | None = None
-    """A sentence-transformers model, by name or folder, in place of the default for `language`."""
+    """A sentence-transformers model, by name or folder, for all documents, in place of the defaults."""
     query_prefix: str | None = None
     """Text that the embedder expects before a query. Null: what its family or its own files call for."""
     passage_prefix: str | None = None
@@ -67,7 +67,7 @@ class Settings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=
     rerank: bool | None = None
     """Whether a cross-encoder reorders the best hits. Null: only where `reranker` names one."""
     reranker: str | None = None
-    """A cross-encoder, by name or folder, in place of the default for `language`."""
+    """A cross-encoder, by name or folder, in place of the defaults."""
     rerank_pool_size: Positive = 20
     """How many of the best hits are reranked."""
     top_k: Positive = 5

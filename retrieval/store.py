@@ -7,6 +7,7 @@
 | `NAME_passages_EMBEDDER…`, `NAME_hybrid_EMBEDDER` | Vectors, as `embedded` and `served` lay them out |
 """
 
+import logging
 import re
 import threading
 import time
@@ -19,7 +20,7 @@ from uuid import NAMESPACE_URL, uuid4, uuid5
 import msgspec
 from qdrant_client import QdrantClient, models
 from qdrant_client.common.client_exceptions import QdrantException
-from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
+from qdrant_client.http.exceptions import ApiException, ResponseHandlingException, UnexpectedResponse
 
 from retrieval.errors import KnowledgeError
 from retrieval.records import Record, digest
@@ -35,6 +36,10 @@ MAX_REFUSALS = 100
 """For each collection."""
 _HEADER = 0
 """The id of the point that holds the format and the revision."""
+MIN_SERVER_VERSION = (1, 19)
+"""An earlier Qdrant ignores, in silence, the filter that keeps other collections out of the keyword scores."""
+
+log = logging.getLogger("toolway.knowledge")
 
 
 class Store:
@@ -61,6 +66,23 @@ class Store:
         except (ApiException, QdrantException) as error:
             self._existing.clear()
             raise KnowledgeError(f"Qdrant failed; check rag.qdrant_url and rag.qdrant_api_key. {error}") from error
+
+    def check_server(self) -> None:
+        """Refuse a server that is too old. One behind a proxy that hides its version gets a warning."""
+        needed = "{}.{}".format(*MIN_SERVER_VERSION)
+        with self.qdrant() as qdrant:
+            qdrant.collection_exists(self.documents)  # so that a wrong address or key is reported as such
+            try:
+                version = qdrant.info().version
+            except (UnexpectedResponse, ResponseHandlingException, AssertionError, ValueError):
+                version = ""
+        numbers = re.match(r"v?(\d+)\.(\d+)", version)
+        if numbers is None:
+            log.warning("The server at rag.qdrant_url does not give its version. It must be Qdrant %s or later", needed)
+        elif (int(numbers[1]), int(numbers[2])) < MIN_SERVER_VERSION:
+            raise KnowledgeError(
+                f"The server at rag.qdrant_url is Qdrant {numbers[1]}.{numbers[2]}. Upgrade it to {needed} or later."
+            )
 
     def exists(self, name: str) -> bool:
         if name not in self._existing:
@@ -168,9 +190,10 @@ class Store:
         with self.qdrant() as qdrant:
             return [each.name for each in qdrant.get_collections().collections if ours.fullmatch(each.name)]
 
-    def drop_vectors_except(self, prefix: str) -> None:
+    def drop_vectors_except(self, prefixes: Iterable[str]) -> None:
+        kept = tuple(prefixes)
         for name in self.vector_collections():
-            if not name.startswith(prefix):
+            if not name.startswith(kept):
                 with self.qdrant() as qdrant:
                     qdrant.delete_collection(name)
                 self._existing.discard(name)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from retrieval.errors import DocumentError, KnowledgeError
 from retrieval.index import Embedded, Index
-from retrieval.models import Vectors
+from retrieval.models import Embedder, Vectors
 from retrieval.records import Entry, Record, digest, prepare
 from retrieval.store import in_groups
 from retrieval.types import Address, DocumentInfo, Source
@@ -86,12 +86,15 @@ class Writer:
     def rewrite(self, record: Record) -> None:
         """Index a stored document again, unless it is replaced or removed meanwhile. Only a change is embedded."""
         self._replacing[record.source.address] = record.entry()
-        fresh = replace(self._prepare(record.source), received=record.received)
-        is_unchanged = replace(fresh, key=record.key, recipe=record.recipe) == record
-        if is_unchanged and self._index.has_vectors(record):
-            fresh = replace(fresh, key=record.key)
-            self._reusing.add(record.source.address)
-        self._queue(fresh)
+        suited = self._index.embedder_for(record.source.document)
+        for embedder in dict.fromkeys([self._index.main_embedder, suited]):
+            if self._index.has_vectors(embedder, record):
+                fresh = replace(self._prepare(record.source, embedder), key=record.key, received=record.received)
+                if replace(fresh, recipe=record.recipe) == record:
+                    self._reusing.add(record.source.address)
+                    self._queue(fresh)
+                    return
+        self._queue(replace(self._prepare(record.source, suited), received=record.received))
 
     def flush(self) -> None:
         waiting, self._waiting, self._waiting_passages = self._waiting, [], 0
@@ -132,14 +135,15 @@ class Writer:
         infos = []
         for source in sources:
             old = held.get(source.address)
-            is_embedded = old and old.recipe == self._index.recipe and _has_text_of(source, old)
+            embedder = self._index.embedder_for(source.document)
+            is_embedded = old and old.recipe == self._index.recipes[embedder] and _has_text_of(source, old)
             if old and is_embedded and _has_origin_of(source, old):
                 infos.append(replace(old.info, replaced=True))
                 continue
             stored = self._index.record(source.address) if is_embedded else None
             if stored and stored.source.document != source.document:
                 stored = None
-            record = replace(stored or self._prepare(source), source=source, received=self._received)
+            record = replace(stored or self._prepare(source, embedder), source=source, received=self._received)
             infos.append(replace(record.info(), replaced=old is not None))
             self._replacing[source.address] = old
             if stored:
@@ -147,8 +151,8 @@ class Writer:
             self._queue(record)
         return infos
 
-    def _prepare(self, source: Source) -> Record:
-        return prepare(source, self._index.recipe, self._index.settings, self._index.embedder)
+    def _prepare(self, source: Source, embedder: Embedder) -> Record:
+        return prepare(source, self._index.recipes[embedder], self._index.settings, embedder)
 
     def _queue(self, record: Record) -> None:
         self._waiting.append(record)
@@ -157,8 +161,15 @@ class Writer:
             self.flush()
 
     def _embed(self, waiting: list[Record]) -> list[Embedded]:
-        embedder, progress = self._index.embedder, self._index.progress
         new = [record for record in waiting if record.source.address not in self._reusing]
+        by_key: dict[str, Vectors] = {}
+        for embedder in self._index.embedders:
+            if own := [record for record in new if self._index.embedder_of(record) is embedder]:
+                by_key |= self._embed_with(embedder, own)
+        return [(record, by_key.get(record.key)) for record in waiting]
+
+    def _embed_with(self, embedder: Embedder, new: list[Record]) -> dict[str, Vectors]:
+        progress = self._index.progress
         texts = [record.to_embed(passage, embedder) for record in new for passage in record.passages]
         by_length = sorted(range(len(texts)), key=lambda number: len(texts[number]))  # so that little is padded
         vectors: dict[int, Vectors] = {}
@@ -166,8 +177,7 @@ class Writer:
             vectors.update(zip(numbers, embedder.passages([texts[number] for number in numbers]), strict=True))
             progress.advance(len(numbers))
         in_order = (vectors[number] for number in range(len(texts)))
-        by_key = {record.key: np.array([next(in_order) for _ in record.passages]) for record in new}
-        return [(record, by_key.get(record.key)) for record in waiting]
+        return {record.key: np.array([next(in_order) for _ in record.passages]) for record in new}
 
     def _is_wanted(self, record: Record, now: Entry | None) -> bool:
         """Another writer, perhaps on another replica, may have reached the document since we looked."""

@@ -123,7 +123,9 @@ def remove(
 @app.command("eval")
 def eval_(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A labelled set in BEIR layout.")],
-    language: Annotated[Literal["en", "multilingual"] | None, typer.Option(help="In place of rag.language.")] = None,
+    language: Annotated[
+        Literal["auto", "en", "multilingual"] | None, typer.Option(help="In place of rag.language.")
+    ] = None,
     sample: Annotated[int, typer.Option(min=0, help="Queries that reranking is tried on; 0 skips it.")] = 50,
     keep: Annotated[Path | None, typer.Option(help="Keep the set's index here, so a rerun embeds nothing.")] = None,
     config: ConfigFile = None,

@@ -117,8 +117,8 @@ def _answer(collections, folder, method, path, body):
 
 
 @contextmanager
-def qdrant_server(api_key=None):
-    """Yields its URL."""
+def qdrant_server(api_key=None, version="1.19.0"):
+    """Yields its URL. With no version, it is as if a proxy hid the root path."""
     needs.module("qdrant_edge")
     collections = {}
 
@@ -126,7 +126,11 @@ def qdrant_server(api_key=None):
         def handle_request(self):
             body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
             status, reply = 403, {"status": {"error": "Invalid api-key"}}
-            if self.headers.get("api-key") == api_key:
+            if self.path == "/" and version:
+                status, reply = 200, {"title": "qdrant - vector search engine", "version": version}
+            elif self.path == "/":
+                status, reply = 404, {}
+            elif self.headers.get("api-key") == api_key:
                 try:
                     result = _answer(collections, folder, self.command, urlsplit(self.path).path, body)
                     status, reply = 200, {"result": result, "status": "ok", "time": 0}

@@ -266,3 +266,35 @@ def test_an_e5_embedder_gets_the_prefixes_that_it_was_trained_with():
     assert embedder.query("port") == pytest.approx(query, abs=1e-5)
     assert embedder.passages(["port"])[0] == pytest.approx(passage, abs=1e-5)
     assert embedder.identity() != Embedder(embedder.name, passage_prefix="").identity()
+
+
+@pytest.mark.slow
+async def test_a_kill_between_making_a_collection_and_its_index_does_no_harm(open_base, monkeypatch):
+    def killed(*args, **options):
+        raise KnowledgeError("killed")
+
+    with qdrant_server() as url:
+        before = open_base(qdrant_url=url)
+        await before.documents()
+        with monkeypatch.context() as patch:
+            patch.setattr("qdrant_client.QdrantClient.create_payload_index", killed)
+            with pytest.raises(KnowledgeError, match="killed"):
+                await before.ingest([REDIS])
+
+        after = open_base(qdrant_url=url)
+        assert await after.documents() == []
+        await after.ingest([REDIS])
+        assert ids(after.search("port")) == ["redis"]
+
+
+@pytest.mark.slow
+async def test_a_qdrant_server_that_is_too_old_is_refused(open_base, caplog):
+    with qdrant_server(version="1.18.3") as url, pytest.raises(KnowledgeError, match=r"is Qdrant 1\.18\. .* 1\.19"):
+        await open_base(qdrant_url=url).documents()
+    with qdrant_server(version="2.0.0-dev") as url:
+        assert await open_base(qdrant_url=url).documents() == []
+    assert "does not give its version" not in caplog.text
+
+    with qdrant_server(version=None) as url:
+        assert await open_base(qdrant_url=url).documents() == []
+    assert "does not give its version" in caplog.text

@@ -20,7 +20,7 @@ async def test_a_base_needs_no_arguments_and_finds_the_right_one_of_one_or_two()
     await kb.ingest([Document(doc_id="2", title="Redis 配置", content="用 maxmemory 限制内存。")])
     assert ids(kb.search("如何配置过滤规则")) == ["1", "2"]
     assert ids(await kb.asearch("如何限制内存", top_k=1)) == ["2"]
-    assert "Set rag.language to multilingual" in kb.status().warnings[0]
+    assert kb.status().warnings == []
 
 
 @pytest.mark.parametrize("fusion", ["score", "rrf"])
