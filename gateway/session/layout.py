@@ -34,7 +34,10 @@ HOMES = "session:"
 LIVING = "sessions"
 GONE = "deleted-sessions"
 UNLISTED = b"unlisted"
+MARKED = b"marked"
+"""With `UNLISTED`, what a user's index may say of a session."""
 
+_NOBODY = "nobody"
 _SEPARATOR = "\x01"  # it sorts before any character of a name
 _SETTINGS = msgspec.json.Decoder(SessionRecord)
 _STATE = msgspec.json.Decoder(tuple[str, int, float, int, str | None])
@@ -123,9 +126,34 @@ def linking(record: SessionRecord, names: Iterable[str], *, is_listed: bool = Tr
     return changes
 
 
-def unlinking(record: SessionRecord) -> list[Change]:
+def unlinking(record: SessionRecord, *, leaves_marker: bool = False) -> list[Change]:
+    """A marker has the session's id, so its users' indexes still lead to it."""
     digests = [users.digest_of(users.key_of(record.key), name) for name in record.everybody]
-    return [Change(users.index_of(digest)).delete(link_of(record)) for digest in digests]
+    changes = [Change(users.index_of(digest), even_when_full=True) for digest in digests]
+    if leaves_marker:
+        return [change.put(link_of(record), MARKED) for change in changes]
+    return [change.delete(link_of(record)) for change in changes]
+
+
+async def unlist_if_empty(store: Store, key: str, name: str) -> None:
+    """A user's name goes with the last thing of theirs. It is put back if they have stored another meanwhile."""
+    digest = users.digest_of(key, name)
+    if await _has_anything(store, digest):
+        return
+    # Dropping an owner, even one that is empty, also clears the store's files of the name.
+    await store.commit(Change(users.USERS).delete(users.line_of(key, name)), Change(_NOBODY).drop_all())
+    if await _has_anything(store, digest):
+        await store.commit(users.listing(key, name))
+
+
+async def _has_anything(store: Store, digest: str) -> bool:
+    """What the index has only until it expires, such as the digest of a request, does not count."""
+    last = ""
+    while page := await store.scan(users.index_of(digest), "", last, 20):
+        if any(each.value != MARKED and each.expires is None for each in page):
+            return True
+        last = page[-1].name
+    return bool(await store.scan(users.caller_home(digest), "", limit=1))
 
 
 def link_of(record: SessionRecord) -> str:

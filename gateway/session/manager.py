@@ -202,8 +202,8 @@ class SessionManager:
             if new.everybody:
                 commit = User(self.store, users.key_of(new.key), new.everybody[0]).commit_unless_erased
         after = [layout.unlisting(old)] if old else []
-        if old and not (new and new.gone):  # a marker has the id, so its users' indexes still lead to it
-            after += layout.unlinking(old)
+        if old:
+            after += layout.unlinking(old, leaves_marker=bool(new and new.gone))
         if await commit(*before, change, *after):
             return True
         if new:
@@ -258,6 +258,8 @@ class SessionManager:
         await asyncio.to_thread(shutil.rmtree, self.handle(record).workspace, ignore_errors=True)
         if self._forget:
             await self._forget(record.uid)
+        for name in record.everybody:
+            await layout.unlist_if_empty(self.store, users.key_of(record.key), name)
         return True
 
     def _living(self, record: SessionRecord) -> Session:
