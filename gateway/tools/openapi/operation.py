@@ -26,7 +26,10 @@ _BODY_KINDS: dict[BodyKind, str] = {  # in the order that we prefer
     "file": r"(?!multipart/).*",
 }
 _NEVER_ARGUMENTS = {"accept", "content-type", "authorization", "cookie", *RESERVED_HEADERS}
-_NEVER_OPTIONAL_ARGUMENTS = re.compile(r".*(forwarded|impersonat|-ip$|^via$|^origin$|^proxy-|^x-(original|rewrite)-).*")
+_NEVER_OPTIONAL_ARGUMENTS = re.compile(
+    r"forwarded|-ip$|^via$|^origin$|^proxy-|^x-(original|rewrite)-"
+    r"|impersonat|behalf|\bsudo\b|\b(run|act|acting)-as\b|caller|\buser(-?(id|name|email))?$"
+)
 """With these, a model could speak for somebody else."""
 JSON_PATCH = "application/json-patch+json"
 _BEST_FOR_AN_OBJECT = ("application/json", "application/strategic-merge-patch+json", "application/merge-patch+json")
@@ -150,7 +153,7 @@ class OperationReader:
     def _may_be_given(self, header: str) -> bool:
         name = header.lower()
         is_ours = name in self._configured | _NEVER_ARGUMENTS
-        is_unsafe = is_secret_argument(name) or _NEVER_OPTIONAL_ARGUMENTS.match(name)
+        is_unsafe = is_secret_argument(name) or _NEVER_OPTIONAL_ARGUMENTS.search(name.replace("_", "-"))
         return is_header(header, "") and not (is_ours or is_unsafe)
 
     def _body(self, method: str, content: Node) -> tuple[Body, Any, dict[str, Any]]:

@@ -143,6 +143,7 @@ def test_a_port_stays_a_number_or_a_name(described, site):
 
 def test_an_optional_header_is_an_argument_unless_it_is_reserved_or_configured(described, site):
     names = ["If-Match", "Idempotency-Key", "X-Tenant", "Host", "X-API-Key", "X-Forwarded-For", "Impersonate-User"]
+    names += ["Sudo", "As-User", "X-On-Behalf-Of", "es-security-runas-user", "X-User-Id", "REMOTE_USER"]
     operation = {"operationId": "put", "parameters": [{"name": name, "in": "header"} for name in names]}
     gateway = described({"/": {"put": operation}}, headers={"x-tenant": "ours"})
 
