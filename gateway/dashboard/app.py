@@ -25,6 +25,7 @@ from gateway.api.failures import answer_error
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
 from gateway.api.urls import read_url
+from gateway.api.webchat.routes import router as chat_router
 from gateway.dashboard import connecting
 from gateway.dashboard.access import admitting
 from gateway.dashboard.assets import static_file
@@ -58,7 +59,12 @@ _MENU = {
     "Conversations": [
         Section("sessions", admins, [sessions_page, session_page], [sessions.router]),
         Section("approvals", approvers, [approvals_page]),
-        Section("playground", those_with_a_model, [playground_page], [playground_router, chat.create_chat_completion]),
+        Section(
+            "playground",
+            those_with_a_model,
+            [playground_page],
+            [playground_router, chat_router, chat.create_chat_completion],
+        ),
     ],
     "Abilities": [
         Section("tools", admins, [tools_page, tool_page], [tools.router]),

@@ -69,11 +69,11 @@ def test_the_playground_reaches_nobody_elses_session(start, issuer, model):
     bob, _ = sign_in(gateway, issuer, "bob", "staff")
     hers = BeautifulSoup(page.text, "lxml").select_one("#chat")["data-key"]
 
-    assert "For alice" in alice.get("/dashboard/playground/history", params={"session": "s1", "key": hers}).text
+    assert "For alice" in alice.get("/dashboard/api/sessions/s1/chat", params={"key": hers}).text
     for key in (hers, "ops"):
         query = {"session": "s1", "key": key}
         assert bob.get("/dashboard/playground", params=query).status_code == 403
-        assert bob.get("/dashboard/playground/history", params=query).status_code == 403
+        assert bob.get("/dashboard/api/sessions/s1/chat", params={"key": key}).status_code == 403
         body = {"model": "agent", "input": "Hi"}
         assert bob.post(f"/dashboard/playground/responses?key={key}", json=body, headers=OURS).status_code == 403
     assert "For alice" in gateway.http.get("/dashboard/session", params={"id": "s1", "key": hers}).text

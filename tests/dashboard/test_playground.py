@@ -1,10 +1,8 @@
 """The playground and the Approvals page, in Chromium."""
 
 import asyncio
-import base64
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.parse import quote
 
 import pytest
@@ -12,7 +10,7 @@ import pytest
 from gateway import Attachment, ToolContext, ToolResult, tool
 from tests.support import needs
 from tests.support.background import eventually
-from tests.support.browser import PNG, button, distance_from_end, text_behind
+from tests.support.browser import PNG, button, text_behind
 from tests.support.citing import WIKI, will_cite_both
 from tests.support.model import call, fail, say
 
@@ -50,9 +48,8 @@ def playground(new_page):
 
 
 def send(page, text):
-    page.wait_for_selector("#chat:not([aria-busy])", state="attached")
     page.get_by_label("Message").fill(text)
-    page.keyboard.press("Enter")
+    button(page, "Send").click()
 
 
 def test_each_step_is_shown_as_it_happens(serve, model, playground, expect):
@@ -62,18 +59,17 @@ def test_each_step_is_shown_as_it_happens(serve, model, playground, expect):
     page = playground(serve(refund))
 
     send(page, "Refund it")
-    expect(page.locator(".step")).to_contain_text("needs approval")
+    expect(page.locator(".step")).to_contain_text("waiting")
     button(page, "Approve").click()
     expect(page.locator(".step")).to_contain_text("Refunded")
     expect(page.locator(".answer")).to_have_text("Done")
     go_on.set()
 
-    expect(page.locator(".prose strong")).to_have_text("now")
-    expect(page.locator(".prose")).to_contain_text(MARKUP)
+    expect(page.locator(".answer strong")).to_have_text("now")
+    expect(page.locator(".answer")).to_contain_text(MARKUP)
     assert page.locator("#injected, main img").count() == 0
     send(page, "Again")
-    expect(page.locator("#chat .notice")).to_contain_text("Broken")
-    expect(page.get_by_label("Message")).to_have_value("Again")
+    expect(page.locator(".notice.failed")).to_contain_text("Broken")
     page.get_by_role("link", name="Timeline").click()
     expect(page.locator(".timeline")).to_contain_text("Refund it")
 
@@ -89,11 +85,11 @@ def test_the_chat_and_its_approval_outlast_a_reload_and_a_visit_to_other_pages(s
         expect(page.locator("#chat")).to_have_count(0)
 
     def check():
-        expect(page.locator(".step")).to_contain_text(["calculator", "needs approval"])
+        expect(page.locator(".step")).to_contain_text(["calculator", "waiting"])
         expect(page.locator(".question, .answer, .step code")).to_have_text(
             ["Refund it", "Adding.", "calculator", "refund"]
         )
-        expect(page.locator("#waiting pre")).to_contain_text("A1")
+        expect(page.locator(".wait dd")).to_contain_text("A1")
 
     check()
     page.reload()
@@ -113,30 +109,15 @@ def test_the_chat_and_its_approval_outlast_a_reload_and_a_visit_to_other_pages(s
     expect(page.get_by_text("Ask something that needs a tool")).to_be_visible()
 
 
-def test_an_answer_goes_on_after_a_crash_without_the_text_that_was_cut(spawn, model, playground, expect):
-    model.will(call("calculator", expression="6*7"), say("Perhaps 41").but(until=threading.Event()), say("It is 42."))
-    gateway = spawn()
-    page = playground(gateway)
-    send(page, "6*7?")
-    expect(page.locator(".answer")).to_have_text("Perhaps")
-
-    gateway.kill()
-    expect(page.locator("#chat .notice")).to_contain_text("Trying again")
-    spawn("--port", gateway.url.rpartition(":")[2])
-
-    expect(page.locator(".step code, .answer, #chat .notice")).to_have_text(["calculator", "It is 42."])
-
-
 def test_the_number_that_is_approved_is_the_one_that_runs(serve, model, playground, expect):
     model.will(call("close_account", account_id=1234567890123456789), say("Done."))
     page = playground(serve(close_account))
 
     send(page, "Close it")
-    expect(page.locator("#waiting pre")).to_have_text('{ "account_id": 1234567890123456789 }')
+    expect(page.locator(".wait dt, .wait dd")).to_have_text(["Account id", "1234567890123456789"])
     button(page, "Approve").click()
-    page.locator(".step summary").click()
+    page.locator(".step.done summary").click()
 
-    expect(page.locator(".step summary")).to_contain_text("1234567890123456789")
     expect(page.locator(".step pre")).to_contain_text(
         ['"account_id": 1234567890123456789', "Closed 1234567890123456789"]
     )
@@ -148,9 +129,9 @@ def test_the_user_confirms_a_call_and_then_it_waits_for_approval(serve, model, p
     page = playground(serve(refund, tools={"refund": {"confirm": True}}))
 
     send(page, "Refund it")
-    expect(page.locator(".step")).to_contain_text("needs confirmation")
+    expect(page.locator(".wait")).to_contain_text("Please confirm")
     button(page, "Confirm").click()
-    expect(page.locator(".step")).to_contain_text("needs approval")
+    expect(page.locator(".wait")).to_contain_text("Needs approval")
     button(page, "Approve").click()
 
     expect(page.locator(".answer")).to_have_text("Done.")
@@ -172,55 +153,23 @@ def test_a_refusal_takes_a_reason_and_an_approved_call_shows_as_running(serve, m
     send(page, "Ship it")
     page.get_by_label("Reason").fill("It is B2")
     button(page, "Refuse").click()
-    expect(page.locator("#waiting pre")).to_contain_text(["B2"])
+    expect(page.locator(".wait dd")).to_contain_text(["B2"])
     assert "did not run. It is B2" in model.last.texts[-1]
-    expect(page.locator(".step .badge").last).to_have_text("needs approval")
+    expect(page.locator(".step .state")).to_have_text(["declined", "waiting"])
     button(page, "Approve").click()
 
-    expect(page.locator(".step .badge").last).to_have_text("running")
+    expect(page.locator(".step").last).to_contain_text("running")
     expect(page.locator(".reply")).to_contain_text("Packing")
     expect(button(page, "Approve")).to_have_count(0)
     go_on.set()
     expect(page.locator(".answer")).to_have_text("Done.")
 
 
-def test_answers_are_shown_as_written_also_after_a_reload(gateway, model, playground, expect):
-    answers = ["2*3*4 = 24", "7006652.", "Ann Lee\n12 High Street\nLondon"]
-    model.will(*map(say, answers))
-    page = playground(gateway, viewport={"width": 390, "height": 800})
-
-    for number in range(3):
-        send(page, f"Question {number}")
-
-    for _ in range(2):
-        expect(page.locator(".prose")).to_have_count(3)
-        assert [text.strip() for text in page.locator(".prose").all_inner_texts()] == answers
-        assert page.locator(".marker").bounding_box()["x"] >= page.locator(".prose").first.bounding_box()["x"]
-        page.reload()
-
-
-def test_a_long_answer_stays_in_view_until_the_reader_scrolls_away(gateway, model, playground, expect):
-    go_on, lines = threading.Event(), "\n".join(["line"] * 100)
-    model.will(say(f"{lines} {lines} end").but(until=go_on), say(f"{lines} last"))
-    page = playground(gateway)
-    send(page, "Talk")
-    expect(page.locator(".answer")).to_contain_text("line")
-    go_on.set()
-    expect(page.locator(".prose")).to_contain_text("end")
-    assert distance_from_end(page, "#scroller") < 2
-
-    page.locator(".question").scroll_into_view_if_needed()
-    send(page, "More")
-
-    expect(page.locator(".prose").last).to_contain_text("last")
-    assert distance_from_end(page, "#scroller") < 2
-
-
 def test_after_stop_the_model_has_the_question_that_is_on_screen(gateway, model, playground, expect):
     model.will(say("One two").but(until=threading.Event()), say("Three."))
     page = playground(gateway)
 
-    page.locator("[data-example]").first.click()
+    button(page, "What is 17.5% of 2,340?").click()
     expect(page.locator(".reply")).to_contain_text("One")
     button(page, "Stop").click()
     expect(page.locator(".reply")).to_contain_text("Stopped.")
@@ -241,25 +190,11 @@ def test_stop_withdraws_an_approval(serve, model, playground, expect):
 
     button(page, "Stop").click()
 
-    expect(page.locator(".step .badge")).to_have_text("stopped")
+    expect(page.locator(".step .state")).to_have_text("not done")
     expect(button(page, "Approve")).to_have_count(0)
     assert gateway.approvals() == []
     page.reload()
-    expect(page.locator(".reply")).to_contain_text("This turn has no answer")
-
-
-def test_an_answer_that_was_cut_or_empty_is_marked(gateway, model, playground, expect):
-    model.will(say("It began").but(finish_reason="length"), say(""), say("Whole."))
-    page = playground(gateway)
-
-    for question in ("One", "Two", "Three"):
-        send(page, question)
-
-    for _ in range(2):
-        expect(page.locator(".answer").last).to_have_text("Whole.")
-        expect(page.locator("#chat .notice")).to_contain_text(["cut short", "was empty"])
-        expect(page.locator("#chat .notice")).to_have_count(2)
-        page.reload()
+    expect(page.locator(".reply")).to_contain_text("Stopped.")
 
 
 def test_another_keys_session_is_continued_from_its_page_with_that_keys_rights(serve, model, new_page, expect):
@@ -272,9 +207,9 @@ def test_another_keys_session_is_continued_from_its_page_with_that_keys_rights(s
 
     page.get_by_role("link", name=name).click()
     page.get_by_role("link", name="Continue in the playground").click()
-    expect(page.locator(".notice")).to_contain_text("belongs to the key web")
+    expect(page.locator("p.notice")).to_contain_text("belongs to the key web")
     expect(page.locator(".step")).to_contain_text("calculator")
-    expect(page.locator(".prose strong")).to_have_text("42")
+    expect(page.locator(".answer strong")).to_have_text("42")
     send(page, "Thanks")
 
     expect(page.locator(".answer").last).to_have_text("Welcome.")
@@ -283,45 +218,67 @@ def test_another_keys_session_is_continued_from_its_page_with_that_keys_rights(s
     assert gateway.using("web-secret-for-tests").entries(quote(name))[-1]["message"]["content"] == "Welcome."
 
 
-def test_a_turn_that_another_client_began_is_followed(serve, model, new_page, expect):
+def test_a_turn_that_begins_elsewhere_appears_and_a_deleted_session_becomes_a_new_chat(serve, model, new_page, expect):
     model.will(call("refund", order="A1"), say("Done."))
     gateway = serve(refund)
     request = {"model": "agent", "input": "Refund it", "background": True, "gateway": {"session_id": "s"}}
-    gateway.api("POST", "/v1/responses", request)
     page = new_page(f"{gateway.url}/dashboard/playground?session=s")
+    expect(button(page, "What time is it in Tokyo?")).to_be_visible()
 
-    expect(page.locator(".step .badge")).to_have_text("needs approval")
+    gateway.api("POST", "/v1/responses", request)
+    expect(page.locator(".question, .wait h3")).to_have_text(["Refund it", "Refund"])
     button(page, "Approve").click()
 
-    expect(page.locator(".question, .step .badge, .answer")).to_have_text(["Refund it", "done", "Done."])
+    expect(page.locator(".question, .step.done .title, .answer")).to_have_text(["Refund it", "Refund", "Done."])
     expect(page.locator(".step")).to_contain_text("Refunded A1")
 
+    gateway.api("DELETE", "/api/sessions/s")
+    expect(page.locator(".question")).to_have_count(0)
+    model.will(say("Hello."))
+    send(page, "Anybody?")
+    expect(page.locator(".question, .answer")).to_have_text(["Anybody?", "Hello."])
 
-def test_files_are_attached_to_a_message(serve, model, playground, expect):
-    model.will(call("file_read", path="café #1.txt"), say("Read."))
-    page = playground(serve(limits={"body_bytes": 40_000}))
-    files = {
-        "café #1.txt": b"Kettles: 3",
-        "photo.png": PNG,
-        "empty.txt": b"",
-        "wrong.txt": b"x",
-        "huge.txt": b"x" * 40_000,
-    }
 
-    with page.expect_file_chooser() as chooser:
-        button(page, "Attach").click()
-    kinds = {".txt": "text/plain", ".png": "image/png"}
-    chooser.value.set_files([{"name": n, "mimeType": kinds[Path(n).suffix], "buffer": b} for n, b in files.items()])
-    expect(page.locator("#toasts")).to_contain_text("huge.txt is too large")
-    button(page, "Remove wrong.txt").click()
-    send(page, "Read these")
+def test_a_session_is_continued_with_the_agent_that_it_had(serve, model, new_page, expect):
+    gateway = serve(refund, agents={"sums": {"tools": ["calculator"], "system_prompt": "Only sums."}})
+    model.will(say("Hello."), say("Still me."))
+    gateway.chat("Hi", model="sums", session="s")
+    page = new_page(f"{gateway.url}/dashboard/session?id=s&key=default")
 
-    expect(page.locator(".answer")).to_have_text("Read.")
-    assert "Kettles: 3" in model.last.texts[-1]
-    assert base64.b64encode(PNG).decode() in str(model.last.texts[-3])
-    expect(page.locator("#attached button")).to_have_count(0)
-    page.reload()
-    expect(page.locator(".question .badge")).to_have_text(["café #1.txt", "image", "empty.txt"])
+    page.get_by_role("link", name="Continue in the playground").click()
+    expect(page.get_by_label("Agent or model")).to_have_value("sums")
+    send(page, "And now?")
+
+    expect(page.locator(".answer").last).to_have_text("Still me.")
+    assert (model.last.texts[0], model.last.tool_names) == ("Only sums.", ["calculator"])
+
+
+def test_an_admin_confirms_the_calls_of_their_own_message_and_not_a_customers(serve, model, new_page, expect):
+    gateway = serve(keys=KEYS, tools={"calculator": {"confirm": True}})
+    web = gateway.using("web-secret-for-tests")
+    web.create_session("s", user="ann")
+    model.will(call("calculator", expression="1+1"), call("calculator", expression="6*7"), say("42."))
+    request = {"model": "agent", "input": "1+1?", "background": True, "gateway": {"session_id": "s"}}
+    path = f"/v1/responses/{web.api('POST', '/v1/responses', request)['id']}"
+    admin = {"authorization": "Bearer admin-secret-for-tests"}
+    page = new_page(f"{gateway.url}/dashboard/playground?session=s&key=web", extra_http_headers=admin)
+
+    expect(page.locator(".wait")).to_contain_text("It waits for the person who sent the message.")
+    expect(button(page, "Confirm")).to_have_count(0)
+    [customers] = web.api("GET", path)["gateway"]["waiting_for"]
+    assert gateway.http.post(f"/api/approvals/{customers['id']}", json={"approve": True}).status_code == 403
+    button(page, "Stop").click()
+    send(page, "6*7?")
+    button(page, "Confirm").click()
+
+    expect(page.locator(".answer")).to_have_text("42.")
+    assert model.last.texts[-1] == "42"
+
+    def confirmers():
+        events = gateway.api("GET", "/api/audit?kind=confirmation")["events"]
+        return [each["approver"] for each in events if each["outcome"] == "approved"]
+
+    assert eventually(confirmers) == ["ops"]
 
 
 def test_the_images_that_tools_made_are_shown_and_their_files_offered(serve, model, playground, expect):

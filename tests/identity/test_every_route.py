@@ -139,11 +139,7 @@ DASHBOARD = {
     "GET /dashboard/key": ADMINS,
     "GET /dashboard/knowledge": ADMINS,
     "GET /dashboard/playground": WITH_A_MODEL,
-    "GET /dashboard/playground/history": WITH_A_MODEL,
-    "POST /dashboard/playground/answer": WITH_A_MODEL,
-    "POST /dashboard/playground/arguments": WITH_A_MODEL,
     "POST /dashboard/playground/responses": WITH_A_MODEL,
-    "GET /dashboard/playground/responses/{response_id}": WITH_A_MODEL,
     "POST /dashboard/playground/responses/{response_id}/cancel": WITH_A_MODEL,
     "POST /dashboard/chat/completions": WITH_A_MODEL,
     "GET /dashboard/servers": ADMINS,
@@ -160,6 +156,7 @@ DASHBOARD = {
 }
 MOUNTED = {
     "/api/sessions/{session_id}/files": WITH_A_MODEL,
+    "/api/sessions/{session_id}/chat": WITH_A_MODEL,
     "/api/approvals": APPROVERS | WITH_A_MODEL,
     "/api/users/{user}/connections": PEOPLE,
     "/api/users/{user}/credentials": None,

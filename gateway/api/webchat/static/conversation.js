@@ -16,7 +16,7 @@ export class Conversation {
   #lastSent = null;
   #isClosed = false;
 
-  /** `view` has the `transcript`, the `composer`, `say(text)`, `showConnection(text)`, `model()` and `ended()`. */
+  /** `view` has the `transcript`, the `composer`, `say(text)`, `showConnection(text)`, `model()` and `ended(status)`. */
   constructor(session, view) {
     this.#session = session;
     this.#view = view;
@@ -137,7 +137,7 @@ export class Conversation {
   }
 
   #complain(error) {
-    if (hasEnded(error)) return this.#view.ended();
+    if (hasEnded(error)) return this.#view.ended(error.status);
     console.warn("toolway-chat:", error.message);
     this.#view.say(error.isWorded ? error.message : explain(error, this.#session.isOperators));
   }

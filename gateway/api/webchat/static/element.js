@@ -58,11 +58,16 @@ export class ToolwayChat extends HTMLElement {
 
   /** Sends a message as the user. Gives whether it was taken, which it is not during a turn. */
   send(text) {
-    return this.#conversation?.send({ text, files: [] }) ?? false;
+    return this.#send({ text, files: [] });
   }
 
   focus(options) {
     this.#view?.composer.box.focus(options);
+  }
+
+  #send(message) {
+    const isWanted = this.dispatchEvent(new CustomEvent("toolway-send", { detail: { text: message.text }, bubbles: true, cancelable: true }));
+    return Boolean(isWanted && this.#conversation?.send(message));
   }
 
   #build() {
@@ -73,7 +78,7 @@ export class ToolwayChat extends HTMLElement {
       earlier: (turnId) => this.#conversation?.earlier(turnId),
     });
     const composer = new Composer({
-      send: (message) => this.#conversation?.send(message),
+      send: (message) => this.#send(message),
       stop: () => this.#conversation?.stop(),
       complain: say,
     });
@@ -93,7 +98,7 @@ export class ToolwayChat extends HTMLElement {
       if (suggestion && this.send(suggestion.textContent.trim())) this.focus();
     });
     const showConnection = (text) => this.#banner.textContent === text || (this.#banner.textContent = text);
-    return { frame, transcript, composer, say, showConnection, model: () => this.getAttribute("model") || undefined, ended: () => this.#end() };
+    return { frame, transcript, composer, say, showConnection, model: () => this.getAttribute("model") || undefined, ended: (status) => this.#end(status) };
   }
 
   #label() {
@@ -132,7 +137,7 @@ export class ToolwayChat extends HTMLElement {
   }
 
   /** The session has been deleted or has expired, or its token has been replaced. */
-  #end() {
+  #end(status = 401) {
     const { transcript, composer } = this.#view;
     const hasBeenOpen = transcript.isLoaded;
     const hadTurns = Boolean(transcript.lastTurn);
@@ -140,7 +145,7 @@ export class ToolwayChat extends HTMLElement {
     const change = this.#changes;
     transcript.clear();
     if (unsent) composer.restore(unsent);
-    const isOurs = this.dispatchEvent(new Event("toolway-ended", { bubbles: true, cancelable: true }));
+    const isOurs = this.dispatchEvent(new CustomEvent("toolway-ended", { detail: { status }, bubbles: true, cancelable: true }));
     if (!isOurs || change !== this.#changes) return;
     const mayRenew = this.hasAttribute("token-url");
     // A new token that fails at once must not make session after session.

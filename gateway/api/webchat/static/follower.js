@@ -7,7 +7,7 @@ export class Follower {
   #listener;
   #connection = new AbortController();
 
-  /** `listener` has `take(event, isFirst)`, `lost(error)` and `ended()`. */
+  /** `listener` has `take(event, isFirst)`, `lost(error)` and `ended(status)`. */
   constructor(session, listener) {
     this.#session = session;
     this.#listener = listener;
@@ -36,7 +36,7 @@ export class Follower {
         }
       } catch (error) {
         if (signal.aborted) return;
-        if (hasEnded(error)) return this.#listener.ended();
+        if (hasEnded(error)) return this.#listener.ended(error.status);
         this.#listener.lost(error);
         if (error.retryAfter) await pause(Math.min(error.retryAfter, 60) * 1000);
       }
