@@ -98,7 +98,8 @@ def test_it_says_truly_which_routes_need_a_key_and_which_an_admin(serve):
             each["name"]: "x" for each in operation["parameters"] if each.get("in") == "query" and each["required"]
         }
         refusal = gateway.http.request(method, url, params=query).text
-        assert ("needs an admin key" in refusal) == ("Needs an admin key" in operation["description"]), path
+        assert ("needs an admin key" in refusal) == ("Needs an admin" in operation["description"]), path
+        assert ("an auditor key" in refusal) == ("admin or auditor key" in operation["description"]), path
 
 
 def test_it_has_every_header_that_the_gateway_object_reads():

@@ -108,7 +108,7 @@ def test_an_operation_that_is_left_out_is_named(project, tmp_path, closed_port):
     done = toolway("check", cwd=project(openapi={"shop": api}))
 
     assert done.returncode == 1
-    assert "delete_orders is left out: it refers to 'purge.yaml'" in " ".join(done.stdout.split())
+    assert "delete_orders is left out: it refers to the file 'purge.yaml'" in " ".join(done.stdout.split())
 
 
 def test_it_says_how_to_enable_web_search(project):

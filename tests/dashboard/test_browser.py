@@ -31,7 +31,7 @@ def test_signing_in_by_keyboard_leads_back_to_the_page_and_signing_out_ends_it(s
     gateway = serve(keys=KEYS)
     page = new_page(f"{gateway.url}/dashboard/tool?name=calculator")
 
-    for key, answer in (("web-secret-for-tests", "needs an admin key"), ("admin-secret-for-tests", "Try it")):
+    for key, answer in (("web-secret-for-tests", "may not use this part"), ("admin-secret-for-tests", "Try it")):
         expect(page.get_by_label("API key")).to_be_focused()
         page.keyboard.type(f"{key}\n")
         expect(page.locator("main")).to_contain_text(answer)

@@ -349,7 +349,9 @@ def test_following_an_earlier_response_leaves_its_conversation_as_it_was(shop, m
     gateway = shop.open(**PLAIN)
     respond(gateway, "More", previous_response_id=aside.id)
 
-    assert [model.last.texts[index] for index in (0, 2, 3, -2)] == ["Be curt.", "Hello.", "Else", "Aside."]
+    first, greeting, instruction, question = model.last.texts[:4]
+    assert [first, greeting, question, model.last.texts[-2]] == ["Hi", "Hello.", "Else", "Aside."]
+    assert "Be curt." in instruction
     assert gateway.openai.conversations.items.list(conversation).data == items
     respond(gateway, "When?", conversation=conversation)
     assert model.last.texts == ["Hi", "Hello.", "Book it", "Booked.", "When?"]
