@@ -48,7 +48,7 @@ def word(data: bytes, reading: Reading) -> str:
                 _add(paragraph.getnext(), _WORD, "r", "t").text = text
     document = _convert(package, parts, InputFormat.DOCX, MsWordDocumentBackend)
     writer = _Writer(document, reading)
-    body = []
+    body: list[str] = []
     margins = []
     for child in writer.children(document.body):
         if child.content_layer == items.ContentLayer.BODY:

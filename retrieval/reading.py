@@ -73,7 +73,7 @@ class Reading:
 @cache
 def _engine() -> Any:
     """Its models are in its wheel."""
-    from rapidocr import RapidOCR  # type: ignore[import-untyped]
+    from rapidocr import RapidOCR
 
     return RapidOCR(
         params={

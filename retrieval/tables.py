@@ -98,13 +98,16 @@ def _groups_columns(upper: Row, lower: Row) -> bool:
     first = next((at for at, cell in enumerate(lower) if cell), 0)
     if _own_cells(upper) == 1 and any(upper[: first + 1]):  # a title
         return False
-    is_divided = any(
-        type(above) is _Covered and below and type(below) is not _Covered
-        for above, below in zip(upper, lower, strict=False)
-    )
-    repeats = _own_cells(lower) - len(set(filter(None, lower)))
-    has_gap = any(below and not above for above, below in zip_longest(upper[1:], lower[1:]))
-    return is_divided or (repeats > 0 and has_gap)
+    pairs = list(zip_longest(upper, lower, fillvalue=""))
+    if any(type(above) is _Covered and below and type(below) is not _Covered for above, below in pairs):
+        # Unless it leaves the ungrouped columns alone, the lower row may be the first of the body.
+        is_grouped = [type(a) is _Covered or type(b) is _Covered for a, b in pairwise([*upper, ""])]
+        others = [pair for pair, grouped in zip(pairs, is_grouped, strict=False) if not grouped]
+        return all(not above or below in ("", above) for above, below in others)
+    named = [at for at, cell in enumerate(upper) if cell]
+    is_spaced = named[-1] >= len(named)  # and so not a note such as `Author, Ann`
+    repeats = _own_cells(lower) > len(set(filter(None, lower)))
+    return is_spaced and 2 * len(named) <= _own_cells(lower) + 2 * repeats
 
 
 def _header_depth(rows: list[Row]) -> int:
@@ -113,7 +116,8 @@ def _header_depth(rows: list[Row]) -> int:
         upper, lower = rows[depth - 1 : depth + 1]
         over_numbers = [at for at in _number_columns(rows[depth + 1 :]) if any(lower[at : at + 1])]
         are_words = over_numbers and not any(_AMOUNT.fullmatch(cell) for cell in lower)
-        has_gap = not lower[0] or not all(upper[at : at + 1] != [""] and at < len(upper) for at in over_numbers)
+        own = {at for at, cell in enumerate(upper) if cell and type(cell) is not _Covered}
+        has_gap = not lower[0] or not own.issuperset(over_numbers)
         if not (_groups_columns(upper, lower) or (are_words and has_gap)):
             break
         depth += 1

@@ -84,6 +84,17 @@ def test_merged_cells_of_a_word_table_keep_their_columns_and_labels():
             [],
             ["City: Oslo; Plan Q1: 1; Plan Q2: 2; Fact Q1: 3; Fact Q2: 4"],
         ),
+        (
+            [["Shop", "", "Stock"], ["City", "Kind", "New", "Used"], ["Oslo", "Mall", 1, 2]],
+            [],
+            ["Shop City: Oslo; Shop Kind: Mall; Stock New: 1; Stock Used: 2"],
+        ),
+        ([["Author", "Ann"], ["A", "B", "C", "D"], [1, 2, 3, 4]], [], ["Author; Ann", "A: 1; B: 2; C: 3; D: 4"]),
+        (
+            [["Name", "", "Team"], ["Ann", "Lee", "Ops"], ["Bob", "Ray", "Law"]],
+            ["A1:B1"],
+            ["Name: Ann; Name: Lee; Team: Ops", "Name: Bob; Name: Ray; Team: Law"],
+        ),
         ([["Item", "Weight"], ["", "kg"], ["Jug", 2]], [], ["Item: Jug; Weight kg: 2"]),
         (
             [["Item", "Price", "", "Name", "Desk"], ["Jug", 9, "", "Ann", 4]],
