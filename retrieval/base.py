@@ -283,6 +283,7 @@ class KnowledgeBase:
             embedded=self._progress.embedded,
             unreadable={shown(*address): cause for address, cause in unreadable.items() if wanted(address[0])},
             warnings=self._missing_folders(wanted) + (index.warnings(wanted) if index else []),
+            outdated=index.outdated_uploads(wanted) if index else [],
             error=self._error,
         )
 

@@ -167,7 +167,7 @@ class EmbeddedIndex(Index):
                 for number, text in enumerate(texts):
                     keywords.add((record.key, number), text)
                 self._entries[address], self._records[record.key] = entry, record
-                if self.is_misread(entry) or entry.info.warning:
+                if self.is_misread(entry) or entry.info.warning or entry.info.outdated:
                     self._flagged[address] = entry
                 self._documents[collection] += 1
                 self._recipes[collection][entry.recipe] += 1

@@ -21,9 +21,10 @@ from retrieval.settings import EARLIER_ENGLISH_EMBEDDER, EMBEDDERS, Settings
 from retrieval.store import Store
 from retrieval.types import Address, Document, Source, shown
 
-RECIPE = 2
+RECIPE = 3
 """Raise it when cleaning or splitting changes, and stored documents are indexed again."""
 _ENGLISH_EMBEDDERS = (EMBEDDERS["en"], EARLIER_ENGLISH_EMBEDDER)
+_NAMED_UPLOADS = 20
 
 Hits = dict[tuple[str, int], float]
 """Scores, best first, by the key of a record and the number of its passage."""
@@ -39,7 +40,7 @@ class Census:
     """By collection."""
     passages: dict[str, int] = field(default_factory=dict)
     flagged: Sequence[Entry] = ()
-    """Documents that have a warning, or are misread. A server gives only the first of them."""
+    """Documents that have a warning, or are outdated or misread. A server gives only the first of them."""
     refusals: dict[Address, str] = field(default_factory=dict)
 
 
@@ -90,9 +91,18 @@ class Index(ABC):
     def entry(self, address: Address) -> Entry | None:
         return self.entries_at([address]).get(address)
 
+    def outdated_uploads(self, wanted: Callable[[str], bool]) -> list[str]:
+        infos = (entry.info for entry in self.census.flagged if entry.info.outdated and wanted(entry.info.collection))
+        return sorted(shown(info.collection, info.upload or info.doc_id) for info in infos)
+
     def warnings(self, wanted: Callable[[str], bool]) -> list[str]:
         flagged = sorted((e for e in self.census.flagged if wanted(e.info.collection)), key=lambda e: e.address)
         warnings = [f"{shown(*entry.address)}: {entry.info.warning}" for entry in flagged if entry.info.warning]
+        if outdated := self.outdated_uploads(wanted):
+            named = ", ".join(outdated[:_NAMED_UPLOADS])
+            if len(outdated) > _NAMED_UPLOADS:
+                named += f" and {len(outdated) - _NAMED_UPLOADS} more"
+            warnings.append(f"These uploads would gain from being sent again, since they are read better now: {named}.")
         misread = list(filter(self.is_misread, flagged))
         if misread:
             others = " and other documents" if len(misread) > 1 else ""

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from markdown_it import MarkdownIt
 
 Span = tuple[int, int]
+Table = tuple[int, int, int]
+"""Where its head begins, where its rows begin, and where they end."""
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
 _PARSER.parse("> -")  # its first use compiles the rules, and two threads must not meet in that
@@ -28,6 +30,7 @@ class Outline:
         self.headings: list[tuple[Span, str]] = []
         self.blocks: list[Span] = []
         """Code blocks and tables."""
+        self.tables: list[Table] = []
         self._fences: list[Span] = []
         lines = [0, *(newline.end() for newline in re.finditer("\n", text)), len(text)]
         tokens = _PARSER.parse(text)
@@ -37,6 +40,8 @@ class Outline:
             span = lines[token.map[0]], lines[token.map[1]]
             if token.type in ("fence", "code_block", "table_open"):
                 self.blocks.append(span)
+            if token.type == "table_open":
+                self.tables.append((span[0], lines[token.map[0] + 2], span[1]))
             if token.type == "fence":
                 self._fences.append(span)
             if token.type == "heading_open":
@@ -97,6 +102,15 @@ def without(text: str, cuts: list[Span], within: Span | None = None) -> str:
         kept.append(text[position : cuts[index][0]])
         position = cuts[index][1]
     return "".join([*kept, text[position:end]])
+
+
+def head_above(text: str, tables: list[Table], at: int) -> str:
+    """The lines that name a table's columns, if this offset is among its rows."""
+    following = bisect_right(tables, at, key=lambda table: table[2])
+    if following == len(tables) or at < tables[following][1]:
+        return ""
+    start, rows, _ = tables[following]
+    return re.sub(r"(?<=---)-+|(?<= ) +", "", text[start:rows])  # without its padding
 
 
 def plain(text: str) -> str:

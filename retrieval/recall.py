@@ -1,5 +1,6 @@
 """Parent recall: a hit brings back its whole document, or as many of its best passages as the budget allows."""
 
+import dataclasses
 from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
@@ -42,6 +43,7 @@ def recall(
     if max_chars is None:
         chosen = [dict(enumerate(match.record.passages)) for match in matches]
     else:
+        matches = [_with_heads_within(match, max_chars // 2, measure) for match in matches]
         chosen = _choose(matches, highlights, max_chars, measure, passage_cost)
     return [
         _result(match, passages, highlight)
@@ -56,8 +58,15 @@ def cited(record: Record, label: str) -> Result | None:
         if record.label(passage) == label:
             span = passage.start, passage.end
             result = _result(Match(record, 1, {number: 1}), {number: passage}, span)
-            return replace(result, content=record.plain(span).strip())
+            return replace(result, content=(record.columns(passage.start) + record.plain(span)).strip())
     return None
+
+
+def _with_heads_within(match: Match, most: int, measure: Measure) -> Match:
+    """A table's head is repeated above its later rows, unless it would leave no room for them."""
+    record = match.record
+    tables = [table for table in record.tables if measure(record.columns(table[1])) <= most]
+    return dataclasses.replace(match, record=replace(record, tables=tables))
 
 
 def _choose(
@@ -67,13 +76,14 @@ def _choose(
 
     def cost_of(record: Record, passage: Passage) -> int:
         added = passage_cost and passage_cost + measure(passage.heading or "")
-        return added + measure(f"\n\n{GAP}\n\n{_mark(passage)}\n{record.text(passage)}")
+        return added + measure(f"\n\n{GAP}\n\n{_mark(passage)}\n{record.columns(passage.start)}{record.text(passage)}")
 
     chosen: list[Chosen] = [{} for _ in matches]
     for place, match in enumerate(matches):
         record, passage = match.record, match.record.passages[match.best]
         budget -= measure(record.doc_id + record.title + record.collection + (record.source.document.url or ""))
-        share = min(budget, cost_of(record, replace(passage, end=passage.start)) + 3 * MIN_EXCERPT_CHARS)
+        heart = highlights[place][0]
+        share = min(budget, cost_of(record, replace(passage, start=heart, end=heart)) + 3 * MIN_EXCERPT_CHARS)
         while (cost := cost_of(record, passage)) > share:
             length = (passage.end - passage.start) * 3 // 4
             if length < (MIN_EXCERPT_CHARS if place else 1):
@@ -129,6 +139,9 @@ def _result(match: Match, chosen: Chosen, highlight: Span) -> Result:
         places.append(Place(label=label, page=passage.page, heading=passage.heading, start=markdown.length))
         if (skipped or passage.page != page) and (mark := _mark(passage)):
             markdown.add(f"{mark}\n")
+        if skipped:
+            plain.add(record.columns(passage.start))
+            markdown.add(record.columns(passage.start))
         plain.add(record.plain((passage.start, passage.end)))
         markdown.add(record.text(passage))
         end, page = passage.end, passage.page

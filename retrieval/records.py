@@ -3,6 +3,7 @@
 import re
 from base64 import b32encode
 from collections.abc import Iterator
+from functools import partial
 from hashlib import blake2b
 from itertools import accumulate, pairwise
 from uuid import UUID
@@ -11,7 +12,8 @@ import msgspec
 
 from retrieval.cleaning import clean, without_page_numbers
 from retrieval.language import is_foreign
-from retrieval.markdown import Outline, Span, plain, without
+from retrieval.loaders import is_read_better_now
+from retrieval.markdown import Outline, Span, Table, head_above, plain, without
 from retrieval.models import Embedder
 from retrieval.settings import Settings
 from retrieval.splitting import SENTENCE_END, Splitter
@@ -20,6 +22,7 @@ from retrieval.types import Address, Chunk, Document, DocumentInfo, Source
 
 MAX_TITLE_CHARS = 300
 MAX_SUMMARY_CHARS = 200
+_SHORT_TABLE_CHARS = 200
 
 
 def digest(*parts: object) -> str:
@@ -73,6 +76,8 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
     """What the plain text leaves out."""
     chunks: list[Span]
     passages: list[Passage]
+    tables: list[Table] = []
+    """Those that are long enough to be cut."""
     received: float = 0
     """When its write was asked for. Of two replicas that write it at once, the one that was asked later wins."""
 
@@ -99,12 +104,23 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
     def plain(self, span: Span) -> str:
         return without(self.markdown, self.markup, span)
 
+    def columns(self, at: int) -> str:
+        """The head of the table that a text from this offset on begins within, or nothing."""
+        return head_above(self.markdown, self.tables, at)
+
     def in_context(self, passage: Passage) -> str:
         """A passage as the keyword index and the reranker read it."""
-        return f"{_context(self.title, passage.heading)}\n{self.text(passage)}"
+        return f"{_context(self.title, passage.heading)}\n{self.columns(passage.start)}{self.text(passage)}"
 
     def to_embed(self, passage: Passage, embedder: Embedder) -> str:
-        return f"{_short_context(self.title, passage.heading, embedder)}\n{self.text(passage)}"
+        context = _short_context(self.title, passage.heading, self.columns(passage.start), embedder)
+        return f"{context}\n{self.text(passage)}"
+
+    def is_worth_uploading_again(self) -> bool:
+        """Format 1 recorded neither a document's upload nor its time, but its id is its file's name."""
+        source = self.source
+        is_upload = source.upload or not (source.file or self.received)
+        return bool(is_upload) and is_read_better_now(source.upload or self.doc_id, source.reading)
 
     def info(self) -> DocumentInfo:
         return DocumentInfo(
@@ -119,6 +135,7 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
             url=self.source.document.url,
             upload=self.source.upload,
             warning=self.source.warning,
+            outdated=self.is_worth_uploading_again(),
         )
 
     def entry(self) -> Entry:
@@ -134,7 +151,7 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
         )
 
     def chunk(self, span: Span) -> Chunk:
-        text = self.markdown[slice(*span)]
+        text = self.columns(span[0]) + self.markdown[slice(*span)]
         return Chunk(
             doc_id=self.doc_id,
             title=self.title,
@@ -164,9 +181,9 @@ def _context(title: str, heading: str | None) -> str:
     return f"{title}: {heading}" if heading and heading != title else title
 
 
-def _short_context(title: str, heading: str | None, embedder: Embedder) -> str:
-    context = _context(title, heading)
-    return context[: embedder.fitting(context, embedder.window // 4)]
+def _short_context(title: str, heading: str | None, columns: str, embedder: Embedder) -> str:
+    parts = filter(None, [_context(title, heading), columns.partition("\n")[0]])
+    return "\n".join(part[: embedder.fitting(part, embedder.window // 4)] for part in parts)
 
 
 def prepare(source: Source, recipe: str, settings: Settings, embedder: Embedder) -> Record:
@@ -183,10 +200,15 @@ def prepare(source: Source, recipe: str, settings: Settings, embedder: Embedder)
     whole = len(text) < settings.short_threshold or not text
     chunks = [(0, len(text))] if whole else list(splitter.chunks(settings.chunk_size, settings.chunk_overlap))
     page_starts = accumulate((len(page) + 2 for page in pages[:-1]), initial=0) if len(pages) > 1 else ()
+    tables = [table for table in outline.tables if table[2] - table[0] > _SHORT_TABLE_CHARS]
+
+    def room(heading: str | None, at: int) -> int:
+        context = _short_context(title, heading, head_above(text, tables, at), embedder)
+        return embedder.window - embedder.tokens(context)
+
     passages = []
     for section in _sections(outline, chunks, list(page_starts), headings):
-        tokens = embedder.window - embedder.tokens(_short_context(title, section.heading, embedder))
-        spans = splitter.passages((section.start, section.end), embedder.fitting, tokens)
+        spans = splitter.passages((section.start, section.end), embedder.fitting, partial(room, section.heading))
         passages += [msgspec.structs.replace(section, start=start, end=end) for start, end in spans]
 
     body = without(text, [span for span, _ in outline.headings if is_markdown])[: 10 * MAX_SUMMARY_CHARS]
@@ -200,6 +222,7 @@ def prepare(source: Source, recipe: str, settings: Settings, embedder: Embedder)
         markdown=text,
         markup=markup,
         chunks=chunks,
+        tables=tables,
         passages=passages or [Passage(0, 0, 0, None, None)],  # a title alone can be found too
     )
 

@@ -248,7 +248,12 @@ class ServedIndex(Index):
     def _point(self, record: Record) -> models.PointStruct:
         entry = record.entry()
         flags = [
-            flag for flag, is_set in (("warning", entry.info.warning), ("foreign", self.is_misread(entry))) if is_set
+            flag
+            for flag, is_set in (
+                ("warning", entry.info.warning or entry.info.outdated),
+                ("foreign", self.is_misread(entry)),
+            )
+            if is_set
         ]
         fields = {"collection": record.collection, "key": record.key, "upload": record.source.upload, "flags": flags}
         return record_point(record, entry=msgspec.json.encode(entry).decode(), **fields)

@@ -33,10 +33,11 @@ class Splitter:
             yield start, end
             start = self._first_boundary(max(start + 1, end - overlap), end)
 
-    def passages(self, span: Span, fitting: Callable[[str, int], int], tokens: int) -> Iterator[Span]:
-        """Spans of at most `tokens` that cover `span` and do not overlap."""
+    def passages(self, span: Span, fitting: Callable[[str, int], int], room: Callable[[int], int]) -> Iterator[Span]:
+        """Spans that cover `span` and do not overlap. `room` gives the most tokens for one that begins at an offset."""
         start, end = span
         while start < end:
+            tokens = room(start)
             limit = start + fitting(self._text[start : min(end, start + 8 * tokens)], tokens)
             cut = end if limit >= end else self._last_boundary(start + (limit - start) // 2, limit)
             yield start, cut

@@ -108,6 +108,8 @@ class DocumentInfo(msgspec.Struct, kw_only=True, frozen=True):
     """The name of the uploaded file that it came from."""
     warning: str | None = None
     """What of its file could not be read."""
+    outdated: bool = False
+    """It was uploaded to an earlier release, and its kind of file is read better now. Upload it again."""
     replaced: bool = False
     """In the answer to adding it: its id, or its file's name, was in the collection already."""
 
@@ -198,3 +200,5 @@ class Status(msgspec.Struct, kw_only=True, frozen=True):
     """The share of the work in hand that is done, from 0 to 1. It also moves within one long document."""
     collections: dict[str, int]
     """How many documents each holds."""
+    outdated: list[str] = []
+    """The uploads that would gain from being sent again, since their kind of file is read better now."""

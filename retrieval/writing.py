@@ -229,7 +229,7 @@ def _has_text_of(source: Source, entry: Entry) -> bool:
 
 def _has_origin_of(source: Source, entry: Entry) -> bool:
     same_reading = (entry.file_digest, entry.info.warning) == (source.file_digest, source.warning)
-    return same_reading and _same_file(entry.info, source)
+    return same_reading and not entry.info.outdated and _same_file(entry.info, source)
 
 
 def _is_unchanged(source: Source, entry: Entry | None) -> bool:

@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from retrieval import Document, DocumentError
+from retrieval.workers import Parsed
 from tests.retrieval.samples import LEAVE, POSTGRES, REDIS, ids, pdf
 from tests.support.background import until
 
@@ -115,3 +116,39 @@ async def test_a_search_before_the_first_index_says_why_it_is_empty(open_base, f
 
     assert await kb.asearch("port") == []
     assert "the first index has not been built yet" in caplog.text
+
+
+@pytest.mark.slow
+async def test_files_that_earlier_readers_read_are_read_again_or_listed(open_base, folder, monkeypatch):
+    (folder / "watched.html").write_text("<p>10<sup>3</sup></p>")
+    uploads = [("sent.html", b"<p>Satay</p>"), ("plain.md", b"Soup")]
+    with monkeypatch.context() as earlier:
+        earlier.setattr("retrieval.loaders.READING", 0)
+        earlier.setattr("retrieval.folder.READING", 2)
+        earlier.setattr(
+            "retrieval.workers.parse", lambda name, *_: Parsed([Document(doc_id=name, content="103")], None)
+        )
+        before = open_base()
+        await before.sync()
+        await before.ingest_files(uploads, "hr")
+        await before.ingest([Document(doc_id="typed.pdf", content="Given as JSON")])
+        await before.close()
+
+    kb = open_base()
+    await kb.sync()
+
+    assert (await kb.chunks("watched.html"))[0].markdown == "10³"
+    assert kb.status().outdated == ["hr:sent.html"]
+    assert "would gain from being sent again" in kb.status().warnings[0]
+    assert kb.status(lambda collection: collection != "hr").outdated == []
+    await kb.ingest_files(uploads, "hr")
+    assert (kb.status().outdated, kb.status().warnings) == ([], [])
+
+
+async def test_a_watched_file_that_is_emptied_is_removed_and_named(kb, folder):
+    (folder / "a.md").write_text("Redis listens on 6379.")
+    await kb.sync()
+    (folder / "a.md").write_text("")
+    await kb.sync()
+
+    assert (await kb.documents(), kb.status().unreadable) == ([], {"a.md": "it is empty"})
