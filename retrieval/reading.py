@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 OCR_MARK = "[Read by OCR]"
 _SURE = 0.8
 """The recogniser is less sure than this of what is blurred, or in a script that it does not know."""
+_COARSE_PIXELS = 1000
 _SUPERSCRIPTS = str.maketrans("0123456789+-−=()n", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁻⁼⁽⁾ⁿ")
 _SUBSCRIPTS = str.maketrans("0123456789+-−=()n", "₀₁₂₃₄₅₆₇₈₉₊₋₋₌₍₎ₙ")
 
@@ -54,7 +55,11 @@ class Reading:
         from PIL import Image
 
         paper = Image.new("RGBA", picture.size, "white")
-        found = _engine()(Image.alpha_composite(paper, picture.convert("RGBA")).convert("RGB"))
+        picture = Image.alpha_composite(paper, picture.convert("RGBA")).convert("RGB")
+        found = _engine()(picture)
+        if not getattr(found, "txts", None) and max(picture.size) > _COARSE_PIXELS:
+            picture.thumbnail((_COARSE_PIXELS, _COARSE_PIXELS))  # enlarged, jagged letters are not taken for text
+            found = _engine()(picture)
         if not getattr(found, "txts", None):
             return ""
         lines: list[list[tuple[float, str]]] = []

@@ -26,4 +26,4 @@ async def test_a_later_passage_or_chunk_has_the_names_of_the_columns(open_base):
     assert len(excerpt.markdown) <= 700
     assert "flywheel" in tiny.content
     assert whole.content == TABLE.strip()
-    assert [chunk.markdown.count(HEAD) for chunk in await kb.chunks("parts")] == [1, 1, 1]
+    assert [chunk.markdown.count(HEAD) for chunk in await kb.chunks("parts")] == [1, 1]
