@@ -63,6 +63,8 @@ def _type(schema: Json) -> Markup:
         return Markup(" | ").join(map(_type, schema["anyOf"]))
     if "enum" in schema or "const" in schema:
         return Markup(" | ").join(map(json.dumps, schema.get("enum") or [schema["const"]]))
+    if "prefixItems" in schema:
+        return Markup("[{}]").format(Markup(", ").join(map(_type, schema["prefixItems"])))
     if "items" in schema:
         return Markup("list of {}").format(_type(schema["items"]))
     if schema.get("additionalProperties"):
