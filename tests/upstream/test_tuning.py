@@ -91,6 +91,10 @@ def ask_as(gateway, model_name, person="ada", **fields):
 
 
 TOO_MANY_TOKENS = [
+    "max_tokens: 32000 > 8192, which is the maximum allowed number of output tokens for claude-3-5-haiku-20241022",
+    "max_tokens is too large: 32000. This model supports at most 8192 completion tokens, whereas you provided 32000.",
+    "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]",
+    "`max_tokens` must be less than or equal to `8192`",
     "<400> InternalError.Algo.InvalidParameter: Range of max_tokens should be [1, 8192]",
     "It has a maxOutputTokens value of 32000 but the supported range is from 1 (inclusive) to 8193 (exclusive).",
     "The maximum tokens you requested exceeds the model limit of 8192.",
