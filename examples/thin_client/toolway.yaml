@@ -6,4 +6,4 @@ keys:
 agents:
   helper:
     tools: [calculator, current_time]
-    system_prompt_extra: Be brief, and write plain text.
+    system_prompt_extra: Be brief.

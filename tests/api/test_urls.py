@@ -20,7 +20,10 @@ def test_every_route_refuses_a_parameter_that_it_does_not_take(gateway):
 @pytest.mark.parametrize("prefix", ["", "/dashboard"])
 @pytest.mark.parametrize(
     ("query", "complaint"),
-    [("user=x", "'user' is not a query parameter of this route. It takes tag, tool."), ("tool=a&tool=b", "given twice")],
+    [
+        ("user=x", "'user' is not a query parameter of this route. It takes tag, tool."),
+        ("tool=a&tool=b", "given twice"),
+    ],
 )
 def test_a_filter_that_would_be_lost_deletes_nothing(gateway, prefix, query, complaint):
     gateway.call_tool("calculator", {"expression": "1"})

@@ -3,16 +3,18 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from urllib.parse import quote
 
 import pytest
 
 from gateway import Attachment, ToolContext, ToolResult, tool
 from tests.support import needs
-from tests.support.background import eventually
+from tests.support.background import BackgroundLoop, eventually
 from tests.support.browser import PNG, button, text_behind
 from tests.support.citing import WIKI, will_cite_both
 from tests.support.model import call, fail, say
+from tests.tools.mcp.showcase import Showcase
 
 pytestmark = pytest.mark.slow
 
@@ -296,6 +298,25 @@ def test_the_images_that_tools_made_are_shown_and_their_files_offered(serve, mod
         page.reload()
 
 
+def test_a_servers_question_is_a_form(serve, model, playground, expect):
+    model.will(call("s__test_input_required_result_multi_round"), call("s__detailed"), say("Done."))
+    with closing(BackgroundLoop()) as loop:
+        server = loop.run(Showcase().__aenter__())
+        page = playground(serve(mcp_servers={"s": {"url": server.url}}))
+
+        send(page, "Go")
+        expect(page.locator(".wait")).to_contain_text("s asks: What is your name?")
+        page.locator(".wait").get_by_label("name").fill("Ann")
+        button(page, "Submit").click()
+        expect(page.locator(".wait")).to_contain_text("favorite color")
+        button(page, "Decline").click()
+
+        expect(page.locator(".answer")).to_have_text("Done.")
+        expect(page.locator(".step .title").last).to_have_text("A detailed tool")
+        assert server.answers == [("accept", {"name": "Ann"}), ("decline", None)]
+        loop.run(server.__aexit__())
+
+
 def test_sources_are_links(serve, model, playground, expect):
     needs.module("sentence_transformers")
     gateway = serve(rag={"enabled": True}, public_url="https://gateway.example")
@@ -306,6 +327,8 @@ def test_sources_are_links(serve, model, playground, expect):
 
     for _ in range(2):
         expect(page.get_by_role("link", name="Leave")).to_have_attribute("href", WIKI)
+        expect(page.locator(".answer")).to_have_text("Weekly 1, and 25 days 2.")
+        expect(page.get_by_role("link", name="Source 2")).to_have_attribute("href", WIKI)
         assert "Oil the chain weekly." in text_behind(page.get_by_role("link", name="<b>Bikes"))
         page.reload()
 

@@ -155,7 +155,13 @@ def test_the_guide_works_from_top_to_bottom(clone, model, new_page, expect):  # 
         get(f"{gateway}/v1/responses/{response}?stream=true", authorization=f"Bearer {web_key}")  # ends with the turn
         second.run(next(guide))
 
-        # 6. Hand the conversation to a browser
+        # 6. See what happened
+        page = new_page(f"{gateway}/dashboard/audit")
+        page.locator("input[type=password]").fill(admin_key)
+        button(page, "Sign in").click()
+        expect(page.get_by_role("main")).to_contain_text("shop__refundOrder")
+
+        # 7. Put the chat on the shop's page
         [address] = (line for line in second.run(next(guide)) if "#token=" in line)
         eventually(lambda: get(site))
         model.will(call("shop__getOrder", order_id="B1"), lambda request: say(request.texts[-1]))
@@ -165,11 +171,6 @@ def test_the_guide_works_from_top_to_bottom(clone, model, new_page, expect):  # 
         button(page, "Send").click()
         expect(page.get_by_role("log")).to_contain_text("You have no order B1.")
 
-        # 7. See what happened, and stop
-        page.goto(f"{gateway}/dashboard/audit")
-        page.locator("input[type=password]").fill(admin_key)
-        button(page, "Sign in").click()
-        expect(page.get_by_role("main")).to_contain_text("shop__refundOrder")
         first.interrupt()
         second.run(next(guide))
         eventually(lambda: not any(map(get, (gateway, shop, site))))

@@ -138,6 +138,8 @@ DASHBOARD = {
     "GET /dashboard/keys": ADMINS,
     "GET /dashboard/key": ADMINS,
     "GET /dashboard/knowledge": ADMINS,
+    "POST /dashboard/knowledge/namesakes": ADMINS,
+    "POST /dashboard/knowledge/oversized": ADMINS,
     "GET /dashboard/playground": WITH_A_MODEL,
     "POST /dashboard/playground/responses": WITH_A_MODEL,
     "POST /dashboard/playground/responses/{response_id}/cancel": WITH_A_MODEL,

@@ -141,7 +141,8 @@ def test_each_answer_keeps_its_own_chart(shop, expect):
     shop.model.will(call("draw", width=2), say("One."), call("draw", width=3), say("Two."))
     page = shop.visit()
 
-    send(page, "Draw")
+    page.get_by_label("Message").fill("Draw")
+    button(page, "Send").dblclick()
     send(page, "Wider")
 
     for _ in range(2):

@@ -37,7 +37,15 @@ from gateway.records.ledger.writer import Writer
 from gateway.store import MemoryStore, Store
 
 _API = ("/v1", "/openai", "/anthropic", "/api", "/mcp", "/dashboard/api", "/dashboard/chat")
-_WATCHING = ("/api/requests", "/api/audit", "/api/usage", "/api/ledger", "/api/approvals", "/dashboard")
+_WATCHING = (
+    "/api/requests",
+    "/api/audit",
+    "/api/usage",
+    "/api/ledger",
+    "/api/approvals",
+    "/dashboard",
+    "/api/sessions/{session_id}/chat",
+)
 
 
 class Decided(Protocol):

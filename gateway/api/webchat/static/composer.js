@@ -10,7 +10,7 @@ export class Composer {
   node;
   #actions;
   #send = iconButton("send", words.send, () => this.#submit());
-  #stop = Object.assign(iconButton("stop", words.stop, () => this.#actions.stop()), { hidden: true });
+  #stop = Object.assign(iconButton("stop", words.stop, (event) => this.#takeStop(event)), { hidden: true });
 
   /** `actions` has `send(message)`, which gives whether it took it, `stop()` and `complain(text)`. */
   constructor(actions) {
@@ -71,9 +71,15 @@ export class Composer {
     this.attachments.set([]);
   }
 
+  /** Stop takes the place of Send, so the second half of a double click lands on it. */
+  #takeStop(event) {
+    if (event.detail < 2) this.#actions.stop();
+  }
+
   #takeKey(event) {
     const isComposing = event.isComposing || event.keyCode === 229; // Safari has ended the composition by now
-    if (event.key !== "Enter" || event.shiftKey || isComposing) return;
+    const hasNoShiftEnter = matchMedia("(pointer: coarse)").matches;
+    if (event.key !== "Enter" || event.shiftKey || isComposing || hasNoShiftEnter) return;
     event.preventDefault();
     this.#submit();
   }

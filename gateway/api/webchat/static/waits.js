@@ -1,11 +1,12 @@
 // The card of a call that waits: for a confirmation, an approval, a sign-in, or the answer to a server's question.
 
 import { button, element, link } from "./dom.js";
+import { addressOf } from "./files.js";
 import { words } from "./words.js";
 
 const AGREE = { confirmation: "confirm", approval: "approve", input: "submit" };
 
-export const signInLink = ({ server, url }) => link("button primary", url, words.signIn(server));
+export const signInLink = ({ server, url }) => link("button primary", addressOf(url), words.signIn(server));
 
 /** `decide` takes the body of the answer, and gives whether it was taken. */
 export function waitNode(wait, decide) {
