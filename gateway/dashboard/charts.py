@@ -42,8 +42,8 @@ class Period:
 
         style = "%b %d %H:%M:%S" if held.step < 60 else "%b %d %H:%M"
         times = [shown(max(slot * held.step, held.start), style) for slot in held.slots]
-        ticks = [shown(held.start), shown((held.start + held.end) / 2), shown(held.end)]
-        return cls(f"{ticks[0]} to {ticks[-1]}", held.step, times, f"{held.start:.6f}", f"{held.end:.6f}", ticks)
+        ticks = [shown(held.start), shown(held.end)]
+        return cls(" to ".join(ticks), held.step, times, f"{held.start:.6f}", f"{held.end:.6f}", ticks)
 
 
 class TimeChart:

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.dashboard.pages import Page
 from tests.retrieval.samples import filler, pdf, saved_by_libreoffice
 from tests.support import needs
 
@@ -183,3 +184,16 @@ def test_the_state_says_when_the_embedder_cannot_be_loaded(open_page, expect, tm
 
     expect(page.locator("#progress")).to_contain_text("Failed", **INDEXED)
     expect(page.locator("#progress .bad")).to_contain_text("rag.embedder")
+
+
+def test_an_upload_that_would_gain_from_being_sent_again_is_marked(serve, monkeypatch):
+    needs.module("sentence_transformers")
+    gateway = serve(rag={"enabled": True})
+    with monkeypatch.context() as earlier:
+        earlier.setattr("retrieval.loaders.READING", 0)
+        gateway.http.post("/api/knowledge/documents", files={"file": ("menu.html", b"<p>Satay</p>")})
+
+    page = Page(gateway, "/knowledge")
+
+    assert page.texts("#documents .badge") == ["upload it again"]
+    assert "would gain from being sent again" in page.texts("#troubles")[0]

@@ -47,6 +47,6 @@ async def key_page(request: ApiRequest, name: FromQuery[str]) -> Response[str]:
                 key=key,
                 used_up=used_up(await uses_of_budgets(access, name)),
                 is_own=request.principal.key.name == name,
-                is_only_admin=key.admin and not access.keyring.has_admin(besides=name),
+                is_no_other_admin=not access.keyring.has_admin(besides=name),
             )
     raise NotFoundError(f"There is no key named {name[:128]!r} that can be changed here. It may have been revoked.")

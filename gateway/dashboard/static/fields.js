@@ -30,7 +30,8 @@ export function inWordsOf(form, message) {
 
 function labelOf(input) {
   const [label] = input.labels;
-  const words = [...label.childNodes].find((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
+  const holder = input.type === "checkbox" ? (label.querySelector("span") ?? label) : label;
+  const words = [...holder.childNodes].find((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
   return words?.data.trim() ?? input.dataset.field;
 }
 
