@@ -77,7 +77,8 @@ def _cause(error: BaseException) -> str:
         return "it needs more memory than a file may take to be read; split it"
     if isinstance(error, ImportError):
         return f'its reader cannot be loaded ({error}); run `pip install ".[rag]"` in your clone of Toolway'
-    return f"it is damaged, or not what its name says ({str(error)[:200] or type(error).__name__})"
+    detail = re.sub(r"file '<.*?>' ", "it ", str(error))[:200] or type(error).__name__
+    return f"it is damaged, or not what its name says ({detail})"
 
 
 def check_size(size: int) -> None:

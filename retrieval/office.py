@@ -74,6 +74,7 @@ def slides(data: bytes, reading: Reading) -> tuple[str | None, list[str]]:
                 _spell_out_shift(shift.getparent(), up=height > 0)
         for diagram, texts in _smart_art(package, name, root):
             _make_text_box(next(diagram.iterancestors(f"{_SLIDE}graphicFrame")), texts)
+        _mend_frames(root)
     document = _convert(package, parts, InputFormat.PPTX, MsPowerpointDocumentBackend)
     groups = [child.resolve(document) for child in document.body.children]
     titles = []
@@ -153,6 +154,15 @@ def _make_text_box(frame: Any, texts: list[str]) -> None:
     for text in texts:
         _add(body, DRAWING, "p", "r", "t").text = text
     frame.getparent().replace(frame, shape)
+
+
+def _mend_frames(slide: Any) -> None:
+    """Docling would refuse the whole file for a frame that is empty, as LibreOffice leaves some, or has no position."""
+    for frame in list(slide.iter(f"{_SLIDE}graphicFrame")):
+        if frame.find(f"{DRAWING}graphic") is None:
+            frame.getparent().remove(frame)
+        elif frame.find(f"{_SLIDE}xfrm") is None:
+            frame.insert(1, etree.Element(f"{_SLIDE}xfrm"))
 
 
 def _joined(blocks: Iterable[str]) -> str:

@@ -6,6 +6,7 @@ _WORD = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 _MATH = "http://schemas.openxmlformats.org/officeDocument/2006/math"
 _DRAWING = "http://schemas.openxmlformats.org/drawingml/2006"
 _RELATIONS = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+_SPACES = f'xmlns:d="{_DRAWING}/diagram" xmlns:a="{_DRAWING}/main" xmlns:r="{_RELATIONS}"'
 
 
 def saved(file):
@@ -73,25 +74,41 @@ def slide(title=None):
     return deck, page
 
 
+def _smart_art(part, new_part, uri, texts):
+    """Give a part the model of a diagram, and return the graphic that shows it."""
+    points = "".join(
+        f'<d:pt modelId="{number}"><d:t><a:p><a:r><a:t>{text}</a:t></a:r></a:p></d:t></d:pt>'
+        for number, text in enumerate(texts)
+    )
+    kind = "application/vnd.openxmlformats-officedocument.drawingml.diagramData+xml"
+    model = f"<d:dataModel {_SPACES}><d:ptLst>{points}</d:ptLst></d:dataModel>".encode()
+    relation = part.relate_to(new_part(uri, kind, package=part.package, blob=model), f"{_RELATIONS}/diagramData")
+    return (
+        f'<a:graphic><a:graphicData uri="{_DRAWING}/diagram"><d:relIds r:dm="{relation}"/></a:graphicData></a:graphic>'
+    )
+
+
+def add_smart_art_to_word(file, *texts):
+    from docx.opc.packuri import PackURI
+    from docx.opc.part import Part
+    from docx.oxml import parse_xml
+
+    graphic = _smart_art(file.part, Part, PackURI("/word/diagrams/data1.xml"), texts)
+    inline = f'<inline xmlns="{_DRAWING}/wordprocessingDrawing">{graphic}</inline>'
+    file.paragraphs[-1]._p.append(parse_xml(f'<w:r xmlns:w="{_WORD}" {_SPACES}><w:drawing>{inline}</w:drawing></w:r>'))
+
+
 def add_smart_art(page, *texts):
     from pptx.opc.package import Part
     from pptx.opc.packuri import PackURI
     from pptx.oxml import parse_xml
 
-    points = "".join(
-        f'<d:pt modelId="{number}"><d:t><a:p><a:r><a:t>{text}</a:t></a:r></a:p></d:t></d:pt>'
-        for number, text in enumerate(texts)
-    )
-    spaces = f'xmlns:d="{_DRAWING}/diagram" xmlns:a="{_DRAWING}/main"'
-    kind = "application/vnd.openxmlformats-officedocument.drawingml.diagramData+xml"
-    model = f"<d:dataModel {spaces}><d:ptLst>{points}</d:ptLst></d:dataModel>".encode()
-    part = Part(PackURI("/ppt/diagrams/data1.xml"), kind, page.part.package, model)
-    relation = page.part.relate_to(part, f"{_RELATIONS}/diagramData")
-    frame = f"""<p:graphicFrame {spaces} xmlns:r="{_RELATIONS}"
+    graphic = _smart_art(page.part, Part, PackURI("/ppt/diagrams/data1.xml"), texts)
+    frame = f"""<p:graphicFrame {_SPACES}
         xmlns:p="http://schemas.openxmlformats.org/presentationml/2006/main">
       <p:nvGraphicFramePr><p:cNvPr id="9" name="Diagram"/><p:cNvGraphicFramePr/><p:nvPr/></p:nvGraphicFramePr>
       <p:xfrm><a:off x="0" y="2000000"/><a:ext cx="900000" cy="900000"/></p:xfrm>
-      <a:graphic><a:graphicData uri="{_DRAWING}/diagram"><d:relIds r:dm="{relation}"/></a:graphicData></a:graphic>
+      {graphic}
     </p:graphicFrame>"""
     page.shapes._spTree.append(parse_xml(frame))
 

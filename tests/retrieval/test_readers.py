@@ -41,6 +41,10 @@ NUMBERED_HEADING = (
         (check_box(True) + run(" Yes ") + check_box(False) + run(" No"), "[x] Yes [ ] No"),
         (OLD_CHECK_BOX + run(" Agreed"), "[x] Agreed"),
         (run("So ") + SQUARE + run(" holds."), "So $x^{2}$ holds."),
+        (
+            f"<w:del><w:r><w:delText>ten</w:delText></w:r></w:del><w:ins>{run('five')}</w:ins>" + run(" days"),
+            "five days",
+        ),
         (NUMBERED_HEADING + run("Scope"), "# 1 Scope"),
     ],
 )
@@ -160,6 +164,23 @@ def test_a_slide_gives_the_values_of_its_chart_and_the_text_of_its_smart_art():
     files.add_smart_art(page, "Plan", "Build")
 
     assert read("a.pptx", saved(deck)) == ("# Sales\n\nQ1; Jugs: 10\n\nQ2; Jugs: 20\n\nPlan\n\nBuild", None)
+
+
+def test_a_slide_is_read_though_a_frame_is_empty_or_has_no_position():
+    deck, page = slide("Sales")
+    frame = page.shapes.add_table(2, 2, 0, 0, 100, 100)
+    filled(frame.table, [["Item", "Price"], ["Jug", "9"]])
+    frame.element.remove(frame.element.xfrm)
+    frame.element.addnext(frame.element.makeelement(frame.element.tag))
+
+    assert read("a.pptx", saved(deck))[0] == "# Sales\n\nItem: Jug; Price: 9"
+
+
+def test_smart_art_in_a_word_file_gives_its_text():
+    file = word(run("Steps"))
+    files.add_smart_art_to_word(file, "Plan", "Build")
+
+    assert read("a.docx", saved(file)) == ("Steps\n\nPlan\n\nBuild", None)
 
 
 def test_a_slide_that_is_one_picture_is_read_by_ocr_and_an_embedded_object_is_named():
