@@ -67,6 +67,17 @@ def test_focus_stays_on_a_row_that_moves_and_on_one_that_newer_rows_would_push_o
     expect(requests.locator("h1")).to_have_text(newest.headers["x-request-id"])
 
 
+def test_a_short_name_keeps_to_one_line_and_a_long_one_wraps(gateway, model, new_page):
+    model.will(say("Hi"))
+    gateway.post_chat(user="customer-8", model="m" * 120)
+
+    page = new_page(f"{gateway.url}/dashboard/requests")
+
+    short, long = (page.locator(f'[data-label="{name}"] bdi').bounding_box() for name in ("User", "Model"))
+    assert short["height"] < 30 < long["height"]
+    assert page.locator(".scroll").evaluate("box => box.scrollWidth <= box.clientWidth")
+
+
 def test_the_open_page_of_a_deleted_session_says_that_it_is_gone(gateway, new_page, expect):
     gateway.create_session("s1")
     page = new_page(f"{gateway.url}/dashboard/session?key=default&id=s1")

@@ -1,16 +1,18 @@
 """Traffic over any range that the ledger holds."""
 
-import sqlite3
 import time
-from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
 
+from gateway.records.ledger.database import Statement
 from tests.dashboard.pages import Page
+from tests.ledger.conftest import postgres, postgres_url, start
 from tests.support.browser import button
 from tests.support.model import fail, say
+
+__all__ = ["postgres", "postgres_url", "start"]
 
 pytestmark = pytest.mark.slow
 
@@ -24,9 +26,9 @@ def then():
 
 
 @pytest.fixture
-def gateway(serve, model, then):
+def gateway(start, model, then):
     """It has had two requests now, of which one failed, and the same two at five earlier times."""
-    gateway = serve()
+    gateway = start()
     model.will(say("Hi"), fail(500))
     ids = [gateway.post_chat(model=name).headers["x-request-id"] for name in ("good", "bad")]
     ledger = gateway.kit.ledger
@@ -42,7 +44,7 @@ def gateway(serve, model, then):
     return gateway
 
 
-def test_a_range_counts_exactly_its_own_requests_with_or_without_slots(gateway, then, tmp_path):
+def test_a_range_counts_exactly_its_own_requests_with_or_without_slots(gateway, then):
     def counted(**query):
         page = Page(gateway, "/traffic", **query)
         assert sum(page.readings(r"Errors (\d+)")) == int(page.stats["Errors"])
@@ -55,15 +57,16 @@ def test_a_range_counts_exactly_its_own_requests_with_or_without_slots(gateway, 
         assert counted(until=then + 90) == ("4", "2", "4")
         assert counted(period="7d") == ("6", "3", "6")
         assert counted(period="30d", by="model", name="bad") == ("6", "6", "6")
-        with closing(sqlite3.connect(tmp_path / ".toolway/ledger.db")) as database, database:
-            database.execute("DELETE FROM slots WHERE step = 1800 AND slot < ?", [(time.time() - DAY) // 1800])
+        older = Statement("DELETE FROM slots WHERE step = 1800 AND slot < ?", [int(time.time() - DAY) // 1800])
+        gateway.run(gateway.kit.ledger.database.write([older]))
 
     assert "last 30 days" in Page(gateway, "/traffic", status=400, until="2001-01-01").texts(".empty h2")[0]
     assert "begin before" in Page(gateway, "/traffic", status=400, since=then, until=then - 1).texts(".empty h2")[0]
 
 
+@pytest.mark.parametrize("start", ["sqlite"], indirect=True)
 def test_a_range_is_chosen_and_stays_while_the_page_is_narrowed(gateway, then, new_page, expect):
-    page = new_page(f"{gateway.url}/dashboard/traffic")
+    page = new_page(f"{gateway.url}/dashboard/traffic", extra_http_headers={"authorization": f"Bearer {gateway.key}"})
 
     button(page, "Other range").click()
     for label, moment in (("Since", then), ("Until", then + DAY)):
