@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from time import perf_counter
 from typing import Any
 
+import httpx
 import msgspec
 
 from gateway.cache import Answer, Read, ToolCallCache
@@ -160,6 +161,12 @@ class CachedCall:
         return self._secrets.joined(self._running.secrets).redact(text)
 
 
+def _has_broken_off(error: BaseException) -> bool:
+    """A plugin's own client has given up on its request. The plugin may have raised another error from that one."""
+    broken = (TimeoutError, ConnectionError, httpx.TransportError)
+    return isinstance(error, broken) or isinstance(error.__cause__ or error.__context__, broken)
+
+
 async def as_write(
     cache: ToolCallCache, tags: list[str], host: Host, within_limit: Callable[[Run], Awaitable[ToolResult]], work: Run
 ) -> ToolResult:
@@ -169,8 +176,8 @@ async def as_write(
         async def tracked() -> ToolResult:
             try:
                 result = await work()
-            except Exception:
-                write.may_go_on = host.may_go_on
+            except Exception as error:
+                write.may_go_on = host.may_go_on or _has_broken_off(error)
                 raise
             write.may_go_on = host.may_go_on
             return result

@@ -33,7 +33,7 @@ from gateway.tools.mcp.offer import OfferReader, ServerOffer
 from gateway.tools.mcp.program import Program
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.tools.mcp.transports import BusyError, Http
-from gateway.toolspec import ToolError
+from gateway.toolspec import Host, ToolError
 
 T = TypeVar("T")
 Ask = Callable[[types.ElicitRequestParams], Awaitable[types.ElicitResult]]
@@ -56,6 +56,8 @@ STARTING = "it is still starting"
 
 _FROM_SSE_SERVERS = (400, 404, 405)
 """How one that has only HTTP+SSE answers a POST to its URL."""
+_NO_ANSWER = (types.CONNECTION_CLOSED, types.REQUEST_TIMEOUT, types.PARSE_ERROR)
+"""Errors that stand in for an answer which was lost, on its way to us or to a proxy."""
 _LIST_NOTICES = (
     types.ToolListChangedNotification,
     types.PromptListChangedNotification,
@@ -85,6 +87,8 @@ def tool_caller(client: Client) -> Any:
 @dataclass(eq=False)
 class _Request:
     ask: Ask | None
+    is_unfinished: bool = False
+    """HTTP has said that the server may still be at work on it."""
 
 
 _sending: ContextVar[_Request | None] = ContextVar("mcp_request", default=None)
@@ -169,8 +173,10 @@ class Connection:
         self._scope.cancel()  # unlike `Task.cancel`, this lets the SDK finish killing the program
         await asyncio.shield(self._task)
 
-    async def send(self, request: Callable[[Client], Awaitable[T]], ask: Ask | None = None, *, retry: bool = True) -> T:
-        """Raises `ToolError`, or the SDK's `AuthorizationRequiredError`."""
+    async def send(
+        self, host: Host, request: Callable[[Client], Awaitable[T]], ask: Ask | None = None, *, retry: bool = True
+    ) -> T:
+        """Raises `ToolError`, or the SDK's `AuthorizationRequiredError`. Tells `host` if the request may yet run."""
         if self._client is None:
             await self.attempted()
         client = self._client
@@ -188,6 +194,7 @@ class Connection:
             raise
         except Exception as error:
             if not (retry and isinstance(error, SessionNotFoundError)):
+                host.may_go_on |= running.is_unfinished or _is_unanswered(error)
                 raise self._failure(error) from None
         finally:
             _sending.reset(token)
@@ -195,7 +202,7 @@ class Connection:
         # The server has restarted, and turned the request away unread, so it is safe to send again.
         if client is self._client:
             self._lose("it has forgotten our session")
-        return await self.send(request, ask, retry=False)
+        return await self.send(host, request, ask, retry=False)
 
     def _failure(self, error: BaseException) -> BaseException:
         error = _first_of(error)
@@ -319,7 +326,7 @@ class Connection:
             await self._serve(program.started(), None, program)
             return
         attempt = self._attempt
-        http = Http(self._server, self._note, self._auth)
+        http = Http(self._server, self._note, self._auth, _mark_unfinished)
         try:
             await self._serve(http.streamable(), http)
         except Exception as refusal:
@@ -477,6 +484,17 @@ def _first_of(error: BaseException) -> BaseException:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
+
+
+def _mark_unfinished() -> None:
+    request = _sending.get()
+    if request:
+        request.is_unfinished = True
+
+
+def _is_unanswered(error: BaseException) -> bool:
+    error = _first_of(error)
+    return isinstance(error, MCPError) and error.code in _NO_ANSWER
 
 
 def _is_modern(client: Client) -> bool:

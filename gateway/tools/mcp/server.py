@@ -114,7 +114,7 @@ class Server(Source):
         async with self._connection(ctx) as connection:
             if tool and self.catalog.unsettled and self.catalog.withholds(connection, tool):
                 raise ToolError(f"The definition of {tool} has changed, and awaits the operator. Nothing was run.")
-            return await connection.send(request, ask)
+            return await connection.send(ctx.host, request, ask)
 
     @asynccontextmanager
     async def watching(self, ctx: ToolContext, on_change: OnChange, uris: Sequence[str] = ()) -> AsyncIterator[None]:

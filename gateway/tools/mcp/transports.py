@@ -38,13 +38,22 @@ class BusyError(PerRequestError):
 class Http:
     """One attempt to reach a `url`."""
 
-    def __init__(self, server: McpServerSettings, note: Callable[[str], None], auth: httpx2.Auth | None) -> None:
+    def __init__(
+        self,
+        server: McpServerSettings,
+        note: Callable[[str], None],
+        auth: httpx2.Auth | None,
+        on_unfinished: Callable[[], None],
+    ) -> None:
+        """`on_unfinished` is called, in a request's context, at a status that leaves its outcome open."""
         self.has_session = False
         self.status: int | None = None
         """Of the latest answer."""
         self._server = server
         self._note = note
         self._auth = auth
+        self._on_unfinished = on_unfinished
+        self._is_sse = False
 
     @asynccontextmanager
     async def streamable(self) -> AsyncIterator[Streams]:
@@ -67,6 +76,7 @@ class Http:
             if response.request.method == "POST" and response.is_error and not is_for_the_auth:
                 raise PerRequestError(f"HTTP {response.status_code} {response.reason_phrase}")
 
+        self._is_sse = True
         http = await self._client()
         http.event_hooks["response"].append(fail_one_request)
         transport = sse_client(
@@ -94,6 +104,8 @@ class Http:
             self._note(f"HTTP {status} {response.reason_phrase}")
         elif "mcp-session-id" in response.headers:
             self.has_session = True
+        if status in (502, 504) or (status == 202 and not self._is_sse):  # there, every POST gets 202
+            self._on_unfinished()
         if status == 429 or (status == 503 and "retry-after" in response.headers):
             raise BusyError(_retry_after(response.headers.get("retry-after", "")))
         if response.headers.get("content-encoding", "identity") == "identity":
