@@ -385,7 +385,7 @@ class ToolExecutor:
                 read, site.format, tool_name=asked.name, cached=activity.cached, elapsed_ms=elapsed_ms
             )
             is_rewritten = read.data is not shown.data
-            if is_rewritten or isinstance(shown.data, str):  # an escape in JSON text may have hidden a secret
+            if is_rewritten or shown.error or isinstance(shown.data, str):  # an escape in JSON text may hide a secret
                 formatted.formatted = self.secrets.joined(running.secrets).redact(formatted.formatted)
             formatted.result.mcp_content = shown.mcp_content
             if is_rewritten:

@@ -9,7 +9,7 @@ import msgspec
 
 from gateway.errors import BadRequestError
 from gateway.formatters.layouts import MarkdownLayout, TextLayout
-from gateway.formatters.text import compact
+from gateway.formatters.text import compact, error_fields
 from gateway.formatters.values import json_text, plain
 from gateway.toolspec import ToolResult
 
@@ -137,7 +137,10 @@ def _plain_result(result: Any) -> ToolResult:
 
 
 def _failure_object(result: ToolResult) -> dict[str, Any]:
-    return {"error": result.error} if result.data is None else {"error": result.error, "data": result.data}
+    fields = error_fields(str(result.error))
+    if result.data is not None:
+        fields["data"] = result.data
+    return fields
 
 
 def _lay_out(result: ToolResult, layout: TextLayout) -> str:

@@ -1,5 +1,6 @@
 """Text as a result. It reaches the model as it is, and where it is JSON, once and compact."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -8,6 +9,7 @@ from gateway.formatters.values import json_text
 
 _PLAIN = msgspec.json.Decoder()
 _EXACT = msgspec.json.Decoder(float_hook=msgspec.Raw)  # so that 1.10 keeps its digits
+_OPENING = re.compile(r'(?:\[\s*)?\{\s*"|\[\s*"')  # of JSON that has quotes to escape
 _WRAPPERS = ("result", "content")
 
 
@@ -17,6 +19,17 @@ def compact(text: str) -> str:
     if isinstance(data, str) and data.strip():
         return text
     return json_text(data)
+
+
+def error_fields(message: str) -> dict[str, Any]:
+    """JSON that ends the message stands beside it as `details`, where its quotes need no escapes."""
+    opening = _OPENING.search(message)
+    if opening is None:
+        return {"error": message}
+    details = _read(message[opening.start() :], _EXACT)
+    if isinstance(details, str):
+        return {"error": message}
+    return {"error": message[: opening.start()].strip() or "The tool failed.", "details": details}
 
 
 def as_structure(data: Any) -> Any:

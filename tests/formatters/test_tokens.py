@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway import tool
+from gateway import ToolError, ToolResult, tool
 from gateway.errors import ConfigError
 from gateway.formatters import ToolResultFormatter
 from tests.support.model import call, say
@@ -31,6 +31,24 @@ def test_text_goes_as_it_is_and_json_once(text, read):
     reply = ToolResultFormatter().format_result(text)
 
     assert (reply.formatted, reply.result.data) == (read, text)
+
+
+@pytest.mark.parametrize(
+    ("error", "read"),
+    [
+        ('HTTP 404. {"code": "gone", "due": 1.10}', '{"error":"HTTP 404.","details":{"code":"gone","due":1.10}}'),
+        ('[\n {\n  "field": "id"\n }\n]\n', '{"error":"The tool failed.","details":[{"field":"id"}]}'),
+        ('[lab] failed: ["a"]', '{"error":"[lab] failed:","details":["a"]}'),
+        ('Cut: {"a": {"b": 1}', r'{"error":"Cut: {\"a\": {\"b\": 1}"}'),
+        ('Send {"a": 1} instead.', r'{"error":"Send {\"a\": 1} instead."}'),
+        ("Not in [1, 2]", '{"error":"Not in [1, 2]"}'),
+    ],
+    ids=range(6),
+)
+def test_json_that_ends_an_error_is_encoded_once(error, read):
+    reply = ToolResultFormatter().format_result(ToolResult(error=error))
+
+    assert (reply.formatted, reply.result.error) == (read, error)
 
 
 @pytest.mark.slow
@@ -75,9 +93,14 @@ def test_a_secret_that_an_escape_hid_in_json_text_does_not_reach_the_model(serve
     def echo() -> str:
         return '{"key": "a-secret\\u002dfor-the-tests"}'
 
-    gateway = serve(echo, keys=[{"name": "app", "key": "a-secret-for-the-tests"}])
+    @tool
+    def fail() -> str:
+        raise ToolError('Refused: {"key": "a-secret\\u002dfor-the-tests"}')
+
+    gateway = serve(echo, fail, keys=[{"name": "app", "key": "a-secret-for-the-tests"}])
 
     assert "for-the-tests" not in gateway.call_tool("echo", {})["formatted"]
+    assert "for-the-tests" not in gateway.call_tool("fail", {})["formatted"]
 
 
 @pytest.mark.slow
