@@ -113,8 +113,11 @@ class ToolLearner:
                 likely.append(Forecast(self.name, each.guess.arguments, each.chance))
         return likely
 
-    def learn(self, arguments: dict[str, Any], before: Sequence[Sighting], *, was_ready: bool = True) -> None:
-        """The tool was called, with success, after these sightings. `was_ready`: the cache had the result."""
+    def learn(self, arguments: dict[str, Any], before: Sequence[Sighting], *, was_ready: bool | None = True) -> None:
+        """The tool was called, with success, after these sightings.
+
+        `was_ready`: the cache had the result. None: it had not, but nor had the call been prefetched.
+        """
         call = canonical(arguments)
         if call in self._made(before):
             return
@@ -142,10 +145,12 @@ class ToolLearner:
                 sources += [place.source for place in pattern.places]
         return list(dict.fromkeys(sources))
 
-    def _note_readiness(self, was_ready: bool) -> None:
+    def _note_readiness(self, was_ready: bool | None) -> None:
         """Where writes keep ending the results before they are read, even a right guess is a wasted call."""
         if self._resting:
             self._resting -= 1
+            return
+        if was_ready is None:
             return
         self._readiness += _READINESS_STEP * (was_ready - self._readiness)
         if self._readiness < WORTHWHILE:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
+from cachetools import FIFOCache
 
 from gateway.common.tasks import Background
 from gateway.core.calls import Call, mint_id
@@ -18,7 +19,7 @@ from gateway.executor.calls import CodeSite, DirectSite
 from gateway.executor.registry import Tools
 from gateway.prefetch.learner import Forecast, Record, ToolLearner
 from gateway.prefetch.pacing import Pacer
-from gateway.prefetch.patterns import MOST_GUESSES, Pattern
+from gateway.prefetch.patterns import MOST_GUESSES, Pattern, canonical
 from gateway.prefetch.places import Sighting
 from gateway.prefetch.sightings import ENTRIES, sightings_of, with_results
 from gateway.records.activities import current_request
@@ -35,6 +36,7 @@ _PREFIX = "patterns:1:"  # with the format's version; the tool's name follows
 _KEPT_SECONDS = 90 * 86400
 _MOST_TOOLS = 256
 _TRIAL_CALLS = 200
+_MOST_REMEMBERED = 10_000
 _KNOWN = msgspec.json.Decoder(list[tuple[Pattern, Record]])
 
 
@@ -60,6 +62,10 @@ class AheadSite(CallSite):
         raise ToolError("A prefetched call may neither have a side effect nor call another tool.")
 
 
+def _hash_of(site: CallSite, tool: str, arguments: dict[str, Any]) -> int:
+    return hash((site.policy.owner, tool, canonical(arguments)))
+
+
 class Prefetcher:
     """A cached tool without `prefetch` is on trial for its first calls: it is learnt about, only to advise on it."""
 
@@ -73,6 +79,8 @@ class Prefetcher:
         self._tried: Counter[str] = Counter()
         self._to_save: set[str] = set()
         self._pacers: dict[Source, Pacer] = {}
+        self._made: FIFOCache[int, bool] = FIFOCache(_MOST_REMEMBERED)
+        """Hashes of the latest prefetches. They tell a result that did not last from a call that was never made."""
 
     # What it is told
 
@@ -106,6 +114,7 @@ class Prefetcher:
 
         async def prefetch() -> None:
             current_request.set(None)  # nobody waits for this, so it must not lengthen the request that led to it
+            self._made[_hash_of(site, listing.name, arguments)] = True
             with suppress(GatewayError):  # the call that is asked for will report it
                 await self.executor.execute(ahead, call)
 
@@ -178,8 +187,12 @@ class Prefetcher:
         sightings = sightings_of([*before, entry], tools)
         if is_lesson and (learner := self._learners.get(name)):
             learner.use_schema(listing.tool.parameters)
-            was_ready = entry.call.cached or not listing.prefetch or site.policy.reads_afresh
-            learner.learn(sightings[-1].arguments, sightings[:-1], was_ready=was_ready)
+            arguments = sightings[-1].arguments
+            was_made = self._made.pop(_hash_of(site, name, arguments), False)
+            was_ready: bool | None = entry.call.cached or not listing.prefetch or site.policy.reads_afresh
+            if not (was_ready or was_made):
+                was_ready = None
+            learner.learn(arguments, sightings[:-1], was_ready=was_ready)
         self._guess(site, sightings, tools)
 
     def _guess(self, site: CallSite, sightings: list[Sighting], tools: Tools) -> None:

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import redis
 
 from gateway import Plugin, ToolContext, ToolError, tool
 from gateway.errors import ConfigError
@@ -323,3 +324,94 @@ def test_an_id_in_an_mcp_servers_json_text_is_prefetched(serve):
         settle(gateway)
 
     assert (read["metadata"]["prefetched"], read["formatted"]) == (True, '{"order":301}')
+
+
+def test_a_burst_of_users_does_not_put_a_tool_to_rest(start, orders):
+    """Their guesses are all unused for a moment, so the last are not made. Those were not ended by any write."""
+    gateway = start()
+    teach(gateway)
+    names = [f"user{letter}" for letter in "abcdefghijklmnopqrst"]
+    for name in names:
+        look_up(gateway, name)
+    for name in names:
+        for number in range(2):
+            gateway.call_tool("order", {"order_id": f"{name}-{number}"}, session=name)
+    settle(gateway)
+
+    look_up(gateway, "dan")
+
+    assert orders.of("dan") == ["dan-0", "dan-1"]
+
+
+def test_a_tool_rests_while_writes_end_what_was_prefetched(start, orders):
+    orders.count = 1
+    gateway = start()
+    teach(gateway, 1)
+    for letter in "abcdefghijkl":
+        name = f"user{letter}"
+        look_up(gateway, name)
+        gateway.call_tool("cancel", {"order_id": "another"})
+        gateway.call_tool("order", {"order_id": f"{name}-0"}, session=name)
+        settle(gateway)
+
+    look_up(gateway, "dan")
+
+    assert orders.of("usera") == ["usera-0", "usera-0"]
+    assert orders.of("dan") == []
+
+
+def test_what_was_learnt_is_kept_in_redis_for_the_next_replica(start, orders, redis_url):
+    first = start(redis_url=redis_url)
+    teach(first)
+    first.stop()
+    gateway = start(redis_url=redis_url)
+
+    look_up(gateway, "dan")
+
+    assert orders.of("dan") == ["dan-0", "dan-1"]
+    with redis.Redis.from_url(redis_url) as client:
+        kept = b"".join(value for key in client.keys("*records:{*prefetch}") for value in client.hvals(key))
+    assert b"order_id" in kept
+    assert [name for name in (b"ann", b"bea", b"cat") if name in kept] == []
+
+
+def read_as(gateway, user, customer, tool_name="order"):
+    """A customer's first order, in a session of this user's."""
+    asker = {"session": f"{user}-{customer}", "headers": {"x-user-id": user}}
+    gateway.call_tool("customer", {"name": customer}, **asker)
+    settle(gateway)
+    read = gateway.call_tool(tool_name, {"order_id": f"{customer}-0"}, **asker)
+    settle(gateway)
+    return read
+
+
+def test_a_prefetch_has_its_users_credential_and_its_result_is_theirs_alone(start):
+    @tool(cache=True, cache_scope="global")
+    async def invoice(order_id: str, ctx: ToolContext) -> dict:
+        return {"seen_by": (await ctx.credential("shop")).removeprefix("token-of-")}
+
+    gateway = start(invoice, tools={"invoice": {"prefetch": True}})
+    for user in ("ann", "bob"):
+        gateway.api("PUT", f"/api/users/{user}/credentials/shop", {"value": f"token-of-{user}"})
+    for customer in ("bea", "cat", "fay"):
+        read_as(gateway, "ann", customer, "invoice")
+
+    ann, bob, eve = [read_as(gateway, user, "dan", "invoice") for user in ("ann", "bob", "eve")]
+
+    assert (ann["result"]["data"], ann["metadata"]["prefetched"]) == ({"seen_by": "ann"}, True)
+    assert (bob["result"]["data"], bob["metadata"]["prefetched"]) == ({"seen_by": "bob"}, True)
+    assert "is missing for the user 'eve'" in eve["result"]["error"]
+
+
+def test_a_denied_call_is_neither_prefetched_nor_answered_from_anothers_prefetch(start, orders):
+    gateway = start(tools={"order": {"prefetch": True, "cache_scope": "key", "deny": "user == 'eve'"}})
+    for customer in ("bea", "cat", "fay"):
+        read_as(gateway, "ann", customer)
+
+    alone = read_as(gateway, "eve", "gus")
+    ann = read_as(gateway, "ann", "dan")
+    after_ann = read_as(gateway, "eve", "dan")
+
+    assert ann["metadata"]["prefetched"]
+    assert (orders.of("gus"), orders.of("dan")) == ([], ["dan-0"])
+    assert all("a rule denies it" in each["result"]["error"] for each in (alone, after_ann))
