@@ -154,7 +154,8 @@ def test_every_page_fits_a_phone_and_asks_nothing_of_another_host(serve, model, 
         page.goto(f"{gateway.url}/dashboard/{path}")
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
 
-    assert all(url.startswith(f"{gateway.url}/dashboard") for url in asked)
+    own = (f"{gateway.url}/dashboard", f"{gateway.url}/chat")  # the playground loads the chat element
+    assert [url for url in asked if not url.startswith(own)] == []
 
 
 @pytest.mark.slow
