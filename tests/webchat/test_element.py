@@ -124,6 +124,9 @@ def test_a_second_tab_follows_and_either_can_confirm(shop, expect):
     expect(lines_of(second)).to_have_text(["Close it", "Close account"])
     fields = ["Account id", "1234567890123456789", "Amount", "450", "Note", r"a\u202eb"]
     expect(second.get_by_role("form", name="Please confirm: Close account").locator("dt, dd")).to_have_text(fields)
+    second.get_by_label("Message").fill("yes")
+    second.keyboard.press("Enter")
+    expect(second.get_by_role("alert")).to_contain_text("Please answer the question above first")
     button(second, "Confirm").click()
     expect(first.get_by_role("log")).to_contain_text("Someone on our team has to approve this.")
     expect(first.get_by_role("log").get_by_role("button")).to_have_count(0)

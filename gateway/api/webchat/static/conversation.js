@@ -42,6 +42,7 @@ export class Conversation {
   /** Gives whether the message was taken. */
   send(message, isRetry = false) {
     if (this.#outgoing) return message.text === this.#outgoing.text && !message.files.length; // it is being sent already
+    if (this.#view.transcript.lastTurn?.waits.some((wait) => wait.may_agree)) this.#view.say(words.answerFirst);
     if (this.#running) return false;
     this.#deliver(message, isRetry);
     return true;

@@ -41,7 +41,7 @@ export class TurnView {
     const nodes = [
       ...turn.parts.map((part, index) => this.#part(part, index)),
       ...turn.files.map((file) => this.#file(file, "made")),
-      ...turn.waits.map((wait) => this.#kept(wait.id, () => waitNode(wait, (decision) => this.#actions.decide(wait, decision)))),
+      ...turn.waits.map((wait) => this.#kept(wait, () => waitNode(wait, (decision) => this.#actions.decide(wait, decision)))),
       ...(turn.state === "running" ? this.#progress() : this.#ending(isLast)),
     ].filter(Boolean);
     setChildren(this.#reply, nodes.length ? [this.#kept("who", () => forScreenReaders(words.assistant)), ...nodes] : []);

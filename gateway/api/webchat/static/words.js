@@ -55,6 +55,7 @@ export const words = {
   awaitsAnotherApprover: "It waits for another approver: nobody approves their own call.",
   awaitsUser: "It waits for the person who sent the message.",
   untrusted: (tool) => `The conversation holds untrusted text from ${tool}, which may have asked for this.`,
+  answerFirst: "Please answer the question above first, with its buttons.",
   tooLate: "This has already been answered, or has expired.",
 
   // How a turn ended
