@@ -12,6 +12,7 @@ import redis
 from gateway import Plugin, ToolContext, ToolError, tool
 from gateway.errors import ConfigError
 from gateway.prefetch.pacing import Pacer
+from tests.dashboard.pages import Page
 from tests.support.model import DONE, call, chunk, say, stream
 
 pytestmark = pytest.mark.slow
@@ -415,3 +416,14 @@ def test_a_denied_call_is_neither_prefetched_nor_answered_from_anothers_prefetch
     assert ann["metadata"]["prefetched"]
     assert (orders.of("gus"), orders.of("dan")) == ([], ["dan-0"])
     assert all("a rule denies it" in each["result"]["error"] for each in (alone, after_ann))
+
+
+def test_the_chart_of_the_hit_rate_counts_no_prefetch_as_a_miss(start):
+    gateway = start()
+    teach(gateway)
+    teach(gateway)
+
+    page = Page(gateway, period="24h")
+
+    in_all = float(page.stats["Hit rate"].rstrip("%"))
+    assert max(page.readings(r"Hit rate ([\d.]+)%")) >= in_all > 50

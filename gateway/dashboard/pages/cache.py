@@ -1,5 +1,7 @@
 """The front page: the cache of tool results, and beside it the providers' caches of prompts."""
 
+from dataclasses import replace
+
 from litestar import Response, get
 from litestar.params import FromQuery
 
@@ -23,7 +25,8 @@ async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Res
     stats = summarise(limits, counts)
     cacheable = [listing.name for listing in services.registry if listing.cache]
     history = (await services.ledger.history("tool", period)).where("name", *{*cacheable, *stats["tools"]})
-    rates = [slot.cached / slot.total if slot.total else None for slot in await history.over_time()]
+    prefetches = replace(history, kind="prefetch")
+    rates = list(map(_hit_rate, await history.over_time(), await prefetches.over_time()))
     shown = Period.of(history, services.sessions.zone)
     chart = TimeChart(shown.times, {"Hit rate": rates}, figures.percent, top=1)
     calls = await services.ledger.history("call", period)
@@ -43,6 +46,14 @@ async def cache_page(request: ApiRequest, period: FromQuery[str] = "15m") -> Res
         prompts_chart=TimeChart(shown.times, {"Cached share": shares}, figures.percent, top=1),
         prompts_by_upstream=sorted(each for each in (await calls.by("name")).items() if each[1].input_tokens),
     )
+
+
+def _hit_rate(calls: Figures, prefetches: Figures) -> float | None:
+    """Of the calls that somebody asked for."""
+    asked = calls.total - prefetches.total
+    if asked <= 0:
+        return None
+    return (calls.cached - prefetches.cached) / asked
 
 
 @get("/entries")

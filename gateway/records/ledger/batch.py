@@ -119,6 +119,8 @@ class _Sums:
                 row = self._count(place, max(event.duration_ms - (event.waited_ms or 0), 0), 1)
                 row[_FAILED] += event.outcome in _FAILURES
                 row[_CACHED] += event.outcome == "cached"
+                if event.prefetch:
+                    self._count(("prefetch", *place[1:]), 0, 1)[_CACHED] += event.outcome == "cached"
 
     def _count(self, place: tuple[str, int, str, str, str], ms: float, sign: int) -> list[int]:
         row = self.finest.get(place)

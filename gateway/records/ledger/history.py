@@ -11,7 +11,8 @@ from gateway.records.histograms import quantile
 from gateway.records.ledger.database import Database
 from gateway.records.ledger.schema import PERIODS, SLOT_COUNTS, SLOT_SUMS
 
-Kind = Literal["request", "call", "first_token", "tool"]
+Kind = Literal["request", "call", "first_token", "tool", "prefetch"]
+"""A prefetch counts under `tool` too."""
 Label = Literal["key", "model", "name"]
 """`name` is a call's upstream, or a tool."""
 
