@@ -3,10 +3,8 @@
 import math
 import os
 import ssl
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from email.utils import parsedate_to_datetime
 from functools import cache
 from typing import Any
 
@@ -16,6 +14,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._per_request_error import PerRequestError
 
+from gateway.common.retry_after import retry_after
 from gateway.tools.mcp import surrogates
 from gateway.tools.mcp.settings import McpServerSettings
 from gateway.toolspec import in_thread
@@ -107,7 +106,8 @@ class Http:
         if status in (502, 504) or (status == 202 and not self._is_sse):  # there, every POST gets 202
             self._on_unfinished()
         if status == 429 or (status == 503 and "retry-after" in response.headers):
-            raise BusyError(_retry_after(response.headers.get("retry-after", "")))
+            seconds = retry_after(response.headers)
+            raise BusyError(seconds and min(seconds, MOST_RETRY_AFTER_SECONDS))
         if response.headers.get("content-encoding", "identity") == "identity":
             response.stream = surrogates.MendedStream(response.stream)
 
@@ -120,14 +120,6 @@ def trusted_certificates() -> ssl.SSLContext:
 @cache
 def _certificates(*settings: str | None) -> ssl.SSLContext:
     return httpx2.create_ssl_context()
-
-
-def _retry_after(header: str) -> float | None:
-    try:
-        seconds = float(header) if header[:1].isdigit() else parsedate_to_datetime(header).timestamp() - time.time()
-    except ValueError:
-        return None
-    return min(max(seconds, 0), MOST_RETRY_AFTER_SECONDS)
 
 
 @asynccontextmanager
