@@ -223,6 +223,7 @@ class Connection:
         if cause is None and len(self._running) == 1 and not self._abandoned:
             cause = self._running[0]
         if cause is None or cause.ask is None or cause not in self._running:
+            log.warning("A question of the MCP server %s was declined: it is not known which call caused it", self.name)
             return types.ElicitResult(action="decline")
         return await cause.ask(params)
 
@@ -371,11 +372,19 @@ class Connection:
                     await self._watch(client)
                 except Exception as error:
                     self._lose(self._describe(error))
+                    if streamable and streamable.status == 404:
+                        await self._let_requests_end()
                     raise
                 finally:
                     self._client = None
                     self._end_listing()
                     limit.deadline = anyio.current_time() + GOODBYE_SECONDS
+
+    async def _let_requests_end(self) -> None:
+        """The server has forgotten our session. A request that hears so itself is sent again; one cut off cannot be."""
+        with anyio.move_on_after(GOODBYE_SECONDS):
+            while self._running:  # noqa: ASYNC110
+                await anyio.sleep(QUIET_SECONDS)
 
     async def _watch(self, client: Client) -> None:
         pause = FIRST_RETRY_SECONDS

@@ -236,6 +236,17 @@ async def test_a_call_after_a_restart_runs_once(connect, lab):
 
 
 @both_protocols
+async def test_calls_side_by_side_after_a_restart_each_run_once(connect, lab):
+    async with connect(lab={"url": lab.url}) as mcp:
+        await lab.restart()
+
+        results = await asyncio.gather(*(mcp.call("lab__echo", n=n) for n in range(20)))
+
+        assert [each.data["n"] for each in results] == list(range(20))
+        assert lab.calls == ["echo"] * 20
+
+
+@both_protocols
 async def test_a_call_that_is_cut_off_is_not_repeated(connect, lab):
     async with connect(lab={"url": lab.url}) as mcp:
         call = asyncio.create_task(mcp.call("lab__wait"))
