@@ -5,7 +5,7 @@ import contextvars
 import inspect
 import re
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -144,6 +144,8 @@ class Elicitation:
 class UserAnswer(msgspec.Struct):
     action: Literal["accept", "decline", "cancel"]
     content: dict[str, str | int | float | bool | list[str] | None] | None = None
+    was_asked: bool = True
+    """False where it was declined for a user who could not be reached."""
 
 
 class Host:
@@ -175,6 +177,10 @@ class Host:
     def keep_place(self) -> None:
         """The private place holds something besides files, so a follow-up must find it."""
 
+    def place_check(self) -> Callable[[], Awaitable[bool]] | None:
+        """A function that says whether the private place has been deleted. None for a place that cannot be."""
+        return None
+
     def hide(self, secret: str) -> None:
         """Have it masked in this call's result, like a credential."""
 
@@ -187,7 +193,7 @@ class Host:
 
     async def elicit(self, question: Elicitation) -> UserAnswer:
         """It is declined where the user cannot be reached."""
-        return UserAnswer("decline")
+        return UserAnswer("decline", was_asked=False)
 
     async def call_tool(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """Call another tool as the same caller, through all of the executor's checks."""

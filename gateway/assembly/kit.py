@@ -51,6 +51,7 @@ if TYPE_CHECKING:
 
 _SWEEP_SECONDS = 60
 _FLUSH_SECONDS = 1
+_PLACE_CHECK_SECONDS = 5
 
 
 @dataclass(kw_only=True, repr=False)
@@ -243,6 +244,7 @@ def _start_housekeeping(kit: Kit) -> None:
     every(_SWEEP_SECONDS, partial(kit.sessions.cleanup_conversation_workspaces, kept))
     if kit.config.mcp_servers:
         every(_FLUSH_SECONDS, kit.mcp.settle)
+        every(_PLACE_CHECK_SECONDS, kit.mcp.leave_deleted_places)
     every(_SWEEP_SECONDS, kit.store.sweep)
     every(_SWEEP_SECONDS, kit.ledger.prune)
     every(SAVE_SECONDS, kit.engine.prefetcher.save)

@@ -1,10 +1,12 @@
 """One call while it runs: what it has asked of the gateway, and so what must be done with its result."""
 
 import base64
+import copy
 import html
 import json
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -12,7 +14,7 @@ from gateway import private
 from gateway.cache import ToolCallCache
 from gateway.common.redaction import Secrets
 from gateway.core.calls import Call, mint_id
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, GoneError
 from gateway.executor.calls import DISMISSED, Answer, CallReport, CallSite, CodeSite, Question, ToolCall
 from gateway.executor.clock import Clock
 from gateway.executor.credentials import Credentials
@@ -20,6 +22,7 @@ from gateway.executor.sign_ins import SignIns
 from gateway.executor.waits import Waits
 from gateway.formatters import SignInLink
 from gateway.session.records import Untrusted
+from gateway.session.session import Session
 from gateway.toolspec import Elicitation, Host, ToolContext, ToolError, ToolResult, UserAnswer, Vault
 
 _MOST_PROGRESS_EVENTS = 1000
@@ -108,6 +111,12 @@ class RunningCall(Host):
         if place.kind == "conversation":  # which is forgotten if its folder is empty
             private.make_folder(place.folder / "mcp")
 
+    def place_check(self) -> Callable[[], Awaitable[bool]] | None:
+        session = self.site.policy.place.session
+        if session is None:
+            return None
+        return partial(_is_deleted, session)
+
     def masked(self, text: str) -> str:
         return self.secrets.redact(text)
 
@@ -141,7 +150,7 @@ class RunningCall(Host):
     async def elicit(self, question: Elicitation) -> UserAnswer:
         self.is_one_off = True
         if self.site.is_ahead:
-            return UserAnswer("decline")
+            return await super().elicit(question)
         asked = Question(
             "input",
             message=self.masked(question.message),
@@ -153,7 +162,7 @@ class RunningCall(Host):
         try:
             answer = await self.ask_user(question.tool_name, asked)
         except ToolError:
-            return UserAnswer("decline")
+            return await super().elicit(question)
         if answer.approve:
             return UserAnswer("accept", answer.content)
         if answer.decided_by is None or answer.reason == DISMISSED:
@@ -175,6 +184,14 @@ class RunningCall(Host):
             self.before_waiting()
         with self.site.waiting_for_a_person(), self.clock.stopped():
             yield
+
+
+async def _is_deleted(session: Session) -> bool:
+    try:
+        await copy.copy(session).refresh()  # a turn may be using the original
+    except GoneError:
+        return True
+    return False
 
 
 def _echoes_of(credential: str) -> list[str]:

@@ -24,11 +24,17 @@ Request = Callable[..., Awaitable[Any]]
 async def send_asking(server: "Server", tool_name: str, ctx: ToolContext, request: Request) -> Any:
     questions = _Questions(server.name, tool_name, ctx, request)
     try:
-        return await server.send(ctx, questions.in_rounds, questions.ask_meanwhile, tool=tool_name)
+        result = await server.send(ctx, questions.in_rounds, questions.ask_meanwhile, tool=tool_name)
+        if questions.why_declined and isinstance(result, types.CallToolResult):
+            result.content.append(types.TextContent(text=questions.why_declined))
+        return result
     except McpRefusal as refusal:
-        if refusal.error.code != types.URL_ELICITATION_REQUIRED:
+        if refusal.error.code == types.URL_ELICITATION_REQUIRED:
+            pages = _pages_in(refusal.error.data)
+        elif questions.why_declined:
+            raise McpRefusal(f"{refusal}\n\n{questions.why_declined}", refusal.error) from None
+        else:
             raise
-        pages = _pages_in(refusal.error.data)
     finally:
         questions.withdraw()
     # The links are for the user. A model that read one could follow it, or pass it to a stranger.
@@ -36,13 +42,17 @@ async def send_asking(server: "Server", tool_name: str, ctx: ToolContext, reques
     actions = {(await questions.ask(page)).action for page in pages}
     if actions == {"accept"}:
         raise ToolError(f"{problem}. They have been sent there. Call again when they have finished.")
-    raise ToolError(f"{problem}, and they declined or could not be asked.")
+    if questions.why_declined:
+        raise ToolError(f"{problem}. {questions.why_declined}")
+    raise ToolError(f"{problem}, and they declined.")
 
 
 class _Questions:
     """Of one request."""
 
     def __init__(self, server: str, tool_name: str, ctx: ToolContext, request: Request) -> None:
+        self.why_declined: str | None = None
+        """Set once a question could not be put. The server's result would say only that the user declined."""
         self._server = server
         self._tool_name = tool_name
         self._ctx = ctx
@@ -56,6 +66,12 @@ class _Questions:
         else:
             question.schema = params.requested_schema
         answer = await self._ctx.host.elicit(question)
+        if not answer.was_asked:
+            self.why_declined = (
+                f"The MCP server {self._server} had a question for the user, which this client cannot show. "
+                "The gateway declined it, and the user never saw it. Tell them so. "
+                "It can be answered in a background response, or from an MCP client with elicitation."
+            )
         return types.ElicitResult(action=answer.action, content=answer.content)
 
     async def in_rounds(self, client: Client) -> Any:

@@ -1,7 +1,7 @@
 """The connections that callers have to themselves: so many at most, and each only while it is in use."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +30,7 @@ class Held:
     """The user's credentials, as they were when it was opened."""
     is_anonymous: bool = False
     """Its place is neither a session's nor a user's, so it is the least likely to be needed again."""
+    is_place_deleted: Callable[[], Awaitable[bool]] | None = None
     callers: set[Account] = field(default_factory=set)
     uses: int = 0
     expiry: asyncio.TimerHandle | None = None
@@ -114,6 +115,13 @@ class Pool:
             self.drop(held)
         elif held in self:
             self._retired.add(self._held.pop(held.owner))
+
+    async def retire_those_of_deleted_places(self) -> None:
+        """The store is asked, since any replica or command may have deleted a session."""
+        for held in list(self._held.values()):
+            is_deleted = held.owner.place and held.is_place_deleted and await held.is_place_deleted()
+            if is_deleted and held in self:
+                self.retire(held)
 
     def drop(self, held: Held) -> None:
         """Close it now, even under a request."""

@@ -198,7 +198,7 @@ class Server(Source):
         connection = self._connect_as(ctx, proof) if self.is_per_user else self._take_spare()
         ctx.host.keep_place()
         is_anonymous = not (ctx.user or ctx.session_id)
-        return Held(self._owner(Viewer.of(ctx)), connection, proof.version, is_anonymous)
+        return Held(self._owner(Viewer.of(ctx)), connection, proof.version, is_anonymous, ctx.host.place_check())
 
     def _take_spare(self) -> Connection:
         taken = self.spare

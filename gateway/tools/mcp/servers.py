@@ -82,6 +82,11 @@ class McpServers:
             if server.catalog.unsettled:
                 await server.catalog.settle()
 
+    async def leave_deleted_places(self) -> None:
+        """Close their connections, so that no server goes on holding what it was told there."""
+        for server in self.servers:
+            await server.pool.retire_those_of_deleted_places()
+
     def forget(self, is_gone: Callable[[tuple[str, str | None]], bool]) -> None:
         """Close the connections of some callers, each a key's name and a user, and drop their lists."""
         for server in self.servers:

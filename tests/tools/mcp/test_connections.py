@@ -56,6 +56,20 @@ def test_a_turns_follow_up_has_its_connection(serve, model):
     assert second.results[-1]["data"]["notes"] == ["of the turn"]
 
 
+def test_a_deleted_sessions_program_is_ended_whichever_replica_deletes_it(serve, redis_url):
+    here = serve(mcp_servers={"n": NOTES}, redis_url=redis_url)
+    there = serve(redis_url=redis_url)
+    note(here, "ann", "kept", text="of the session")
+    note(here, "ann", text="of ann")
+    pid = note(here, "ann", "deleted", text="secret")["pid"]
+
+    there.api("DELETE", "/api/sessions/deleted")
+
+    eventually(lambda: not is_running(pid))
+    assert note(here, "ann", "kept")["notes"] == ["of the session"]
+    assert note(here, "ann")["notes"] == ["of ann"]
+
+
 def test_shared_gives_everybody_one_connection(serve):
     gateway = serve(mcp_servers={"n": NOTES | {"shared": True}})
 
