@@ -323,6 +323,10 @@ def test_a_tool_that_is_only_for_an_app_is_hidden_from_models(server, serve, mod
     assert model.last.tool_names == ["s__read_resource"]
     assert "Unknown tool" in refused["error"]
     assert set(listed(APPS)) - set(listed({})) == {"s__redraw"}
+    plain = gateway.http.post("/mcp", **modern("tools/call", {}, name="s__redraw"))
+    wrapped = modern("tools/call", APPS, name="call_tool", arguments={"name": "s__redraw", "arguments": {}})
+    by_search = gateway.http.post("/mcp?tool_search=true", **wrapped)
+    assert [each.json()["error"]["message"] for each in (plain, by_search)] == ["Unknown tool: s__redraw"] * 2
     assert server.calls == []
 
     gateway.http.post("/mcp", **modern("tools/call", APPS, name="s__redraw"))
@@ -334,7 +338,10 @@ def test_in_a_turn_a_question_that_the_client_cannot_answer_is_declined(any_serv
 
     [result] = serve(mcp_servers=of(any_server)).chat("Go.", allow=["s__test_elicitation"]).results
 
-    assert result["data"] == "state-ok: ('decline', None)"
+    of_the_server, why = result["data"].split("\n\n")
+    assert of_the_server == "state-ok: ('decline', None)"
+    assert "The gateway declined it, and the user never saw it" in why
+    assert why in model.last["messages"][-1]["content"]
 
 
 def test_a_background_response_waits_for_the_answer(any_server, serve, model):
@@ -355,3 +362,4 @@ def test_a_background_response_waits_for_the_answer(any_server, serve, model):
 
     assert (first["kind"], first["server"], list(first["requested_schema"]["properties"])) == ("input", "s", ["name"])
     assert any_server.answers == [("accept", {"name": "Ann"}), ("decline", None)]
+    assert "never saw it" not in model.last["messages"][-1]["content"]

@@ -42,7 +42,7 @@ class Call(DirectSite):
     def __init__(self, request: Request) -> None:
         limits = request.services.config.limits
         super().__init__(request.policy, OutputFormat(request.output_format or "json"), PageSize(limits.result_chars))
-        self.shows_apps = True
+        self.shows_apps = "apps" in request.client.abilities
         self.request = request
         self.own: Listing | None = None
         """A tool that is in no list, and whose permission has been checked."""

@@ -75,12 +75,20 @@ async def _call_by_search(request: Request, name: str, arguments: Json) -> Json:
     if meant.arguments is None:
         return _text("The arguments are not a JSON object, so nothing ran.", is_error=True)
     own = next((each for each in (search, search.call_tool) if each.name == meant.name), None)
+    if own is None and meant.name != name:
+        return await rounds.run(request, partial(_run_for_model, meant.name, meant.arguments))
     if own is None:
         return await rounds.run(request, partial(_run, meant.name, meant.arguments))
     try:
         return _text(await own.execute(**Listing(own).schema.check(meant.arguments)))
     except ToolError as error:
         return _text(str(error), is_error=True)
+
+
+async def _run_for_model(name: str, arguments: Json, call: Call) -> Json:
+    """An app calls its tools by their names, and not through `call_tool`."""
+    call.shows_apps = False
+    return await _run(name, arguments, call)
 
 
 async def _run(name: str, arguments: Json, call: Call) -> Json:
