@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
+from functools import lru_cache
 
-import Stemmer  # type: ignore[import-not-found]
+import snowballstemmer  # type: ignore[import-untyped]
 
 UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003134f"  # Thai, kana, Han, Hangul
 _RUNS = re.compile(rf"([{UNSPACED}]+)|([^\W_{UNSPACED}]+)")
@@ -15,6 +16,7 @@ STOP_WORDS = frozenset(
     the their them then there these they this those to us was we were what when where which while who whom whose why
     will with would you your""".split()  # noqa: SIM905
 )
+_LONGEST_KEPT = 40
 _SMALL_CHARACTERS = frozenset("的了是在和与也就都而及或这那")
 
 
@@ -27,10 +29,16 @@ def _pairs(run: str) -> list[str]:
     return [run[at : at + 2] for at in range(len(run) - 1)]
 
 
+@lru_cache(20_000)
+def _stem(word: str) -> str:
+    """A stemmer must not be shared between threads. With the `rag` extra, it is PyStemmer's faster one."""
+    return str(snowballstemmer.stemmer("english").stemWord(word))
+
+
 def terms(text: str) -> list[str]:
     runs = _runs(text)
-    # A stemmer must not be shared between threads, and a new one costs less than a word.
-    found: list[str] = Stemmer.Stemmer("english", 0).stemWords([w for _, w in runs if w and w not in STOP_WORDS])
+    words = [word for _, word in runs if word and word not in STOP_WORDS]
+    found = [_stem(word) if len(word) <= _LONGEST_KEPT else _stem.__wrapped__(word) for word in words]
     for run, _ in runs:
         if run:
             found += [*run, *_pairs(run)]
