@@ -66,7 +66,8 @@ async def disconnect(request: ApiRequest, user: FromPath[str], server: ServerNam
     keeper, user = keeper_and_user(request, user)
     vault = sign_ins_of(services).vault(Errand(keeper, user, server))
     revoked = await oauth_of(services, server).disconnect(vault)
-    services.mcp.named(server).forget(lambda account: account == (request.principal.key.name, user))
+    sharers = {keeper, *(key.name for key in services.access.keyring.all() if key.keeper == keeper)}
+    services.mcp.named(server).forget(lambda account: account[0] in sharers and account[1] == user)
     return Disconnected(server, revoked)
 
 

@@ -114,6 +114,11 @@ def test_a_persons_link_needs_a_browser_that_is_signed_in_as_them(start, issuer,
     assert whoami(alice, None)["result"]["data"] == whoami(gateway, "alice")["result"]["data"]
     assert whoami(gateway.using(issuer.token("bob")), None)["sign_in"]
 
+    assert gateway.kit.mcp.status()[0].connections == 2
+    alice.api("DELETE", "/api/users/alice/connections/t")
+    assert gateway.kit.mcp.status()[0].connections == 0
+    assert whoami(gateway, "alice")["sign_in"]
+
 
 def test_replicas_refresh_once_and_a_grant_that_has_ended_asks_again(start, tracker, browser, redis_url):
     replicas = [start(redis_url=redis_url, secret_key="0" * 64) for _ in range(2)]
