@@ -10,7 +10,9 @@ from gateway.executor import Approval
 
 NOT_YET_RUN = (
     "This call has not run. It needs the user's confirmation, for which the gateway now asks. If they confirm it in "
-    "time, the call is made again for you, and you get its result. With no such result, it has still not run."
+    "time, the call is made again for you, and you get its result. With no such result, it has still not run, "
+    "unless their whole reply is a bare yes. That one came late or came twice, so the call may have run the first "
+    "time: tell them so, and check before you make it again."
 )
 
 _REFERENCE = re.compile(r"\(ask_tw([0-9a-f]{24})\d{1,9}\)\s*\Z")

@@ -118,6 +118,8 @@ def test_a_resent_yes_confirms_nothing(shop, model, paid, session):
     again = chat.gateway.chat(chat.messages[:3], **chat.fields)
 
     assert (again.gateway["stop_reason"], paid) == ("confirmation", [50])
+    [told] = tool_results(model.last)
+    assert "may have run the first time" in told
 
 
 def test_an_sdks_retry_of_a_yes_does_not_confirm_the_next_question(shop, model, paid):
