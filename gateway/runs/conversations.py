@@ -17,9 +17,13 @@ from gateway.runs.history import steps_behind
 from gateway.runs.records import part_name
 from gateway.session import Entry, Session
 from gateway.session.draft import Draft
+from gateway.session.records import SessionRecord
 from gateway.session.tape import Tape
+from gateway.store import Change
 
 METADATA = "metadata"
+METADATA_AUTHOR = "metadata:by"
+"""The digest of the named user who set it last. It is theirs to export and to erase."""
 
 
 class _Made(msgspec.Struct):
@@ -53,8 +57,14 @@ class ConversationView:
         return head | {"metadata": msgspec.json.decode(note) if note else {}}
 
     async def set_metadata(self, metadata: dict[str, str]) -> None:
-        note = msgspec.json.encode(metadata)
-        await self.engine.store.commit(self.session.change().put(METADATA, note))
+        author = self.session.writer
+
+        def fill(change: Change, _: SessionRecord) -> None:
+            change.even_when_full = False
+            change.put(METADATA, msgspec.json.encode(metadata))
+            change.put(METADATA_AUTHOR, author.digest.encode() if author else b"")
+
+        await self.session.touch(fill=fill)
 
     async def items(self, *, newest_first: bool, after: str | None, count: int) -> list[Item]:
         """In that order, from the first up to `count` past the one named."""

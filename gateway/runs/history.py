@@ -48,6 +48,8 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     if turn.session and not _has_enough(tape, sent, turn):
         tape = await turn.session.tape()
     parent, new = place_of(tape, sent, turn)
+    if sent and not new and await _is_anothers_unfinished_turn(parent, tape, turn):
+        parent, new = _place_afresh(tape, sent, turn)
     if turn.policy.principal.pinned:
         pinned.check_messages([system, *new] if system else new)
     draft = Draft(tape, parent, is_alone=is_alone)
@@ -102,6 +104,22 @@ def place_of(tape: Tape, sent: list[Message], turn: Turn) -> tuple[Entry | None,
     if turn.quoted:
         return history.place_on_path(tape, tape.message(turn.quoted.entry_id or 0), sent)
     return history.place(tape, sent, replace=_is_whole_transcript(turn))
+
+
+async def _is_anothers_unfinished_turn(parent: Entry | None, tape: Tape, turn: Turn) -> bool:
+    """Only its own user's words are a retry of it. Its tools ran as that user."""
+    if turn.session is None or parent is not tape.head or tape.answered == len(tape.seen):
+        return False
+    return await turn.session.author_of(tape.seen[-1]) != turn.policy.user
+
+
+def _place_afresh(tape: Tape, sent: list[Message], turn: Turn) -> tuple[Entry | None, list[Message]]:
+    """Where the request would go if its last message had other words."""
+    is_transcript = _is_whole_transcript(turn) or any(message["role"] == "assistant" for message in sent)
+    if turn.position or not is_transcript:
+        return tape.head, sent
+    before = tape.seen[-2] if len(tape.seen) > 1 else None
+    return before, sent[-1:]
 
 
 def _is_whole_transcript(turn: Turn) -> bool:

@@ -22,6 +22,7 @@ from msgspec import Struct
 from gateway.identity import Principal
 from gateway.session import Session, SessionManager
 from gateway.session.records import Untrusted
+from gateway.store import Store
 from gateway.turn.turn import Position
 
 RUNS = "run:"
@@ -61,6 +62,8 @@ class RunRecord(Struct, kw_only=True, omit_defaults=True):
     """The tools with side effects that it has started, each once."""
     untrusted: Untrusted | None = None
     """The first untrusted result that it read. That counts wherever a client takes its items."""
+    claim: tuple[str, str] | None = None
+    """The owner and the name of the record that its Idempotency-Key leads to."""
     input_items: int = 0
     input_digest: str | None = None
     """Set where its input was a whole transcript, which a later one may begin with."""
@@ -95,6 +98,10 @@ async def load_run(sessions: SessionManager, home: str, run_id: str, *parts: Par
     """From the home of a session."""
     session, found = await sessions.at_home(home, *_names(run_id, parts))
     return _stored(home, session, parts, found) if session else None
+
+
+async def runs_in(store: Store, home: str) -> list[RunRecord]:
+    return [msgspec.json.decode(record.value, type=RunRecord) async for record in store.records(home, RUNS)]
 
 
 def own_home(run_id: str) -> str:

@@ -22,6 +22,7 @@ from gateway.errors import (
     BadRequestError,
     ConflictError,
     GatewayError,
+    GoneError,
     SideEffectError,
     TurnTimeoutError,
     UnavailableError,
@@ -58,6 +59,8 @@ class Claimant(Struct):
     run_id: str = ""
     side_effects: list[str] = []
     caller: str = ""
+    is_deleted: bool = False
+    """Its response has been deleted, and the reply that was kept for a repeat with it."""
 
 
 class Claim:
@@ -87,10 +90,14 @@ class Claim:
 
     async def take(self, run: RunRecord) -> SentReply | None:
         """Returns the reply to an earlier request, if it has one. Raises if that has side effects and no reply."""
-        while not (self.earlier_outcome.reply or self.earlier.side_effects):
+        run.claim = (self.home, self.name)
+        while not (self.earlier_outcome.reply or self.earlier.side_effects or self.earlier.is_deleted):
             if await self._try_write(run):
                 return None
             await self.load()
+        if self.earlier.is_deleted:
+            problem = "The response that this Idempotency-Key made has been deleted. Use a new key to make another."
+            raise GoneError(problem, param="Idempotency-Key", code="response_deleted")
         if self.earlier_outcome.reply:
             return self.earlier_outcome.reply
         cause = "an earlier request with this Idempotency-Key ended without a reply."
@@ -158,6 +165,21 @@ async def in_turn(store: Store, limits: Limits, claim: Claim, deadline: float) -
             raise TurnTimeoutError.after(limits.turn_seconds) from None
         await claim.load()
         yield
+
+
+async def delete_reply(store: Store, run: RunRecord) -> None:
+    """Of a response that is being deleted. Its key stays taken, or a late repeat would do the work again."""
+    if run.claim is None:
+        return
+    home, name = run.claim
+    while found := await store.scan(home, name, limit=1):
+        [stored] = found
+        if stored.name != name or msgspec.json.decode(stored.value, type=Claimant).run_id != run.id:
+            return
+        marker = msgspec.json.encode(Claimant(caller=run.caller, is_deleted=True))
+        change = Change(home, even_when_full=True).expect(name, stored.value).delete(outcome_name(name))
+        if await store.commit(change.put(name, marker, expires=stored.expires)):
+            return
 
 
 def taken_over() -> GatewayError:

@@ -19,6 +19,7 @@ from gateway.errors import NotFoundError, TooLargeError
 from gateway.identity import Principal
 from gateway.jobs.queue import RUN, job_name
 from gateway.runs.records import HOME, RUNS, Part, StoredRun, batch_name, find_run, own_home, part_name, run_name
+from gateway.runs.repeats import delete_reply
 from gateway.runs.writer import RunWriter
 from gateway.session import Session, SessionManager
 from gateway.session.layout import HOLDS
@@ -219,6 +220,7 @@ class StoredResponses:
     async def delete(self, run: StoredRun) -> None:
         """A chain goes with the last response on it."""
         record = run.record
+        await delete_reply(self._store, record)
         parts: list[Part] = ["task", "response", "steps"]
         if record.input_digest is None:
             parts.append("input")

@@ -11,6 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from gateway.common.heavy import in_batches
@@ -180,6 +181,15 @@ class Session:
                 break
             entries += more
         return entries
+
+    async def author_of(self, entry: Entry) -> str | None:
+        """The named user whose request added this entry."""
+        if self.record.users:
+            async for record in self._store.records(self.home, layout.WRITES):
+                write = msgspec.json.decode(record.value, type=layout.Write)
+                if write.after < entry.id <= write.last:
+                    return write.user
+        return self.record.user
 
     async def tape(self) -> Tape:
         """The whole tape, up to the record as last read."""

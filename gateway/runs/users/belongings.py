@@ -9,7 +9,6 @@ import msgspec
 from gateway.identity.places import caller_folder
 from gateway.records.ledger import Ledger
 from gateway.runs.engine import Engine
-from gateway.runs.records import RUNS, RunRecord
 from gateway.runs.users import unowned
 from gateway.session import Session, SessionRecord, layout
 from gateway.session.records import new_uid
@@ -66,10 +65,6 @@ def is_shared(record: SessionRecord, user: User) -> bool:
 def folder_of(engine: Engine, user: User) -> Path:
     """Their workspace outside any session."""
     return caller_folder(engine.sessions.workspaces, user.digest)
-
-
-async def runs_in(store: Store, home: str) -> list[RunRecord]:
-    return [msgspec.json.decode(record.value, type=RunRecord) async for record in store.records(home, RUNS)]
 
 
 async def attribute_earlier_sessions(engine: Engine, user: User) -> None:

@@ -20,7 +20,7 @@ from gateway.errors import GoneError, UnavailableError
 from gateway.executor import credentials
 from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
-from gateway.runs.records import DAY, own_home
+from gateway.runs.records import DAY, own_home, runs_in
 from gateway.runs.users import belongings, share
 from gateway.runs.users.notices import STOP_SECONDS, Notice, Notices
 from gateway.session import Session, SessionRecord, layout
@@ -167,7 +167,7 @@ class Erasures:
         unfinished = []
         for session in sessions:
             is_shared = belongings.is_shared(session.record, user)
-            for run in await belongings.runs_in(self._store, session.home):
+            for run in await runs_in(self._store, session.home):
                 if run.is_background and not run.outcome and (run.caller == user.digest or not is_shared):
                     unfinished.append(run.id)
         with suppress(TimeoutError):
@@ -181,7 +181,7 @@ class Erasures:
             if belongings.is_shared(record, user):
                 await self._take_share(user, sessions.handle(record))
                 return
-            runs = await belongings.runs_in(self._store, home)
+            runs = await runs_in(self._store, home)
             await asyncio.to_thread(_remove, sessions.handle(record).workspace)
             await self._store.commit(*(Change(own_home(run.id)).drop_all() for run in runs))
             await sessions.remove(record)

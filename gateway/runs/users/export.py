@@ -6,6 +6,7 @@
 | `sessions/ID/session.jsonl` | A session's export, less its `context` and its token |
 | `sessions/ID/entries.jsonl` | In place of that, where others have written to the session too: this user's entries |
 | `sessions/ID/responses.jsonl` | Its stored responses, each with its input |
+| `sessions/ID/metadata.json` | A conversation's metadata. Of a shared one, only if this user set it. |
 | `sessions/ID/files/`, `files/` | The workspace of that session, and their own |
 | `ledger/requests.jsonl`, `ledger/audit.jsonl` | Their rows |
 """
@@ -25,8 +26,9 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.common.redaction import Secrets
+from gateway.runs.conversations import METADATA, METADATA_AUTHOR
 from gateway.runs.engine import Engine
-from gateway.runs.records import load_run
+from gateway.runs.records import load_run, runs_in
 from gateway.runs.users import belongings
 from gateway.runs.users.share import Share
 from gateway.session import Session
@@ -69,6 +71,7 @@ class _Export:
 
     async def add_session(self, session: Session) -> None:
         folder = f"sessions/{quote(session.session_id, safe='')}"
+        await self.add_lines(f"{folder}/metadata.json", self._metadata_of(session))
         if belongings.is_shared(session.record, self._user):
             share = await Share.of(self._engine.store, session, self._user)
             await self.add_lines(f"{folder}/entries.jsonl", self._entries_in(share))
@@ -109,6 +112,12 @@ class _Export:
             ):
                 shutil.copyfileobj(source, copy)
 
+    async def _metadata_of(self, session: Session) -> AsyncIterator[bytes]:
+        metadata, author = await self._engine.store.get(session.home, METADATA, METADATA_AUTHOR)
+        is_theirs = author == self._user.digest.encode() or not belongings.is_shared(session.record, self._user)
+        if metadata and is_theirs:
+            yield metadata
+
     async def _entries_in(self, share: Share) -> AsyncIterator[bytes]:
         own = share.entry_ids
         after = 0
@@ -119,7 +128,7 @@ class _Export:
 
     async def _responses_in(self, session: Session, caller: str | None = None) -> AsyncIterator[bytes]:
         engine = self._engine
-        for record in await belongings.runs_in(engine.store, session.home):
+        for record in await runs_in(engine.store, session.home):
             if not record.is_response or caller not in (None, record.caller):
                 continue
             if run := await load_run(engine.sessions, session.home, record.id, "response"):

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 
 from gateway.jobs import Job, queue, webhooks
 from gateway.runs import repeats
-from gateway.runs.users.belongings import runs_in
+from gateway.runs.conversations import METADATA, METADATA_AUTHOR
+from gateway.runs.records import runs_in
 from gateway.session import Entry, Session, layout, values
 from gateway.session.reader import PAGE
 from gateway.session.records import new_uid
@@ -84,6 +85,8 @@ async def _change_without(store: Store, share: Share) -> Change:
             change.delete(each.name, repeats.outcome_name(each.name))
         elif each.kind == "bookmark":  # it has a summary
             change.delete(each.name)
+        elif each.name == METADATA_AUTHOR and each.value == share.user.digest.encode():
+            change.delete(METADATA, METADATA_AUTHOR)
     others = [name for name in record.everybody if name != share.user.name]
     changed = replace(record, users=others, stamp=new_uid(), last_entry=record.last_entry + 1)
     if changed.response_id in own_runs:
