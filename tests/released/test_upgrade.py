@@ -145,7 +145,8 @@ async def contents(old):
             async for record in store.records(owner, ""):
                 # In Redis, an expiry counts from when the sample was loaded.
                 value = re.sub(rb'(?<="expires_at":)[\d.]+(?=}$)', b"", record.value)
-                found[owner, record.name] = value, record.expires is None
+                name = re.sub(r":[\d.]+:", ":", record.name, count=1) if owner == "unowned" else record.name
+                found[owner, name] = value, record.expires is None
         [relayed] = [home for home, name in found if name == "run:resp_1"]
         del found[relayed, "settings"], found[relayed, "session"]
         return found, [
