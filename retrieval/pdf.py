@@ -3,13 +3,13 @@
 import ctypes
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import Any
 
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
 from pypdfium2 import raw
 
 from retrieval.errors import DocumentError
+from retrieval.pdf_scripts import scripts
 from retrieval.reading import Reading
 from retrieval.types import whole_characters
 
@@ -58,7 +58,7 @@ def read(data: bytes, reading: Reading) -> tuple[str, list[str]]:
 def _page(file: Any, page: Any, reading: Reading, place: tuple[str, int]) -> str:
     typed = page.get_textpage()
     meaningless = _meaningless(typed)
-    text = _text_without(typed, meaningless).replace("\r\n", "\n").strip()
+    text = _text(typed, meaningless).replace("\r\n", "\n").strip()
     if len(meaningless) > _SYMBOLS:
         reading.note("text in a font that does not name its letters was left out", place)
     if len(meaningless) > max(_SYMBOLS, len(text) / 2):
@@ -83,11 +83,17 @@ def _meaningless(typed: Any) -> list[int]:
     return [] if letters > len(unmapped) / 2 else unmapped
 
 
-def _text_without(typed: Any, left_out: list[int]) -> str:
-    """The replacement character stands for each run of them."""
-    stretches = pairwise([-1, *left_out, typed.count_chars()])
-    texts = (typed.get_text_range(after + 1, end - after - 1) for after, end in stretches if end > after + 1)
-    return "\ufffd".join(texts)
+def _text(typed: Any, left_out: list[int]) -> str:
+    """With its superscripts and subscripts. The replacement character stands for each run that is left out."""
+    replacements = scripts(typed) | dict.fromkeys(left_out, "\ufffd")
+    pieces = []
+    start = 0
+    for end in sorted([*replacements, typed.count_chars()]):
+        if end > start:
+            pieces.append(typed.get_text_range(start, end - start))
+        pieces.append(replacements.get(end, ""))
+        start = end + 1
+    return re.sub("\ufffd+", "\ufffd", "".join(pieces))
 
 
 def _is_drawn(page: Any) -> bool:

@@ -205,6 +205,41 @@ def test_a_word_that_is_broken_over_two_lines_is_joined():
     assert text == "A well-known reimbursement is well-known since COVID-19."
 
 
+@pytest.mark.parametrize("angle", [0, 90])
+@pytest.mark.parametrize(
+    ("html", "text"),
+    [
+        ("10<sup>3</sup> units, 10<sup>-6</sup> m<sup>2</sup>, 10<sup>3</sup>/ml", "10³ units, 10⁻⁶ m², 10³/ml"),
+        ("H<sub>2</sub>O and SO<sub>4</sub><sup>2-</sup> ions", "H₂O and SO₄²⁻ ions"),
+        ("On the 1<sup>st</sup>, x<sup>a + b</sup>=2<sup>10</sup>", "On the 1st, x^(a + b)=2¹⁰"),
+        ('Room 10<font size="8">3</font>', "Room 103"),
+    ],
+)
+def test_a_pdf_keeps_its_superscripts_and_subscripts(html, text, angle):
+    from fpdf import FPDF
+
+    file = FPDF()
+    file.set_font("helvetica")
+    file.add_page()
+    with file.rotation(angle, 100, 100):
+        file.write_html(html)
+
+    assert read("a.pdf", bytes(file.output())) == (text, None)
+
+
+def test_the_lines_beside_a_large_initial_are_not_its_superscript():
+    from fpdf import FPDF
+
+    file = FPDF()
+    file.add_page()
+    file.set_font("helvetica", size=24)
+    file.text(10, 20, "A")
+    file.set_font("helvetica", size=12)
+    file.text(16, 17, "ll orders are sent within two working days.")
+
+    assert "^" not in read("a.pdf", bytes(file.output()))[0]
+
+
 def scan(typed=""):
     from fpdf import FPDF
 
