@@ -190,6 +190,7 @@ def taken_over() -> GatewayError:
 def sameness_of(ask: Ask) -> list[object]:
     """All that makes two requests the same."""
     options = {name: value for name, value in msgspec.structs.asdict(ask.options).items() if value is not None}
+    options.pop("no_cache", None)  # browsers and proxies add its header by themselves
     return [ask.api, {name: ask.get(name) for name in ask.fields}, options, ask.is_side_task]
 
 

@@ -135,6 +135,13 @@ def test_requests_under_one_key_wait_for_the_turn_in_flight(shop, model, request
     assert (other.status_code, other.json()["error"]["code"]) == (422, "idempotency_key_reused")
 
 
+def test_a_repeat_is_the_same_request_whatever_its_cache_control(gateway, model):
+    model.will(say("Once."))
+    gateway.chat("Hi", headers=KEY)
+
+    assert gateway.chat("Hi", headers=KEY | {"cache-control": "no-cache"}).text == "Once."
+
+
 def test_a_key_covers_the_gateways_headers_and_is_private_to_its_caller(gateway, model):
     model.will(say("For Ann."), say("For Bob."))
     gateway.chat("Hi", headers=KEY | {"x-user-id": "ann"})
