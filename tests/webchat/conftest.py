@@ -46,6 +46,12 @@ def running_shop(tmp_path_factory):
         (ctx.workspace / "chart.png").write_bytes(png(width))
         return ToolResult(True, "Drawn.", attachments=[Attachment(path="chart.png")])
 
+    @tool(cache=True)
+    async def price(sku: str) -> int:
+        """Look a price up."""
+        paid.append(sku)
+        return 3
+
     model = ScriptedModel()
     model.strict = False  # it takes a tool's image
     with serving() as site:
@@ -57,7 +63,7 @@ def running_shop(tmp_path_factory):
             "limits": {"body_bytes": 400_000},
         }
         config = write_config(tmp_path_factory.mktemp("shop"), model, settings)
-        gateway = InProcess(config, [pay_back, close_account, draw], KEY)
+        gateway = InProcess(config, [pay_back, close_account, draw, price], KEY)
         yield SimpleNamespace(gateway=gateway, model=model, site=site, paid=paid)
         gateway.stop()
     model.close()

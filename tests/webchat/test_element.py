@@ -88,6 +88,44 @@ def test_a_refund_that_was_paid_is_shown_after_a_failure_and_a_retry_does_not_pa
     assert shop.paid == ["A1"]
 
 
+@pytest.mark.parametrize("text", ["Refund A1", ""])
+def test_a_retry_after_a_reload_has_the_messages_files_and_does_not_pay_again(shop, expect, text):
+    shop.model.will(call("pay_back", order="A1"), fail(400), say("It is refunded."))
+    page = shop.visit()
+    bill = {"name": "bill.csv", "mimeType": "text/csv", "buffer": b"a,b\n"}
+    page.locator("input[type=file]").set_input_files([bill, {"name": "a.png", "mimeType": "image/png", "buffer": PNG}])
+    send(page, text)
+    expect(button(page, "Retry")).to_be_visible()
+
+    page.reload()
+    button(page, "Retry").click()
+
+    expect(page.locator(".answer")).to_have_text("It is refunded.")
+    assert shop.model.last["messages"] == shop.model.requests[-2]["messages"]
+    assert shop.paid == ["A1"]
+
+
+def test_the_chats_turns_use_the_tools_cache(shop, expect):
+    shop.model.will(call("price", sku="A1"), say("It is 3."), call("price", sku="A1"), say("Still 3."))
+    page = shop.visit()
+
+    send(page, "How much?")
+    expect(button(page, "Copy")).to_be_visible()
+    send(page, "And now?")
+
+    expect(page.locator(".answer").last).to_have_text("Still 3.")
+    assert shop.paid == ["A1"]
+
+
+def test_a_row_with_more_cells_than_its_table_has_columns_loses_none(shop, expect):
+    shop.model.will(say("| a | b |\n|---|---|\n| x\\|y | `1|2` |\n| 1 | 2 | 3 |\n\n> c | d\n> --|--\n> 4 | 5"))
+    page = shop.visit()
+
+    send(page, "A table?")
+
+    expect(page.locator(".answer td")).to_have_text(["x|y", "1|2", "1", "2 | 3", "4", "5"])
+
+
 def test_a_message_whose_reply_was_lost_makes_one_turn_however_often_it_is_sent(shop, expect):
     shop.model.will(call("pay_back", order="A1"), say("Refunded."), say("Welcome."))
     page = shop.visit()

@@ -58,6 +58,19 @@ async def page_of(viewer: Viewer, branch: list[Entry], *, since: int = 0, before
     return ChatPage(viewer.session.record.uid, turns[::-1], has_earlier=end > 0)
 
 
+async def add_files(viewer: Viewer, turn: ChatTurn) -> None:
+    """A message is a retry only if it has the same files, and a page that has been reloaded no longer holds them."""
+    if not turn.attached:
+        return
+    reader = viewer.session.reader
+    question = await reader.whole(await reader.entry(turn.id))
+    for file, part in zip(turn.attached, attachments_of(question.seen or {}), strict=False):
+        if file.is_picture:
+            file.data = part["image_url"]["url"]
+        elif isinstance(part.get("file"), dict):
+            file.data = part["file"].get("file_data")
+
+
 def _is_a_question(entry: Entry) -> bool:
     return entry.role == "user" and entry.seen is not None
 

@@ -22,6 +22,9 @@ async def read_chat(
     account: Account,
     before: Annotated[int | None, QueryParameter(ge=0, description="The id of a turn.")] = None,
     stream: Annotated[bool, QueryParameter(description="Sends the page as an event, and then each change.")] = False,
+    with_files: Annotated[
+        bool, QueryParameter(description="Gives the last turn's `attached` their `data`, to send its message again.")
+    ] = False,
 ) -> ChatPage:
     """The latest 20 turns, as `<toolway-chat>` draws them. A session that does not exist has none."""
     owner = request.principal
@@ -29,6 +32,8 @@ async def read_chat(
         owner = Principal.of(request.services.access.key_of(account))
     chat = ChatStream(request, owner, session_id)
     page = await chat.first_page(before)
+    if with_files:
+        await chat.add_files(page)
     page.most_file_bytes = request.services.config.limits.body_bytes * 3 // 4  # they are sent in base64
     if stream and before is None:
         headers = {name: value for name, value in STREAM_HEADERS.items() if name != "content-type"}

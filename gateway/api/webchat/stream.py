@@ -49,6 +49,10 @@ class ChatStream:
             return await history.page_of(self._viewer, (await session.tape()).branch, before=before)
         return await self._read_page(self._viewer)
 
+    async def add_files(self, page: ChatPage) -> None:
+        if self._viewer and page.turns:
+            await history.add_files(self._viewer, page.turns[-1])
+
     async def events(self, first: ChatPage) -> AsyncIterator[bytes]:
         """Any failure ends it. The element then connects again, and is told the cause."""
         limits = self._services.config.limits

@@ -17,6 +17,8 @@ class ChatFile(Struct, omit_defaults=True):
     """A browser can show it."""
     size: int | None = None
     """In bytes."""
+    data: str | None = None
+    """A file of the user's, as it was sent. See `with_files`."""
 
 
 class ChatSource(Struct, omit_defaults=True):

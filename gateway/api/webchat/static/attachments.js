@@ -38,7 +38,9 @@ export class Attachments {
 
 /** The model sees a picture. The gateway saves any other file in the session's workspace, for tools to read. */
 export function asInput(file) {
-  const part = (url) => (PICTURES.includes(file.type) ? { type: "input_image", image_url: url } : { type: "input_file", filename: file.name, file_data: url });
+  const isPicture = file.is_picture || PICTURES.includes(file.type);
+  const part = (url) => (isPicture ? { type: "input_image", image_url: url } : { type: "input_file", filename: file.name, file_data: url });
+  if (file.data) return part(file.data); // the gateway has given it back, for a retry
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(part(reader.result));

@@ -13,7 +13,6 @@ export class Conversation {
   #outbox = new Outbox();
   /** The message that is on its way, until its turn is on show. */
   #outgoing = null;
-  #lastSent = null;
   #isClosed = false;
 
   /** `view` has the `transcript`, the `composer`, `say(text)`, `showConnection(text)`, `model()` and `ended(status)`. */
@@ -49,8 +48,9 @@ export class Conversation {
   }
 
   /** The gateway knows the same message again, and goes on after the steps that it has done. */
-  retry({ question }) {
-    this.send(this.#lastSent?.text === question ? this.#lastSent : { text: question, files: [] }, true);
+  async retry({ question, attached }) {
+    const files = attached.length ? await this.#attempt(() => this.#session.lastFiles()) : [];
+    if (files && !this.#isClosed) this.send({ text: question, files }, true);
   }
 
   async stop() {
@@ -105,7 +105,6 @@ export class Conversation {
       if (message.text) content.unshift({ type: "input_text", text: message.text });
       await this.#outbox.deliver(this.#session, content, this.#view.model(), () => transcript.markUnsent());
       outgoing.isDelivered = true;
-      this.#lastSent = message;
       this.setWatched(true);
     } catch (error) {
       if (this.#isClosed) return;

@@ -12,6 +12,8 @@ const LONGEST = 100000;
 const TAGS = new Set("p blockquote ul ol strong em s thead tbody tr th td".split(" "));
 /** Any underscore, and stars between two operands, as in `2*3*4` and `(a+b)**2`. */
 const NO_EMPHASIS = /_+|(?<=[A-Za-z0-9)\]])\*+(?=[A-Za-z0-9([])/y;
+const BAR = /(?<!\\)\|/;
+const ROW_EDGES = /^[\s>]*\|?|(?<!\\)\|\s*$/g;
 const CITATION = /([[【][^[\]【】\n]{6,200}[\]】])/;
 
 const parser = new MarkdownIt({ linkify: true }).disable(["reference", "escape", "entity", "lheading", "code"]);
@@ -23,6 +25,17 @@ parser.inline.ruler.before("emphasis", "plain_signs", (state, isSilent) => {
   if (!isSilent) state.pending += signs;
   state.pos += signs.length;
   return true;
+});
+// Markdown drops the cells that a row has too many of, as after a bar in `a|b`. They stay in its last one.
+parser.core.ruler.before("inline", "long_rows", ({ src, tokens }) => {
+  const lines = src.split("\n");
+  for (const [start, token] of tokens.entries()) {
+    if (token.type !== "tr_open" || tokens[start + 1].type !== "td_open") continue;
+    let count = 0;
+    while (tokens[start + 1 + 3 * count].type === "td_open") count++; // a cell is three tokens
+    const written = lines[token.map[0]].replace(ROW_EDGES, "").split(BAR);
+    if (written.length > count) tokens[start + 3 * count - 1].content = written.slice(count - 1).join("|").replaceAll("\\|", "|").trim();
+  }
 });
 
 /** `cite` gives the nodes for a bracket of sources' labels, or nothing if it is no such thing. */

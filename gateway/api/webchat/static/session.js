@@ -33,6 +33,12 @@ export class Session {
     return (await this.#call("GET", this.#chatUrl({ before }))).json();
   }
 
+  /** The files that came with the latest message, each with its `data`. */
+  async lastFiles() {
+    const { turns } = await (await this.#call("GET", this.#chatUrl({ with_files: true }))).json();
+    return turns.at(-1)?.attached.filter((file) => file.data) ?? [];
+  }
+
   /** The latest turns, and then each change, until the connection ends or falls silent. */
   async *events(signal) {
     const silence = new AbortController();
@@ -79,7 +85,9 @@ export class Session {
   async #call(method, url, { body, signal, headers } = {}) {
     headers = { ...this.headers, ...headers };
     if (body) headers["content-type"] = "application/json";
-    const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body), cache: "no-store" });
+    // With `no-store` a browser sends `Cache-Control: no-cache`, which would keep every turn from the tools' cache.
+    const cache = method === "GET" ? "no-store" : "default";
+    const response = await fetch(url, { method, headers, signal, body: JSON.stringify(body), cache });
     if (response.ok) return response;
     const failure = (await response.json().catch(() => null))?.error;
     const error = new Error(failure?.message ?? `The gateway answered ${response.status}.`);

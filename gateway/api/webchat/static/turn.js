@@ -96,12 +96,12 @@ export class TurnView {
   }
 
   *#ending(isLast) {
-    const { state, question, parts, sources, sign_in, problem, tokens } = this.turn;
+    const { state, question, attached, parts, sources, sign_in, problem, tokens } = this.turn;
     const texts = parts.filter((part) => part.type === "text" && part.text.trim()).map((part) => part.text.trim());
     if (sources.length) yield this.#kept(sources, () => sourceList(sources));
     if (isLast) yield* sign_in.map((each) => this.#kept(each, () => signInLink(each)));
     const remark = this.#remark(texts.length > 0);
-    const mayRetry = isLast && question && (state === "failed" || state === "stopped" || remark === words.empty);
+    const mayRetry = isLast && (question || attached.length > 0) && (state === "failed" || state === "stopped" || remark === words.empty);
     if (remark) {
       yield this.#kept([remark, problem, mayRetry], () => {
         const retry = mayRetry && button("button small", () => this.#actions.retry(this.turn), icon("retry"), words.retry);
