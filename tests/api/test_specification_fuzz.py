@@ -19,8 +19,10 @@ from gateway.specification.document import describe
 from tests.support import needs
 from tests.support.background import eventually
 from tests.support.citing import will_cite_both
+from tests.support.issuer import STAFF, ScriptedIssuer
 from tests.support.model import ScriptedModel, call, say
 from tests.support.vendor_requests import with_vendors_fields
+from tests.tools.mcp.tracker import serving_tracker
 
 CHECK_NAMES = [
     "not_a_server_error",
@@ -83,10 +85,16 @@ class Target:
         tools = {"*": {"enabled": False}} | {name: {"enabled": True, "approval": name == "guarded"} for name in enabled}
         keys = [{"name": "ops", "key": KEY, "admin": True}]
         config = {"tools": tools, "keys": keys, "rag": {"enabled": tag == "knowledge"}, "upstream": {"apis": ["chat"]}}
+        if tag in ("mcp", "credentials"):
+            issuer = stack.enter_context(closing(ScriptedIssuer()))
+            tracker = stack.enter_context(serving_tracker())
+            config |= {"identity": issuer.settings, "roles": {"staff": STAFF}}
+            config["mcp_servers"] = {"echo": {"url": tracker.url, "oauth": True, "pin": True}}
         self.gateway = gateway = serve(echo, guarded, write_up, **config)
         assert {each["name"] for each in gateway.api("GET", "/api/tools")["tools"]} == enabled
 
         self._known = {"model": "agent", "name": "echo", "path": "notes.txt", "doc_id": "d1"}
+        self._known |= {"agent": "agent", "server": "echo", "tool": "echo"}
         if tag == "knowledge":
             gateway.api("POST", "/api/knowledge/documents", {"documents": [{"doc_id": "d1", "content": "A page."}]})
         if tag == "approvals":
@@ -122,7 +130,19 @@ class Target:
             with suppress(Unsatisfiable):  # a route that takes nothing cannot be given anything wrong
                 run()
         assert statuses, f"No request could be made for {operation_id}."
+        if operation_id in ("follow_mcp", "follow_agent_mcp"):
+            statuses.add(self._open_notices(operation.path.replace("{agent}", "agent")))
         return statuses
+
+    def _open_notices(self, path):
+        """That stream never ends, so schemathesis cannot read it."""
+        client = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "fuzzer", "version": "1"}}
+        hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}
+        headers = {"accept": "application/json, text/event-stream"}
+        headers["mcp-session-id"] = self.gateway.http.post(path, json=hello, headers=headers).headers["mcp-session-id"]
+        with self.gateway.http.stream("GET", path, headers=headers) as reply:
+            assert reply.headers["content-type"].startswith("text/event-stream")
+            return reply.status_code
 
     def _fill_session(self, session_id):
         self._known["session_id"] = self._known["conversation_id"] = session_id
@@ -144,6 +164,9 @@ class Target:
         elif self._tag == "credentials":
             known["user"] = "ann"
             gateway.api("PUT", f"/api/users/ann/credentials/{known['name']}", {"value": "a-secret"})
+        elif self._tag == "cache":
+            gateway.call_tool("echo")
+            known["entry_id"] = gateway.api("GET", "/api/cache/entries?tool=echo")["entries"][0]["id"]
         elif self._tag == "ledger":
             known["request_id"] = gateway.api("GET", "/api/requests")["requests"][0]["id"]
         elif self._tag == "files" and operation_id == "follow_link":
