@@ -1,4 +1,4 @@
-"""The figures of docs/knowledge-measurements.md that `toolway kb eval` does not print.
+"""The figures of benchmarks/README.md that `toolway kb eval` does not print.
 
 python benchmarks/knowledge.py answers DIR [--keep INDEX]     how often the tool's text holds the labelled answer
 python benchmarks/knowledge.py scale DIR [--passages N ...]   search time and memory, with synthetic vectors

@@ -1,4 +1,4 @@
-"""Write docs/configuration.md and docs/commands.md from the code: python -m scripts.reference"""
+"""Write the pages of docs/reference/ from the code: python -m scripts.reference"""
 
 import inspect
 import json
@@ -16,7 +16,7 @@ from gateway.assembly.toolbox import TOOL_SETTINGS
 from gateway.config import Config
 from gateway.executor.registry import ToolPolicy
 
-DOCS = Path(__file__).parents[1] / "docs"
+DOCS = Path(__file__).parents[1] / "docs" / "reference"
 NOTICE = "<!-- Generated from the code. Change that, and run: python -m scripts.reference -->"
 
 CONFIGURATION = """\

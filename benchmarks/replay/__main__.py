@@ -3,7 +3,7 @@
     python -m benchmarks.replay ../shared/data/conversations [--at-once N] [--tags] [--no-prefetch]
     python -m benchmarks.replay tracker
 
-The model and the delays are scripted. docs/cache.md has the method. It fails if a target is missed.
+The model and the delays are scripted. docs/tools/cache.md has the method. It fails if a target is missed.
 """
 
 import argparse

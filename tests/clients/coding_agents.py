@@ -1,4 +1,4 @@
-"""The real Claude Code and Codex, set up as docs/clients.md says, in front of a provider that speaks only Chat.
+"""The real Claude Code and Codex, set up as docs/start/clients.md says, in front of a provider that speaks only Chat.
 
 `test_coding_agents.py` runs this file, in a network namespace that also holds the gateway and the provider.
 """

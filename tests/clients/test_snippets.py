@@ -1,4 +1,4 @@
-"""The code in docs/clients.md, run as it stands but for the gateway's address."""
+"""The code in docs/start/clients.md, run as it stands but for the gateway's address."""
 
 import json
 import re
@@ -21,7 +21,7 @@ COMMANDS = {"sh": ["sh", "-e"], "python": [sys.executable], "js": ["node", "--in
 
 def read_snippets():
     heading = None
-    for previous, token in pairwise(MarkdownIt().parse((needs.ROOT / "docs" / "clients.md").read_text("utf-8"))):
+    for previous, token in pairwise(MarkdownIt().parse((needs.ROOT / "docs/start/clients.md").read_text("utf-8"))):
         if previous.type == "heading_open":
             heading = token.content
         elif token.type == "fence":

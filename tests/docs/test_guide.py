@@ -1,4 +1,4 @@
-"""docs/guide.md, typed block by block into two shells. Only the ports and the provider are others than it says.
+"""docs/start/guide.md, typed block by block into two shells. Only the ports and the provider are others than it says.
 
 The `.venv` stands for the one that runs the tests, so nothing is installed.
 """
@@ -109,7 +109,7 @@ def test_the_guide_works_from_top_to_bottom(clone, model, new_page, expect):  # 
     gateway, shop, site = (f"http://127.0.0.1:{port}" for port in ports.values())
     guide = (
         re.sub(r"\b8(000|100|080)\b", lambda port: ports[port[0]], block.text).replace(PROVIDER, model.url)
-        for block in blocks(needs.ROOT / "docs/guide.md", "sh", "yaml")
+        for block in blocks(needs.ROOT / "docs/start/guide.md", "sh", "yaml")
     )
 
     with ExitStack() as stack:

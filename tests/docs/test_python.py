@@ -1,7 +1,7 @@
 """The manual's Python runs, a page at a time and from the top, against a gateway and a scripted model.
 
 A block is only compiled, and its imports resolved, where it uses a name that the page has not defined, names a host
-other than the gateway's, or would never end. docs/clients.md has tests of its own.
+other than the gateway's, or would never end. docs/start/clients.md has tests of its own.
 """
 
 import ast

@@ -249,7 +249,7 @@ def test_a_plugin_that_cannot_load_stops_start_up_and_says_why(serve, write, sou
 
 
 def test_the_manuals_examples_work_as_written(serve, write):
-    manual = (needs.ROOT / "docs" / "plugins.md").read_text()
+    manual = (needs.ROOT / "docs/tools/plugins.md").read_text()
     for source, name in re.findall(r"```python\n(# (\w+\.py)\n.*?)```", manual, re.DOTALL):
         write(name, source)
     gateway = serve(plugins=["shop.py", "refunds.py", {"source": "policy.py", "settings": {"most": 100}}])
