@@ -1,4 +1,16 @@
-"""Adds documents in batches, and settles who has an id, so that no file's documents displace another's."""
+"""Adds documents in batches, and settles who has an id, so that no file's documents displace another's.
+
+- A file is uploaded again, or a watched one changes: its documents are replaced, and those that it no longer has are
+  removed.
+- Two writes to one name overlap: the later waits for the earlier, and wins. Between replicas, their clocks decide for
+  each document.
+- A JSONL line has an id that is taken: it gets `FILE#ID`.
+- A watched file has the name of an uploaded document: it gets `FILE#file`.
+- An upload has the name of a watched file: it is refused.
+- A JSON document has an id that is taken: it replaces that document, unless that is a watched file's.
+- A JSONL upload meets documents that were added as JSON, or uploaded before the index had collections: if one of its
+  lines is the same as the document with its id, it replaces those that it meets. Otherwise all are kept.
+"""
 
 import logging
 import time

@@ -1,4 +1,8 @@
-"""From the issuer's tokens to people. Checking a signature costs much of a relayed request, so it is done once."""
+"""From the issuer's tokens to people. Checking a signature costs much of a relayed request, so it is done once.
+
+A token must have `iss`, `aud` and `exp`, and be signed by one of the issuer's keys with RSA, ECDSA or EdDSA. `nbf` and
+`iat` may be a minute early. With `user_claim: email`, an address that the token marks as unverified is refused.
+"""
 
 import time
 from dataclasses import dataclass

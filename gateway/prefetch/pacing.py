@@ -1,4 +1,9 @@
-"""How many prefetches one source gets at once, and when it gets none. Calls that were asked for are never held up."""
+"""How many prefetches one source gets at once, and when it gets none. Calls that were asked for are never held up.
+
+A process has at most `limits.prefetches_per_source` in flight to a source. They stop for 30 s, or for the
+`Retry-After`, at a 429, a 503 or an error that names a rate limit. They also stop after three other failures in a row,
+until a call succeeds or 30 s pass. "Not found" is no failure.
+"""
 
 import asyncio
 import re

@@ -1,4 +1,12 @@
-"""Where a turn may begin to read a long tape. A bookmark is only a note: without it, the whole tape is read."""
+"""Where a turn may begin to read a long tape. A bookmark is only a note: without it, the whole tape is read.
+
+A bookmark is about one and a half windows from the end, by the largest `context_tokens` of any upstream. The whole tape
+is read in these cases:
+
+- There is no bookmark yet, as after an import.
+- The request reaches further back, with `history: replace` or an early `history_after`.
+- The request's transcript does not match up to the latest reply.
+"""
 
 import asyncio
 

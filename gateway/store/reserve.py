@@ -1,4 +1,9 @@
-"""Disk space that is kept for urgent writes, and for deleting: SQLite has to write before it can free anything."""
+"""Disk space that is kept for urgent writes, and for deleting: SQLite has to write before it can free anything.
+
+The file `sessions.reserve` holds 8 MiB. An urgent write is one that stops something: changing a key, a session's tools
+or its token, signing out, refusing an approval, or cancelling a background response. Redis takes those even at
+`maxmemory`.
+"""
 
 import os
 from contextlib import suppress

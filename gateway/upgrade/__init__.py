@@ -3,6 +3,17 @@
 `old` reads the earlier formats. `sessions` moves the tapes, and `notes` copies all else, with `runs` for the notes
 that together made a response. Both enter what they can in the indexes of its `users`. Only then is the old data
 deleted. Every step can be repeated, so a kill loses nothing.
+
+- The upgrade is killed, or the store fills or goes away: nothing is lost. The next start, or with Redis the running
+  gateway, carries on.
+- Redis is away at start-up: it is upgraded when it is back. Until that ends, what needs the store gets 503.
+- An earlier release starts once the upgrade has begun: it refuses the store. To go back, restore the backup.
+- An earlier release is still running: with SQLite, what needs the store gets 503. With Redis it is not stopped, and
+  what it writes is never read.
+- The store has a newer format: the gateway refuses it, and leaves it untouched.
+
+Entries of format 1 keep their large values inside. Export and import a session to set those apart. A SQLite file of
+format 1 is rewritten once, so that it can shrink from then on.
 """
 
 import logging

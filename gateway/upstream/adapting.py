@@ -1,4 +1,33 @@
-"""Finding the request that a model accepts: which API, and which cures. What worked is remembered for that model."""
+"""Finding the request that a model accepts: which API, and which cures. What worked is remembered for that model.
+
+All callers share what is learnt, so cures are tried one at a time, and one that did not help is forgotten. A refusal of
+one value holds for that value, and a refusal of a sampling field holds for the same effort and kind of thinking. Where
+the words are new to the gateway but name a sampling field, an effort, `stop` or a tier, it tries without that field,
+and remembers this for requests with the same settings.
+
+What a provider may refuse, and what the gateway then does:
+
+- Tools on Chat, naming `/v1/responses`: moves the model to Responses, unless `apis` leaves that out. Failing that, it
+  sends `reasoning_effort: none`, and warns once.
+- `max_tokens`, or `max_completion_tokens`: uses the other name.
+- History with no `reasoning_content` (DeepSeek), no thought signature (Gemini), long call ids or foreign fields
+  (Mistral, Groq): gives it what it demands.
+- Reasoning that has gone stale, as after trimming or a change of tools: leaves the earlier reasoning out, for this
+  conversation.
+- A field that only tunes the reply: `temperature`, `top_p`, a penalty, `seed`, an effort and the like: leaves it out,
+  or uses the nearest value that the refusal allows. A value that no model takes stays a 400.
+- `stop`: cuts the text itself, and hangs up on a stream. `gateway.stop_sequence`, or Messages' own field, says which
+  one matched.
+- A kind of `thinking`, or a `max_tokens` that is too high: uses the kind that the model has, or the limit that was
+  named. A limit that depends on the prompt is not remembered.
+- The `developer` role; `stream_options`: sends `system`; estimates the usage. `developer_role` and `stream_usage` say
+  so beforehand.
+- A prompt that is too long: cuts the history to 60% and tries once more.
+- A call made under `tool_choice: none`: asks once more, without tools. So it does where the provider lets the call
+  through.
+- A forced `tool_choice` while the model thinks: answers 400, with the cause.
+- A call that the model wrote badly (Groq's `tool_use_failed`): asks again at once.
+"""
 
 import logging
 from typing import NamedTuple

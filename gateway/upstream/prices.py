@@ -1,4 +1,17 @@
-"""What a call costs: as the provider reports it, or by the upstream's `prices`, or by the table of genai-prices."""
+"""What a call costs: as the provider reports it, or by the upstream's `prices`, or by the table of genai-prices.
+
+What a reply may report, and what that costs where the table has a rate:
+
+- `service_tier`, or Claude's `speed`: that tier's rates. A stream that is cut before it says so pays for the tier that
+  was asked for.
+- Cache hits, also as `prompt_cache_hit_tokens`, `cached_tokens`, `num_cached_tokens` or `cache_read_input_tokens`: the
+  rate for cached input.
+- Cache writes for an hour, or for OpenAI's 12 hours: twice the input.
+- The provider's web and file searches: the rate for each.
+- Audio, image and video tokens: their own rates.
+- Claude's `iterations`: a compaction, an advisor, or a model that declined: each at its model's rates. Their tokens
+  count too.
+"""
 
 import asyncio
 import re

@@ -1,4 +1,9 @@
-"""Where one call goes next when a try fails: the same upstream, another member of its pool, or a fallback."""
+"""Where one call goes next when a try fails: the same upstream, another member of its pool, or a fallback.
+
+A retry waits for a random time: up to 0.25 s at first, and doubling up to 8 s. The provider's `Retry-After`,
+`retry-after-ms` or `retryDelay` sets the wait instead. The retries are skipped if that is over `max_retry_wait`, if the
+reply says `x-should-retry: false`, or if the account has no credit. No upstream gets a second round.
+"""
 
 import asyncio
 import copy

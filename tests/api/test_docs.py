@@ -1,3 +1,5 @@
+import json
+import subprocess
 from urllib.parse import urljoin
 
 import httpx
@@ -7,6 +9,9 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from gateway.specification.document import describe
+from tests.support import needs
+from tests.support.gateways import clean_environment
+from tests.support.model import call, say
 
 
 @pytest.fixture
@@ -84,3 +89,28 @@ def test_a_browser_loads_nothing_but_the_page_and_need_not_scroll_sideways(gatew
         assert 0 <= page.locator("#GatewayOptions").bounding_box()["y"] < 100
         assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert (requests, messages) == ([f"{gateway.url}/docs"], [])
+
+
+def only_fields_of(shown, actual):
+    if isinstance(shown, dict):
+        return {name: only_fields_of(value, actual[name]) for name, value in shown.items()}
+    if isinstance(shown, list):
+        return [only_fields_of(*pair) for pair in zip(shown, actual, strict=True)]
+    return actual
+
+
+@pytest.mark.slow
+def test_the_pages_example_of_a_turn_gives_the_reply_that_it_shows(gateway, model):
+    needs.program("curl")
+    model.will(call("calculator", expression="6*7"), say("It is 42."))
+    page = BeautifulSoup(gateway.http.get("/docs").text, "lxml")
+    commands = [each.text.replace("http://127.0.0.1:8000", gateway.url) for each in page.select("code.language-sh")]
+    shown = json.loads(page.select_one("code.language-json").text)
+
+    session, reply, tape = (
+        json.loads(subprocess.check_output(["sh", "-c", command], env=clean_environment())) for command in commands
+    )
+
+    assert session["allowed_tools"] == ["calculator"]
+    assert only_fields_of(shown, reply) == shown
+    assert [entry["message"]["role"] for entry in tape["entries"]] == ["user", "assistant", "tool", "assistant"]

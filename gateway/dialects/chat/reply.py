@@ -1,4 +1,25 @@
-"""Reading a chat completion, as providers really send it."""
+"""Reading a chat completion, as providers really send it.
+
+What a provider may send, and what the gateway then does:
+
+- Calls whose `index`, `id` or `name` is missing, repeated or changes midway: joins the fragments into the calls that
+  were meant.
+- Empty or duplicate call ids: mints ids of nine letters and digits.
+- Arguments that are empty, an object, or encoded twice: reads them, and replays them as a JSON string.
+- A bare line break in an argument, or gpt-oss's channel marker after a tool's name: runs the call.
+- Arguments that are cut off or are not JSON: never repairs or runs the call. The model gets an error that quotes them.
+- A call to `multi_tool_use.parallel`: expands it into its calls, and checks each.
+- Calls with the finish reason `stop`: runs the calls.
+- Reasoning, signatures and other extra fields: stores them, and replays them only to the upstream that wrote them.
+- Usage on any chunk, or on none: takes each step's last value, or estimates it.
+- Comments, CRLF, chunks with no choices, `content` as parts, characters split between chunks: reads them, and sends
+  well-formed chunks.
+- A stream labelled `application/json`, or a whole reply labelled as a stream: reads it once it has all arrived.
+- An error under status 200, or in the middle of a stream: reports it in OpenAI's envelope, and runs none of that step's
+  calls.
+- A stream that ends with neither a finish reason nor `[DONE]`: treats it as an error, in standard mode too. Either
+  ending alone is enough.
+"""
 
 from typing import Any
 
