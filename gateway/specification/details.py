@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 
 from gateway.api.ledger import UsageTable
+from gateway.api.webchat.turns import ChatPage, MoreText
 from gateway.core.options import Format, History, Mode
 from gateway.formatters import FormattedResult
 from gateway.specification import additions
@@ -159,6 +160,7 @@ DETAILS = {
         caption="This example pins the session to the model `agent`, which suits a token for a browser. "
         "Leave `model` out if the session should use other models, or its token call tools directly.",
     ),
+    "read_chat": Details(reply={JSON: ChatPage, EVENTS: ChatPage | MoreText}),
     "export": Details(reply={LINES: BYTES}),
     "export_user": Details(reply={"application/zip": BYTES}),
     "import_export": Details(body={LINES: BYTES, OCTETS: BYTES}),

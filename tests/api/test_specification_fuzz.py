@@ -85,6 +85,8 @@ class Target:
         tools = {"*": {"enabled": False}} | {name: {"enabled": True, "approval": name == "guarded"} for name in enabled}
         keys = [{"name": "ops", "key": KEY, "admin": True}]
         config = {"tools": tools, "keys": keys, "rag": {"enabled": tag == "knowledge"}, "upstream": {"apis": ["chat"]}}
+        if tag in (None, "sessions"):
+            config["limits"] = {"link_seconds": 1}  # a chat's stream lasts for half of that
         if tag in ("mcp", "credentials"):
             issuer = stack.enter_context(closing(ScriptedIssuer()))
             tracker = stack.enter_context(serving_tracker())
@@ -240,3 +242,10 @@ def test_boundary_values_and_chains_of_requests(target, tmp_path):
 
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"Tested: {len(OPERATIONS)}\n" in done.stdout
+
+
+@pytest.mark.slow
+def test_a_chats_stream_is_labelled_as_one(target):
+    reply = target().gateway.http.get("/api/sessions/s/chat?stream=true")
+
+    assert [each.partition(";")[0] for each in reply.headers.get_list("content-type")] == ["text/event-stream"]

@@ -209,7 +209,7 @@ def test_another_keys_session_is_continued_from_its_page_with_that_keys_rights(s
 
     page.get_by_role("link", name=name).click()
     page.get_by_role("link", name="Continue in the playground").click()
-    expect(page.locator("p.notice")).to_contain_text("belongs to the key web")
+    expect(page.locator("main p.notice")).to_contain_text("belongs to the key web")
     expect(page.locator(".step")).to_contain_text("calculator")
     expect(page.locator(".answer strong")).to_have_text("42")
     send(page, "Thanks")
@@ -339,7 +339,7 @@ def test_code_is_reviewed_with_its_line_breaks(serve, new_page, expect):
 
     with ThreadPoolExecutor() as pool:
         called = pool.submit(gateway.call_tool, "python_exec", {"code": code})
-        shown = page.locator("form pre").first.inner_text()
+        shown = page.locator("main form pre").first.inner_text()
         button(page, "Refuse").click()
 
     assert shown == code

@@ -10,7 +10,6 @@ from gateway.api.request import ApiRequest
 from gateway.api.sessions import WHOSE, Account, Id
 from gateway.api.webchat.stream import ChatStream
 from gateway.api.webchat.turns import ChatPage
-from gateway.dialects import sse
 from gateway.dialects.sink import STREAM_HEADERS
 from gateway.identity import Principal
 
@@ -36,8 +35,7 @@ async def read_chat(
         await chat.add_files(page)
     page.most_file_bytes = request.services.config.limits.body_bytes * 3 // 4  # they are sent in base64
     if stream and before is None:
-        headers = {name: value for name, value in STREAM_HEADERS.items() if name != "content-type"}
-        return Stream(chat.events(page), media_type=sse.CONTENT_TYPE, headers=headers)  # type: ignore[return-value]
+        return Stream(chat.events(page), headers=STREAM_HEADERS)  # type: ignore[return-value]
     return page
 
 

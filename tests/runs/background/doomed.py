@@ -1,6 +1,7 @@
 """Tools that leave their trace in files, and a store that takes its process down.
 
-DIE_AT=n kills it just before its nth write. Giving up a lease counts as one.
+DIE_AT=n kills it just before its nth write. Giving up a lease counts as one. With n of 0, that is the first write
+after a payment.
 """
 
 import asyncio
@@ -29,7 +30,8 @@ def trace(name, text):
 def _mortal(write):
     @functools.wraps(write)
     async def counted(*arguments, **options):
-        if next(_points) == int(os.environ["DIE_AT"]):
+        point = int(os.environ["DIE_AT"])
+        if next(_points) == point or (point == 0 and (FOLDER / "paid").exists()):
             die()
         return await write(*arguments, **options)
 

@@ -55,7 +55,7 @@ def test_a_kill_at_every_stored_point(store, model, tmp_path, request):
     """Between two writes nothing is stored, so the moment before each write stands for the one after the last."""
     model.always(three_steps)
     outcomes = set()
-    for point in itertools.count(1):
+    for point in itertools.count():  # the order of writes varies a little, so 0 makes sure of the riskiest moment
         folder = tmp_path / str(point)
         settings = TOOLS | {"tools": {"pay": {"approval": True}}}
         if store == "redis":
