@@ -13,6 +13,8 @@ from tests.support import needs
 from tests.support.gateways import clean_environment
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page(serve):
@@ -75,7 +77,6 @@ def test_the_example_of_a_session_says_that_it_pins_the_model(page):
     assert "pins the session to the model agent" in example.find_previous("p").text
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("width", [1280, 375])
 def test_a_browser_loads_nothing_but_the_page_and_need_not_scroll_sideways(gateway, chromium, width):
     requests, messages = [], []
@@ -99,7 +100,6 @@ def only_fields_of(shown, actual):
     return actual
 
 
-@pytest.mark.slow
 def test_the_pages_example_of_a_turn_gives_the_reply_that_it_shows(gateway, model):
     needs.program("curl")
     model.will(call("calculator", expression="6*7"), say("It is 42."))

@@ -7,6 +7,8 @@ from tests.support.background import eventually
 from tests.support.gateways import toolway
 from tests.support.model import call, fail, say
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_conversation_has_editing_markdown_commands_and_a_memory(project, model, tty):
     answer = f"It is **bold**, a List<T> and [a link](https://zoo.test). &#x202e;\n\n- one\n  two\n\n{ESCAPES}"
@@ -74,7 +76,6 @@ def test_approvals_are_asked_in_place_one_after_another(project, model, tty, tmp
     assert (tmp_path / "refunded").read_text() == "o2"
 
 
-@pytest.mark.slow
 def test_the_question_is_withdrawn_when_somebody_else_decides(project, serve, model, tty):
     gateway = serve()
     model.will(call("refund", order="o1"), say("Refused."))

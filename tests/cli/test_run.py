@@ -13,6 +13,8 @@ from tests.support.background import eventually
 from tests.support.gateways import clean_environment, toolway
 from tests.support.model import call, fail, say
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(tmp_path):
@@ -94,7 +96,6 @@ def test_an_answer_forced_by_the_step_limit_is_printed_and_exits_with_3(project,
     assert "--max-steps" in done.stderr
 
 
-@pytest.mark.slow
 def test_a_confirmation_exits_with_3_and_is_answered_in_the_session(project, model):
     folder = project(tools={"echo": {"confirm": True}})
     model.will(call("echo", text="a"), say("Done."))
@@ -124,7 +125,6 @@ def test_beside_a_server_it_shares_sessions_and_says_what_waits_for_approval(pro
     assert gateway.entries("s1")[-1]["message"]["content"] == "Done."
 
 
-@pytest.mark.slow
 def test_an_approval_that_nobody_could_see_is_refused_at_once(project, model, tmp_path):
     model.will(call("refund", order="o1"), say("I may not."))
 
@@ -164,7 +164,6 @@ def test_on_a_terminal_it_shows_text_as_it_comes_and_asks_for_approval(project, 
     assert terminal.text.count("All done.") == 1
 
 
-@pytest.mark.slow
 def test_ctrl_c_at_the_question_runs_nothing(project, model, tty, tmp_path):
     model.will(call("refund", order="o1"))
     terminal = tty("run", "Refund o1", cwd=project())
@@ -176,7 +175,6 @@ def test_ctrl_c_at_the_question_runs_nothing(project, model, tty, tmp_path):
     assert not (tmp_path / "refunded").exists()
 
 
-@pytest.mark.slow
 def test_the_first_task_finds_all_of_a_new_knowledge_folder(project, model, tmp_path):
     needs.module("sentence_transformers")
     (tmp_path / "knowledge").mkdir()
@@ -190,7 +188,6 @@ def test_the_first_task_finds_all_of_a_new_knowledge_folder(project, model, tmp_
     assert "Indexing has not finished" not in model.last.texts[-1]
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_local_model_needs_no_configuration(tmp_path):
     for name in REQUIRED_MODULES:

@@ -13,6 +13,8 @@ from gateway.executor.arguments import Schema
 from tests.support.background import eventually
 from tests.support.work import lines_on_the_loop
 
+pytestmark = pytest.mark.slow
+
 
 @dataclass
 class Table:

@@ -15,6 +15,8 @@ from tests.support.model import call, say
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 from tests.support.runs import ended, events_of, tool_results
 
+pytestmark = pytest.mark.slow
+
 PHOTO = "data:image/png;base64," + "AAAA" * 300_000
 ANN = {"x-user-id": "ann"}
 
@@ -288,7 +290,6 @@ def test_an_export_is_imported(serve, model, sample, settings, target, request):
     check_sessions(gateway, model, sample.facts)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("store", ["sqlite"])
 def test_a_backup_is_restored(serve, model, sample, settings, tmp_path):
     write_config(tmp_path, model, settings)
@@ -307,7 +308,6 @@ def test_a_backup_is_restored(serve, model, sample, settings, tmp_path):
     assert (tmp_path / "knowledge/leave.md").read_text().endswith("30 days of holiday.")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("store", ["sqlite"])
 def test_the_knowledge_index_is_searched(upgrade):
     needs.module("sentence_transformers")

@@ -6,6 +6,8 @@ import pytest
 from retrieval import DocumentError, Settings
 from tests.retrieval.samples import LEAVE, POSTGRES, REDIS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def beir(tmp_path):

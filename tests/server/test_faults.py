@@ -18,6 +18,8 @@ from tests.support import needs
 from tests.support.background import eventually
 from tests.support.model import call, say
 
+pytestmark = pytest.mark.slow
+
 IN_SESSION = {"gateway": {"session_id": "s1"}}
 
 

@@ -10,6 +10,8 @@ from tests.support.gateways import write_config
 from tests.support.model import call, say
 from tests.tools.sites import serving
 
+pytestmark = pytest.mark.slow
+
 OPS = {"name": "ops", "key": "ops-secret-for-tests", "admin": True}
 WEB = {"name": "web", "key": "web-secret-for-tests"}
 

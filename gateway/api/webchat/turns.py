@@ -137,3 +137,4 @@ class MoreText(Struct, tag="more"):
     """In a stream: it goes on the end of the last turn's last part."""
 
     text: str
+    """What the model has written since."""

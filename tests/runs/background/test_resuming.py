@@ -16,6 +16,8 @@ from tests.support.runs import ended, start, tool_results, waiting_for
 from tests.support.stores import written
 from tests.tools.mcp.lab import PNG
 
+pytestmark = pytest.mark.slow
+
 ASKS_FIRST = {"tools": {"pay": {"approval": True}}}
 
 
@@ -34,7 +36,6 @@ def test_a_call_that_was_found_by_search(shop, model):
     assert ("paid 7" in tool_results(model.last)[0], shop.paid) == (True, [7])
 
 
-@pytest.mark.slow
 def test_images_and_citations_from_before_the_wait(shop, model):
     @tool(side_effects=False)
     async def draw() -> ToolResult:
@@ -86,7 +87,6 @@ def test_the_budget_is_checked_before_an_approved_call_runs(shop, model):
     assert "did not run" in gateway.entries("s")[-1]["message"]["content"]
 
 
-@pytest.mark.slow
 def test_keeping_its_session_alive_does_not_make_its_calls_again(shop, model):
     asked = []
 

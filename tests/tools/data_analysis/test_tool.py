@@ -8,7 +8,7 @@ import pytest
 
 from gateway.toolspec import ToolError
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 SALES = "day,region,amount\n2024-01-05,North,10\n2024-02-17,South,\n2024-03-28,North,20\n2024-04-01,North,60\n"
 

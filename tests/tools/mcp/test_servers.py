@@ -17,7 +17,7 @@ from tests.support.node import node_program
 from tests.tools.mcp import lab as lab_module
 from tests.tools.mcp.lab import PNG, TOOLS, HttpLab, image
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 STDIO_LAB = {"command": sys.executable, "args": [lab_module.__file__]}
 both_protocols = pytest.mark.parametrize("lab", [False, True], ids=["2026", "2025"], indirect=True)
@@ -46,7 +46,6 @@ def is_running(pid):
     return True
 
 
-@pytest.mark.slow
 async def test_the_time_server_works_from_one_line_of_configuration(connect):
     async with connect(time={"command": "mcp-server-time"}) as mcp:
         good = await mcp.call("time__get_current_time", timezone="Asia/Tokyo")
@@ -57,7 +56,6 @@ async def test_the_time_server_works_from_one_line_of_configuration(connect):
     assert "Mars/Olympus" in bad.error
 
 
-@pytest.mark.slow
 async def test_the_filesystem_server_reads_text_and_images_within_its_folder(connect, tmp_path):
     (folder := tmp_path / "open").mkdir()
     (folder / "note.txt").write_text("héllo")
@@ -206,7 +204,6 @@ async def test_a_wrong_path_says_which_setting_has_it(connect, tmp_path):
     assert folder.error == f"its `cwd`, {tmp_path / 'no'}, is not a folder"
 
 
-@pytest.mark.slow
 async def test_a_program_that_never_answers_holds_up_neither_the_start_nor_the_end(connect, tmp_path):
     script = "echo $$ > pid.tmp; mv pid.tmp pid; exec sleep 120"
 
@@ -272,7 +269,6 @@ async def test_a_slow_call_blocks_no_other_and_its_cancellation_reaches_the_serv
         assert (await mcp.call("lab__echo", n=2)).success
 
 
-@pytest.mark.slow
 async def test_a_program_that_dies_is_started_again(connect, caplog):
     async with connect(lab=STDIO_LAB) as mcp:
         with pytest.raises(ToolError, match="went away during the call"):
@@ -283,7 +279,6 @@ async def test_a_program_that_dies_is_started_again(connect, caplog):
     assert not is_running(pid)
 
 
-@pytest.mark.slow
 async def test_a_program_that_dies_while_idle_is_started_again_unasked(connect):
     async with connect(lab=STDIO_LAB | {"shared": True}) as mcp:
         os.kill((await mcp.call("lab__pid")).data["pid"], signal.SIGKILL)
@@ -293,7 +288,6 @@ async def test_a_program_that_dies_while_idle_is_started_again_unasked(connect):
         await until(lambda: mcp.status()[0].connected)
 
 
-@pytest.mark.slow
 async def test_a_program_that_hangs_is_replaced(connect):
     async with connect(lab=STDIO_LAB | {"connect_timeout": 12}) as mcp:
         frozen = (await mcp.call("lab__pid")).data["pid"]
