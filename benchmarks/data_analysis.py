@@ -1,14 +1,13 @@
-"""Time and peak memory of `data_analysis` on a million rows. It fails at 5 s, 0.5 s for a second query, or 1 GiB.
+"""Time of `data_analysis` on a million rows. It fails at 5 s, or 0.5 s for a second query.
 
     python benchmarks/data_analysis.py [--rows N] [--runs N] [--xlsx]
 
-Each call is made from a fresh process, so that the kernel's peak for its children is that of the one worker.
+The tool's own `memory_mb` fails a call that takes over 1 GiB.
 """
 
 import argparse
 import asyncio
 import multiprocessing
-import resource
 import statistics
 import sys
 import tempfile
@@ -19,7 +18,7 @@ from pathlib import Path
 from gateway.tools.data_analysis import DataAnalysis, DataAnalysisSettings
 from gateway.toolspec import ToolContext
 
-MAX_SECONDS, MAX_SECONDS_AGAIN, MAX_MIB = 5, 0.5, 1024
+MAX_SECONDS, MAX_SECONDS_AGAIN = 5, 0.5
 QUERY = "SELECT region, count(*) AS orders, sum(amount) AS total, max(day) AS latest FROM data GROUP BY 1"
 ORDERS = """
     SELECT i AS id, DATE '2020-01-01' + (hash(i, 1) % 1800)::INT AS day, printf('%05d', hash(i, 2) % 99999) AS zip,
@@ -69,12 +68,11 @@ async def timed(folder: Path, name: str, sql: str | None, is_second: bool) -> tu
     return time.perf_counter() - started, result.data
 
 
-def call(folder: Path, name: str, sql: str | None, rows: int, is_second: bool) -> tuple[float, float]:
-    """Seconds on the clock, and the worker's peak in MiB."""
+def call(folder: Path, name: str, sql: str | None, rows: int, is_second: bool) -> float:
+    """Seconds on the clock."""
     seconds, data = asyncio.run(timed(folder, name, sql, is_second))
     assert rows == (sum(row["orders"] for row in data["rows"]) if sql else data["row_count"])
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    return seconds, peak / (1 << 20 if sys.platform == "darwin" else 1 << 10)
+    return seconds
 
 
 def main() -> int:
@@ -87,17 +85,17 @@ def main() -> int:
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1)
     with fresh, tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        print("| file | MB | call | median s | peak MiB |\n|---|---|---|---|---|")
+        print("| file | MB | call | median s |\n|---|---|---|---|")
         for name in fresh.submit(write_files, folder, options.rows, options.xlsx).result():
             for label, sql in (("profile", None), ("query", QUERY), ("second query", QUERY)):
                 is_second = label == "second query"
                 runs = [
                     fresh.submit(call, folder, name, sql, options.rows, is_second).result() for _ in range(options.runs)
                 ]
-                seconds, peak = statistics.median(run[0] for run in runs), max(run[1] for run in runs)
-                missed |= seconds >= (MAX_SECONDS_AGAIN if is_second else MAX_SECONDS) or peak >= MAX_MIB
+                seconds = statistics.median(runs)
+                missed |= seconds >= (MAX_SECONDS_AGAIN if is_second else MAX_SECONDS)
                 size = (folder / name).stat().st_size / 1e6
-                print(f"| {name} | {size:.0f} | {label} | {seconds:.2f} | {peak:.0f} |", flush=True)
+                print(f"| {name} | {size:.0f} | {label} | {seconds:.2f} |", flush=True)
     return int(missed)
 
 
