@@ -2,12 +2,13 @@
 
 import math
 import time
-import unicodedata
 from collections.abc import Sequence
 from datetime import datetime, tzinfo
 from typing import Any
 
 import msgspec
+
+from gateway.common.words import spelt_out
 
 _NOTHING = "–"
 _MOST_PLACES = 8
@@ -100,10 +101,7 @@ def until(moment: float) -> str:
 
 def pretty(value: Any) -> str:
     """JSON, with invisible characters spelt out: whoever approves a call must see all that it holds."""
-    text = msgspec.json.format(msgspec.json.encode(value)).decode()
-    if text.isascii():
-        return text
-    return "".join(ascii(each)[1:-1] if unicodedata.category(each) == "Cf" else each for each in text)
+    return spelt_out(msgspec.json.format(msgspec.json.encode(value)).decode())
 
 
 def _short(value: float) -> str:

@@ -25,6 +25,7 @@ class Act(Tool):
         ({"code": "if x:\n\tpay('<b>')", "n": "1"}, [["code", "if x:\n\tpay('<b>')"], ["n", '"1"']]),
         ({"body": {"to": ["a"], "notes": ["a\nb"]}}, [["body.to", '[\n  "a"\n]'], ["body.notes.0", "a\nb"]]),
         ({"co\u200bde": "# a\rpay()\n\u202e\x1b貘"}, [[r"co\u200bde", "# a\\rpay()\n\\u202e\\x1b貘"]]),
+        ({"to": "a\x7f\x85\u2028\u200bb"}, [['{\n  "to": "a\\x7f\\x85\\u2028\\u200bb"\n}']]),
     ],
 )
 def test_arguments_keep_their_digits_and_lines_and_hide_nothing(serve, model, arguments, parts):
