@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import takewhile
 
+from gateway.config import PEOPLE_KEY
 from gateway.errors import UnavailableError
 from gateway.records.ledger import Ledger
 from gateway.records.ledger.reading import Filter
 from gateway.records.ledger.rows import AuditEvent
 from gateway.session import Entry, SessionRecord
+from gateway.store.users import key_of
 
 _MOST_EVENTS = 1000
 
@@ -25,25 +27,33 @@ class Moment:
 async def timeline(ledger: Ledger, record: SessionRecord, entries: list[Entry]) -> list[Moment]:
     events: dict[str | None, AuditEvent] = {}
     if any(entry.call for entry in entries):
-        wanted = Filter(
-            key=record.key,
-            session_id=record.session_id,
-            kind="tool_call",
-            since=record.created_at,
-            until=entries[-1].created_at,
-            limit=_MOST_EVENTS,
-        )
         with suppress(UnavailableError):
-            events = {event.call_id: event for event in (await ledger.events(wanted)).records}
+            found = await ledger.events(_calls_in(record, until=entries[-1].created_at))
+            events = {event.call_id: event for event in found.records}
     moments = [Moment(entry, events.get(entry.call.call_id) if entry.call else None) for entry in entries]
     for index, moment in enumerate(moments[1:], 1):
         entry, before = moment.entry, entries[index - 1]
         if entry.role == "assistant" and entry.upstream and entry.parent_id == before.id:
             # A step is stored after its calls have run, so the model was done when the first of them began.
             calls = takewhile(lambda each: each.entry.role == "tool" and each.entry.call, moments[index + 1 :])
-            seconds = (min([entry.created_at, *map(_beginning, calls)]) - before.created_at).total_seconds()
-            moment.model_seconds = seconds if seconds > 0 else None
+            answered_at = min([entry.created_at, *map(_beginning, calls)])
+            if answered_at > before.created_at:
+                moment.model_seconds = (answered_at - before.created_at).total_seconds()
     return moments
+
+
+def _calls_in(record: SessionRecord, until: datetime) -> Filter:
+    """In the ledger, all the issuer's people have one key. Only the user tells their sessions of one id apart."""
+    key = key_of(record.key)
+    return Filter(
+        key=key,
+        user=record.everybody[0] if key == PEOPLE_KEY and record.everybody else None,
+        session_id=record.session_id,
+        kind="tool_call",
+        since=record.created_at,
+        until=until,
+        limit=_MOST_EVENTS,
+    )
 
 
 def _beginning(moment: Moment) -> datetime:

@@ -8,9 +8,10 @@ import pytest
 from bs4 import BeautifulSoup
 
 from gateway.dashboard import access
+from gateway.store.users import account_of
 from tests.support.background import eventually
 from tests.support.issuer import STAFF
-from tests.support.model import say
+from tests.support.model import call, say
 
 pytestmark = pytest.mark.slow
 
@@ -105,6 +106,25 @@ def test_an_approver_sees_their_tools_and_cannot_approve_their_own_call(start, i
     assert (left["tool_name"], shop.paid) == ("echo", [1])
     decisions = gateway.api("GET", "/api/audit?kind=decision&tool=pay")["events"]
     assert [(each["key"], each["user"], each["approver"]) for each in decisions] == [("identity", "fred", "gail")]
+
+
+def test_the_timeline_of_a_persons_session_says_who_decided_their_call(start, issuer, model):
+    gateway = start()
+    accounts = {}
+    for name in ("alice", "bob"):
+        model.will(call("pay"), say("Done"))
+        person = gateway.using(issuer.token(name, ["staff"]))
+        with ThreadPoolExecutor() as pool:
+            turn = pool.submit(person.chat, "Pay", mode="auto", session="s1")
+            [approval] = eventually(gateway.approvals)
+            gateway.api("POST", f"/api/approvals/{approval['id']}", {"approve": False, "reason": f"Not for {name}"})
+            turn.result()
+        accounts[name] = account_of("identity", name)
+
+    for name, account in accounts.items():
+        page = gateway.http.get("/dashboard/session", params={"id": "s1", "key": account})
+        [decision] = BeautifulSoup(page.text, "lxml").select(".waited")
+        assert f"Refused by ops: Not for {name}" in " ".join(decision.text.split())
 
 
 def test_a_code_works_once_and_only_in_the_browser_that_asked_for_it(start, issuer):
