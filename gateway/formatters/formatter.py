@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from gateway.core.encoding import json_text
 from gateway.errors import BadRequestError
 from gateway.formatters.layouts import MarkdownLayout, TextLayout
 from gateway.formatters.text import compact, error_fields
-from gateway.formatters.values import json_text, plain
+from gateway.formatters.values import plain
 from gateway.toolspec import ToolResult
 
 if TYPE_CHECKING:

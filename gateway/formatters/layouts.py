@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Any
 
-from gateway.formatters.values import json_text
+from gateway.core.encoding import json_text
 
 MAX_OUTLINE_DEPTH = 8
 """What lies deeper is written as JSON."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from gateway.formatters.values import json_text
+from gateway.core.encoding import json_text
 
 _PLAIN = msgspec.json.Decoder()
 _EXACT = msgspec.json.Decoder(float_hook=msgspec.Raw)  # so that 1.10 keeps its digits

@@ -27,6 +27,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.core.encoding import json_text
 from gateway.toolspec import ToolError
 from retrieval.types import whole_characters
 
@@ -39,10 +40,6 @@ _DOUBLE_BITS = 1023
 def plain(value: Any) -> Any:
     """A copy of `value` made only of None, bool, int, finite float, valid str, list, and dict with str keys."""
     return _plain(value, 0)
-
-
-def json_text(data: Any) -> str:
-    return msgspec.json.encode(data).decode()
 
 
 def _plain(value: Any, depth: int) -> Any:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.prefetch.patterns import Guess, Guesser, Pattern, Vocabulary, canonical, covering, patterns_for
+from gateway.core.encoding import canonical
+from gateway.prefetch.patterns import Guess, Guesser, Pattern, Vocabulary, covering, patterns_for
 from gateway.prefetch.places import Sighting
 
 WINDOW = 24

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import msgspec
 
+from gateway.core.encoding import canonical
 from gateway.prefetch.places import Found, Place, Sighting, text_of_value, variety_of, widened
 
 MOST_GUESSES = 16
@@ -135,10 +136,6 @@ def patterns_for(arguments: dict[str, Any], sightings: Sequence[Sighting], vocab
     found = [pattern for pattern in found if pattern.places]
     found.sort(key=lambda pattern: len({(place.source, place.path[:-1]) for place in pattern.places}))
     return found[:_MOST_NEW]
-
-
-def canonical(arguments: Any) -> bytes:
-    return msgspec.json.encode(arguments, order="sorted")
 
 
 def covering(one: Pattern, other: Pattern) -> Pattern | None:

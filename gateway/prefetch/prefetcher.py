@@ -13,13 +13,14 @@ from cachetools import FIFOCache
 
 from gateway.common.tasks import Background
 from gateway.core.calls import Call, mint_id
+from gateway.core.encoding import canonical
 from gateway.errors import GatewayError, UnavailableError
 from gateway.executor import CallReport, CallSite, Listing, ToolExecutor
 from gateway.executor.calls import CodeSite, DirectSite
 from gateway.executor.registry import Tools
 from gateway.prefetch.learner import Forecast, Record, ToolLearner
 from gateway.prefetch.pacing import Pacer
-from gateway.prefetch.patterns import MOST_GUESSES, Pattern, canonical
+from gateway.prefetch.patterns import MOST_GUESSES, Pattern
 from gateway.prefetch.places import Sighting
 from gateway.prefetch.sightings import ENTRIES, sightings_of, with_results
 from gateway.records.activities import current_request

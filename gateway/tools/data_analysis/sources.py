@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, TextIO
 import duckdb
 import msgspec
 
+from gateway.core.encoding import json_text
 from gateway.tools.data_analysis import formulas, grid, layout, records
 from gateway.tools.data_analysis.request import KEPT_FILE
 from gateway.tools.data_analysis.table import Table, literal
@@ -51,7 +52,7 @@ def load_kept(table: Table, file: BinaryIO) -> None:
 
 def _keep(table: Table) -> None:
     """In DuckDB's own format, which loses no type. Without room for it, the next call only takes longer."""
-    notes = literal(msgspec.json.encode(table.notes).decode())
+    notes = literal(json_text(table.notes))
     with suppress(duckdb.Error):
         table.run("ATTACH 'kept.db'")
         try:

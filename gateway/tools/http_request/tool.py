@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.common.redaction import Secrets
 from gateway.core.decoding import as_data
+from gateway.core.encoding import json_text, text_or_json
 from gateway.tools.headers import is_header, per_user
 from gateway.tools.http_request.settings import HttpRequestSettings
 from gateway.toolspec import Tool, ToolContext, ToolError, ToolResult, in_thread
@@ -84,7 +85,7 @@ class HttpRequest(Tool):
             raise ToolError(f"The method {method} is not allowed. Use {', '.join(self.settings.methods)}.")
         sent = _checked(headers or {})
         if body is not None:
-            body = body if isinstance(body, str) else _json(body)
+            body = text_or_json(body)
             sent.setdefault("content-type", "application/json" if _is_json(body) else "text/plain; charset=utf-8")
         ctx = ctx or ToolContext()
         client = await in_thread(lambda: self._client)
@@ -109,7 +110,7 @@ class HttpRequest(Tool):
         may_be_json = "json" in content_type or text.lstrip().startswith(("{", "["))  # files are often served as text
         if may_be_json and (parsed := as_data(text)) is not text:
             with suppress(msgspec.DecodeError, RecursionError):  # written afresh, so that no escape hides a secret
-                content = msgspec.json.decode(self._redact(_json(parsed)))
+                content = msgspec.json.decode(self._redact(json_text(parsed)))
         shown = {"url": reply.url, "content_type": content_type}
         shown |= {name.replace("-", "_"): reply.headers[name] for name in SHOWN_HEADERS if name in reply.headers}
         data: dict[str, Any] = {"status": reply.status, **{name: self._redact(value) for name, value in shown.items()}}
@@ -121,7 +122,7 @@ class HttpRequest(Tool):
         if reply.status < 400:
             return ToolResult(data=data)
         wait = f" (Retry-After: {data['retry_after']})" if "retry_after" in data else ""
-        excerpt = ctx.host.masked(content if isinstance(content, str) else _json(content))[:ERROR_CHARS]
+        excerpt = ctx.host.masked(text_or_json(content))[:ERROR_CHARS]
         error = f"{data.get('note', '')} HTTP {reply.status} from {data['url']}{wait}. {excerpt}"
         return ToolResult(data=data, error=error.strip())
 
@@ -133,10 +134,6 @@ def _checked(headers: Mapping[str, str]) -> dict[str, str]:
         if name.lower() in RESERVED_HEADERS:
             raise ToolError(f"The header {name} cannot be set. Leave it out.")
     return {name.lower(): value.strip() for name, value in headers.items()}
-
-
-def _json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()
 
 
 def _is_json(text: str) -> bool:

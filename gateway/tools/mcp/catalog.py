@@ -13,15 +13,16 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-import msgspec
 from cachetools import LRUCache
 from mcp.shared.subscriptions import PromptsListChanged, ResourcesListChanged, ServerEvent, ToolsListChanged
 
+from gateway.core.encoding import canonical
 from gateway.errors import ConfigError, UnavailableError
 from gateway.tools.mcp.connection import Connection, OnChange
 from gateway.tools.mcp.offer import ServerOffer
 from gateway.tools.mcp.pool import Account, Held
 from gateway.tools.mcp.records import INSTRUCTIONS, Audience, Definition, ServerRecords
+from gateway.tools.mcp.tool import as_json
 from gateway.tools.source import LeftOut, Registry, Viewer
 from gateway.toolspec import Tool
 
@@ -217,10 +218,7 @@ class Catalog:
             made.withheld = [each for each in definitions if each.digest not in accepted]
 
     def _definitions_in(self, offer: ServerOffer) -> list[Definition]:
-        bodies = {
-            self._server.name_of(tool.name): tool.model_dump(mode="json", by_alias=True, exclude_none=True)
-            for tool in offer.tools
-        }
+        bodies = {self._server.name_of(tool.name): as_json(tool) for tool in offer.tools}
         if self._introduced(offer):
             bodies[INSTRUCTIONS] = {"lines": (offer.instructions or "").splitlines()}
         return [Definition(name, body, _digest(name, body)) for name, body in bodies.items()]
@@ -295,7 +293,7 @@ class Catalog:
 
 
 def _digest(name: str, body: Any) -> str:
-    return hashlib.sha256(msgspec.json.encode([name, body], order="sorted")).hexdigest()[:32]
+    return hashlib.sha256(canonical([name, body])).hexdigest()[:32]
 
 
 def _parts_of(offer: ServerOffer | None) -> list[list[Any]]:

@@ -3,10 +3,11 @@
 from contextlib import suppress
 from typing import Any
 
-import msgspec
 from mcp import types
 from mcp.shared.inbound import find_invalid_x_mcp_header
 from pydantic import TypeAdapter, ValidationError
+
+from gateway.core.encoding import json_text, text_or_json
 
 _BLOCK: TypeAdapter[types.ContentBlock] = TypeAdapter(types.ContentBlock)
 _ICONS = TypeAdapter(list[types.Icon])
@@ -40,7 +41,7 @@ class Lenience:
     def _tool(self, given: Any) -> dict[str, Any] | None:
         """Less its schemas, and any detail that is faulty."""
         if not isinstance(given, dict) or not isinstance(name := given.get("name"), str):
-            self.unreadable[_json(given)[:60]] = "it has no name"
+            self.unreadable[json_text(given)[:60]] = "it has no name"
             return None
         schema = given.get("inputSchema") or {}
         if problem := self._problem(name, schema):
@@ -93,9 +94,5 @@ def _block(given: Any) -> Any:
     try:
         _BLOCK.validate_python(given, by_name=False)
     except ValidationError:
-        return {"type": "text", "text": given if isinstance(given, str) else _json(given)}
+        return {"type": "text", "text": text_or_json(given)}
     return given if "type" in given else _BLOCK.validate_python(given).model_dump(by_alias=True, exclude_none=True)
-
-
-def _json(value: Any) -> str:
-    return msgspec.json.encode(value).decode()

@@ -9,6 +9,7 @@ from mcp import types
 from pydantic import BaseModel
 
 from gateway.common.heavy import off_loop_if_heavy
+from gateway.core.encoding import canonical, json_text
 from gateway.tools.files.media import media_type_of, name_by_content
 from gateway.tools.mcp.asking import send_asking
 from gateway.tools.mcp.connection import McpRefusal, tool_caller
@@ -83,7 +84,7 @@ class McpTool(ServerTool):
             structured = None if repeats_blocks else files.with_paths(structured)
 
         if given.is_error:
-            error = "\n\n".join(texts) or (msgspec.json.encode(structured).decode() if structured else None)
+            error = "\n\n".join(texts) or (json_text(structured) if structured else None)
             adds_more = texts and structured and not any(_read(text) == structured for text in texts)
             result = ToolResult(data=structured if adds_more else None, error=error or f"{self.name} failed.")
         elif structured is None:
@@ -189,12 +190,8 @@ def _not_in(structured: Any, texts: list[str]) -> list[str]:
         *items,
         *(item.get("text") for item in items if isinstance(item, dict)),
     ]
-    known = {_canonical(value) for value in repeated if value is not None}
-    return [text for text in texts if known.isdisjoint([_canonical(text), _canonical(_read(text))])]
-
-
-def _canonical(value: Any) -> bytes:
-    return msgspec.json.encode(value, order="sorted")
+    known = {canonical(value) for value in repeated if value is not None}
+    return [text for text in texts if known.isdisjoint([canonical(text), canonical(_read(text))])]
 
 
 def _read(text: str) -> Any:

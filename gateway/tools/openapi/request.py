@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import httpx
 import msgspec
 
+from gateway.core.encoding import json_text
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import media_type_of
 from gateway.tools.headers import is_header
@@ -38,7 +39,9 @@ def write(
             if parameter.place != "path" and argument in operation.schema["required"]:
                 raise ToolError(f"{argument} is required, and null cannot be sent. Give it a value.")
             continue
-        name, value = parameter.name, msgspec.json.encode(value).decode() if parameter.as_json else value
+        name = parameter.name
+        if parameter.as_json:
+            value = json_text(value)
         lost: list[str] = []
         if parameter.place == "path":
             variables[name] = styles.in_path(name, value, parameter.style, parameter.explode, lost)

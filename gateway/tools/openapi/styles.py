@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import quote, unquote
 
-import msgspec
+from gateway.core.encoding import text_or_json
 
 BY_PLACE = {
     "path": ("simple", "label", "matrix"),
@@ -22,7 +22,7 @@ _HARMLESS_IN_A_VALUE = re.compile("%(2F|3A|3F|40|21|24|27|28|29|2A|2C|5B|5D)")
 def text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer():  # JSON Schema takes 5.0 for an integer, and servers do not
         value = int(value)
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+    return text_or_json(value)
 
 
 def escaped(value: Any) -> str:

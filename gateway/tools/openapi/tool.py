@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from email.message import Message
 from typing import Any
 
-import msgspec
-
 from gateway.core.decoding import as_data
+from gateway.core.encoding import text_or_json
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import plain_name
 from gateway.tools.headers import per_user
@@ -59,8 +58,7 @@ class OperationTool(Tool):
     def _result(self, reply: HttpReply, ctx: ToolContext) -> ToolResult:
         content_type = reply.headers.get("content-type", "")
         if reply.status >= 400:
-            content = self._content(reply, content_type)
-            said = content if isinstance(content, str) else msgspec.json.encode(content).decode()
+            said = text_or_json(self._content(reply, content_type))
             wait = f" (Retry-After: {reply.headers['retry-after']})" if "retry-after" in reply.headers else ""
             error = f"HTTP {reply.status}{wait}. {ctx.host.masked(said)[:_ERROR_CHARS]}"
             return ToolResult(error=f"{reply.note} {error}".strip())
