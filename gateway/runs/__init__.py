@@ -11,8 +11,9 @@ A turn may end by asking the user about some calls, and the next one then begins
 To see how a turn works, read `responder`, `run`, `auto`, `loop` and `log`, in that order.
 
 The rest is read from the stored run (`records`): stored `responses` or a `relayed_copy` of one, the answer to
-`repeats`, and the hidden steps that a follow-up gets back. A `background` run is the same run, which a `worker` reads
-back from its log and its `task`, and which anybody may be `following`.
+`repeats`, and the hidden steps that a follow-up gets back. Responses share the `transcripts` that a client resends. A
+`background` run is the same run, which a `worker` reads back from its log and its `task`, and which anybody may be
+`following`.
 
 A `responder` takes a turn for an HTTP client, and an `agent` for a Python program. Both pass the `gate`. A `direct`
 call of a tool, `counting` tokens and editing `conversations` take no turn. Nor does a request to which the gateway adds

@@ -24,6 +24,7 @@ from gateway.identity import Policy, Principal
 from gateway.records.activities import current_request
 from gateway.relay.passthrough import Passthrough
 from gateway.relay.relay import Relay
+from gateway.runs import transcripts
 from gateway.runs.engine import Engine
 from gateway.runs.records import StoredRun
 from gateway.runs.responses import Recalled, not_found
@@ -103,7 +104,7 @@ async def translated(engine: Engine, principal: Principal, given: Ask, recalled:
     if storage.previous and not previous:
         raise not_found(storage.previous, "previous_response_id")
     items = recalled.items_of(given, engine.config.limits)
-    if previous and previous.record.is_relayed:
+    if previous and (previous.record.is_relayed or previous.record.is_resent):
         items = await engine.responses.history_of(previous, engine.config.limits.messages) + items
     elif previous and b'"tool_search"' in bytes(given.fields.get("tools", b"")):
         last = await engine.responses.load(previous.record.id, "response")
@@ -125,6 +126,8 @@ async def translated(engine: Engine, principal: Principal, given: Ask, recalled:
         record = quoted.record
         turn = structs.replace(turn, chain=quoted.session, quoted=record.position, folder=record.folder)
         return structs.replace(turn, is_taped=storage.keep)
+    if storage.keep and not turn.session and transcripts.is_resent(given, items):
+        turn = structs.replace(turn, is_resent=True)
     return on_a_tape(engine, turn) if storage.keep else turn
 
 
@@ -150,8 +153,11 @@ async def _admit_after(engine: Engine, principal: Principal, previous: StoredRun
         return on_a_tape(engine, turn) if storage.keep else turn
     if names_its_session:
         raise _in_two_places()
-    turn = structs.replace(await admit(engine, principal, ask), chain=previous.session, position=record.position)
-    return structs.replace(turn, folder=record.folder, is_taped=storage.keep)
+    turn = await admit(engine, principal, ask)
+    turn = structs.replace(turn, chain=previous.session, folder=record.folder, is_taped=storage.keep)
+    if record.is_resent:  # its items have been put before the request's
+        return structs.replace(turn, quoted=record.position)
+    return structs.replace(turn, position=record.position)
 
 
 async def _admit_in(engine: Engine, principal: Principal, session: Session, ask: Ask) -> Turn:

@@ -23,8 +23,7 @@ from gateway.runs.events import StoredError
 from gateway.runs.following import Feed, render
 from gateway.runs.gate import Gate
 from gateway.runs.log import Log
-from gateway.runs.records import RunRecord, StoredRun, load_run, run_name, runs_in
-from gateway.runs.repeats import delete_reply
+from gateway.runs.records import RunRecord, StoredRun, load_run, run_name
 from gateway.runs.run import Run
 from gateway.runs.task import Task
 from gateway.runs.worker import CANCEL, RESTORED, Worker, cancellation_of
@@ -143,9 +142,7 @@ class BackgroundRuns:
         record = session.record
         if record.response_id:
             await self.cancel(record.response_id)
-        for run in await runs_in(self._store, session.home):
-            if run.claim and run.claim[0] != session.home:  # a chain's are kept outside it
-                await delete_reply(self._store, run)
+        await self._engine.responses.delete_outside(session)
         await self._engine.sessions.delete_session(record.session_id, key=record.key)
 
     def _feed(self, home: str, run_id: str, task: Task, reader: Principal | None) -> Feed:

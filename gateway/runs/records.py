@@ -33,6 +33,23 @@ DAY = 86400
 Part = Literal["task", "input", "response", "steps", "log"]
 
 
+class Use(Struct, frozen=True, kw_only=True):
+    """A response's use of a transcript that is stored once for several. See `transcripts`."""
+
+    home: str
+    caller: str
+    run_id: str
+    copy: str
+    """The id of the response that began the copy."""
+    number: int
+    """A later use of the copy has a higher one."""
+    size: int
+    """The bytes at the copy's beginning that are this response's."""
+    digest: str
+    """Of those bytes."""
+    expires: float | None
+
+
 class RunRecord(Struct, kw_only=True, omit_defaults=True):
     id: str
     """That of its response: the gateway's, or the provider's where it was relayed."""
@@ -49,6 +66,8 @@ class RunRecord(Struct, kw_only=True, omit_defaults=True):
     """Its home is a session that was made for its chain, and that gives it no permissions."""
     is_relayed: bool = False
     """Its messages are on no tape."""
+    is_resent: bool = False
+    """Nor are this one's, though it has a chain. See `Turn.is_resent`."""
     upstream: str | None = None
     """The provider that stores it too."""
     outcome: Literal["answered", "failed", "cancelled"] | None = None
@@ -67,6 +86,8 @@ class RunRecord(Struct, kw_only=True, omit_defaults=True):
     input_items: int = 0
     input_digest: str | None = None
     """Set where its input was a whole transcript, which a later one may begin with."""
+    transcript: Use | None = None
+    """Where its input begins, if other responses may share that. Its own part has the rest."""
     batches: int = 0
     revision: int = 0
     expires_at: float | None = None

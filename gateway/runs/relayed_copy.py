@@ -64,7 +64,7 @@ class RelayedCopy:
         self._provider_id = provider_id
         assert self._relay.route
         self._run.log.run.upstream = self._relay.route.upstream.name
-        await self._run.engine.responses.adopt(self._run.log.writer, provider_id, self._items)
+        await self._run.engine.responses.adopt(self._run.log.writer, provider_id, self._relay.ask, self._items)
         self._is_adopted = True
 
     def _under_our_id(self, data: bytes) -> bytes:

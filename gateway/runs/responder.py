@@ -195,7 +195,8 @@ class Responder:
         turn = self._run.turn
         items = self._recalled.items_of(self._ask, self._engine.config.limits)
         is_whole = not (turn.position or self._run.log.run.parent)
-        self._engine.responses.keep_input(self._run.log.writer, items, self._recalled.quoted, is_whole=is_whole)
+        writer = self._run.log.writer
+        self._engine.responses.keep_input(writer, self._ask, items, self._recalled.quoted, is_whole=is_whole)
 
     # A background turn
 

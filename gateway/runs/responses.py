@@ -18,7 +18,19 @@ from gateway.dialects.responses.items import Item, listed
 from gateway.errors import NotFoundError, TooLargeError
 from gateway.identity import Principal
 from gateway.jobs.queue import RUN, job_name
-from gateway.runs.records import HOME, RUNS, Part, StoredRun, batch_name, find_run, own_home, part_name, run_name
+from gateway.runs import transcripts
+from gateway.runs.records import (
+    HOME,
+    RUNS,
+    Part,
+    StoredRun,
+    batch_name,
+    find_run,
+    own_home,
+    part_name,
+    run_name,
+    runs_in,
+)
 from gateway.runs.repeats import delete_reply
 from gateway.runs.writer import RunWriter
 from gateway.session import Session, SessionManager
@@ -30,7 +42,7 @@ RESPONSE = "response"
 
 
 class Input(Struct, omit_defaults=True):
-    """A request's items. A client that resends its transcript has it stored once."""
+    """A request's items, less those that it resends: see `after`, and for items with no ids `transcripts`."""
 
     items: list[Item]
     after: str | None = None
@@ -87,6 +99,11 @@ class StoredResponses:
         return _output_in(body)
 
     async def input_items(self, run: StoredRun) -> list[Item]:
+        """Each with an id."""
+        turn_id = ids.turn_in(run.record.id) or hashlib.sha256(run.record.id.encode()).hexdigest()[:24]
+        return listed(await self._input_as_sent(run), turn_id)
+
+    async def _input_as_sent(self, run: StoredRun) -> list[Item]:
         pieces = []
         response_id: str | None = run.record.id
         while response_id:
@@ -94,8 +111,12 @@ class StoredResponses:
             piece = msgspec.json.decode(stored, type=Input) if stored else Input([])
             pieces.append(piece.items)
             response_id = piece.after
-        turn_id = ids.turn_in(run.record.id) or hashlib.sha256(run.record.id.encode()).hexdigest()[:24]
-        return listed([item for items in reversed(pieces) for item in items], turn_id)
+        if run.record.transcript:
+            repeated = await transcripts.read(self._store, run.record.transcript)
+            if repeated is None:
+                raise not_found(run.record.id)
+            pieces.append(repeated)
+        return [item for items in reversed(pieces) for item in items]
 
     async def recall(self, principal: Principal, ask: Ask) -> Recalled:
         recalled = Recalled()
@@ -117,7 +138,7 @@ class StoredResponses:
         return recalled
 
     async def history_of(self, last: StoredRun, most: int) -> list[Item]:
-        """The items of a chain that was relayed, and so has no tape."""
+        """The items of a chain that has no tape, since it was relayed or resent."""
         links = [last]
         while links[-1].record.parent and len(links) < most:
             parent = links[-1].record.parent
@@ -125,7 +146,11 @@ class StoredResponses:
             if link is None or link.record.key != last.record.key:
                 raise not_found(parent, "previous_response_id")
             links.append(link)
-        return [item for link in reversed(links) for item in await self.input_items(link) + await self.output(link)]
+        items = []
+        for link in reversed(links):
+            items += await self._input_as_sent(link)
+            items += await self.output(link)
+        return items
 
     async def _recall_items(
         self, recalled: Recalled, principal: Principal, owner: str | None, wanted: list[str]
@@ -150,9 +175,15 @@ class StoredResponses:
 
     # Storing
 
-    def keep_input(self, writer: RunWriter, items: list[Item], quoted: StoredRun | None, *, is_whole: bool) -> None:
-        """A whole transcript stays as long as its chain's messages do, since a later input may go on from it."""
+    def keep_input(
+        self, writer: RunWriter, ask: Ask, items: list[Item], quoted: StoredRun | None, *, is_whole: bool
+    ) -> None:
+        """A whole transcript that a later input may name by its ids stays as long as its chain's messages do."""
         run = writer.run
+        if not quoted and transcripts.is_resent(ask, items):
+            writer.repeated = transcripts.Repeated(items, None if run.is_on_chain else writer.session)
+            writer.keep("input", msgspec.json.encode(Input(items[writer.repeated.count :])))
+            return
         stored = Input(items)
         if quoted and quoted.home == writer.home and quoted.record.input_digest:
             shared = quoted.record.input_items
@@ -169,19 +200,19 @@ class StoredResponses:
         ttl = writer.session.record.ttl
         writer.run.expires_at = time.time() + ttl if ttl else None
 
-    async def adopt(self, writer: RunWriter, provider_id: str, items: list[Item]) -> None:
+    async def adopt(self, writer: RunWriter, provider_id: str, ask: Ask, items: list[Item]) -> None:
         """Make the run that of a relayed response, under the provider's id if that is free.
 
         If the provider has used it before, it can no longer tell the two apart, so only our copies of both count.
         """
         run = writer.run
-        latest = next((str(item["id"]) for item in reversed(items) if item.get("id")), None)
-        owner = await self._response_with(latest) if latest and not run.parent else None
-        quoted = await self.load(owner) if owner else None
-        if not (quoted and quoted.record.is_relayed and quoted.record.caller == run.caller):
-            quoted = None
-        writer.session = (quoted and quoted.session) or self._sessions.begin(run.id, key=run.key, is_listed=False)
-        run.is_relayed = run.is_on_chain = True
+        quoted = None if run.parent else await self._latest_relayed_in(items, run.caller)
+        if quoted and quoted.session:
+            writer.session = quoted.session
+        else:
+            writer.session = self._sessions.begin(run.id, key=run.key, is_listed=False)
+        run.is_relayed = True
+        run.is_on_chain = True
         self.start_lifetime(writer)
         taking = Change(own_home(provider_id)).expect(HOME, None)
         if await self._store.commit(taking.put(HOME, writer.home.encode(), expires=run.expires_at)):
@@ -190,7 +221,20 @@ class StoredResponses:
             run.id = f"resp_{secrets.token_hex(24)}"
             run.upstream = None
             await self._disown(provider_id)
-        self.keep_input(writer, items, quoted, is_whole=not run.parent)
+        self.keep_input(writer, ask, items, quoted, is_whole=not run.parent)
+
+    async def _latest_relayed_in(self, items: list[Item], caller: str) -> StoredRun | None:
+        """The caller's own relayed response that gave the last of the items with an id."""
+        item_ids = [str(item["id"]) for item in items if item.get("id")]
+        if not item_ids:
+            return None
+        response_id = await self._response_with(item_ids[-1])
+        if not response_id:
+            return None
+        run = await self.load(response_id)
+        if run and run.record.is_relayed and run.record.caller == caller:
+            return run
+        return None
 
     async def index_items(self, writer: RunWriter, body: bytes) -> None:
         """A provider's ids tell nothing of their response."""
@@ -202,10 +246,8 @@ class StoredResponses:
         if not changes or await self._store.commit(*changes):
             return
         for change in changes:
-            if (
-                not await self._store.commit(change)
-                and await self._store.value(change.owner, RESPONSE) != run.id.encode()
-            ):
+            is_taken = not await self._store.commit(change)
+            if is_taken and await self._store.value(change.owner, RESPONSE) != run.id.encode():
                 await self._store.commit(Change(change.owner).put(RESPONSE, b"", expires=run.expires_at))
 
     async def _disown(self, response_id: str) -> None:
@@ -221,6 +263,8 @@ class StoredResponses:
         """A chain goes with the last response on it."""
         record = run.record
         await delete_reply(self._store, record)
+        if record.transcript:
+            await transcripts.release(self._store, record.transcript)
         parts: list[Part] = ["task", "response", "steps"]
         if record.input_digest is None:
             parts.append("input")
@@ -230,6 +274,14 @@ class StoredResponses:
         await self._store.commit(change, Change(own_home(record.id)).delete(HOME))
         if record.is_on_chain:
             await self._delete_if_unused(run.home)
+
+    async def delete_outside(self, session: Session) -> None:
+        """What the responses of a session that is to be deleted have under other owners."""
+        for run in await runs_in(self._store, session.home):
+            if run.claim and run.claim[0] != session.home:
+                await delete_reply(self._store, run)
+            if run.transcript and run.transcript.home != session.home:
+                await transcripts.release(self._store, run.transcript)
 
     async def let_go(self, session: Session, run_id: str, is_chain: bool) -> None:
         """For a run that held a tape, and has stored no response on it."""

@@ -36,6 +36,7 @@ from gateway.turn.conversation import Conversation
 from gateway.turn.notes import Notes
 from gateway.turn.step import UpstreamModel
 from gateway.turn.toolset import Toolset
+from gateway.turn.turn import Position
 from gateway.upstream.route import Route
 
 logger = logging.getLogger("toolway")
@@ -148,7 +149,7 @@ class Run:
     async def _hold(self, session: Session) -> None:
         writer = self.log.writer
         writer.held_until = time.time() + self._seconds_left + _SPARE_SECONDS
-        if session.unstored is None:
+        if session.unstored is None or self.turn.is_resent:  # no step of that one is going to store its chain
             try:
                 await writer.hold(session)
             except GoneError:
@@ -226,7 +227,7 @@ class Run:
         try:
             await log.end(ended, entries)
         except GatewayError as error:
-            if log.is_taped or is_handed_over:
+            if log.is_taped or is_handed_over or self.turn.is_resent:
                 raise
             logger.warning("A reply went out, but what is kept of it was not stored: %s", error.message)
 
@@ -295,12 +296,15 @@ def _new_log(engine: Engine, turn: Turn) -> Log:
     run = RunRecord(id=ids.of_response(turn.id), key=turn.policy.principal.key.account, caller=turn.policy.owner)
     run.is_on_chain = is_taped and turn.chain is not None
     run.folder = turn.folder
+    if turn.is_resent:
+        run.is_resent = True
+        run.position = Position()
     if storage:
         run.parent = storage.previous
         run.is_response = storage.keep
         run.is_background = storage.background and not turn.is_relayed
     log = Log(RunWriter(engine.store, run, turn.session if is_taped else turn.policy.session))
     log.writer.person = turn.policy.person
-    log.is_taped = is_taped
+    log.is_taped = is_taped and not turn.is_resent
     log.model = turn.model
     return log

@@ -11,6 +11,7 @@ from gateway.common.tasks import uninterrupted
 from gateway.errors import GatewayError
 from gateway.runs.records import HOME, Part, RunRecord, StoredRun, own_home, part_name, run_name
 from gateway.runs.repeats import Claim, taken_over
+from gateway.runs.transcripts import Repeated
 from gateway.session import Session, SessionRecord
 from gateway.session.draft import Draft
 from gateway.session.layout import HOLDS
@@ -37,6 +38,8 @@ class RunWriter:
         self.person: User | None = None
         """The named user whose run it is."""
         self.claim: Claim | None = None
+        self.repeated: Repeated | None = None
+        """What its input repeats of a transcript, until that is stored."""
         self.is_recorded = run.is_background
         """Whether the run is to be found by its id."""
         self.held: Session | None = None
@@ -69,9 +72,8 @@ class RunWriter:
     def keep(self, part: Part, value: bytes, *, expires: bool = True) -> None:
         """It expires with the run, or else stays as long as the home."""
         self.is_recorded = True
-        self.put(
-            Record(self.home, part_name(self.run.id, part), value, expires=self.run.expires_at if expires else None)
-        )
+        expires_at = self.run.expires_at if expires else None
+        self.put(Record(self.home, part_name(self.run.id, part), value, expires=expires_at))
 
     def put(self, *records: Record) -> None:
         """Any other records of the run's home, such as jobs."""
@@ -117,6 +119,9 @@ class RunWriter:
             self.run.side_effects = side_effects
 
     async def _write_at_home(self, draft: Draft | None, tokens: int) -> None:
+        if self.repeated:
+            self.run.transcript = await self.repeated.store(self._store, self.run, self.person)
+            self.repeated = None
         self.run.revision += 1
         written = _Written()
         fill = partial(self._fill, draft, written)
@@ -149,8 +154,8 @@ class RunWriter:
         written.deleted = len(self._deleted)
         if draft:
             run.position = Position.of(draft)
-        if draft and run.is_background and self._stored is None:
-            run.question = Position.of(draft).entry_id
+            if run.is_background and self._stored is None:
+                run.question = run.position.entry_id
         if self.is_recorded:
             # A background run has more than its record to delete, which a job does.
             expires = None if run.is_background else run.expires_at

@@ -68,6 +68,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     """False where only the response that it follows leads there. It then takes no reply out of the conversation."""
     is_taped: bool = True
     """False where it reads a tape, and is not to be stored on it."""
+    is_resent: bool = False
+    """It begins a chain with a long transcript. That is stored as items, and is taped only for a run that follows."""
     is_relayed: bool = False
     """It goes up as its client wrote it. It is a turn only because something of it is kept."""
 

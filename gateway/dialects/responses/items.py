@@ -120,6 +120,10 @@ def kind_of(item: Item) -> str:
     return str(item.get("type") or ("message" if "role" in item or "id" not in item else "item_reference"))
 
 
+def is_of_reply(item: Item) -> bool:
+    return item.get("role") == "assistant" or kind_of(item) in ("reasoning", "mcp_call", *_CALLS)
+
+
 @dataclass
 class _Reply:
     """The items that one response gave, which a Chat client would have seen as one message."""
