@@ -44,7 +44,9 @@ class NewItems(Struct):
 async def create_conversation(request: ApiRequest) -> ASGIApp:
     """Create a session, as a conversation."""
     request.principal.require_key()
-    asked, services, key = await request.parse(NewConversation), request.services, request.principal.key
+    asked = await request.parse(NewConversation)
+    services = request.services
+    key = request.principal.key
 
     async def work(exchange: Exchange) -> None:
         session = await services.sessions.create_session(_OURS + secrets.token_hex(12), key=key.account, user=key.user)
@@ -107,7 +109,7 @@ async def list_conversation_items(
 
     async def answer(conversation: ConversationView) -> Any:
         items = await conversation.items(newest_first=order == "desc", after=after, count=limit + 1)
-        return objects.page(items, after, limit)
+        return objects.page(items, None, limit)
 
     return await _about(request, conversation_id, "/items", answer)
 
@@ -149,11 +151,9 @@ async def delete_conversation_item(
 async def _about(
     request: ApiRequest, conversation_id: str, rest_of_path: str, answer: Callable[[ConversationView], Awaitable[Any]]
 ) -> ASGIApp:
-    engine, principal, path = (
-        request.services.engine,
-        request.principal,
-        f"conversations/{conversation_id}{rest_of_path}",
-    )
+    engine = request.services.engine
+    principal = request.principal
+    path = f"conversations/{conversation_id}{rest_of_path}"
     may_be_theirs = not conversation_id.startswith(_OURS) and turns.may_be_the_providers(request, path)
     if may_be_theirs and not await find_conversation(engine, principal, conversation_id):
         return await turns.relay_path(request, path)
@@ -164,6 +164,12 @@ async def _about(
 
 
 ROUTES = [
-    *(create_conversation, retrieve_conversation, update_conversation, delete_conversation),
-    *(list_conversation_items, add_conversation_items, retrieve_conversation_item, delete_conversation_item),
+    create_conversation,
+    retrieve_conversation,
+    update_conversation,
+    delete_conversation,
+    list_conversation_items,
+    add_conversation_items,
+    retrieve_conversation_item,
+    delete_conversation_item,
 ]

@@ -103,7 +103,9 @@ async def list_input_items(
 
     async def answer(run: StoredRun, exchange: Exchange) -> None:
         items = await request.services.engine.responses.input_items(run)
-        await exchange.json(objects.page(items if order == "asc" else items[::-1], after, limit))
+        if order == "desc":
+            items.reverse()
+        await exchange.json(objects.page(items, after, limit))
 
     return await _about(request, response_id, "/input_items", answer)
 
@@ -111,7 +113,6 @@ async def list_input_items(
 @post("/responses/{response_id:str}/cancel", status_code=200)
 async def cancel_response(request: ApiRequest, response_id: FromPath[str]) -> ASGIApp:
     """Stop a background response. One that has ended is left as it is."""
-
     runs = request.services.runs
 
     async def answer(run: StoredRun, exchange: Exchange) -> None:
@@ -160,6 +161,11 @@ async def _ask_first_provider(request: ApiRequest, response_id: str, path: str) 
 
 
 ROUTES = [
-    *(create_response, count_input_tokens, compact_response),
-    *(retrieve_response, delete_response, list_input_items, cancel_response),
+    create_response,
+    count_input_tokens,
+    compact_response,
+    retrieve_response,
+    delete_response,
+    list_input_items,
+    cancel_response,
 ]

@@ -3,17 +3,18 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.core.messages import SYSTEM_ROLES, check_messages, one_system_message
+from gateway.core.messages import SYSTEM_ROLES, Message, check_messages, one_system_message
 from gateway.dialects.responses import ids
 from gateway.dialects.responses.items import PLACED_ITEMS, Item, items_of, listed, read_items
 from gateway.errors import BadRequestError, NotFoundError
 from gateway.identity import Policy, Principal
 from gateway.runs.engine import Engine
-from gateway.runs.history import steps_behind
+from gateway.runs.history import add_messages
 from gateway.runs.records import part_name
 from gateway.session import Entry, Session
 from gateway.session.draft import Draft
@@ -24,6 +25,8 @@ from gateway.store import Change
 METADATA = "metadata"
 METADATA_AUTHOR = "metadata:by"
 """The digest of the named user who set it last. It is theirs to export and to erase."""
+_DELETED = "deleted:"
+"""With the name of an entry that has been deleted, the record that holds its place."""
 
 
 class _Made(msgspec.Struct):
@@ -34,6 +37,14 @@ class _Made(msgspec.Struct):
 class _Response(msgspec.Struct):
     output: list[Item] = []
     gateway: _Made | None = None
+
+
+class _Located(NamedTuple):
+    entry: Entry
+    items: list[Item]
+    """All of the entry's."""
+    position: int
+    """Among those."""
 
 
 @dataclass
@@ -67,20 +78,42 @@ class ConversationView:
         await self.session.touch(fill=fill)
 
     async def items(self, *, newest_first: bool, after: str | None, count: int) -> list[Item]:
-        """In that order, from the first up to `count` past the one named."""
-        tape, found = await self.session.tape(), list[Item]()
-        needed = count if after is None else None
-        for entry in reversed(self._listed_entries(tape)) if newest_first else self._listed_entries(tape):
+        """Up to `count` in that order, from past the one named. That may have been deleted since."""
+        tape = await self.session.tape()
+        entries = self._listed_entries(tape)
+        found: list[Item] = []
+        if after is not None:
+            place, before, behind = await self._around(tape, after)
+            if newest_first:
+                found = before[::-1]
+                entries = [entry for entry in entries if _place_of(entry) < place]
+            else:
+                found = behind
+                entries = [entry for entry in entries if _place_of(entry) > place]
+        for entry in reversed(entries) if newest_first else entries:
+            if len(found) >= count:
+                break
             items = await self._items_of(entry)
             found += reversed(items) if newest_first else items
-            if needed is None and any(item["id"] == after for item in items):
-                needed = len(found) + count
-            if needed is not None and len(found) >= needed:
-                break
-        return found
+        return found[:count]
+
+    async def _around(self, tape: Tape, item_id: str) -> tuple[int, list[Item], list[Item]]:
+        """The place of an item's entry, and that entry's items before and behind it."""
+        located = await self._locate(tape, item_id)
+        if located:
+            entry, items, position = located
+            return _place_of(entry), items[:position], items[position + 1 :]
+        name = ids.turn_in(item_id)
+        place = await self.engine.store.value(self.session.home, _DELETED + name) if name else None
+        if place is None:
+            raise _not_found(item_id, "after")
+        return int(place), [], []
 
     async def item(self, item_id: str) -> Item:
-        return (await self._find(await self.session.tape(), item_id))[1]
+        located = await self._locate(await self.session.tape(), item_id)
+        if located is None:
+            raise _not_found(item_id, "item_id")
+        return located.items[located.position]
 
     async def add(self, items: list[Item]) -> list[Item]:
         transcript = read_items(items, "items")
@@ -90,15 +123,9 @@ class ConversationView:
         messages = check_messages(transcript.messages)
         async with self.session.exclusive(self.engine.config.limits.turn_seconds) as tape:
             draft = Draft(tape, tape.head)
-            for index, message in enumerate(messages):
-                earlier = transcript.earlier.get(index)
-                if message["role"] in SYSTEM_ROLES and not draft.entries:
-                    draft.set_system(one_system_message([draft.system.message if draft.system else None, message]))
-                elif earlier and (steps := await steps_behind(message, earlier, self._policy, self.engine.sessions)):
-                    for entry in steps:
-                        draft.add(entry)
-                else:
-                    draft.accept(message)
+            first_new = _take_instructions(draft, messages)
+            earlier = {index - first_new: steps for index, steps in transcript.earlier.items()}
+            await add_messages(draft, messages[first_new:], earlier, {}, self._policy, self.engine.sessions)
             added = [entry for entry in draft.unsaved if entry.seen]
             await self.session.save(draft)
         return [item for entry in added for item in await self._items_of(entry)]
@@ -110,23 +137,38 @@ class ConversationView:
         """
         async with self.session.exclusive(self.engine.config.limits.turn_seconds):
             tape = await self.session.tape()
-            entry, _ = await self._find(tape, item_id)
-            if entry is tape.system:
+            located = await self._locate(tape, item_id)
+            if located is None:
+                raise _not_found(item_id, "item_id")
+            if located.entry is tape.system:
+                await self._keep_places([located.entry])
                 draft = Draft(tape, tape.head)
                 draft.set_system(None)
                 await self.session.save(draft)
             else:
-                await self.session.add_beside(Entry(kind="removal", removed=_ids_with(entry, tape.branch)))
+                removed = _with_its_steps(located.entry, tape.branch)
+                await self._keep_places(removed)
+                await self.session.add_beside(Entry(kind="removal", removed=[entry.id for entry in removed]))
 
-    async def _find(self, tape: Tape, item_id: str) -> tuple[Entry, Item]:
+    async def _keep_places(self, entries: list[Entry]) -> None:
+        """For a client that deletes items as it pages through them."""
+        change = self.session.change()
+        for entry in entries:
+            if entry.seen:
+                for name in _names_of(entry):
+                    change.put(_DELETED + name, b"%d" % _place_of(entry))
+        await self.engine.store.commit(change)
+
+    async def _locate(self, tape: Tape, item_id: str) -> _Located | None:
         """An item's id holds the name of its entry, so only that one is read."""
         name = ids.turn_in(item_id)
         for entry in reversed(self._listed_entries(tape)):
-            if name and name in (entry.turn, _name_of(entry)):
-                for item in await self._items_of(entry):
+            if name in _names_of(entry):
+                items = await self._items_of(entry)
+                for position, item in enumerate(items):
                     if item["id"] == item_id:
-                        return entry, item
-        raise NotFoundError(f"There is no item {item_id[:200]!r} in this conversation.", param="item_id")
+                        return _Located(entry, items, position)
+        return None
 
     async def _items_of(self, entry: Entry) -> list[Item]:
         """A reply has the items of its response, while that is stored."""
@@ -150,19 +192,49 @@ class ConversationView:
         return output
 
     def _listed_entries(self, tape: Tape) -> list[Entry]:
-        return [tape.system, *tape.seen] if self.shows_system and tape.system and tape.system.message else tape.seen
+        if self.shows_system and tape.system and tape.system.message:
+            return [tape.system, *tape.seen]
+        return tape.seen
 
 
 def _name_of(entry: Entry) -> str:
     return hashlib.sha256(f"{entry.created_at.timestamp()}:{entry.gist}".encode()).hexdigest()[:24]
 
 
-def _ids_with(entry: Entry, branch: list[Entry]) -> list[int]:
-    """The entry's own, and for a reply those of its hidden steps and of its calls' results."""
-    start = end = next(index for index, each in enumerate(branch) if each is entry)
+def _names_of(entry: Entry) -> list[str]:
+    """One of them is in the id of each of its items."""
+    if entry.turn:
+        return [entry.turn, _name_of(entry)]
+    return [_name_of(entry)]
+
+
+def _place_of(entry: Entry) -> int:
+    """Items are listed in this order. The system message is first, whenever it was set."""
+    return 0 if entry.kind == "system" else entry.id
+
+
+def _take_instructions(draft: Draft, messages: list[Message]) -> int:
+    """Those that open a conversation join its system message. Returns how many there are."""
+    if draft.entries:
+        return 0
+    opening = list(takewhile(lambda message: message["role"] in SYSTEM_ROLES, messages))
+    if opening:
+        held = draft.system.message if draft.system else None
+        draft.set_system(one_system_message([held, *opening]))
+    return len(opening)
+
+
+def _not_found(item_id: str, param: str) -> NotFoundError:
+    return NotFoundError(f"There is no item {item_id[:200]!r} in this conversation.", param=param)
+
+
+def _with_its_steps(entry: Entry, branch: list[Entry]) -> list[Entry]:
+    """The entry, and for a reply its hidden steps and its calls' results."""
+    start = next(index for index, each in enumerate(branch) if each is entry)
+    end = start
     if (entry.seen or {})["role"] == "assistant":
         while start and not branch[start - 1].seen:
             start -= 1
         while end + 1 < len(branch) and branch[end + 1].role == "tool":
             end += 1
-    return [each.id for each in branch[start : end + 1]]
+    return branch[start : end + 1]

@@ -8,7 +8,7 @@ items name the run. A session has them on its tape too, but a follow-up may leav
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import dropwhile, takewhile
 
 import msgspec
@@ -55,8 +55,8 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     draft = Draft(tape, parent, is_alone=is_alone)
     draft.is_aside = not turn.names_its_session and tape.has_replies_past(parent)
     if turn.session and turn.position:
-        earlier = await _system_at(turn.position, draft, turn.session)
-        opening = earlier.message if earlier else None
+        held = await _system_at(turn.position, draft, turn.session)
+        opening = held.message if held else None
         if not (parent or opening):
             opening = system
         elif system and len(new) == len(sent) and text_of(system) not in text_of(opening or {}):
@@ -66,7 +66,11 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
         draft.set_system(opening)
     elif system or _is_whole_transcript(turn):
         draft.set_system(system)
-    await _accept(draft, new, len(messages) - len(new), turn, sessions, notes)
+    first_new = len(messages) - len(new)
+    earlier = {index - first_new: steps for index, steps in turn.ask.earlier.items()}
+    kept = await reasoning.restore(notes, new) if turn.wants_reasoning_back else {}
+    await add_messages(draft, new, earlier, kept, turn.policy, sessions)
+    draft.close_calls()
     if is_heavy:
         await make_way()
     if not (draft.entries or draft.system or turn.ask.instructions):
@@ -151,16 +155,20 @@ async def _system_at(position: Position, draft: Draft, session: Session) -> Entr
     return await session.reader.whole(await session.reader.entry(position.system_id))
 
 
-async def _accept(
-    draft: Draft, new: list[Message], first_index: int, turn: Turn, sessions: SessionManager, notes: Notes
+async def add_messages(
+    draft: Draft,
+    new: list[Message],
+    earlier: Mapping[int, EarlierSteps],
+    kept: Mapping[int, Entry],
+    policy: Policy,
+    sessions: SessionManager,
 ) -> None:
-    """Add the client's messages, each with what we have kept of it."""
-    kept = await reasoning.restore(notes, new) if turn.wants_reasoning_back else {}
+    """Add the client's messages, each with what we have of it. Both mappings go by a message's index in `new`."""
     async for batch in in_batches(list(enumerate(new))):
         for index, message in batch:
             steps = None
             if message["role"] == "assistant":
-                steps = await steps_behind(message, turn.ask.earlier.get(first_index + index), turn.policy, sessions)
+                steps = await _steps_behind(message, earlier.get(index), policy, sessions)
             if steps:
                 for entry in steps:
                     draft.add(entry)
@@ -168,7 +176,6 @@ async def _accept(
                 draft.add(kept[index])
             else:
                 draft.accept(message)
-    draft.close_calls()
 
 
 # Steps that the client did not see
@@ -196,7 +203,7 @@ def encode_steps(steps: Sequence[Entry]) -> bytes:
     return msgspec.json.encode([replace(entry, id=0, parent_id=None) for entry in steps])
 
 
-async def steps_behind(
+async def _steps_behind(
     message: Message, earlier: EarlierSteps | None, policy: Policy, sessions: SessionManager
 ) -> list[Entry] | None:
     """The entries that the client's copy of a reply stands for. None where it stands only for itself."""
@@ -206,21 +213,32 @@ async def steps_behind(
     run = await find_run(sessions, ids.of_response(turn_id), "steps") if turn_id else None
     if run and run.record.caller == policy.owner and run.parts["steps"]:
         steps = _ENTRIES.decode(run.parts["steps"])
-        if set(given) <= set(steps[-1].aliases or ()) and (given or gist(message) == steps[-1].gist):
+        if _is_copy_of(steps[-1], message):
             steps[-1].shown = message
             return steps
     # They have expired, or are another caller's, or the client has changed the reply.
     replayed = earlier.replayed if earlier else []
-    untrusted = run.record.untrusted if run and run.record.key == policy.principal.key.account else None
+    untrusted = None
+    if run and run.record.key == policy.principal.key.account:
+        untrusted = run.record.untrusted
     if not (handed_over or replayed or untrusted):
         return None
     *hidden, last = replayed or [message]
-    # Not every provider takes ids as long as ours.
-    aliases = {each: each[-9:] if handed_over else each for each in given}
+    aliases = {each: each for each in given}
+    if handed_over:  # not every provider takes ids as long as ours
+        aliases = {each: each[-9:] for each in given}
     if given:
         last = last | {"tool_calls": [call | {"id": aliases[call["id"]]} for call in last["tool_calls"]]}
     entries = [Entry(kind="message", message=each, hidden=True) for each in hidden]
     return [*entries, Entry(kind="message", message=last, shown=message, aliases=aliases or None, untrusted=untrusted)]
+
+
+def _is_copy_of(reply: Entry, message: Message) -> bool:
+    """By the ids of its calls, or else by its words."""
+    given = call_ids(message)
+    if given:
+        return set(given) <= set(reply.aliases or ())
+    return gist(message) == reply.gist
 
 
 def _turn_in(call_id: str) -> str | None:

@@ -247,6 +247,27 @@ def test_deleting_the_oldest_items_copies_nothing(shop, gateway, store, model):
     assert held(gateway, store).count(b"<19>") == 1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["asc", "desc"])
+def test_paging_goes_on_from_an_item_that_has_been_deleted(gateway, model, order):
+    items = gateway.openai.conversations.items
+    opening = [{"role": "system", "content": "Be curt."}, user("One")]
+    conversation = gateway.openai.conversations.create(items=opening).id
+    model.will(say("Two"))
+    respond(gateway, "More", conversation=conversation)
+    items.create(conversation, items=[user("Three")])
+    expected = items.list(conversation, order=order).data
+
+    paged = []
+    for item in items.list(conversation, order=order, limit=1):
+        paged.append(item)
+        items.delete(item.id, conversation_id=conversation)
+
+    assert (len(paged), paged, items.list(conversation).data) == (5, expected, [])
+    with pytest.raises(openai.NotFoundError):
+        items.list(conversation, after=f"msg_tw{'0' * 24}0")
+
+
 def test_deleting_the_result_of_a_call_leaves_the_call_an_answer(gateway, model):
     asked = {"type": "function_call", "call_id": "c1", "name": "locate", "arguments": "{}"}
     told = {"type": "function_call_output", "call_id": "c1", "output": "Oslo"}
