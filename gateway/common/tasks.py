@@ -12,19 +12,25 @@ T = TypeVar("T")
 log = logging.getLogger("toolway")
 
 
+class _End(asyncio.Future[object]):
+    """It refuses to be cancelled. So a task that waits for it is cancelled only as it wakes."""
+
+    def cancel(self, msg: object = None) -> bool:
+        return False
+
+
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
     """Finish the work even if the caller is cancelled meanwhile; the cancellation then takes effect."""
-    task = asyncio.create_task(work)
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
+    loop = asyncio.get_running_loop()
+    task = loop.create_task(work)
+    end = _End(loop=loop)
+    task.add_done_callback(end.set_result)
+    try:
+        await end
+    except asyncio.CancelledError:
         if not task.cancelled():
             task.exception()  # nobody is left to hear of it
-        raise cancelled
+        raise
     return task.result()
 
 
