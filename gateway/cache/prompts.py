@@ -3,12 +3,11 @@
 Only hashes are kept. Each process compares the prompts that it sends, and adds to counts that all of them share.
 """
 
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from cachetools import LRUCache
 from msgspec import Raw
 
 from gateway.cache.store import Counts
@@ -18,6 +17,7 @@ _SUBJECT = "agent:"
 _MOST_REMEMBERED = 10_000
 _MOST_LINES = 500
 
+T = TypeVar("T")
 Message = Mapping[str, Any]
 
 
@@ -41,19 +41,19 @@ class PromptChanges(NamedTuple):
 class PromptWatch:
     def __init__(self, count: Callable[[str, Mapping[str, int]], None]) -> None:
         self._count = count
-        self._beginnings: LRUCache[int, None] = LRUCache(_MOST_REMEMBERED)
+        self._beginnings: OrderedDict[int, bool] = OrderedDict()
         """A provider keeps many, so to go back and forth among a few is no change."""
-        self._histories: LRUCache[int, tuple[int, int]] = LRUCache(_MOST_REMEMBERED)
+        self._histories: OrderedDict[int, tuple[int, int]] = OrderedDict()
         """By conversation: how many messages it last had, and their hash."""
         self._lines: dict[str, list[int]] = {}
         """By agent: of its latest new system message."""
 
     def note(self, agent: str, conversation: object, tools: Iterable[Raw], messages: Sequence[Message]) -> None:
         """The first prompt of a turn."""
-        system = [_text(each) for each in takewhile(_is_system, messages)]
+        system = list(map(_text, takewhile(_is_system, messages)))
         of_tools = hash((agent, b"".join(map(memoryview, tools))))
-        has_new_tools = self._is_new(of_tools)
-        has_new_system = self._is_new(hash((of_tools, *system)))
+        has_new_tools = not _swap(self._beginnings, of_tools, True)
+        has_new_system = not _swap(self._beginnings, hash((of_tools, *system)), True)
         is_rewritten = self._is_rewritten(hash((agent, conversation)), messages[len(system) :])
         is_first = agent not in self._lines
         line = self._first_new_line(agent, system) if has_new_system else 0
@@ -67,17 +67,14 @@ class PromptWatch:
             amounts = {"history" if is_rewritten else "nowhere": 1}
         self._count(_SUBJECT + agent, amounts)
 
-    def _is_new(self, beginning: int) -> bool:
-        is_new = beginning not in self._beginnings
-        self._beginnings[beginning] = None
-        return is_new
-
     def _is_rewritten(self, conversation: int, messages: Sequence[Message]) -> bool:
         """The last message is left out, since a client may send another in its place."""
         texts = tuple(map(_text, messages[:-1]))
-        length, earlier = self._histories.get(conversation, (0, hash(())))
-        self._histories[conversation] = (len(texts), hash(texts))
-        return bool(texts) and hash(texts[:length]) != earlier
+        before = _swap(self._histories, conversation, (len(texts), hash(texts)))
+        if not (texts and before):
+            return False
+        length, earlier = before
+        return hash(texts[:length]) != earlier
 
     def _first_new_line(self, agent: str, system: list[str]) -> int:
         lines = [hash(line) for line in "\n".join(system).split("\n", _MOST_LINES)]
@@ -99,6 +96,15 @@ def changes_in(counts: Counts) -> list[PromptChanges]:
     return found
 
 
+def _swap(latest: OrderedDict[int, T], key: int, value: T) -> T | None:
+    """Put the value in, and return the one that was there. The key that has gone unused for longest makes room."""
+    earlier = latest.pop(key, None)
+    latest[key] = value
+    if len(latest) > _MOST_REMEMBERED:
+        latest.popitem(last=False)
+    return earlier
+
+
 def _is_system(message: Message) -> bool:
     return message["role"] in ("system", "developer")
 
@@ -106,6 +112,8 @@ def _is_system(message: Message) -> bool:
 def _text(message: Message) -> str:
     """Images and files are left out, since they are large."""
     content = message.get("content")
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else ""
+    return ""

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from typing import Any, Literal
 
 import msgspec
@@ -12,6 +13,10 @@ from gateway.errors import BadRequestError
 Message = dict[str, Any]
 
 SYSTEM_ROLES = ("system", "developer")
+
+role_of = itemgetter("role")
+
+_SORTED = msgspec.json.Encoder(order="sorted")
 
 
 class _Part(msgspec.Struct):
@@ -35,17 +40,22 @@ class _Message(msgspec.Struct):
     tool_call_id: str | None = None
 
 
+_MESSAGES = list[_Message]
+
+
 def check_messages(messages: list[Message]) -> list[Message]:
     """Check messages that the gateway is going to read or store. Each comes back with `content`, and no other null."""
-    for index, message in enumerate(convert(messages, list[_Message], "messages")):
+    for index, message in enumerate(convert(messages, _MESSAGES, "messages")):
+        if message.role == "assistant":
+            continue
         needed = "tool_call_id" if message.role == "tool" else "content"
-        if message.role != "assistant" and getattr(message, needed) is None:
+        if getattr(message, needed) is None:
             field = f"messages[{index}].{needed}"
             raise BadRequestError(f"{field} is missing.", param=field, code="invalid_value")
-        if message.role != "assistant" and message.tool_calls:
+        if message.tool_calls:
             field = f"messages[{index}].tool_calls"
             raise BadRequestError(f"{field} belongs only in an assistant message.", param=field, code="invalid_value")
-    return [_tidied(message) for message in messages]
+    return list(map(_tidied, messages))
 
 
 def _tidied(message: Message) -> Message:
@@ -71,7 +81,8 @@ def attachments_of(message: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 
 def call_ids(message: Mapping[str, Any]) -> list[str]:
-    return [call["id"] for call in message.get("tool_calls") or ()]
+    calls = message.get("tool_calls")
+    return [call["id"] for call in calls] if calls else []
 
 
 def gist(message: Message) -> str:
@@ -82,14 +93,18 @@ def gist(message: Message) -> str:
     role = message["role"]
     attached = attachments_of(message) if role == "user" else None
     same = (role, text_of(message).strip(), message.get("tool_call_id"), call_ids(message), attached)
-    return hashlib.sha256(msgspec.json.encode(same, order="sorted")).hexdigest()[:32]
+    return hashlib.sha256(_SORTED.encode(same)).hexdigest()[:32]
 
 
 def one_system_message(parts: Iterable[Message | str | None]) -> Message | None:
     """Join instructions into the single leading message that strict chat templates insist on."""
-    given = [{"role": "system", "content": part} if isinstance(part, str) else part for part in parts if part]
-    if len(given) < 2:
-        return next(iter(given), None)
+    given = []
+    for part in filter(None, parts):
+        given.append({"role": "system", "content": part} if isinstance(part, str) else part)
+    if not given:
+        return None
+    if len(given) == 1:
+        return given[0]
     return {"role": given[0]["role"], "content": "\n\n".join(map(text_of, given))}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from gateway.core.calls import short_id
-from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, one_system_message, parts_of, text_of
+from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, one_system_message, parts_of, role_of, text_of
 from gateway.core.tokens import clip, estimate
 
 RECAP_TOKENS = 30
@@ -29,7 +29,10 @@ def split_instructions(messages: list[Message]) -> tuple[Message | None, list[Me
 
 
 def leading_instructions(messages: Sequence[Message]) -> int:
-    return next((index for index, each in enumerate(messages) if each["role"] not in SYSTEM_ROLES), len(messages))
+    for index, message in enumerate(messages):
+        if message["role"] not in SYSTEM_ROLES:
+            return index
+    return len(messages)
 
 
 def as_reminder(instructions: Message) -> Message:
@@ -58,7 +61,7 @@ def order_with_results_first(messages: Sequence[Message]) -> list[int]:
 
 
 def with_results_first(messages: list[Message]) -> list[Message]:
-    if len(messages) < 2:
+    if "tool" not in map(role_of, messages):
         return messages
     return [messages[index] for index in order_with_results_first(messages)]
 
@@ -66,29 +69,36 @@ def with_results_first(messages: list[Message]) -> list[Message]:
 def in_legal_order(system: Message | None, messages: list[Message]) -> list[Message]:
     """Results are in call order, no user message follows one straight away, none is empty, and one is a user's."""
     ordered = [system] if system else []
-    if all(message["role"] != "user" for message in messages):
+    if "user" not in map(role_of, messages):
         ordered.append(_GO_ON)
-    for are_results, group in groupby(messages, key=lambda message: message["role"] == "tool"):
-        if are_results:
-            position = {call_id: index for index, call_id in enumerate(call_ids(ordered[-1]))}
-            ordered += sorted(group, key=lambda result: position.get(result["tool_call_id"], 0))
+    results: list[Message] = []
+    end_of_results = 0  # in `ordered`, while nothing but instructions has followed them
+    for message in messages:
+        role = message["role"]
+        if role == "tool":
+            results.append(message)
             continue
-        for message in group:
-            if message["role"] == "user":
-                _close_step(ordered, message)
-            elif message["role"] == "assistant" and not (message.get("content") or message.get("tool_calls")):
-                message = message | {"content": message.get("refusal") or "(No answer.)"}
-            ordered.append(message)
+        if results:
+            ordered += _in_call_order(results, ordered[-1])
+            results = []
+            end_of_results = len(ordered)
+        if end_of_results and role not in SYSTEM_ROLES:
+            if role == "user" and not _is_only_a_reminder(message):
+                ordered.insert(end_of_results, _INTERRUPTED)
+            end_of_results = 0
+        if role == "assistant" and not (message.get("content") or message.get("tool_calls")):
+            message = message | {"content": message.get("refusal") or "(No answer.)"}
+        ordered.append(message)
+    if results:
+        ordered += _in_call_order(results, ordered[-1])
     return ordered
 
 
-def _close_step(ordered: list[Message], following: Message) -> None:
-    """Where the user speaks next after results, with at most instructions between. A reminder is no interruption."""
-    end = len(ordered)
-    while end and ordered[end - 1]["role"] in SYSTEM_ROLES:
-        end -= 1
-    if end and ordered[end - 1]["role"] == "tool" and not _is_only_a_reminder(following):
-        ordered.insert(end, _INTERRUPTED)
+def _in_call_order(results: list[Message], caller: Message) -> list[Message]:
+    if len(results) == 1:
+        return results
+    position = {call_id: index for index, call_id in enumerate(call_ids(caller))}
+    return sorted(results, key=lambda result: position.get(result["tool_call_id"], 0))
 
 
 def _is_only_a_reminder(message: Message) -> bool:
@@ -99,7 +109,7 @@ def _is_only_a_reminder(message: Message) -> bool:
 def join_user_messages(messages: list[Message]) -> list[Message]:
     """Make one message of each row of user messages."""
     joined: list[Message] = []
-    for role, group in groupby(messages, key=lambda message: message["role"]):
+    for role, group in groupby(messages, key=role_of):
         row = list(group)
         if role != "user" or len(row) == 1:
             joined += row

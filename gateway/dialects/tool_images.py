@@ -34,8 +34,6 @@ _BAD_IMAGE = (
 
 def with_images_after_results(messages: list[Message]) -> list[Message]:
     """In Chat, a tool message holds only text, and nothing may come between the results of a step."""
-    if not any(message["role"] == "tool" and attachments_of(message) for message in messages):
-        return messages
     moved: list[Message] = []
     for are_results, group in groupby(messages, key=lambda message: message["role"] == "tool"):
         if not are_results:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, MutableMapping
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NoReturn
 
 import msgspec
@@ -26,6 +27,8 @@ _SHORT_ENTRIES = 30
 _NEEDED, _BOOKMARKED = 1.2, 1.5
 """In windows. A model may count fewer tokens than we do, and a turn may go back a little."""
 
+_apart_of = attrgetter("apart")
+
 
 @dataclass(frozen=True)
 class Reach:
@@ -36,8 +39,7 @@ class Reach:
     attachment_bytes: int = 32 << 20
 
 
-@dataclass(slots=True)
-class Reader:
+class Reader(msgspec.Struct):
     record: SessionRecord
     home: str
     store: Store
@@ -88,7 +90,10 @@ class Reader:
 
     async def for_prompt(self, entries: list[Entry]) -> list[Entry]:
         """With their messages whole, but for the oldest attachments where there are more than a request can carry."""
-        entries, room = list(entries), self.reach.attachment_bytes
+        if not any(map(_apart_of, entries)):
+            return entries
+        entries = list(entries)
+        room = self.reach.attachment_bytes
         for index in reversed([index for index, entry in enumerate(entries) if entry.apart]):
             wanted = []
             for value in reversed(_values_of(entries[index], "message")):

@@ -3,12 +3,12 @@
 import secrets
 import time
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from gateway.common.lazy import lazy
 from gateway.core import messages, tokens
 from gateway.core.messages import Message
 from gateway.core.options import Mode, Patterns
@@ -135,7 +135,8 @@ class SessionRecord(SessionSpec, kw_only=True):
         return self.last_active + self.ttl if self.ttl else None
 
     def expired(self, now: float) -> bool:
-        return self.expires_at is not None and self.expires_at <= now
+        expires_at = self.expires_at
+        return expires_at is not None and expires_at <= now
 
 
 class Untrusted(Struct, kw_only=True, frozen=True):
@@ -259,23 +260,20 @@ class Entry(Struct, kw_only=True, omit_defaults=True, dict=True):
     turn: str | None = None
     """The id of the turn that wrote this reply, where that is a response of the Responses API."""
 
-    @cached_property
-    def role(self) -> str:
-        return str(self.message["role"]) if self.message else ""
+    def __post_init__(self) -> None:
+        self.role: str = self.message.get("role", "") if self.message else ""
+        self.apart: Apart | None = None
+        """Set on an entry of a `Tape` that has stand-ins for its large values. `Session.reader` restores those."""
 
     @property
     def seen(self) -> Message | None:
         return self.shown or (None if self.hidden else self.message)
 
-    @cached_property
-    def apart(self) -> Apart | None:
-        """Set on an entry of a `Tape` that has stand-ins for its large values. `Session.reader` restores those."""
-        return None
-
-    @cached_property
+    @lazy
     def gist(self) -> str | None:
-        return messages.gist(self.seen) if self.seen else None
+        seen = self.seen
+        return messages.gist(seen) if seen else None
 
-    @cached_property
+    @lazy
     def tokens(self) -> int:
         return tokens.estimate_message(self.message) if self.message else 0

@@ -1,5 +1,7 @@
 """The messages of a turn, as the model is to be shown them."""
 
+from itertools import islice
+
 from gateway.core.messages import one_system_message
 from gateway.session.draft import Draft
 from gateway.turn.notes import Notes
@@ -20,8 +22,10 @@ class Conversation:
 
     @property
     def last_upstream(self) -> str | None:
-        latest = reversed(self.draft.entries[-_SEARCHED_FOR_UPSTREAM:])
-        return next((entry.upstream for entry in latest if entry.upstream), None)
+        for entry in islice(reversed(self.draft.entries), _SEARCHED_FOR_UPSTREAM):
+            if entry.upstream:
+                return entry.upstream
+        return None
 
 
 def _start(draft: Draft, after: int) -> int:

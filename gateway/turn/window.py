@@ -2,7 +2,9 @@
 
 import logging
 import sys
-from dataclasses import dataclass
+from operator import attrgetter
+
+from msgspec import Struct
 
 from gateway.config import ContextSettings
 from gateway.core import transcript
@@ -24,10 +26,12 @@ log = logging.getLogger("toolway")
 _AFTER_OVERFLOW = 0.6
 _LONGEST_STRIDE, _LEAST_KEPT = 2 / 3, 1 / 4
 """Shares of the room: the most that one trim drops, and the least that it leaves."""
+_DEFAULT_SETTINGS = ContextSettings()
+
+_tokens_of = attrgetter("tokens")
 
 
-@dataclass(slots=True)
-class Fitted:
+class Fitted(Struct):
     messages: list[Message]
     tokens: int
     """An estimate, with the tools, before the model's own scale."""
@@ -44,11 +48,17 @@ class Window:
         self._turn = turn
         self._conversation = conversation
         self._entries = entries = conversation.draft.entries
-        self._settings = turn.agent.context if turn.agent else ContextSettings()
-        self._summarises = turn.mode == "auto" and self._settings.policy == "summarize"
-        start = conversation.start
-        self._summary = conversation.draft.tape.summary_of(entries, start) if self._summarises else None
-        self._pins = _first_and_last_of_the_user(entries, start)
+        self._settings = settings = turn.agent.context if turn.agent else _DEFAULT_SETTINGS
+        self._may_be_trimmed = turn.may_be_trimmed
+        self._most_messages = settings.max_messages if settings.policy == "last_messages" else sys.maxsize
+        self._summarises = turn.mode == "auto" and settings.policy == "summarize"
+        self._summary: Summary | None = None
+        self._summary_tokens = 0
+        self._floor = conversation.start
+        """The index of the first entry that the model may see, and that no summary stands for."""
+        if self._summarises:
+            self._use_summary(conversation.draft.tape.summary_of(entries, conversation.start))
+        self._pins = _first_and_last_of_the_user(entries, conversation.start)
         self._pinned_tokens = sum([entries[index].tokens for index in self._pins])
         self._system_tokens = estimate_message(conversation.system) if conversation.system else 0
         self._ceiling = sys.maxsize
@@ -57,7 +67,7 @@ class Window:
 
     def shrink(self, error: UpstreamError) -> bool:
         """If the provider found the prompt too long, make the next one smaller. That is tried once."""
-        if self._ceiling < sys.maxsize or not (self._turn.may_be_trimmed and is_overflow(error)):
+        if self._ceiling < sys.maxsize or not (self._may_be_trimmed and is_overflow(error)):
             return False
         self._ceiling = int(self._last_tokens * _AFTER_OVERFLOW)
         return True
@@ -65,22 +75,29 @@ class Window:
     async def fit(self, call: ModelCall, tool_tokens: int) -> Fitted:
         """The messages for the upstream that the call goes to next."""
         fixed = self._system_tokens + tool_tokens
-        self._window = await call.upstream.windows.of(call.model)
-        room = self._budget(call) - fixed
-        self._check_fits(call, fixed + self._pinned_tokens)  # before a summary is paid for
         upstream = call.upstream
-        cut, compacted = await self._compact(call, room)
+        self._window = await upstream.windows.of(call.model)
+        self._check_fits(call, fixed + self._pinned_tokens)  # before a summary is paid for
+        room = sys.maxsize
+        cut = self._floor
+        compacted = None
+        if self._may_be_trimmed:
+            room = self._budget(call) - fixed
+            cut = self._cut(room)
+        if cut > self._floor and self._left_out(cut):
+            cut, compacted = await self._compact(call, room, cut)
         if call.upstream is not upstream:  # the summary fell back, perhaps to a smaller window
             self._window = await call.upstream.windows.of(call.model)
             room = self._budget(call) - fixed
             cut = await self._steady(self._cut(room), room)
 
-        pinned = [self._entries[index] for index in self._pins if index < cut]
+        pinned = [self._entries[index] for index in self._pins if index < cut] if cut else []
         kept = pinned + self._entries[cut:]
-        tokens = self._summary_tokens + sum(entry.tokens for entry in kept)
-        if session := self._turn.session:
+        tokens = self._summary_tokens + sum(map(_tokens_of, kept))
+        session = self._turn.session
+        if session:
             kept = await session.reader.for_prompt(kept)
-        messages = [_message(entry, call) for entry in kept]
+        messages = _messages_of(kept, call)
         if tokens > room:
             messages, tokens = transcript.clip_results(messages, tokens, room)
         self._last_tokens = tokens + fixed
@@ -88,66 +105,62 @@ class Window:
         if self._summary:
             after_task = 1 if pinned else 0
             messages[after_task:after_task] = transcript.recap(self._summary.text, messages[after_task:])
-        if self._left_out(cut):
+        if cut > self._floor and self._left_out(cut):
             seam = len(messages) - (len(self._entries) - cut) + 1  # up to the first message after what was left out
             messages[:seam] = transcript.join_user_messages(messages[:seam])
         system = self._conversation.system
         return Fitted(transcript.in_legal_order(system, messages), self._last_tokens, compacted)
 
-    async def _compact(self, call: ModelCall, room: int) -> tuple[int, Compacted | None]:
-        """Summarise if that is needed. Returns where the entries to send begin, and any news for the client."""
-        if not self._turn.may_be_trimmed:
-            return self._floor, None
+    async def _compact(self, call: ModelCall, room: int, cut: int) -> tuple[int, Compacted | None]:
+        """For a cut that leaves something out. Returns where the entries to send begin, and any news for the client."""
         compacted = None
-        cut = self._cut(room)
-        if not self._left_out(cut):
-            return cut, None
         if self._summarises and not (self._summary or self._turn.session):
-            self._summary = await kept_summary(self._conversation.notes, self._entries)
+            self._use_summary(await kept_summary(self._conversation.notes, self._entries))
             cut = self._cut(room)
-        if self._left_out(cut) and self._summarises and await self._summarise(call, room):
+        if self._summarises and self._left_out(cut) and await self._summarise(call, room):
             compacted = Compacted("summary", self._left_out(self._floor, self._conversation.start))
             cut = self._cut(room)
         cut = await self._steady(cut, room)
-        if self._left_out(cut) and cut > self._reported_cut:
-            compacted = compacted or Compacted("trim", self._left_out(cut))
+        if cut > self._reported_cut and (left_out := self._left_out(cut)):
+            compacted = compacted or Compacted("trim", left_out)
             self._reported_cut = cut
         return cut, compacted
 
     def _budget(self, call: ModelCall) -> int:
         """The most tokens in a prompt, by our estimate."""
-        upstream, agent = call.upstream, self._turn.agent
-        if not self._turn.may_be_trimmed:
-            return sys.maxsize
+        agent = self._turn.agent
         asked = self._turn.ask.max_tokens or (agent and agent.max_tokens)
         window = self._window.tokens
         for_reply = min(max(asked, 0), window // 2) if asked else min(window // 8, 8192)
         allowed = min(window - for_reply, self._settings.max_tokens or sys.maxsize)
-        return min(int(allowed / upstream.token_scale(call.model)), self._ceiling)
+        return min(int(allowed / call.upstream.token_scale(call.model)), self._ceiling)
 
-    @property
-    def _floor(self) -> int:
-        return self._summary.end if self._summary else self._conversation.start
-
-    @property
-    def _summary_tokens(self) -> int:
-        return estimate(self._summary.text) + transcript.RECAP_TOKENS if self._summary else 0
+    def _use_summary(self, summary: Summary | None) -> None:
+        if summary:
+            self._summary = summary
+            self._summary_tokens = estimate(summary.text) + transcript.RECAP_TOKENS
+            self._floor = summary.end
 
     def _cut(self, room: int) -> int:
         """The index from which all the rest fits. The last step is kept in any case."""
-        entries, pins = self._entries, self._pins
+        entries = self._entries
+        pins = self._pins
+        end = len(entries)
         room -= self._summary_tokens + self._pinned_tokens
-        count = self._settings.max_messages if self._settings.policy == "last_messages" else sys.maxsize
-        cut = end = len(entries)
-        for index in range(end - 1, self._floor - 1, -1):
-            entry = entries[index]
+        first = max(self._floor, end - self._most_messages)
+        for index in reversed(range(first, end)):
             if index not in pins:
-                room -= entry.tokens
-            if cut < end and (room < 0 or end - index > count):
+                room -= entries[index].tokens
+            if room < 0:
+                first = index + 1
                 break
-            if entry.role != "tool":
-                cut = index
-        return cut
+        for index in range(first, end):
+            if entries[index].role != "tool":
+                return index
+        for index in reversed(range(self._floor, first)):
+            if entries[index].role != "tool":
+                return index
+        return end
 
     async def _steady(self, cut: int, room: int) -> int:
         """Move a cut to where it stays put for many turns, so that the provider's prompt cache holds.
@@ -156,12 +169,12 @@ class Window:
         which the rest fits. That depends on nothing but the messages, so every replica finds the same one.
         """
         entries = self._entries
-        if not self._left_out(cut) or self._is_cut_by_count(cut):
+        if self._is_cut_by_count(cut) or not self._left_out(cut):
             return cut
         room -= self._summary_tokens
         stride = self._stride(room)
         to_mark = -await self._conversation.draft.tokens_before(cut) % stride
-        if sum(entry.tokens for entry in entries[cut:]) - to_mark < room * _LEAST_KEPT:
+        if sum(map(_tokens_of, entries[cut:])) - to_mark < room * _LEAST_KEPT:
             return cut  # a long message has just been left out, which made room enough
         for index in range(cut + 1, len(entries)):
             to_mark -= entries[index - 1].tokens
@@ -189,9 +202,11 @@ class Window:
 
     def _left_out(self, cut: int, since: int | None = None) -> int:
         since = self._floor if since is None else since
-        if cut == since:
-            return 0
-        return cut - since - sum(since <= index < cut for index in self._pins)
+        count = cut - since
+        for index in self._pins:
+            if since <= index < cut:
+                count -= 1
+        return count
 
     async def _summarise(self, call: ModelCall, room: int) -> bool:
         """Free half of the room, so that the summary serves for many turns before the next is needed."""
@@ -206,18 +221,19 @@ class Window:
         if not text:
             self._summarises = False
             return False
-        self._summary = Summary(text=text, start=self._conversation.start, end=end)
+        summary = Summary(text=text, start=self._conversation.start, end=end)
+        self._use_summary(summary)
         if self._turn.session:
-            self._conversation.draft.add_summary(self._summary)
+            self._conversation.draft.add_summary(summary)
         else:
-            await keep_summary(self._conversation.notes, self._entries, self._summary)
+            await keep_summary(self._conversation.notes, self._entries, summary)
         return True
 
     def _check_fits(self, call: ModelCall, estimated: int) -> None:
         """Some providers cut an over-long prompt in silence."""
-        upstream = call.upstream
         if not self._window.set_by:
             return
+        upstream = call.upstream
         tokens = int(estimated * upstream.token_scale(call.model))
         if tokens > self._window.tokens:
             raise BadRequestError(
@@ -238,10 +254,17 @@ def _first_and_last_of_the_user(entries: list[Entry], start: int) -> list[int]:
     return sorted({first, last}) if first <= last else []
 
 
-def _message(entry: Entry, call: ModelCall) -> Message:
+def _messages_of(entries: list[Entry], call: ModelCall) -> list[Message]:
     """Extra fields go only to the upstream that wrote them. The client's own go to the one that it asked for."""
-    message = entry.message or {}
-    if message["role"] == "developer":
-        return message | {"role": call.upstream.settings.developer_role}
-    foreign = entry.upstream != call.upstream.name if entry.upstream else call.route.fell_back
-    return without_extras(message) if foreign and message["role"] == "assistant" else message
+    name = call.upstream.name
+    messages = []
+    for entry in entries:
+        message = entry.message or {}
+        if entry.role == "assistant":
+            is_foreign = entry.upstream != name if entry.upstream else call.route.fell_back
+            if is_foreign:
+                message = without_extras(message)
+        elif entry.role == "developer":
+            message = message | {"role": call.upstream.settings.developer_role}
+        messages.append(message)
+    return messages

@@ -11,7 +11,7 @@ from gateway.core.decoding import decode
 from gateway.core.messages import SYSTEM_ROLES, Message
 from gateway.core.options import GatewayOptions, fields_in, read_options
 from gateway.core.prompt import Prompt
-from gateway.core.state import without_state
+from gateway.core.state import PROVIDER_STATE, without_state
 from gateway.core.transcript import as_reminder, leading_instructions
 from gateway.dialects.base import Destination
 from gateway.dialects.cures import Body
@@ -80,9 +80,17 @@ def write_messages(messages: list[Message]) -> list[Message]:
     """Later instructions go as the user's. Many servers refuse them otherwise, or move them to the front in silence."""
     opening = leading_instructions(messages)
     written = messages[:opening]
-    for message in with_images_after_results(messages[opening:]):
-        written.append(as_reminder(message) if message["role"] in SYSTEM_ROLES else without_state(message))
-    return written
+    has_result_in_parts = False
+    for message in messages[opening:]:
+        role = message["role"]
+        if role in SYSTEM_ROLES:
+            message = as_reminder(message)
+        elif role == "tool" and isinstance(message.get("content"), list):
+            has_result_in_parts = True
+        if PROVIDER_STATE in message:
+            message = without_state(message)
+        written.append(message)
+    return with_images_after_results(written) if has_result_in_parts else written
 
 
 def write_request(prompt: Prompt, to: Destination) -> Body:
