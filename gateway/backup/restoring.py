@@ -9,8 +9,8 @@ import sqlite3
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, closing, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path, PurePosixPath
@@ -24,7 +24,7 @@ from gateway.backup import layout
 from gateway.backup.scratch import scratch_folder
 from gateway.config import Config
 from gateway.config.folders import close_off
-from gateway.errors import BadRequestError, ConflictError, GatewayError
+from gateway.errors import BadRequestError, ConfigError, ConflictError, GatewayError
 from gateway.identity.keys import Keyring
 from gateway.identity.live_keys import LiveKeys
 from gateway.runs.background import fail_unfinished
@@ -60,7 +60,9 @@ def restore(config: Config, source: IO[bytes], *, replace: bool = False) -> Rest
             raise BadRequestError(problem) from None
         _check_unused(config)  # unpacking may have taken long
         if "data" in staging.unpacked:
-            _prepare_sessions(staging.unpacked["data"] / "sessions.db", folders["data"] / "sessions.db")
+            database = staging.unpacked["data"] / "sessions.db"
+            if database.exists():
+                asyncio.run(_prepare_sessions(database, replaced=folders["data"] / "sessions.db"))
         if config.redis_url:
             fail_unfinished_runs(config)
         close_off(config)
@@ -75,37 +77,39 @@ def restore(config: Config, source: IO[bytes], *, replace: bool = False) -> Rest
     return restored
 
 
-def fail_unfinished_runs(config: Config, store: Store | None = None) -> None:
-    """In this store, or else in the configured one, which has been put back to an earlier time."""
+def fail_unfinished_runs(config: Config) -> None:
+    """In the configured store, which has been put back to an earlier time."""
 
     async def work() -> None:
         async with AsyncExitStack() as stack:
-            opened, _ = await open_store(config, stack, store)
-            await fail_unfinished(opened)
+            store, _ = await open_store(config, stack)
+            await fail_unfinished(store)
 
     asyncio.run(work())
 
 
-def _prepare_sessions(database: Path, replaced: Path) -> None:
+async def _prepare_sessions(database: Path, replaced: Path) -> None:
     """Before it is in its place, so that no server ever finds the runs free to go on, or a revoked key valid."""
-    if database.exists():
-        fail_unfinished_runs(Config(), SqliteStore(database))
-        if replaced.exists():
-            asyncio.run(_keep_withdrawals(database, replaced))
-
-
-async def _keep_withdrawals(database: Path, replaced: Path) -> None:
-    async with AsyncExitStack() as stack:
-
-        async def keys_in(path: Path) -> LiveKeys:
-            store, _ = await open_store(Config(), stack, SqliteStore(path))
-            return LiveKeys(store, Keyring([]))
-
-        try:
-            later = await (await keys_in(replaced)).read()
-        except GatewayError:  # a damaged one is a reason to restore
+    async with _opened(database) as store:
+        await fail_unfinished(store)
+        if not await asyncio.to_thread(replaced.exists):
             return
-        await (await keys_in(database)).keep_withdrawals(later)
+        try:
+            async with _opened(replaced) as later_store:
+                later = await LiveKeys(later_store, Keyring([])).read()
+        except (ConfigError, GatewayError):  # a damaged one is a reason to restore
+            return
+        await LiveKeys(store, Keyring([])).keep_withdrawals(later)
+
+
+@asynccontextmanager
+async def _opened(database: Path) -> AsyncIterator[Store]:
+    store = SqliteStore(database)
+    try:
+        await store.open()
+        yield store
+    finally:
+        await store.close()
 
 
 class _Staging:

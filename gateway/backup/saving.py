@@ -158,14 +158,16 @@ class _Archive:
         entry.size, entry.mtime, entry.mode = file.seek(0, os.SEEK_END), modified, mode
         file.seek(0)
         self._tar.addfile(entry, file)
-        self.saved.files += name != layout.MANIFEST
+        if name != layout.MANIFEST:
+            self.saved.files += 1
 
 
 def _whole_json(path: Path) -> bytes:
     """Its owner writes it in place, so one reading may find only a part."""
     for _ in range(_READINGS):
+        content = path.read_bytes()
         try:
-            msgspec.json.decode(content := path.read_bytes())
+            msgspec.json.decode(content)
             return content
         except msgspec.DecodeError:
             time.sleep(0.05)

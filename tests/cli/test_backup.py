@@ -146,6 +146,21 @@ def test_what_a_restore_replaces_is_kept_and_is_in_no_later_backup(machine):
         assert later.getnames()[1:] == ["workspaces", "workspaces/a"]
 
 
+@pytest.mark.slow
+def test_a_backup_can_replace_sessions_that_no_longer_open(serve):
+    gateway = serve()
+    gateway.create_session("s1")
+    config = gateway.kit.config
+    content = saved(config)
+    gateway.stop()
+    (config.data_dir / "sessions.db").write_text("Damaged")
+
+    restored = backup.restore(config, io.BytesIO(content), replace=True)
+
+    assert files_in(restored.set_aside[0])["sessions.db"] == b"Damaged"
+    assert serve().api("GET", "/api/sessions/s1")["session_id"] == "s1"
+
+
 def test_a_secret_that_was_withdrawn_since_the_backup_stays_withdrawn(serve, tmp_path):
     config = Config(data_dir=tmp_path / "here")
     gateway = serve(data_dir=config.data_dir)
