@@ -10,7 +10,7 @@ from gateway.api.credentials import keeper_and_user
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
 from gateway.errors import NotFoundError
-from gateway.executor.sign_ins import Errand, SignIns
+from gateway.executor.sign_ins import Errand
 from gateway.formatters import SignInLink
 from gateway.identity import Policy
 
@@ -56,7 +56,7 @@ async def make_sign_in_link(request: ApiRequest, user: FromPath[str], server: Se
     _, user = keeper_and_user(request, user)
     policy = await request.policy()
     require_use(request.services, policy, server)
-    return await sign_ins_of(request.services).link(policy, user, server)
+    return await request.services.sign_ins.link(policy, user, server)
 
 
 @delete("/{server:str}", status_code=200)
@@ -64,7 +64,7 @@ async def disconnect(request: ApiRequest, user: FromPath[str], server: ServerNam
     """Delete and revoke the user's tokens. Calls ask for a sign-in from now on."""
     services = request.services
     keeper, user = keeper_and_user(request, user)
-    vault = sign_ins_of(services).vault(Errand(keeper, user, server))
+    vault = services.sign_ins.vault(Errand(keeper, user, server))
     revoked = await oauth_of(services, server).disconnect(vault)
     sharers = {keeper, *(key.name for key in services.access.keyring.all() if key.keeper == keeper)}
     services.mcp.named(server).forget(lambda account: account[0] in sharers and account[1] == user)
@@ -77,7 +77,7 @@ async def connections_of(request: ApiRequest, keeper: str, user: str) -> list[Us
     for server in request.services.mcp.servers:
         if server.oauth is None:
             continue
-        grant = await server.oauth.grant(sign_ins_of(request.services).vault(Errand(keeper, user, server.name)))
+        grant = await server.oauth.grant(request.services.sign_ins.vault(Errand(keeper, user, server.name)))
         if grant and not grant.is_expired:
             found.append(UserConnection(server.name, True, list(grant.scopes)))
         elif _may_use(policy, server):
@@ -109,11 +109,6 @@ def oauth_of(services: Services, name: str) -> "OAuthClient":
 
 def _no_such_server(name: str) -> NotFoundError:
     return NotFoundError(f"There is no MCP server named {name[:100]!r} to sign in to.", param="server")
-
-
-def sign_ins_of(services: Services) -> SignIns:
-    assert services.executor.sign_ins
-    return services.executor.sign_ins
 
 
 router = Router(

@@ -8,7 +8,6 @@ from msgspec import Struct
 
 from gateway.api.request import ApiRequest
 from gateway.api.users import user_in_path
-from gateway.executor.credentials import Credentials
 
 Name = Annotated[str, PathParameter(description="The credential's name: up to 64 letters, digits, `_`, `.` and `-`.")]
 
@@ -38,21 +37,22 @@ class DeletedCredential(Struct):
 @get("/")
 async def list_credentials(request: ApiRequest, user: FromPath[str]) -> CredentialNames:
     """The names of a user's credentials."""
-    return CredentialNames(await _credentials(request).names(*keeper_and_user(request, user)))
+    return CredentialNames(await request.services.credentials.names(*keeper_and_user(request, user)))
 
 
 @put("/{name:str}", body=CredentialValue)
 async def store_credential(request: ApiRequest, user: FromPath[str], name: Name) -> StoredCredential:
     """Store a secret that tools use when they act for this user, in place of any of that name."""
-    owner = keeper_and_user(request, user)
-    await _credentials(request).put(*owner, name, (await request.parse(CredentialValue)).value)
+    keeper, user = keeper_and_user(request, user)
+    given = await request.parse(CredentialValue)
+    await request.services.credentials.put(keeper, user, name, given.value)
     return StoredCredential(name)
 
 
 @delete("/{name:str}", status_code=200)
 async def delete_credential(request: ApiRequest, user: FromPath[str], name: Name) -> DeletedCredential:
     """Calls that need it fail from now on."""
-    await _credentials(request).delete(*keeper_and_user(request, user), name)
+    await request.services.credentials.delete(*keeper_and_user(request, user), name)
     return DeletedCredential(name)
 
 
@@ -63,11 +63,6 @@ def keeper_and_user(request: ApiRequest, user: str) -> tuple[str, str]:
     request.principal.require_own_user(user)
     request.activity.concerns = request.principal.key.name, user
     return request.principal.key.keeper, user
-
-
-def _credentials(request: ApiRequest) -> Credentials:
-    assert request.services.executor.credentials
-    return request.services.executor.credentials
 
 
 router = Router(

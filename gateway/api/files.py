@@ -102,10 +102,8 @@ async def download_file(request: ApiRequest, session_id: Id, path: FromPath[str]
 @get("/files/{path:path}", tags=["files"])
 async def follow_link(request: ApiRequest, path: FromPath[str], ticket: FromQuery[str] = "") -> Stream:
     """A `url` of `gateway.files`. A PNG, JPEG, GIF or WebP image is shown, and any other file is a download."""
-    links = request.services.executor.attachments.links
-    assert links
     address = _as_sent(request, path, _RAW_LINK)
-    folder, name = await links.follow(request.services.access, address, ticket)
+    folder, name = await request.services.links.follow(request.services.access, address, ticket)
     try:
         file = await in_thread(lambda: Workspace(folder, 0).open(name))
     except WorkspaceError:

@@ -250,9 +250,7 @@ async def read_passage(
 @get(passage_links.PATH, tags=["knowledge"])
 async def follow_passage_link(request: ApiRequest, ticket: FromQuery[str] = "") -> Response[Result]:
     """A `url` of `gateway.sources`. It needs no key, and gives what the caller that was given it may now read."""
-    links = request.services.executor.attachments.links
-    assert links
-    cited, policy = await passage_links.follow(links, request.services.access, ticket)
+    cited, policy = await passage_links.follow(request.services.links, request.services.access, ticket)
     return await _passage(request, policy, cited.collection, cited.doc_id, cited.label)
 
 

@@ -9,7 +9,10 @@ from gateway.common.redis_link import RedisLink
 from gateway.common.tasks import Background
 from gateway.config import Config
 from gateway.executor import Plugins, ToolExecutor, ToolRegistry, Waits
+from gateway.executor.credentials import Credentials
 from gateway.executor.definitions import Definitions
+from gateway.executor.links import Links
+from gateway.executor.sign_ins import SignIns
 from gateway.identity import Access
 from gateway.records import Recorder
 from gateway.records.ledger import Ledger
@@ -38,6 +41,9 @@ class Services:
     """The model client."""
     executor: ToolExecutor
     approvals: Waits
+    credentials: Credentials
+    sign_ins: SignIns
+    links: Links
     access: Access
     engine: Engine
     runs: BackgroundRuns

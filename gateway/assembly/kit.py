@@ -11,16 +11,20 @@ from typing import TYPE_CHECKING, Self
 from gateway import knowledge
 from gateway.api import cache_limits
 from gateway.api.services import Services
-from gateway.assembly.toolbox import Toolbox, credentials_and_attachments
+from gateway.assembly.toolbox import Toolbox
 from gateway.cache import ToolCallCache
 from gateway.cache.redis import CHECK_IN_SECONDS
 from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
+from gateway.common.secret_key import SecretKey
 from gateway.common.tasks import Background
 from gateway.config import Config, UpstreamSettings
 from gateway.config.folders import close_off
 from gateway.executor import Plugin, Plugins, ToolExecutor, Waits
+from gateway.executor.attachments import Attachments
+from gateway.executor.credentials import Credentials
 from gateway.executor.definitions import Definitions
+from gateway.executor.links import Links
 from gateway.executor.sign_ins import SignIns
 from gateway.formatters import ToolResultFormatter
 from gateway.identity import Access, Keyring, Meter
@@ -89,7 +93,8 @@ async def build(
     store: Store | None = None,
 ) -> Kit:
     """Start everything but a server. If a part cannot start, the others are closed and `ConfigError` says why."""
-    config = config if isinstance(config, Config) else Config.from_env(config)
+    if not isinstance(config, Config):
+        config = Config.from_env(config)
     limits, secrets, background = config.limits, Secrets(config.secrets()), Background()
     async with AsyncExitStack() as stack:
         has_own_store = store is not None
@@ -131,11 +136,14 @@ async def build(
             name: Definitions(name, server.pin, store, ledger, secrets) for name, server in config.mcp_servers.items()
         }
         mcp = await toolbox.start(definitions)
-        credentials, attachments = credentials_and_attachments(config, store)
 
         queue = Queue(store, background)
         webhooks = Webhooks(config.webhooks, queue, metrics)
         waits = Waits(store, config.approvals, secrets, recorder, queue, webhooks)
+        secret_key = secret_key_of(config)
+        credentials = Credentials(store, secret_key)
+        sign_ins = SignIns(credentials, store, waits, config.public_url)
+        links = Links(secret_key, config.workspaces.absolute(), limits.link_seconds, config.public_url)
         executor = ToolExecutor(
             registry=registry,
             cache=cache,
@@ -144,8 +152,8 @@ async def build(
             waits=waits,
             store=store,
             credentials=credentials,
-            sign_ins=SignIns(credentials, store, waits, config.public_url),
-            attachments=attachments,
+            sign_ins=sign_ins,
+            attachments=Attachments(limits.workspace_bytes, links),
             limits=limits,
             secrets=secrets,
             recorder=recorder,
@@ -183,6 +191,9 @@ async def build(
             models=models,
             executor=executor,
             approvals=waits,
+            credentials=credentials,
+            sign_ins=sign_ins,
+            links=links,
             access=access,
             engine=engine,
             runs=runs,
@@ -212,13 +223,23 @@ async def open_store(
     redis = RedisLink(config.redis_url) if config.redis_url else None
     if redis:
         stack.push_async_callback(redis.close)
-    if store is None and redis:
-        store = RedisStore(redis)
-    elif store is None:
-        store = MemoryStore() if config.sessions.store == "memory" else SqliteStore(config.data_dir / "sessions.db")
+    if store is None:
+        store = _configured_store(config, redis)
     await store.open()
     stack.push_async_callback(store.close)
     return store, redis
+
+
+def _configured_store(config: Config, redis: RedisLink | None) -> Store:
+    if redis:
+        return RedisStore(redis)
+    if config.stores_in_memory:
+        return MemoryStore()
+    return SqliteStore(config.data_dir / "sessions.db")
+
+
+def secret_key_of(config: Config) -> SecretKey:
+    return SecretKey(config.secret_key, config.data_dir / "secret.key")
 
 
 def _start_issuer(config: Config, background: Background, stack: AsyncExitStack) -> "Issuer | None":

@@ -7,16 +7,11 @@ from contextlib import AsyncExitStack
 from typing import Any
 
 from gateway.common.redaction import Secrets
-from gateway.common.secret_key import SecretKey
 from gateway.config import Config, PluginSettings
 from gateway.errors import ConfigError
 from gateway.executor import Plugin, Plugins, ToolRegistry, loading, spelling
-from gateway.executor.attachments import Attachments
-from gateway.executor.credentials import Credentials
 from gateway.executor.definitions import Definitions
-from gateway.executor.links import Links
 from gateway.executor.plugins import invoke
-from gateway.store import Store
 from gateway.tools.calculator import calculator
 from gateway.tools.current_time import current_time
 from gateway.tools.data_analysis import DataAnalysis, DataAnalysisSettings
@@ -43,20 +38,11 @@ Options = Mapping[str, Mapping[str, Any]]
 """The configuration's `tools`."""
 
 
-class _Registry(ToolRegistry):
-    """It also knows which built-in tool is absent for want of its packages."""
-
-    def how_to_enable(self, name: str) -> str | None:
-        if name == DataAnalysis.name and name not in self.tools and self.policy(name).enabled is not False:
-            return DataAnalysis.how_to_install()
-        return super().how_to_enable(name)
-
-
 class Toolbox:
     """Owns the registry's tools: it makes them, starts them, gives them new options and closes them."""
 
     def __init__(self, config: Config, secrets: Secrets) -> None:
-        self.registry: ToolRegistry = _Registry(config.tools)
+        self.registry = ToolRegistry(config.tools)
         self._config = config
         self._options: Options = config.tools
         self._secrets = secrets
@@ -150,6 +136,7 @@ class Toolbox:
                 how = DataAnalysis.how_to_install()
                 if how is None:
                     return DataAnalysis(settings, quota)
+                self.registry.how_to_install[name] = how
                 if registry.policy(name).enabled:
                     log.warning(how)
             case WebSearchSettings():
@@ -187,10 +174,3 @@ class Toolbox:
 
     def _check_guards(self, registry: ToolRegistry) -> None:
         registry.idle_guards.check(registry.source_of, self.registry.remote_sources, _MAY_BE_OFF)
-
-
-def credentials_and_attachments(config: Config, store: Store) -> tuple[Credentials, Attachments]:
-    """The two parts of the executor that need the secret key."""
-    key = SecretKey(config.secret_key, config.data_dir / "secret.key")
-    links = Links(key, config.workspaces.absolute(), config.limits.link_seconds, config.public_url)
-    return Credentials(store, key), Attachments(config.limits.workspace_bytes, links)

@@ -20,9 +20,8 @@ def reencrypt(config: ConfigFile = None, verbose: Verbosity = 0) -> None:
 
     Run it once every server has the new key. The exit code is 1 if a credential opens with none of the keys.
     """
-    from gateway.assembly import open_store
-    from gateway.assembly.toolbox import credentials_and_attachments
-    from gateway.executor.credentials import CredentialCensus
+    from gateway.assembly import open_store, secret_key_of
+    from gateway.executor.credentials import CredentialCensus, Credentials
 
     settings = load(config, verbose)
     if settings.stores_in_memory:
@@ -31,8 +30,7 @@ def reencrypt(config: ConfigFile = None, verbose: Verbosity = 0) -> None:
     async def run() -> CredentialCensus:
         async with AsyncExitStack() as stack:
             store, _ = await open_store(settings, stack)
-            credentials, _ = credentials_and_attachments(settings, store)
-            return await credentials.reencrypt()
+            return await Credentials(store, secret_key_of(settings)).reencrypt()
 
     before = asyncio.run(run())
     print(f"Encrypted {counted(before.under_earlier_key, 'credential')} again, of {before.total}.")

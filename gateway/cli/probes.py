@@ -11,8 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from gateway import knowledge, private
-from gateway.assembly import build, open_store
-from gateway.assembly.toolbox import credentials_and_attachments
+from gateway.assembly import build, open_store, secret_key_of
 from gateway.cli.credentials import HOW_TO_OPEN
 from gateway.cli.text import NO_MODEL, counted
 from gateway.common.patterns import is_glob, matches
@@ -21,6 +20,7 @@ from gateway.common.redis_link import RedisFullError
 from gateway.config import Config, UpstreamSettings
 from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
+from gateway.executor.credentials import Credentials
 from gateway.identity import Keyring
 from gateway.identity.live_keys import LiveKeys
 from gateway.records.ledger import Ledger
@@ -176,8 +176,7 @@ async def _credentials(config: Config) -> AsyncIterator[Finding]:
     try:
         async with AsyncExitStack() as stack:
             store, _ = await open_store(config, stack)
-            credentials, _ = credentials_and_attachments(config, store)
-            census = await credentials.census()
+            census = await Credentials(store, secret_key_of(config)).census()
     except (ConfigError, GatewayError, OSError) as error:
         yield problem("Credentials", error)
         return

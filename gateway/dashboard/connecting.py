@@ -11,7 +11,7 @@ from typing import Any
 from litestar import Response, get, post
 from litestar.params import FromPath
 
-from gateway.api.connections import oauth_of, require_use, sign_ins_of
+from gateway.api.connections import oauth_of, require_use
 from gateway.api.failures import as_gateway_error
 from gateway.api.request import ApiRequest
 from gateway.config import PEOPLE_KEY
@@ -50,7 +50,7 @@ async def follow_link(request: ApiRequest) -> Response[str]:
     require_same_origin(request.plain_headers)
     link = await _link(request)
     response = await _send_away(request, link.errand, link.challenge)
-    await sign_ins_of(request.services).use_up(link)
+    await request.services.sign_ins.use_up(link)
     return response
 
 
@@ -68,7 +68,7 @@ async def connect_person(request: ApiRequest, server: FromPath[str]) -> Response
 
 @get("/connect/{which:str}/callback", exception_handlers={Exception: _failure})
 async def come_back(request: ApiRequest, which: FromPath[str]) -> Response[str]:
-    sign_ins = sign_ins_of(request.services)
+    sign_ins = request.services.sign_ins
     cookie = _cookie_name(request.query_params.get("state", ""))
     errand = sign_ins.errand_in(request.cookies.get(cookie, ""))
     if errand is None:
@@ -82,7 +82,7 @@ async def come_back(request: ApiRequest, which: FromPath[str]) -> Response[str]:
 
 async def _link(request: ApiRequest) -> OpenLink:
     services = request.services
-    link = await sign_ins_of(services).open(request.query_params.get("ticket", ""), services.access)
+    link = await services.sign_ins.open(request.query_params.get("ticket", ""), services.access)
     if link.errand.keeper == PEOPLE_KEY:
         person = (await _visitor(request)).person
         if person is None or person.user != link.errand.user:
@@ -102,7 +102,7 @@ async def _visitor(request: ApiRequest) -> Principal:
 
 
 async def _send_away(request: ApiRequest, errand: Errand, challenge: str | None) -> Response[str]:
-    sign_ins = sign_ins_of(request.services)
+    sign_ins = request.services.sign_ins
     errand = Errand(errand.keeper, errand.user, errand.server)  # its nonce is this browser's alone
     oauth = oauth_of(request.services, errand.server)
     begun = await oauth.start(sign_ins.vault(errand), own_address(request), errand.nonce, challenge)

@@ -250,6 +250,8 @@ class ToolRegistry(Tools):
         """By the names of those."""
         self.remote_sources: list[Source] = []
         """The APIs and the MCP servers, whether or not they have any tools."""
+        self.how_to_install: dict[str, str] = {}
+        """By the names of the tools that could not be added, for want of their packages."""
 
     @property
     def is_personal(self) -> bool:
@@ -304,7 +306,9 @@ class ToolRegistry(Tools):
         self._changed()
 
     def how_to_enable(self, name: str) -> str | None:
-        """For a tool that is off only because nobody has enabled it."""
+        """For a tool that is off only because nobody has enabled it, or installed what it needs."""
+        if name in self.how_to_install and name not in self.tools and self.policy(name).enabled is not False:
+            return self.how_to_install[name]
         if name in _OFF_UNTIL_ENABLED and name in self.tools and self.policy(name).enabled is None:
             return f"To turn {name} on, write `tools: {{{name}: {{enabled: true}}}}` in the gateway's toolway.yaml."
         return None

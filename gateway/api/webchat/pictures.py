@@ -47,9 +47,7 @@ def data_of(part: dict[str, Any]) -> str | None:
 @get(_PATH, include_in_schema=False)
 async def follow_picture_link(request: ApiRequest, ticket: FromQuery[str] = "") -> Response[bytes]:
     access = request.services.access
-    links = request.services.executor.attachments.links
-    assert links
-    given = msgspec.json.decode(links.unseal(_PATH, ticket), type=_Ticket)
+    given = msgspec.json.decode(request.services.links.unseal(_PATH, ticket), type=_Ticket)
     key = given.holder.key(access)
     if await given.holder.has_lost_session(access, key):
         raise NotFoundError("The picture of this link has been deleted, with its session.")

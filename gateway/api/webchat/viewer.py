@@ -26,8 +26,6 @@ class Viewer:
     def __init__(self, request: ApiRequest, owner: Principal, session: Session) -> None:
         """`owner` is the caller, or the key whose session an admin is reading."""
         services = request.services
-        links = services.executor.attachments.links
-        assert links
         self.session = session
         self.sees_details = request.principal.proof != "token"
         self.policy = Policy(owner, session, keyring=services.access.keyring)
@@ -36,7 +34,7 @@ class Viewer:
         self.policy.workspaces = session.workspace.parent.parent
         self._request = request
         self._executor = services.executor
-        self._links = links
+        self._links = services.links
 
     # Steps
 
