@@ -345,16 +345,14 @@ class Config(Section, kw_only=True, frozen=True):
                 raise ConfigError(f"{source.name}: ca_file of the upstream {upstream.name!r} does not exist")
         plugins = [structs.replace(plugin, source=source.locate(plugin.source)) for plugin in config.plugin_list]
         rag = config.rag.relative_to(source.folder)
-        servers = {
-            name: server if server.url or server.cwd else structs.replace(server, cwd=source.folder)
-            for name, server in config.mcp_servers.items()
-        }
-        apis = {
-            name: api
-            if api.spec_is_url
-            else structs.replace(api, spec=str(source.folder / Path(api.spec).expanduser()))
-            for name, api in config.openapi.items()
-        }
+        servers = dict(config.mcp_servers)
+        for name, server in config.mcp_servers.items():
+            if not (server.url or server.cwd):
+                servers[name] = structs.replace(server, cwd=source.folder)
+        apis = dict(config.openapi)
+        for name, api in config.openapi.items():
+            if not api.spec_is_url:
+                apis[name] = structs.replace(api, spec=str(source.path_of(api.spec)))
         data_dir = source.folder / config.data_dir
         return structs.replace(config, data_dir=data_dir, plugins=plugins, rag=rag, mcp_servers=servers, openapi=apis)
 

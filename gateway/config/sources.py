@@ -26,6 +26,7 @@ _UPSTREAM_VARIABLES = {
     "context_tokens": ("LLM_CONTEXT_TOKENS",),
     "apis": ("LLM_APIS",),
 }
+_TOP_VARIABLES = {"TOOLWAY_REDIS_URL": "redis_url", "TOOLWAY_SECRET_KEY": "secret_key"}
 _SECTION_VARIABLES = {"TOOLWAY_QDRANT_URL": ("rag", "qdrant_url"), "TOOLWAY_LEDGER_URL": ("ledger", "url")}
 
 
@@ -47,20 +48,28 @@ class ConfigSource:
         source.data = {
             name: source._expand(value, name, variables) for name, value in data.items() if value is not None
         }
-        if not source.data.get("upstreams") and (upstream := _upstream_from(variables)):
-            source.data["upstreams"], source.upstream_from_environment = [upstream], True
-        if not source.data.get("keys") and (key := variables.get("TOOLWAY_API_KEY")):
+        source._fill_from(variables)
+        return source
+
+    def _fill_from(self, variables: Mapping[str, str]) -> None:
+        """What the file leaves out."""
+        data = self.data
+        if not data.get("upstreams") and (upstream := _upstream_from(variables)):
+            data["upstreams"] = [upstream]
+            self.upstream_from_environment = True
+        key = variables.get("TOOLWAY_API_KEY")
+        if key and not data.get("keys"):
             if len(key) < KEY_CHARS:
                 raise ConfigError(f"TOOLWAY_API_KEY {KEY_TOO_SHORT}")
-            source.data["keys"] = [{"name": "default", "key": key, "admin": True}]
-        if "redis_url" not in source.data and (url := variables.get("TOOLWAY_REDIS_URL")):
-            source.data["redis_url"] = url
-        if "secret_key" not in source.data and (secret := variables.get("TOOLWAY_SECRET_KEY")):
-            source.data["secret_key"] = secret
+            data["keys"] = [{"name": "default", "key": key, "admin": True}]
+        for variable, setting in _TOP_VARIABLES.items():
+            if variable in variables:
+                data.setdefault(setting, variables[variable])
         for variable, (heading, setting) in _SECTION_VARIABLES.items():
-            if (url := variables.get(variable)) and isinstance(section := source.data.setdefault(heading, {}), dict):
-                section[setting] = section.get(setting) or url
-        return source
+            if variable in variables:
+                section = data.setdefault(heading, {})
+                if isinstance(section, dict) and not section.get(setting):
+                    section[setting] = variables[variable]
 
     def convert(self, to: type[T]) -> T:
         try:  # not strict, because `${VAR}` makes text of numbers
@@ -69,12 +78,15 @@ class ConfigSource:
             raise ConfigError(self._explain(error, to)) from None
 
     def locate(self, plugin: str) -> str:
-        return str(self.folder / Path(plugin).expanduser()) if plugin.endswith(".py") else plugin
+        return str(self.path_of(plugin)) if plugin.endswith(".py") else plugin
+
+    def path_of(self, text: str) -> Path:
+        return self.folder / Path(text).expanduser()
 
     def _path(self, kind: type, value: Any) -> Path:
         if not isinstance(value, str):
             raise TypeError("Expected a path")
-        return self.folder / Path(value).expanduser()
+        return self.path_of(value)
 
     def _explain(self, error: msgspec.ValidationError, to: type) -> str:
         field, problem = explain(error)
@@ -114,7 +126,8 @@ class ConfigSource:
         def replace(found: re.Match[str]) -> str:
             if found[1]:
                 return found[0][1:]
-            if (text := variables.get(found[2], found[3])) is None:
+            text = variables.get(found[2], found[3])
+            if text is None:
                 raise ConfigError(f"{self.name}: {where} uses ${{{found[2]}}}, which is not set in the environment")
             return text
 
@@ -186,7 +199,8 @@ def _read_yaml(file: Path) -> dict[str, Any]:
 
 
 def _yaml_problem(error: yaml.MarkedYAMLError) -> str:
-    problem, mark = str(error.problem), error.problem_mark
+    problem = str(error.problem)
+    mark = error.problem_mark
     lines = (mark.buffer or "").splitlines()[max(mark.line - 1, 0) : mark.line + 1] if mark else []
     if re.search(r"(alias|tag|handle) '", problem):  # this quotes the value
         return "a value that begins with * or ! must be in quotes, unless it is an alias"

@@ -13,8 +13,10 @@ from gateway.formatters import FormattedResult
 from gateway.specification import additions
 from retrieval import Result
 
-JSON, EVENTS = "application/json", "text/event-stream"
-LINES, OCTETS = "application/x-ndjson", "application/octet-stream"
+JSON = "application/json"
+EVENTS = "text/event-stream"
+LINES = "application/x-ndjson"
+OCTETS = "application/octet-stream"
 BYTES = {"type": "string", "format": "binary"}
 
 HEADERS: dict[str, tuple[Any, str]] = {

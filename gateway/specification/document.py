@@ -88,7 +88,10 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: Schemas) ->
             *({"$ref": f"#/components/parameters/{name}"} for name in details.headers),
         ],
     }
-    if body := ({JSON: handler.opt["body"]} if "body" in handler.opt else {}) | dict(details.body):
+    body = dict(details.body)
+    if "body" in handler.opt:
+        body = {JSON: handler.opt["body"]} | body
+    if body:
         content = _content(body, schemas)
         if details.example:
             content[JSON]["example"] = details.example
@@ -111,7 +114,8 @@ def _parameters(function: Any, in_path: Collection[str], schemas: Schemas) -> It
     hints = get_type_hints(function, include_extras=True)
     for name, parameter in inspect.signature(function).parameters.items():
         field = FieldDefinition.from_annotation(hints[name])
-        if not isinstance(declared := field.kwarg_definition, ParameterKwarg):
+        declared = field.kwarg_definition
+        if not isinstance(declared, ParameterKwarg):
             continue
         kind = field.annotation
         if field.is_optional:  # it may be left out, but a URL has no way to say null
@@ -139,7 +143,10 @@ def _returned(handler: HTTPRouteHandler, function: Any) -> Json:
 
 def _response(description: str, bodies: Mapping[str, Any], schemas: Schemas) -> Json:
     headers = {"X-Request-Id": {"$ref": "#/components/headers/X-Request-Id"}}
-    return {"description": description, "headers": headers} | ({"content": _content(bodies, schemas)} if bodies else {})
+    response: Json = {"description": description, "headers": headers}
+    if bodies:
+        response["content"] = _content(bodies, schemas)
+    return response
 
 
 def _content(bodies: Mapping[str, Any], schemas: Schemas) -> Json:

@@ -1,13 +1,14 @@
 """The document as one HTML page, with no script, that loads nothing."""
 
-import json
 from functools import cache
 from typing import Any
 
+import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from gateway.core.encoding import json_text
 from gateway.specification.document import describe
 from gateway.specification.schemas import Json
 
@@ -41,7 +42,7 @@ def render(root: str) -> str:
     templates.filters |= {
         "markdown": lambda text: Markup(markdown.render(text)),
         "inline": lambda text: Markup(markdown.renderInline(text)),
-        "pretty": lambda value: json.dumps(value, indent=2, ensure_ascii=False),
+        "pretty": lambda value: msgspec.json.format(json_text(value)),
         "resolve": resolve,
         "type": _type,
         "limits": _limits,
@@ -62,7 +63,7 @@ def _type(schema: Json) -> Markup:
     if "anyOf" in schema:
         return Markup(" | ").join(map(_type, schema["anyOf"]))
     if "enum" in schema or "const" in schema:
-        return Markup(" | ").join(map(json.dumps, schema.get("enum") or [schema["const"]]))
+        return Markup(" | ").join(map(_in_one_line, schema.get("enum") or [schema["const"]]))
     if "prefixItems" in schema:
         return Markup("[{}]").format(Markup(", ").join(map(_type, schema["prefixItems"])))
     if "items" in schema:
@@ -72,10 +73,14 @@ def _type(schema: Json) -> Markup:
     return Markup.escape(schema.get("format") or schema.get("type", "any"))
 
 
+def _in_one_line(value: Any) -> str:
+    return msgspec.json.format(json_text(value), indent=0)
+
+
 def _limits(schema: Json) -> list[str]:
     found = [form.format(f"{schema[name]:,.0f}") for name, form in _LIMITS.items() if name in schema]
     if "examples" in schema:
-        found.append(f"such as {', '.join(map(json.dumps, schema['examples']))}")
+        found.append(f"such as {', '.join(map(_in_one_line, schema['examples']))}")
     if schema.get("default") not in (None, "", [], {}):
-        found.append(f"default {json.dumps(schema['default'])}")
+        found.append(f"default {_in_one_line(schema['default'])}")
     return found + [limit for option in schema.get("anyOf", ()) for limit in _limits(option)]

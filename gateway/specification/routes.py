@@ -26,7 +26,9 @@ async def read_reference(request: ApiRequest) -> Response[str]:
 def _document(prefix: str) -> bytes:
     from gateway.specification.document import as_json, describe
 
-    return as_json(describe() | {"servers": [{"url": quote(prefix)}]} if prefix else describe())
+    if prefix:
+        return as_json(describe() | {"servers": [{"url": quote(prefix)}]})
+    return as_json(describe())
 
 
 def _page(root: str) -> str:
