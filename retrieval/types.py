@@ -174,6 +174,12 @@ class Result(msgspec.Struct, kw_only=True, frozen=True):
     passages: list[Place] = []
     """The passages in `markdown` that an answer can cite."""
 
+    def place_in(self, document: str) -> str:
+        """For people: this name of its document, and then the page and the heading of its best passage."""
+        page = self.page and f"page {self.page}"
+        heading = self.heading != self.title and self.heading
+        return ", ".join(part for part in (document, page, heading) if part)
+
 
 class Status(msgspec.Struct, kw_only=True, frozen=True):
     """What the base holds and what it is doing."""

@@ -28,7 +28,8 @@ async def read_cache(request: ApiRequest) -> CacheStats:
 @patch("/", body=CacheLimits)
 async def set_cache_limits(request: ApiRequest) -> CacheStats:
     """Change the limits that are given, until the configuration changes them. A limit of 0 keeps nothing."""
-    limits, services = await request.parse(CacheLimits), request.services
+    limits = await request.parse(CacheLimits)
+    services = request.services
     request.activity.change = msgspec.to_builtins(limits)
     if not services.redis:
         await cache_limits.save(limits, services.store, services.config.cache)

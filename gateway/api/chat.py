@@ -29,15 +29,19 @@ async def create_chat_completion(request: ApiRequest) -> ASGIApp:
 @get("/models")
 async def list_models(request: ApiRequest) -> ModelList:
     """The agents, and the models of every upstream, that the caller may use."""
-    return ModelList(await _models(request), has_more=False if "anthropic-version" in request.plain_headers else UNSET)
+    models = ModelList(await _models(request))
+    if "anthropic-version" in request.plain_headers:
+        models.has_more = False
+    return models
 
 
 @get("/models/{model:path}")
 async def retrieve_model(request: ApiRequest, model: FromPath[str]) -> dict[str, Any]:
     """One agent or model."""
     name = model.lstrip("/")
-    if found := next((each for each in await _models(request) if each["id"] == name), None):
-        return found
+    for each in await _models(request):
+        if each["id"] == name:
+            return each
     raise NotFoundError(f"There is no model {name[:200]!r}.", param="model", code="model_not_found")
 
 
@@ -52,7 +56,8 @@ async def relay_other_path(request: ApiRequest, path: FromPath[str]) -> ASGIApp:
 
 
 async def _models(request: ApiRequest) -> list[dict[str, Any]]:
-    principal, agents = request.principal, request.services.engine.agents
+    principal = request.principal
+    agents = request.services.engine.agents
     pinned = principal.pinned or None
     listed = [{"id": name, "object": "model", "created": 0, "owned_by": "toolway"} for name in agents]
     listed += [model for model in await request.services.models.models() if model["id"] not in agents]

@@ -39,7 +39,8 @@ def as_gateway_error(error: Exception) -> GatewayError:
     if isinstance(error, GatewayError):
         return error
     if isinstance(error, ValidationException) and isinstance(error.extra, list) and error.extra:
-        field, problem = error.extra[0].get("key"), error.extra[0].get("message")
+        field = error.extra[0].get("key")
+        problem = error.extra[0].get("message")
         return BadRequestError(f"{field} is not valid: {problem}.", param=field, code="invalid_value")
     if isinstance(error, HTTPException) and error.status_code == 404:
         return NotFoundError("There is no such route. /docs lists them.")

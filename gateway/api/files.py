@@ -9,7 +9,7 @@ import tempfile
 from asyncio import to_thread
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO, TypeVar
 from urllib.parse import quote, unquote
 
@@ -20,7 +20,7 @@ from msgspec import Struct
 
 from gateway import private
 from gateway.api.request import ApiRequest
-from gateway.api.sessions import WHOSE, Account, Id
+from gateway.api.sessions import WHOSE, Account, Id, find_session
 from gateway.common.tasks import uninterrupted
 from gateway.errors import BadRequestError, NotFoundError, TooLargeError, UnavailableError
 from gateway.session import Session
@@ -52,25 +52,26 @@ class DeletedFile(Struct):
 @get("/")
 async def list_files(request: ApiRequest, session_id: Id, account: Account) -> FileList:
     """Every file and folder, by name."""
-    session = await request.services.access.session(request.principal, session_id, account)
+    session = await find_session(request, session_id, account)
     return FileList(await _in_workspace(request, session, lambda workspace: workspace.list(recursive=True)))
 
 
 @put("/{path:path}")
 async def upload_file(request: ApiRequest, session_id: Id, path: FromPath[str], account: Account) -> FileInfo:
     """Store the body's raw bytes. Like a chat request, this creates the session if there is none."""
-    services, name = request.services, _as_sent(request, path)
+    services = request.services
+    name = _as_sent(request, path)
     if request.plain_headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise BadRequestError("Send the file's own bytes, not a form. With curl, use -T FILE.", param="Content-Type")
     if account == request.principal.key.account and request.principal.proof != "token":
         session = await services.sessions.get_or_create_session(session_id, key=account, by=request.principal.user)
     else:
-        session = await request.services.access.session(request.principal, session_id, account)
+        session = await find_session(request, session_id, account)
     services.access.sign(session, request.principal)
     with _as_http_errors(), explained(name):
-        # Gathered first, so that a slow client does not hold the workspace's lock; not in /tmp, which may be memory.
-        await to_thread(private.make_folder, session.workspace.parent)
-        with await to_thread(lambda: tempfile.TemporaryFile(dir=session.workspace.parent)) as body:
+        # Gathered first, so that a slow client does not hold the workspace's lock.
+        body = await to_thread(spare_file, session.workspace.parent)
+        with body:
             async for chunk in request.chunks(upload=True):
                 await to_thread(body.write, chunk)
             body.seek(0)
@@ -91,10 +92,8 @@ async def _store(request: ApiRequest, session: Session, name: str, body: BinaryI
 @get("/{path:path}", media_type="application/octet-stream")
 async def download_file(request: ApiRequest, session_id: Id, path: FromPath[str], account: Account) -> Stream:
     """A file's bytes. A model may have written them, so they are an attachment, never a page."""
-    session, name = (
-        await request.services.access.session(request.principal, session_id, account),
-        _as_sent(request, path),
-    )
+    session = await find_session(request, session_id, account)
+    name = _as_sent(request, path)
     file = await _in_workspace(request, session, lambda workspace: workspace.open(name))
     return _download(file, name)
 
@@ -108,7 +107,8 @@ async def follow_link(request: ApiRequest, path: FromPath[str], ticket: FromQuer
         file = await in_thread(lambda: Workspace(folder, 0).open(name))
     except WorkspaceError:
         raise NotFoundError("The file of this link has been deleted.") from None
-    return _download(file, name, image_type(await to_thread(os.pread, file.fileno(), SIGNATURE_BYTES, 0)))
+    signature = await to_thread(os.pread, file.fileno(), SIGNATURE_BYTES, 0)
+    return _download(file, name, image_type(signature))
 
 
 def _download(file: BinaryIO, name: str, shown_as: str | None = None) -> Stream:
@@ -119,16 +119,14 @@ def _download(file: BinaryIO, name: str, shown_as: str | None = None) -> Stream:
         "content-security-policy": "sandbox; default-src 'none'",
         "cache-control": "no-store",
     }
-    return Stream(_chunks(file, size), media_type=shown_as or "application/octet-stream", headers=headers)
+    return Stream(chunks_of(file, size), media_type=shown_as or "application/octet-stream", headers=headers)
 
 
 @delete("/{path:path}", status_code=200)
 async def delete_file(request: ApiRequest, session_id: Id, path: FromPath[str], account: Account) -> DeletedFile:
     """Delete a file, or an empty folder."""
-    session, name = (
-        await request.services.access.session(request.principal, session_id, account),
-        _as_sent(request, path),
-    )
+    session = await find_session(request, session_id, account)
+    name = _as_sent(request, path)
     await _in_workspace(request, session, lambda workspace: workspace.delete(name))
     return DeletedFile(name)
 
@@ -156,7 +154,13 @@ def _as_http_errors() -> Iterator[None]:
         raise _ERRORS.get(error.status, BadRequestError)(str(error), param="path") from None
 
 
-async def _chunks(file: BinaryIO, size: int) -> AsyncIterator[bytes]:
+def spare_file(folder: Path) -> BinaryIO:
+    """A temporary file. It is not in /tmp, which may be memory."""
+    private.make_folder(folder)
+    return tempfile.TemporaryFile(dir=folder)
+
+
+async def chunks_of(file: BinaryIO, size: int) -> AsyncIterator[bytes]:
     """No more than `size`, though code may be adding to the file."""
     with file:
         while chunk := await to_thread(file.read, min(size - file.tell(), _CHUNK_BYTES)):

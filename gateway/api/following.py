@@ -12,7 +12,8 @@ async def follow(exchange: Exchange, feed: Feed, gate: Gate, after: int = -1) ->
     """Send the events whose numbers are above `after`."""
     exchange.has_time_limit = False
     exchange.keep_alive = lambda: exchange.write(sse.KEEP_ALIVE)  # a comment, since an event would need a number
-    exchange.explain, exchange.last_event = None, broken_off
+    exchange.explain = None
+    exchange.last_event = broken_off
     writer = feed.writer(stream=True, after=after)
     exchange.begin(200, STREAM_HEADERS)
     await exchange.write(writer.queue())

@@ -113,12 +113,16 @@ def _view(settings: KeySettings, **facts: Any) -> KeyView:
 
 
 def _view_of_stored(key: StoredKey, secret: str | UnsetType = UNSET) -> KeyView:
-    has_expired = key.expires_at is not None and key.expires_at.timestamp() <= time.time()
+    state = "active"
+    if key.revoked_at:
+        state = "revoked"
+    elif key.expires_at and key.expires_at.timestamp() <= time.time():
+        state = "expired"
     return _view(
         key.with_secret("-"),
         key=secret,
         source="api",
-        state="revoked" if key.revoked_at else "expired" if has_expired else "active",
+        state=state,
         created_at=key.created_at,
         expires_at=key.expires_at,
         revoked_at=key.revoked_at,

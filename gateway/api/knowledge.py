@@ -134,11 +134,14 @@ async def list_documents(
     """The documents of one collection, or of all that the key manages, in order of collection and id.
 
     Needs an admin key, or a key with `writable_collections`."""
-    is_managed, start = managed_by(request, collection), _address_in(after, collection)
+    is_managed = managed_by(request, collection)
+    start = _address_in(after, collection)
     with base_of(request) as base:
         names = [collection] if collection else filter(is_managed, await base.collections())
         rest = await base.documents(names, where=lambda each: (each.collection, each.doc_id) > start, limit=limit + 1)
-    return DocumentList(rest[:limit], _cursor(rest[limit - 1], collection) if len(rest) > limit else None)
+    if len(rest) <= limit:
+        return DocumentList(rest, None)
+    return DocumentList(rest[:limit], _cursor(rest[limit - 1], collection))
 
 
 @get("/documents/{doc_id:path}")
@@ -151,8 +154,9 @@ async def read_document(
     managed_by(request, collection)
     doc_id = doc_id.removeprefix("/")
     with base_of(request) as base:
-        if not (chunks := await base.chunks(doc_id, collection)):
-            raise _not_found(doc_id)
+        chunks = await base.chunks(doc_id, collection)
+    if not chunks:
+        raise _not_found(doc_id)
     return DocumentChunks(doc_id, collection, chunks[0].url, chunks[0].title, chunks)
 
 
@@ -217,7 +221,8 @@ async def list_collections(request: ApiRequest) -> CollectionList:
 async def search_knowledge(request: ApiRequest) -> SearchResults:
     """The best documents, one result for each. Needs permission for `knowledge_search`, and passes its hooks."""
     request.principal.require_unpinned()
-    search, name = await request.parse(Search), KnowledgeBaseTool.name
+    search = await request.parse(Search)
+    name = KnowledgeBaseTool.name
     policy = _permitted(await request.policy(search.gateway))
     listing = request.services.registry.get(name)
     if listing and (listing.approval or listing.confirm) and not request.principal.admin:
@@ -225,14 +230,15 @@ async def search_knowledge(request: ApiRequest) -> SearchResults:
 
     async def find(query: str, ctx: ToolContext, collections: list[str] | None) -> Found:
         caveat = await base.caveat()
-        names = [each for each in await searchable(base, ctx, collections) if search.collections != []]
+        names = await searchable(base, ctx, collections)
+        if search.collections == []:  # to the tool, that means all
+            names = []
         results = await base.asearch(query, search.top_k, collections=names, max_chars=search.max_chars)
         return results, note_on(results, caveat)
 
     with base_of(request) as base:
-        return SearchResults(
-            *await through_hooks(request.services.executor, policy, search.query, search.collections, find)
-        )
+        results, note = await through_hooks(request.services.executor, policy, search.query, search.collections, find)
+    return SearchResults(results, note)
 
 
 @get("/passages/{label:str}")
@@ -268,20 +274,12 @@ async def _passage(request: ApiRequest, policy: Policy, collection: str, doc_id:
         raise NotFoundError(
             "There is no such passage. Its document may have been changed or removed.", code="passage_not_found"
         )
+    passage = results[0]
     headers = {"vary": "accept", "cache-control": "private, no-store", "x-content-type-options": "nosniff"}
     if "text/html" not in request.plain_headers.get("accept", ""):
-        return Response(results[0], headers=headers)
-    as_text: Any = _readable(results[0])
+        return Response(passage, headers=headers)
+    as_text: Any = f"{passage.place_in(passage.title)}\n\n{passage.content}\n"
     return Response(as_text, media_type="text/plain", headers=headers)
-
-
-def _readable(passage: Result) -> str:
-    place = [
-        passage.title,
-        passage.page and f"page {passage.page}",
-        passage.heading != passage.title and passage.heading,
-    ]
-    return f"{', '.join(part for part in place if part)}\n\n{passage.content}\n"
 
 
 def _permitted(policy: Policy) -> Policy:

@@ -2,17 +2,13 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from litestar import Response, Router, get
 
+from gateway.api.budgets import uses_of_budgets
 from gateway.api.request import ApiRequest, auditor_only
 from gateway.errors import UnavailableError
-from gateway.identity import Access
-from gateway.identity.budgets import budgets_of_key
-
-if TYPE_CHECKING:
-    from gateway.records.prometheus import BudgetLeft
 
 _CONTENT_TYPE = "text/plain; version=0.0.4"
 
@@ -22,7 +18,7 @@ async def read_metrics(request: ApiRequest) -> Response[str]:
     """Traffic, spend, tools, cache and upstreams, in Prometheus's text format. With Redis, of all the replicas."""
     from prometheus_client import generate_latest
 
-    from gateway.records.prometheus import Snapshot
+    from gateway.records.prometheus import BudgetLeft, Snapshot
 
     services = request.services
     totals, worker = await services.metrics.read()
@@ -31,26 +27,17 @@ async def read_metrics(request: ApiRequest) -> Response[str]:
         with suppress(UnavailableError):
             cache = (await services.cache.get_stats())["tools"]
     mcp_up = {server.name: server.connected for server in services.mcp.status()}
-    redis_up, writer = not worker if services.redis else None, services.ledger.writer
+    redis_up = not worker if services.redis else None
+    writer = services.ledger.writer
     snapshot = Snapshot(totals, worker, cache, redis_up, mcp_up, writer.waiting, writer.lost)
     if not worker:
         with suppress(UnavailableError):
             snapshot.pending_approvals = len(await services.approvals.pending())
-            snapshot.budgets = await _budgets_left(services.access)
+            snapshot.budgets = [  # only the keys', since a person's name is no label
+                BudgetLeft(use.key, use.budget.setting, use.budget.is_money, use.left)
+                for use in await uses_of_budgets(services.access)
+            ]
     return Response(generate_latest(snapshot).decode(), media_type=_CONTENT_TYPE)
-
-
-async def _budgets_left(access: Access) -> list["BudgetLeft"]:
-    """Of the keys. People have theirs each, and a name is no label."""
-    from gateway.records.prometheus import BudgetLeft
-
-    found = []
-    for key in access.keyring.all():
-        for budget in budgets_of_key(key):
-            left = max(budget.limit - await access.meter.spent(budget), 0)
-            amount = budget.in_dollars(left) if budget.is_money else left
-            found.append(BudgetLeft(key.name, budget.setting, budget.is_money, amount))
-    return found
 
 
 router = Router("/metrics", route_handlers=[read_metrics], guards=[auditor_only], tags=["metrics"])

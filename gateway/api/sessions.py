@@ -78,8 +78,10 @@ WHOSE = {"account": Provide(whose)}
 @post("/", status_code=200, body=SessionSpec)
 async def create_session(request: ApiRequest, account: Account) -> SessionView:
     """Create a session, and return it with its token. An id that is in use answers 409."""
-    access, spec = request.services.access, msgspec.structs.asdict(await request.parse(SessionSpec))
-    owner = access.key_of(_owner(request, account), request.principal)
+    access = request.services.access
+    spec = msgspec.structs.asdict(await request.parse(SessionSpec))
+    request.principal.require_key()
+    owner = access.key_of(account, request.principal)
     Principal.of(owner).require_own_user(first_user(spec["user"]))
     spec["user"] = owner.user or spec["user"]
     session = await request.services.sessions.create_session(key=owner.account, **spec)
@@ -99,7 +101,8 @@ async def list_sessions(
 ) -> SessionList:
     """The key's sessions, in order of id. A page ends early if their settings are large."""
     manager = request.services.sessions
-    owner = _owner(request, request.services.access.account(request.principal, key, user))
+    owner = request.services.access.account(request.principal, key, user)
+    request.principal.require_key()
     if user is None:
         listed = manager.list_sessions(key=owner, after=(owner, after))
     else:
@@ -121,7 +124,7 @@ async def list_sessions(
 async def read_session(request: ApiRequest, session_id: Id, account: Account) -> SessionView:
     """A session's settings and spend."""
     request.principal.require_unpinned()
-    return _view(request, await request.services.access.session(request.principal, session_id, account))
+    return _view(request, await find_session(request, session_id, account))
 
 
 @delete("/{session_id:str}", status_code=200)
@@ -148,13 +151,16 @@ async def list_entries(
     limit: Limit = 1000,
 ) -> EntryList:
     """The tape, old branches included. The token of a session that pins a model gets only the visible conversation."""
-    session = await request.services.access.session(request.principal, session_id, account)
+    session = await find_session(request, session_id, account)
     if request.principal.pinned:
         entries, last = await _visible(session, after, limit)
     else:
-        entries, last = await session.reader.page(after, limit), session.record.last_entry
+        entries = await session.reader.page(after, limit)
+        last = session.record.last_entry
     page = [in_zone(entry, request.services.sessions.zone) for entry in entries]
-    return EntryList(page, page[-1].id if page and page[-1].id < last else None)
+    if page and page[-1].id < last:
+        return EntryList(page, page[-1].id)
+    return EntryList(page, None)
 
 
 async def _visible(session: Session, after: int, limit: int) -> tuple[list[Entry], int]:
@@ -169,7 +175,8 @@ async def _visible(session: Session, after: int, limit: int) -> tuple[list[Entry
 async def set_allowed_tools(request: ApiRequest, session_id: Id, account: Account) -> SessionView:
     """Replace the tools that this session may call. Null lifts the restriction, and every denial."""
     session = await _owned(request, session_id, account)
-    await session.set_allowed_tools((await request.parse(AllowedTools)).allowed_tools)
+    asked = await request.parse(AllowedTools)
+    await session.set_allowed_tools(asked.allowed_tools)
     return _view(request, session)
 
 
@@ -201,19 +208,20 @@ async def export(request: ApiRequest, session_id: Id, account: Account) -> Strea
 @post("/api/session-imports", status_code=200)
 async def import_export(request: ApiRequest, account: Account) -> Imported:
     """Add the sessions of a JSONL export to the key's. A fault in it, or an id that is in use, adds nothing."""
-    owner = request.services.access.key_of(_owner(request, account), request.principal).account
-    data, limits = await request.read(upload=True), request.services.config.limits
-    return Imported(await import_sessions(request.services.sessions, data, key=owner, limits=limits))
-
-
-def _owner(request: ApiRequest, account: str) -> str:
+    services = request.services
     request.principal.require_key()
-    return account
+    owner = services.access.key_of(account, request.principal).account
+    data = await request.read(upload=True)
+    return Imported(await import_sessions(services.sessions, data, key=owner, limits=services.config.limits))
+
+
+async def find_session(request: ApiRequest, session_id: str, account: str) -> Session:
+    return await request.services.access.session(request.principal, session_id, account)
 
 
 async def _owned(request: ApiRequest, session_id: str, account: str) -> Session:
     request.principal.require_key()
-    return await request.services.access.session(request.principal, session_id, account)
+    return await find_session(request, session_id, account)
 
 
 def _view(request: ApiRequest, session: Session, token: str | None = None) -> SessionView:

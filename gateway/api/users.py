@@ -1,10 +1,8 @@
 """A key's named users. An admin reaches another key's with `?key=NAME`, and the issuer's with `?key=identity`."""
 
 import re
-import tempfile
 from asyncio import to_thread
-from collections.abc import AsyncIterator
-from typing import IO, Annotated
+from typing import Annotated
 from urllib.parse import unquote
 
 from litestar import Router, delete, get
@@ -12,7 +10,7 @@ from litestar.params import FromPath, FromQuery, QueryParameter
 from litestar.response import Stream
 from msgspec import Struct
 
-from gateway import private
+from gateway.api.files import chunks_of, spare_file
 from gateway.api.request import ApiRequest
 from gateway.core.ask import first_user
 from gateway.errors import BadRequestError, ForbiddenError
@@ -23,7 +21,6 @@ Key = Annotated[str | None, QueryParameter(description="For an admin: whose user
 Limit = Annotated[int, QueryParameter(ge=1, le=10_000)]
 
 _RAW_USER = re.compile(rb"/api/users/([^/?]+)")
-_CHUNK_BYTES = 1 << 18
 
 
 class UserView(Struct):
@@ -48,27 +45,28 @@ async def list_users(request: ApiRequest, key: Key = None, after: FromQuery[str]
     if own.user and key == own.name and not request.principal.admin:
         return UserList([UserView(own.user, key)] if own.user > after else [], None)
     names = await users.list_users(request.services.engine, key, after, limit + 1)
-    return UserList([UserView(name, key) for name in names[:limit]], names[limit - 1] if len(names) > limit else None)
+    page = [UserView(name, key) for name in names[:limit]]
+    return UserList(page, page[-1].user if len(names) > limit else None)
 
 
 @get("/{user:str}/export", media_type="application/zip")
 async def export_user(request: ApiRequest, user: FromPath[str], key: Key = None) -> Stream:
     """A zip of the user's conversations, files and ledger rows, with no secrets."""
     key, user = _whose(request, key, user)
-    folder = request.services.sessions.workspaces  # and not /tmp, which may be memory
-    await to_thread(private.make_folder, folder)
-    file = await to_thread(lambda: tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+    file = await to_thread(spare_file, request.services.sessions.workspaces)
     try:
         await users.export_user(request.services.engine, key, user, file)
     except BaseException:
         file.close()
         raise
+    size = file.tell()
+    file.seek(0)
     headers = {
-        "content-length": str(file.tell()),
+        "content-length": str(size),
         "content-disposition": 'attachment; filename="user.zip"',
         "cache-control": "no-store",
     }
-    return Stream(_chunks(file), media_type="application/zip", headers=headers)
+    return Stream(chunks_of(file, size), media_type="application/zip", headers=headers)
 
 
 @delete("/{user:str}", status_code=200)
@@ -115,13 +113,6 @@ def _whose(request: ApiRequest, asked: str | None, user: str) -> tuple[str, str]
     if not request.principal.admin:
         request.principal.require_own_user(user)
     return key, user
-
-
-async def _chunks(file: IO[bytes]) -> AsyncIterator[bytes]:
-    with file:
-        file.seek(0)
-        while chunk := await to_thread(file.read, _CHUNK_BYTES):
-            yield chunk
 
 
 router = Router("/api/users", route_handlers=[list_users, export_user, erase_user], tags=["users"])

@@ -95,7 +95,9 @@ async def build(
     """Start everything but a server. If a part cannot start, the others are closed and `ConfigError` says why."""
     if not isinstance(config, Config):
         config = Config.from_env(config)
-    limits, secrets, background = config.limits, Secrets(config.secrets()), Background()
+    limits = config.limits
+    secrets = Secrets(config.secrets())
+    background = Background()
     async with AsyncExitStack() as stack:
         has_own_store = store is not None
         store, redis = await open_store(config, stack, store)
@@ -257,7 +259,8 @@ def _start_issuer(config: Config, background: Background, stack: AsyncExitStack)
 
 
 def _start_housekeeping(kit: Kit) -> None:
-    every, sessions = kit.background.every, kit.config.sessions
+    every = kit.background.every
+    sessions = kit.config.sessions
     every(min(max(sessions.ttl or _SWEEP_SECONDS, 1), _SWEEP_SECONDS), kit.sessions.cleanup_expired_sessions)
     if ttl := sessions.caller_workspace_ttl:
         every(min(max(ttl, 1), _SWEEP_SECONDS), kit.sessions.cleanup_caller_workspaces)

@@ -113,7 +113,9 @@ class _Archive:
 
     def _add_tree(self, name: str, folder: Path, descriptor: int, without: Collection[str] = ()) -> None:
         entry = tarfile.TarInfo(name)
-        entry.type, entry.mode, entry.mtime = tarfile.DIRTYPE, 0o700, os.fstat(descriptor).st_mtime
+        entry.type = tarfile.DIRTYPE
+        entry.mode = 0o700
+        entry.mtime = os.fstat(descriptor).st_mtime
         self._tar.addfile(entry)
         for child in sorted(os.listdir(descriptor)):
             if child not in without and folder / child not in self._apart:
@@ -155,7 +157,9 @@ class _Archive:
 
     def _add(self, name: str, file: IO[bytes], modified: float, mode: int = 0o600) -> None:
         entry = tarfile.TarInfo(name)
-        entry.size, entry.mtime, entry.mode = file.seek(0, os.SEEK_END), modified, mode
+        entry.size = file.seek(0, os.SEEK_END)
+        entry.mtime = modified
+        entry.mode = mode
         file.seek(0)
         self._tar.addfile(entry, file)
         if name != layout.MANIFEST:

@@ -64,8 +64,12 @@ async def _ask(approval: Approval, kit: Kit, display: Display) -> None:
         display.say("It is no longer waiting.")
         return
     answer = question.result()
-    approved, plain_no = answer.lower() in ("y", "yes"), answer.lower() in ("", "n", "no")
-    await _decide(approval, kit, approved, None if approved or plain_no else answer)
+    if answer.lower() in ("y", "yes"):
+        await _decide(approval, kit, True, None)
+    elif answer.lower() in ("", "n", "no"):
+        await _decide(approval, kit, False, None)
+    else:
+        await _decide(approval, kit, False, answer)
 
 
 async def _prompt() -> str:

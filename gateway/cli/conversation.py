@@ -41,7 +41,8 @@ class TerminalChat:
         self._editor = _editor() if sys.stdin.isatty() else None
         # Not sys.stdin, whose lock Python needs at exit, when a thread may still be waiting for a line.
         self._pipe = open(0, encoding="utf-8-sig", errors="surrogateescape", closefd=False)  # noqa: SIM115
-        self._afresh = self._failed = False
+        self._afresh = False
+        self._failed = False
 
     async def hold(self) -> bool:
         """Until the input ends. False if a turn failed with nobody there to see it."""
@@ -109,14 +110,19 @@ class TerminalChat:
             self._say(f"There is no command {name}. There are {', '.join(_COMMANDS)}.", "yellow")
 
     async def _tools(self) -> dict[str, str]:
-        kit, options = self._terminal.kit, self._terminal.options
-        name, allowed = options["model"] or "", options["allowed_tools"]
+        kit = self._terminal.kit
+        options = self._terminal.options
+        name = options["model"] or ""
+        allowed = options["allowed_tools"]
         agent = kit.engine.agents.get(name)
         policy = await kit.access.policy(Principal(), GatewayOptions(session_id=options["session_id"]))
-        policy.limits += [agent.tools if agent else None, None if allowed is None else list(allowed)]
-        if not any(limit is not None for limit in policy.limits):
+        if agent:
+            policy.narrow(agent.tools)
+        if allowed is not None:
+            policy.narrow(list(allowed))
+        if all(limit is None for limit in policy.limits):
             model = (agent.model or kit.models.default_model()) if agent else name
-            policy.limits.append(kit.models.serving(model).settings.default_tools)
+            policy.narrow(kit.models.serving(model).settings.default_tools)
         return {
             each.name: ("(needs approval) " if each.approval else "") + " ".join(each.tool.description.split())
             for each in kit.executor.permitted(policy)
@@ -131,7 +137,8 @@ class TerminalChat:
         self._out.print(table)
 
     async def _say_goodbye(self) -> None:
-        kit, session_id = self._terminal.kit, self._terminal.options["session_id"] or ""
+        kit = self._terminal.kit
+        session_id = self._terminal.options["session_id"] or ""
         if self._editor and not isinstance(kit.store, MemoryStore):
             session = await kit.sessions.get_session(session_id)
             if session and session.record.last_entry:

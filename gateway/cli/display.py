@@ -92,9 +92,8 @@ class Display:
         """In full, and with code on its own lines, for somebody who has to decide."""
         for name, value in arguments.items():
             self.console.print(Text(f"  {safe(_json(name)[1:-1])}:", "bold"))
-            self.console.print(
-                Padding(Text(safe(value if isinstance(value, str) else _json(value))), (0, 0, 0, 4), expand=False)
-            )
+            text = value if isinstance(value, str) else _json(value)
+            self.console.print(Padding(Text(safe(text)), (0, 0, 0, 4), expand=False))
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         """The draft's last lines: what has scrolled off the screen could not be erased."""
@@ -115,18 +114,24 @@ class Display:
             self._live = None
 
     def _end_reasoning(self, *, whole_lines: bool = False) -> None:
-        done, _, self._reasoning = self._reasoning.rpartition("\n") if whole_lines else (self._reasoning, "", "")
+        if whole_lines:
+            done, _, self._reasoning = self._reasoning.rpartition("\n")
+        else:
+            done = self._reasoning
+            self._reasoning = ""
         if done.strip():
             self.say(done.strip("\n"), "dim italic")
 
     def _end_thought(self) -> None:
         self._end_reasoning()
-        thought, self._text = self._text.strip(), ""
+        thought = self._text.strip()
+        self._text = ""
         if thought:
             self.say(thought, "italic")
 
     def _result(self, report: CallReport) -> None:
-        result, about = report.result, report.metadata
+        result = report.result
+        about = report.metadata
         took = "cached" if about.cached else f"{about.elapsed_ms:,.0f} ms"
         if result.success:
             self._line("✓", about.tool_name, "green", f"{self._brief(report.formatted)}  ({took})")
@@ -139,7 +144,10 @@ class Display:
     def _brief(self, text: str) -> str:
         if self._whole:
             return text
-        return " ".join(text[:_BRIEF_CHARS].split()) + ("… (-v shows it all)" if len(text) > _BRIEF_CHARS else "")
+        brief = " ".join(text[:_BRIEF_CHARS].split())
+        if len(text) > _BRIEF_CHARS:
+            brief += "… (-v shows it all)"
+        return brief
 
 
 def _json(value: Any) -> str:

@@ -71,16 +71,13 @@ def search(
     budget = None if as_json else _EXCERPT_CHARS * (top_k or settings.rag.top_k)
     results = _using(settings, lambda base: _search(base, text, top_k, budget, collections or None), sync=True)
     if as_json:
-        return _print_json({"results": results})
+        _print_json({"results": results})
+        return
     for number, result in enumerate(results, 1):
-        place = [
-            _named(result),
-            result.page and f"page {result.page}",
-            result.heading != result.title and result.heading,
-        ]
-        _print(f"{number}. {result.title} ({', '.join(part for part in place if part)}), score {result.score:.2f}")
+        _print(f"{number}. {result.title} ({result.place_in(_named(result))}), score {result.score:.2f}")
         _print("".join(f"   {line}".rstrip() + "\n" for line in result.content.split("\n")))
-    return None if results else _warn("Nothing was found.")
+    if not results:
+        _warn("Nothing was found.")
 
 
 @app.command("list")
@@ -94,11 +91,12 @@ def list_(
     settings = load(config, verbose)
     documents = _using(settings, lambda base: base.documents(collections or None), sync=True)
     if as_json:
-        return _print_json({"documents": documents})
+        _print_json({"documents": documents})
+        return
     for document in documents:
         _print(f"{_named(document)}\t{document.title}\t{document.characters} characters")
-    advice = f"Put files in {settings.rag.knowledge_dir}, or run `toolway kb add PATH`."
-    return None if documents else _warn(f"There are no documents. {advice}")
+    if not documents:
+        _warn(f"There are no documents. Put files in {settings.rag.knowledge_dir}, or run `toolway kb add PATH`.")
 
 
 @app.command()
@@ -275,7 +273,8 @@ def _using(config: "Config", work: Callable[[Base], Awaitable[T]], *, sync: bool
 
     if config.rag.enabled is False:
         raise ConfigError("The knowledge base is off, because rag.enabled is false.")
-    if not (log := logging.getLogger("toolway.knowledge")).isEnabledFor(logging.INFO):
+    log = logging.getLogger("toolway.knowledge")
+    if not log.isEnabledFor(logging.INFO):
         log.setLevel(logging.ERROR)  # the status gives the same warnings, and for a server too
 
     async def run() -> T:
@@ -310,14 +309,16 @@ async def _status(base: Base) -> "Status | None":
 async def _show_progress(base: Base) -> None:
     while True:
         await asyncio.sleep(_PROGRESS_SECONDS)
-        if (status := await _status(base)) and status.total:
+        status = await _status(base)
+        if status and status.total:
             embedded = counted(status.embedded, "passage")
             _warn(f"Indexing: {status.progress:.0%}, {status.done} of {status.total} done, {embedded} embedded")
 
 
 def _report(status: "Status", *, files: bool) -> None:
-    for name, cause in status.unreadable.items() if files else ():
-        _warn(f"{name} was not indexed: {cause}")
+    if files:
+        for name, cause in status.unreadable.items():
+            _warn(f"{name} was not indexed: {cause}")
     for warning in status.warnings:
         _warn(warning)
     if status.state != "ready":

@@ -65,7 +65,10 @@ def create(
     """Make a key, and write its secret to standard output. It cannot be shown again."""
     from gateway.api.key_admin import NewKey
 
-    new = _read(NewKey, [*(["admin=true"] if admin else []), *(settings or ())], name=name, reuse_name=reuse_name)
+    given = settings or []
+    if admin:
+        given = ["admin=true", *given]
+    new = _read(NewKey, given, name=name, reuse_name=reuse_name)
     _show_secret(_run(config, verbose, lambda keys: keys.create(new), f"create {name}", new))
 
 
@@ -120,14 +123,17 @@ def _run(
     async def run() -> Any:
         async with AsyncExitStack() as stack:
             store, redis = await open_store(config, stack)
-            keyring, ledger = Keyring.of(config), Ledger(config, Secrets(config.secrets()), store)
+            keyring = Keyring.of(config)
+            ledger = Ledger(config, Secrets(config.secrets()), store)
             stack.push_async_callback(ledger.close)
             meter = Meter(store, redis)
             stack.push_async_callback(meter.flush)
             outcome = await work(KeyAdmin(LiveKeys(store, keyring), keyring, meter, ledger))
             if action:
                 arguments = msgspec.to_builtins(details)
-                await ledger.keep_change("admin", "(terminal)", f"toolway keys {action}", arguments, _login())
+                await ledger.keep_event(
+                    "admin", "(terminal)", action=f"toolway keys {action}", arguments=arguments, user=_login()
+                )
             return outcome
 
     return asyncio.run(run())
@@ -160,7 +166,9 @@ def _read(kind: Any, settings: list[str], **more: Any) -> Any:
 
 
 def _written(value: Any) -> str:
-    return ",".join(value) if isinstance(value, list) else "true" if value is True else str(value)
+    if isinstance(value, list):
+        return ",".join(value)
+    return "true" if value is True else str(value)
 
 
 def _show_secret(view: "KeyView") -> None:

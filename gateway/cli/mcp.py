@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.options import ConfigFile, SessionId, Tools, Verbosity, load
+from gateway.cli.options import ConfigFile, SessionId, Tools, Verbosity, load, tool_names
 
 
 def mcp(
@@ -29,8 +29,7 @@ def mcp(
     from gateway.identity import Principal
 
     incoming, outgoing = take_standard_streams()
-    allowed = None if tools is None else tools.replace(",", " ").split()
-    options = GatewayOptions(session_id=session, tools=allowed)
+    options = GatewayOptions(session_id=session, tools=tool_names(tools))
 
     async def serve() -> None:
         async with await build(load(config, verbose)) as kit:

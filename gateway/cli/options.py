@@ -63,6 +63,11 @@ Tools = Annotated[
 MaxSteps = Annotated[int | None, typer.Option(min=1, metavar="N", help="The most model calls in a turn.")]
 
 
+def tool_names(tools: str | None) -> list[str] | None:
+    """Those of `--tools`."""
+    return None if tools is None else tools.replace(",", " ").split()
+
+
 def load(path: Path | None, verbosity: int = 0, *, local: bool = False) -> "Config":
     """Read the configuration, and set up the logs: warnings alone at a verbosity of 0."""
     from msgspec.structs import replace

@@ -111,7 +111,8 @@ async def _local_model() -> Finding:
 
 
 async def _upstream(settings: UpstreamSettings, config: Config) -> Finding:
-    subject, model = f"Upstream {settings.name}", settings.default_model
+    subject = f"Upstream {settings.name}"
+    model = settings.default_model
     try:
         alone = Upstreams([replace(settings, retries=0, fallback=None)], config.limits, Secrets(config.secrets()))
     except ConfigError as error:
@@ -149,8 +150,11 @@ def _upstream_advice(error: GatewayError, settings: UpstreamSettings, names: lis
 
 
 def _offer(names: list[str], wanted: str) -> str:
+    if not names:
+        return ""
     nearest = get_close_matches(wanted, names, n=5, cutoff=0)
-    return f"It lists {', '.join(nearest)}{' and more' if len(names) > len(nearest) else ''}." if names else ""
+    more = " and more" if len(names) > len(nearest) else ""
+    return f"It lists {', '.join(nearest)}{more}."
 
 
 async def _store(config: Config) -> Finding:
@@ -244,7 +248,9 @@ async def _tools(config: Config) -> AsyncIterator[Finding]:
                 yield Finding(f"API {name}", counted(count, "tool"))
         for each in kit.registry.left_out():
             yield problem(each.source, f"{each.tool} is left out: {each.reason}")
-        known = [each.name for each in kit.registry] + ([KnowledgeBaseTool.name] if knowledge.is_on(config) else [])
+        known = [each.name for each in kit.registry]
+        if knowledge.is_on(config):
+            known.append(KnowledgeBaseTool.name)
         unlisted = [server for server in kit.mcp.servers if server.error or server.is_per_user]
         unknowable = [f"{server.name}__*" if server.settings.prefix else "*" for server in unlisted]
         absent = _absent_tools(config, kit.registry, known, unknowable)

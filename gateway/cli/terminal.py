@@ -11,6 +11,7 @@ from typing import Unpack
 from gateway.assembly import Kit, build
 from gateway.cli import approval
 from gateway.cli.display import Display
+from gateway.cli.options import tool_names
 from gateway.cli.text import DEMONSTRATION, NO_MODEL, counted
 from gateway.common.patterns import is_glob, matches
 from gateway.config import Config
@@ -43,7 +44,8 @@ class Terminal:
 
     async def wait_for_index(self) -> None:
         """A single task gets no second chance at documents that are yet to be indexed."""
-        base, agent = self.kit.knowledge, self.kit.engine.agents.get(self.options["model"] or "")
+        base = self.kit.knowledge
+        agent = self.kit.engine.agents.get(self.options["model"] or "")
         limits = [self.options["allowed_tools"], agent.tools if agent else None]
         if base and all(matches(limit, KnowledgeBaseTool.name) for limit in limits):
             self.display.say("Opening the knowledge base. A running server, or --tools without it, saves the wait.")
@@ -56,7 +58,7 @@ def turn_options(
 ) -> RunOptions:
     if session is not None:
         check_session_id(session)
-    allowed = None if tools is None else tools.replace(",", " ").split()
+    allowed = tool_names(tools)
     return RunOptions(session_id=session, workspace=workspace, model=model, allowed_tools=allowed, max_steps=max_steps)
 
 

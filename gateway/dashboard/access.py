@@ -50,7 +50,7 @@ async def new_ticket(key: KeySettings, keyring: Keyring, store: Store) -> str:
     return f"{key.name.encode().hex()}.{tickets.seal(_sealing_key(key), nonce)}"
 
 
-async def holder_of(ticket: str, keyring: Keyring, store: Store) -> KeySettings | None:
+async def _key_with(ticket: str, keyring: Keyring, store: Store) -> Principal | None:
     sign_in = _sign_in_of(ticket, keyring)
     if sign_in is None:
         return None
@@ -58,7 +58,7 @@ async def holder_of(ticket: str, keyring: Keyring, store: Store) -> KeySettings 
     is_noted, signed_out = await store.get(OWNER, _name("signed-in", nonce), _name("signed-out", nonce))
     if signed_out or not (is_noted or key.name in keyring.configured):
         return None
-    return key
+    return Principal.of(key)
 
 
 async def new_persons_ticket(person: Person, seconds: float, store: Store) -> str:
@@ -126,14 +126,15 @@ def _sealing_key(key: KeySettings) -> bytes:
     return hmac.digest(key.key.encode(), b"dashboard:2", "sha256")
 
 
-async def signed_in(request: ApiRequest) -> Principal | None:
+async def signed_in(request: ApiRequest) -> Principal:
     """Who this browser has signed in as. It sends the cookie only to paths under /dashboard."""
     ticket = request.cookies.get(COOKIE, "")
     keyring = request.services.access.keyring
-    if ticket.startswith(_OF_A_PERSON):
-        return await _person_with(ticket, keyring, request.services.store)
-    key = await holder_of(ticket, keyring, request.services.store)
-    return Principal.of(key) if key else None
+    find = _person_with if ticket.startswith(_OF_A_PERSON) else _key_with
+    principal = await find(ticket, keyring, request.services.store)
+    if principal is None:
+        raise AuthenticationError("Sign in first.", code="signed_out", headers={"www-authenticate": "Bearer"})
+    return principal
 
 
 def admitting(right: Right) -> Callable[[Any, object], Awaitable[None]]:
@@ -151,7 +152,8 @@ def admitting(right: Right) -> Callable[[Any, object], Awaitable[None]]:
 
 
 async def _visitor(request: ApiRequest) -> Principal:
-    access, headers = request.services.access, request.plain_headers
+    access = request.services.access
+    headers = request.plain_headers
     changes = request.method not in ("GET", "HEAD")
     if changes:
         require_same_origin(headers)
@@ -159,11 +161,10 @@ async def _visitor(request: ApiRequest) -> Principal:
     if access.keyring.open or headers.get("authorization", "").lower().startswith("bearer"):
         return await access.authenticate(headers)
     principal = await signed_in(request)
-    if principal is None:
-        raise AuthenticationError("Sign in first.", code="signed_out", headers={"www-authenticate": "Bearer"})
-    if changes and SCRIPT_HEADER not in headers:
-        raise _cross_site()
-    if changes:  # an open page polls, and must not use up the key's requests
+    if changes:
+        if SCRIPT_HEADER not in headers:
+            raise _cross_site()
+        # Only these count, since an open page polls, and must not use up the key's requests.
         await access.meter.count_request(principal.key)
     return principal
 

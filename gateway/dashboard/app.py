@@ -29,8 +29,8 @@ from gateway.api.webchat.routes import router as chat_router
 from gateway.dashboard import connecting
 from gateway.dashboard.access import admitting
 from gateway.dashboard.assets import static_file
-from gateway.dashboard.health import Health
-from gateway.dashboard.menu import Right, Section, admins, approvers, auditors, people, those_with_a_model
+from gateway.dashboard.health import HealthCheck
+from gateway.dashboard.menu import MenuSection, Right, admins, approvers, auditors, people, those_with_a_model
 from gateway.dashboard.pages.approvals import approvals_page
 from gateway.dashboard.pages.audit import audit_page
 from gateway.dashboard.pages.cache import cache_entries_page, cache_page
@@ -50,16 +50,16 @@ from gateway.dashboard.sign_in import failure_page, go_to_issuer, return_from_is
 
 _MENU = {
     "Monitor": [
-        Section("cache", admins, [cache_page, cache_entries_page], [cache.router], path=""),
-        Section("traffic", auditors, [traffic_page]),
-        Section("requests", auditors, [requests_page, request_page], [ledger.router]),
-        Section("spend", auditors, [spend_page]),
-        Section("audit", auditors, [audit_page]),
+        MenuSection("cache", admins, [cache_page, cache_entries_page], [cache.router], path=""),
+        MenuSection("traffic", auditors, [traffic_page]),
+        MenuSection("requests", auditors, [requests_page, request_page], [ledger.router]),
+        MenuSection("spend", auditors, [spend_page]),
+        MenuSection("audit", auditors, [audit_page]),
     ],
     "Conversations": [
-        Section("sessions", admins, [sessions_page, session_page], [sessions.router]),
-        Section("approvals", approvers, [approvals_page]),
-        Section(
+        MenuSection("sessions", admins, [sessions_page, session_page], [sessions.router]),
+        MenuSection("approvals", approvers, [approvals_page]),
+        MenuSection(
             "playground",
             those_with_a_model,
             [playground_page],
@@ -67,14 +67,14 @@ _MENU = {
         ),
     ],
     "Abilities": [
-        Section("tools", admins, [tools_page, tool_page], [tools.router]),
-        Section("servers", admins, [servers_page], [mcp_admin.router]),
-        Section("knowledge", admins, [knowledge_page], [knowledge.router, uploads_router]),
+        MenuSection("tools", admins, [tools_page, tool_page], [tools.router]),
+        MenuSection("servers", admins, [servers_page], [mcp_admin.router]),
+        MenuSection("knowledge", admins, [knowledge_page], [knowledge.router, uploads_router]),
     ],
     "Access": [
-        Section("keys", admins, [keys_page, key_page], [keys.router]),
-        Section("users", admins, [users_page], [users.router]),
-        Section("connections", people, [connections_page], [connections.router]),
+        MenuSection("keys", admins, [keys_page, key_page], [keys.router]),
+        MenuSection("users", admins, [users_page], [users.router]),
+        MenuSection("connections", people, [connections_page], [connections.router]),
     ],
 }
 
@@ -93,7 +93,7 @@ def create_app(services: Services) -> Litestar:
         request_class=ApiRequest,
         request_max_body_size=None,
         exception_handlers={Exception: failure_page},
-        state=State({"services": services, "health": Health(services), "menu": _MENU}),
+        state=State({"health": HealthCheck(services), "menu": _MENU}),
         logging_config=None,
         openapi_config=None,
     )

@@ -61,12 +61,17 @@ class TimeChart:
         ticks: list[str] | None = None,
     ) -> None:
         """`least` is the smallest that the middle level may be."""
-        self.rows, self.bars, self._times, self._unit = rows, bars, times, unit
+        self.rows = rows
+        self.bars = bars
+        self._times = times
+        self._unit = unit
         self.width = 100 / len(times)
         columns = [[value for value in column if value is not None] for column in zip(*rows.values(), strict=True)]
         highest = max(sum(column) if bars else max(column, default=0) for column in columns)
         self.empty = not (highest if bars else any(columns))
-        self._top = top or 2 * _round_up(max(highest / 2, least or (1 if bars else 0.0005)))
+        if least is None:
+            least = 1 if bars else 0.0005
+        self._top = top or 2 * _round_up(max(highest / 2, least))
         self.levels = [unit(self._top), unit(self._top / 2), "0"]
         quarters = (times[round(part * (len(times) - 1) / 4)] for part in range(4))
         self.ticks = ticks or [":".join(tick.split(":")[:2]) for tick in quarters] + ["now"]
@@ -88,7 +93,8 @@ class TimeChart:
         for slot, value in enumerate(self.rows[name]):
             if value:
                 base = sum(row[slot] or 0 for row in below)
-                left, right = (slot + 0.15) * self.width, (slot + 0.85) * self.width
+                left = (slot + 0.15) * self.width
+                right = (slot + 0.85) * self.width
                 shapes.append(f"M{left:.2f} {self._y(base)}V{self._y(base + value)}H{right:.2f}V{self._y(base)}Z")
         return "".join(shapes)
 

@@ -18,7 +18,7 @@ from gateway.config import PEOPLE_KEY
 from gateway.dashboard.access import require_same_origin, signed_in
 from gateway.dashboard.rendering import render
 from gateway.dashboard.sign_in import cookie_for, failure_page, own_address, redirect
-from gateway.errors import AuthenticationError, ForbiddenError
+from gateway.errors import ForbiddenError
 from gateway.executor.sign_ins import Errand, OpenLink
 from gateway.identity import Principal
 
@@ -95,10 +95,7 @@ async def _visitor(request: ApiRequest) -> Principal:
     identity = request.services.config.identity
     if not (identity and identity.client_id):
         raise ForbiddenError("People cannot sign in here, so cannot connect. The operator must set identity.client_id.")
-    principal = await signed_in(request)
-    if principal is None:
-        raise AuthenticationError("Sign in first.", code="signed_out", headers={"www-authenticate": "Bearer"})
-    return principal
+    return await signed_in(request)
 
 
 async def _send_away(request: ApiRequest, errand: Errand, challenge: str | None) -> Response[str]:

@@ -21,7 +21,8 @@ class FilterForm:
 
     @classmethod
     def of(cls, request: ApiRequest, fields: Sequence[str]) -> "FilterForm":
-        query, zone = request.query_params, request.services.sessions.zone
+        query = request.query_params
+        zone = request.services.sessions.zone
         given = {name: text for name in fields if (text := query.get(name, "").strip())}
         labels: dict[str, Any] = {name: "" if text == NONE else text for name, text in given.items()}
         since, until = span(query.get("since"), query.get("until"), zone)
@@ -34,5 +35,6 @@ class FilterForm:
 
 
 def as_input(moment: datetime | None, zone: tzinfo) -> str:
-    is_showable = moment is not None and 1 < moment.year < 9999
-    return moment.astimezone(zone).strftime("%Y-%m-%dT%H:%M:%S") if moment and is_showable else ""
+    if moment is None or not 1 < moment.year < 9999:
+        return ""
+    return moment.astimezone(zone).strftime("%Y-%m-%dT%H:%M:%S")

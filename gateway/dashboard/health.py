@@ -24,7 +24,7 @@ State = Literal["up", "down", "waiting", "unsure"]
 
 
 @dataclass
-class Part:
+class Dependency:
     name: str
     kind: str
     state: State
@@ -34,18 +34,20 @@ class Part:
     """When a probe last found it down."""
 
 
-class Health:
+class HealthCheck:
     """However many pages are open, an upstream is asked only now and then, and no page waits long for it."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._upstreams: dict[Upstream, Part] = {}
+        self._upstreams: dict[Upstream, Dependency] = {}
         self._probe_at = 0.0
 
-    async def parts(self) -> list[Part]:
+    async def parts(self) -> list[Dependency]:
         services = self._services
         if list(self._upstreams) != list(services.models):  # at first, and after a reload
-            self._upstreams = {each: Part(each.name, "Upstream", "waiting", "Asking…") for each in services.models}
+            self._upstreams = {
+                each: Dependency(each.name, "Upstream", "waiting", "Asking…") for each in services.models
+            }
             self._probe_at = 0
         if self._upstreams and monotonic() >= self._probe_at:
             self._probe_at = monotonic() + _PROBE_EVERY_SECONDS
@@ -54,32 +56,34 @@ class Health:
         parts = [*map(self._with_last_call, self._upstreams.values()), await self._store(), await self._ledger()]
         if services.knowledge:
             status = services.knowledge.status()
-            state: State = "down" if status.error else "up" if status.state == "ready" else "waiting"
+            state: State = "up" if status.state == "ready" else "waiting"
+            if status.error:
+                state = "down"
             detail = status.error or f"{status.state.capitalize()}; documents: {figures.count(status.documents)}"
-            parts.append(Part("Qdrant", "Knowledge index", state, services.secrets.redact(detail)))
+            parts.append(Dependency("Qdrant", "Knowledge index", state, services.secrets.redact(detail)))
         for server in services.mcp.status():
             detail = services.secrets.redact(server.error or f"Tools: {server.tools}")
-            parts.append(Part(server.name, "MCP server", "up" if server.connected else "down", detail))
+            parts.append(Dependency(server.name, "MCP server", "up" if server.connected else "down", detail))
         return parts
 
-    async def _probe(self, upstream: Upstream, part: Part) -> None:
+    async def _probe(self, upstream: Upstream, part: Dependency) -> None:
         started = monotonic()
         try:
             await upstream.models()
         except GatewayError as error:
             if error.status in (404, 405):
-                part.state, part.detail = (
-                    "unsure",
-                    f"Answered {error.status} when asked for its models. Check its base_url.",
-                )
+                part.state = "unsure"
+                part.detail = f"Answered {error.status} when asked for its models. Check its base_url."
             else:
-                part.state, part.detail = "down", error.message
+                part.state = "down"
+                part.detail = error.message
                 part.failed_at = time.time()
         else:
-            part.state, part.detail = "up", f"Listed its models in {figures.duration(monotonic() - started)}"
+            part.state = "up"
+            part.detail = f"Listed its models in {figures.duration(monotonic() - started)}"
         part.looked_at = time.time()
 
-    def _with_last_call(self, probed: Part) -> Part:
+    def _with_last_call(self, probed: Dependency) -> Dependency:
         """A real request says more than a list of models: a provider may list them for a key that has no credit."""
         ended, call = self._services.ledger.latest_call(probed.name)
         if call is None or ended < time.time() - _CALL_COUNTS_FOR_SECONDS or _is_clients_fault(call, probed):
@@ -88,35 +92,36 @@ class Health:
             return replace(probed, detail=f"{probed.detail}. Before that, a call failed: {call.message or call.error}")
         if call.failed:
             detail = f"Its last call, for {call.model or 'no model'}, failed: {call.message or call.error}"
-            return Part(probed.name, probed.kind, "down", detail, ended)
+            return Dependency(probed.name, probed.kind, "down", detail, ended)
         if probed.state == "down" and probed.looked_at > ended:
             return probed
         detail = f"Its last call was answered in {figures.duration(call.duration_ms / 1000)}"
-        return Part(probed.name, probed.kind, "up", detail, ended)
+        return Dependency(probed.name, probed.kind, "up", detail, ended)
 
-    async def _ledger(self) -> Part:
+    async def _ledger(self) -> Dependency:
         status = await self._services.ledger.status()
         detail = status.problem or f"Records waiting: {figures.count(status.waiting)}"
-        return Part(status.database, "Ledger", "down" if status.problem else "up", detail)
+        return Dependency(status.database, "Ledger", "down" if status.problem else "up", detail)
 
-    async def _store(self) -> Part:
-        store, started = self._services.store, monotonic()
+    async def _store(self) -> Dependency:
+        store = self._services.store
+        started = monotonic()
         name = type(store).__name__.removesuffix("Store").replace("Sqlite", "SQLite")
         try:
             await store.get("health", "ping")
         except UnavailableError as error:
-            return Part(name, "Store", "down", error.message)
-        return Part(name, "Store", "up", f"Answered in {figures.duration(monotonic() - started)}")
+            return Dependency(name, "Store", "down", error.message)
+        return Dependency(name, "Store", "up", f"Answered in {figures.duration(monotonic() - started)}")
 
 
-def _is_clients_fault(call: ModelCallRecord, probed: Part) -> bool:
+def _is_clients_fault(call: ModelCallRecord, probed: Dependency) -> bool:
     """A 404 is for a mistyped model, unless the list of models gets one too."""
     if call.status in _CLIENTS_FAULTS or call.error == "model_not_found":
         return True
     return call.status == 404 and probed.state != "unsure"
 
 
-def _has_come_back(probed: Part, call: ModelCallRecord, ended: float) -> bool:
+def _has_come_back(probed: Dependency, call: ModelCallRecord, ended: float) -> bool:
     """Whether a probe outweighs this failed call. One made at the same time as a 500 shows only that lists work."""
     if probed.state != "up" or probed.looked_at <= ended:
         return False

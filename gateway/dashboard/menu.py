@@ -33,7 +33,7 @@ def those_with_a_model(principal: Principal) -> bool:
 
 
 @dataclass(frozen=True)
-class Section:
+class MenuSection:
     """An entry of the menu."""
 
     name: str
@@ -51,9 +51,9 @@ class Section:
         return f"/{self.name}" if self.path is None else self.path
 
 
-def groups_of(request: ApiRequest, principal: Principal | None) -> dict[str, list[Section]]:
+def groups_of(request: ApiRequest, principal: Principal | None) -> dict[str, list[MenuSection]]:
     """The principal's sections, under their headings. A heading with none is left out."""
-    groups: dict[str, list[Section]] = {}
+    groups: dict[str, list[MenuSection]] = {}
     for heading, sections in request.app.state["menu"].items():
         for section in sections:
             if principal and section.right(principal):
@@ -61,7 +61,7 @@ def groups_of(request: ApiRequest, principal: Principal | None) -> dict[str, lis
     return groups
 
 
-def menu_of(request: ApiRequest, principal: Principal | None) -> list[Section]:
+def menu_of(request: ApiRequest, principal: Principal | None) -> list[MenuSection]:
     return list(chain.from_iterable(groups_of(request, principal).values()))
 
 

@@ -3,21 +3,19 @@
 import asyncio
 from contextlib import suppress
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from litestar import Response
 
 from gateway.api.approvals import pending_for
+from gateway.api.budgets import LIMIT_NAMES
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
 from gateway.dashboard.arguments import as_data, gist, labelled_parts
-from gateway.dashboard.budgets import LIMIT_NAMES
 from gateway.dashboard.menu import groups_of, menu_of
 from gateway.errors import UnavailableError
 from gateway.store.users import account_of, key_of
-
-if TYPE_CHECKING:
-    from jinja2 import Environment
 
 _HEADERS = {
     "content-security-policy": (
@@ -43,12 +41,17 @@ async def ledger_page(request: ApiRequest, template: str, **values: Any) -> Resp
 
 
 def render(request: ApiRequest, template: str, **values: Any) -> Response[str]:
-    services, principal = request.services, request.scope.get("auth")
-    signed_in = principal.name if principal and not services.access.keyring.open else None
-    shared = {"home": home(request), "signed_in": signed_in, "zone": services.sessions.zone, "waiting": ()}
-    shared["reload_problems"] = services.reload_problems if principal and principal.admin else []
-    shared["menu"] = {section.name: section.place for section in menu_of(request, principal)}
-    shared["groups"] = groups_of(request, principal)
+    services = request.services
+    principal = request.scope.get("auth")
+    shared = {
+        "home": home(request),
+        "signed_in": principal.name if principal and not services.access.keyring.open else None,
+        "zone": services.sessions.zone,
+        "waiting": (),
+        "reload_problems": services.reload_problems if principal and principal.admin else [],
+        "menu": {section.name: section.place for section in menu_of(request, principal)},
+        "groups": groups_of(request, principal),
+    }
     html = _environment().get_template(template).render(shared | values)
     return Response(html, media_type="text/html", headers=dict(_HEADERS))
 
@@ -60,9 +63,7 @@ def home(request: ApiRequest) -> str:
 
 
 @cache
-def _environment() -> "Environment":
-    from jinja2 import Environment, PackageLoader, StrictUndefined
-
+def _environment() -> Environment:
     environment = Environment(
         loader=PackageLoader("gateway.dashboard"),
         autoescape=True,

@@ -81,7 +81,7 @@ async def return_from_issuer(request: ApiRequest) -> Response[str]:
 
 @get("/sign-in")
 async def revisit_sign_in(request: ApiRequest) -> Response[str]:
-    return Response("", status_code=303, headers={"location": home(request)})
+    return redirect(home(request))
 
 
 @post("/sign-out")
@@ -95,7 +95,7 @@ def failure_page(request: Any, error: Exception) -> Response[str]:
     failure = as_gateway_error(error)
     menu = menu_of(request, request.scope.get("auth"))
     if failure.status == 403 and menu and request.scope["path"] == "/dashboard":  # the first page is an admin's
-        return Response("", status_code=303, headers={"location": home(request) + menu[0].place})
+        return redirect(home(request) + menu[0].place)
     request.activity.fail(failure)
     if failure.status in (401, 403) or failure.code == "issuer_unavailable":
         problem = None if failure.code == "signed_out" else failure.message
@@ -144,7 +144,8 @@ async def _form(request: ApiRequest) -> dict[str, str]:
     body = b""
     async with aclosing(request.chunks()) as chunks:
         async for chunk in chunks:
-            if len(body := body + chunk) > _FORM_BYTES:
+            body += chunk
+            if len(body) > _FORM_BYTES:
                 raise TooLargeError(f"The sign-in form is larger than {_FORM_BYTES} bytes.")
     return dict(parse_qsl(body.decode(errors="replace")))
 
@@ -159,7 +160,8 @@ def cookie_for(request: ApiRequest, name: str, value: str, seconds: float) -> st
     return cookie
 
 
-def redirect(location: str, cookie: str) -> Response[str]:
-    return Response(
-        "", status_code=303, headers={"location": location, "set-cookie": cookie, "cache-control": "no-store"}
-    )
+def redirect(location: str, cookie: str | None = None) -> Response[str]:
+    headers = {"location": location}
+    if cookie:
+        headers |= {"set-cookie": cookie, "cache-control": "no-store"}
+    return Response("", status_code=303, headers=headers)

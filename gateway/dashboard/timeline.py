@@ -32,7 +32,8 @@ async def timeline(ledger: Ledger, record: SessionRecord, entries: list[Entry]) 
             events = {event.call_id: event for event in found.records}
     moments = [Moment(entry, events.get(entry.call.call_id) if entry.call else None) for entry in entries]
     for index, moment in enumerate(moments[1:], 1):
-        entry, before = moment.entry, entries[index - 1]
+        entry = moment.entry
+        before = entries[index - 1]
         if entry.role == "assistant" and entry.upstream and entry.parent_id == before.id:
             # A step is stored after its calls have run, so the model was done when the first of them began.
             calls = takewhile(lambda each: each.entry.role == "tool" and each.entry.call, moments[index + 1 :])

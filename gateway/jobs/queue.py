@@ -163,7 +163,8 @@ class Queue:
             if stored and msgspec.json.decode(stored, type=Job).nonce == job.nonce:
                 later = await self._handlers[job.kind].work(job)
                 change = Change(job.home, even_when_full=True).expect(job.name, stored).delete(job.name)
-                change.records += [later] if later else []
+                if later:
+                    change.records.append(later)
                 await self._store.commit(change)
         return True
 

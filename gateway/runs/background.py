@@ -190,12 +190,14 @@ class BackgroundRuns:
 
     async def _work_on(self, run: StoredRun) -> float | None:
         try:
-            return await (await self._worker(run)).work()
+            worker = await self._worker(run)
+            return await worker.work()
         except UnavailableError as error:
             # After a write has failed, only the store knows how far the run has come.
             stored = await load_run(self._engine.sessions, run.home, run.record.id, "task")
             if stored and not stored.record.outcome:
-                await (await self._worker(stored)).fail_if_out_of_tries(error)
+                worker = await self._worker(stored)
+                await worker.fail_if_out_of_tries(error)
             raise
 
     async def _worker(self, run: StoredRun) -> Worker:
@@ -214,10 +216,9 @@ async def fail_unfinished(store: Store) -> None:
         job = msgspec.json.decode(record.value, type=Job)
         run = await store.value(job.home, run_name(job.subject)) if job.kind == RUN else None
         if run and not msgspec.json.decode(run, type=RunRecord).outcome:
+            cancel = Job(home=job.home, kind=CANCEL, subject=job.subject, party=job.party, body=cause)
             change = Change(job.home)
-            change.records.append(
-                Job(home=job.home, kind=CANCEL, subject=job.subject, party=job.party, body=cause).record()
-            )
+            change.records.append(cancel.record())
             await store.commit(change)
 
 

@@ -6,7 +6,7 @@ the store, so that any replica can take any message.
 | file | job |
 |---|---|
 | `http`, `stdio` | The two transports |
-| `messages` | Reading a message; the `Client` that sent it, and a `Request` |
+| `messages` | Reading a message; the `Client` that sent it, and an `McpRequest` |
 | `methods` | What answers each method; the handshake; notifications |
 | `tools`, `resources`, `prompts` | Their lists, and their results in MCP's terms |
 | `calls` | A call under way: its progress and its cancellation |

@@ -14,7 +14,7 @@ from mcp import types
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS
 
 from gateway.api.mcp_server import questions
-from gateway.api.mcp_server.messages import Json, ProtocolError, Request, WithdrawnError, notification
+from gateway.api.mcp_server.messages import Json, McpRequest, ProtocolError, WithdrawnError, notification
 from gateway.common.tasks import uninterrupted
 from gateway.errors import UnavailableError
 from gateway.executor import Approval, Listing
@@ -38,8 +38,8 @@ class Progress(msgspec.Struct, omit_defaults=True):
     total: float | None = None
 
 
-class Call(DirectSite):
-    def __init__(self, request: Request) -> None:
+class McpCall(DirectSite):
+    def __init__(self, request: McpRequest) -> None:
         limits = request.services.config.limits
         super().__init__(request.policy, OutputFormat(request.output_format or "json"), PageSize(limits.result_chars))
         self.shows_apps = "apps" in request.client.abilities
@@ -56,7 +56,7 @@ class Call(DirectSite):
         self._offset = 0.0
         self._told_at = 0.0
 
-    def start(self, work: Callable[["Call"], Awaitable[Json]]) -> None:
+    def start(self, work: Callable[["McpCall"], Awaitable[Json]]) -> None:
         self.ask_user = self._ask_user
         self._task = asyncio.create_task(self._run(work))
 
@@ -89,7 +89,7 @@ class Call(DirectSite):
         del self._task
         self.ask_user = None
 
-    async def _run(self, work: Callable[["Call"], Awaitable[Json]]) -> Json:
+    async def _run(self, work: Callable[["McpCall"], Awaitable[Json]]) -> Json:
         try:
             return await work(self)
         finally:
@@ -138,26 +138,26 @@ class Call(DirectSite):
         await super().before_side_effect(tool_name)
 
 
-async def tell_progress(request: Request, progress: Progress) -> None:
+async def tell_progress(request: McpRequest, progress: Progress) -> None:
     token = (request.params.get("_meta") or {}).get("progressToken")
     if token is not None and request.send:
         params = {"progressToken": token, **msgspec.to_builtins(progress)}
         await request.send(notification("notifications/progress", params))
 
 
-async def cancel(request: Request, name: str) -> None:
+async def cancel(request: McpRequest, name: str) -> None:
     now = time.time()
     change = Change(request.home, even_when_full=True).put(name, b"%f" % now, expires=now + _CANCELLATION_SECONDS)
     await request.commit(change)
 
 
-async def is_cancelled(request: Request, began: float, name: str | None = None) -> bool:
+async def is_cancelled(request: McpRequest, began: float, name: str | None = None) -> bool:
     """Clients with no session may use an id again, so for them a cancellation from before it `began` does not count."""
     stored = await request.services.store.value(request.home, name or request.record_name(CANCELLED, request.id))
     return stored is not None and (bool(name or request.client.session) or float(stored) >= began)
 
 
-def refusal_in(request: Request, result: ToolResult) -> ProtocolError | None:
+def refusal_in(request: McpRequest, result: ToolResult) -> ProtocolError | None:
     """The error with which a server refused the request, where it did."""
     error = (result.mcp_content or {}).get("error")
     if error is None:
@@ -168,7 +168,7 @@ def refusal_in(request: Request, result: ToolResult) -> ProtocolError | None:
     return ProtocolError(error["code"], str(result.error), error.get("data"), status=status)
 
 
-async def offer_sign_in(call: Call, outcome: FormattedResult) -> Json:
+async def offer_sign_in(call: McpCall, outcome: FormattedResult) -> Json:
     """Show the user where they must sign in, if the client can. Returns the links, for where no model reads them."""
     executor = call.request.services.executor
     if "url" in call.request.client.abilities:
@@ -182,7 +182,7 @@ async def offer_sign_in(call: Call, outcome: FormattedResult) -> Json:
     return {"toolway/sign_in": msgspec.to_builtins(outcome.sign_in)}
 
 
-async def failure_of(call: Call, outcome: FormattedResult) -> ProtocolError:
+async def failure_of(call: McpCall, outcome: FormattedResult) -> ProtocolError:
     """For a request whose result cannot be an error."""
     links = await offer_sign_in(call, outcome) if outcome.sign_in else None
     refusal = refusal_in(call.request, outcome.result)

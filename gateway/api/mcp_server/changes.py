@@ -18,7 +18,7 @@ import msgspec
 from mcp import types
 from mcp.shared.subscriptions import SUBSCRIPTION_ID_META_KEY, ResourceUpdated, ServerEvent
 
-from gateway.api.mcp_server.messages import Json, ProtocolError, Request, notification
+from gateway.api.mcp_server.messages import Json, McpRequest, ProtocolError, notification
 from gateway.api.mcp_server.prompts import visible_prompts
 from gateway.api.mcp_server.resources import locate, uris_of
 from gateway.api.mcp_server.tools import visible_tools
@@ -41,7 +41,7 @@ _TAKEN_UP = "mcp-watched"
 _LISTS = ("tools", "prompts", "resources")
 
 
-async def listen(request: Request) -> Json:
+async def listen(request: McpRequest) -> Json:
     """The newer protocol's stream."""
     if request.send is None:
         raise ProtocolError(types.INVALID_REQUEST, "This needs `Accept: text/event-stream`.", status=406)
@@ -62,7 +62,7 @@ async def listen(request: Request) -> Json:
     return meta
 
 
-async def announce(request: Request, on_open: Callable[[], Awaitable[None]] | None = None) -> None:
+async def announce(request: McpRequest, on_open: Callable[[], Awaitable[None]] | None = None) -> None:
     """The older protocol's stream."""
     async with _Stream(request, _LISTS, {}) as stream:
         await stream.open()
@@ -82,7 +82,7 @@ async def announce(request: Request, on_open: Callable[[], Awaitable[None]] | No
             await stream.pass_on_news()
 
 
-async def subscribe(request: Request) -> Json:
+async def subscribe(request: McpRequest) -> Json:
     uri = request.params["uri"]
     locate(request, await uris_of(request), uri)
     if not request.client.session:
@@ -91,12 +91,12 @@ async def subscribe(request: Request) -> Json:
     return {}
 
 
-async def unsubscribe(request: Request) -> Json:
+async def unsubscribe(request: McpRequest) -> Json:
     await _change_subscriptions(request, request.params["uri"], is_wanted=False)
     return {}
 
 
-async def _change_subscriptions(request: Request, uri: str, *, is_wanted: bool) -> None:
+async def _change_subscriptions(request: McpRequest, uri: str, *, is_wanted: bool) -> None:
     """So that no update is missed, it waits a moment for the stream to take the change up."""
     store = request.services.store
     while True:
@@ -116,7 +116,7 @@ async def _change_subscriptions(request: Request, uri: str, *, is_wanted: bool) 
             return
 
 
-async def _replace(request: Request, wanted_before: bytes | None, records: dict[str, bytes]) -> bool:
+async def _replace(request: McpRequest, wanted_before: bytes | None, records: dict[str, bytes]) -> bool:
     change = Change(request.home).expect(request.record_name(_WANTED), wanted_before)
     for kind, value in records.items():
         change.put(request.record_name(kind), value, expires=time.time() + _SUBSCRIPTION_SECONDS)
@@ -124,7 +124,7 @@ async def _replace(request: Request, wanted_before: bytes | None, records: dict[
 
 
 class _Stream(AsyncExitStack):
-    def __init__(self, request: Request, lists: Iterable[str], meta: Json) -> None:
+    def __init__(self, request: McpRequest, lists: Iterable[str], meta: Json) -> None:
         super().__init__()
         self.watched: dict[str, AsyncExitStack] = {}
         """By the URIs that the client knows."""

@@ -9,7 +9,15 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_MODERN_VERSION
 
 from gateway.api.exchange import Exchange
 from gateway.api.mcp_server import changes, methods
-from gateway.api.mcp_server.messages import Client, Json, Message, ProtocolError, Request, WithdrawnError, read_message
+from gateway.api.mcp_server.messages import (
+    Client,
+    Json,
+    McpRequest,
+    Message,
+    ProtocolError,
+    WithdrawnError,
+    read_message,
+)
 from gateway.api.request import ApiRequest
 from gateway.common.heavy import HEAVY_BYTES, off_loop
 from gateway.config import AgentSettings
@@ -80,7 +88,7 @@ class McpExchange(Exchange):
         await changes.announce(request, self._keep_open)
         await self.end(b"")
 
-    async def _request_of(self, message: Message) -> Request:
+    async def _request_of(self, message: Message) -> McpRequest:
         headers = self._request.plain_headers
         options = GatewayOptions()
         policy = await self._request.policy(options)
@@ -91,8 +99,8 @@ class McpExchange(Exchange):
         if can_stream:
             request_id = message.id
             self.keep_alive = self._keep_open
-            self.last_event = lambda error: _event(ProtocolError(types.INTERNAL_ERROR, error.message).reply(request_id))
-        return Request(
+            self.last_event = lambda error: _event(ProtocolError.internal(error).reply(request_id))
+        return McpRequest(
             services=self._services,
             policy=policy,
             client=_client_of(headers),

@@ -11,6 +11,7 @@ from mcp import types
 from mcp.shared.inbound import ERROR_CODE_HTTP_STATUS, InboundLadderRejection
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from gateway.api.failures import as_gateway_error
 from gateway.api.services import Services
 from gateway.errors import ScopedError
 from gateway.identity import Policy
@@ -37,6 +38,10 @@ class ProtocolError(ScopedError):
     @classmethod
     def of(cls, rejection: InboundLadderRejection) -> "ProtocolError":
         return cls(rejection.code, rejection.message, rejection.data, status=ERROR_CODE_HTTP_STATUS[rejection.code])
+
+    @classmethod
+    def internal(cls, error: Exception) -> "ProtocolError":
+        return cls(types.INTERNAL_ERROR, as_gateway_error(error).message)
 
     def reply(self, request_id: int | str | None) -> Json:
         return {"jsonrpc": "2.0", "id": request_id, "error": self.error}
@@ -107,7 +112,7 @@ class Client:
 
 
 @dataclass(slots=True, kw_only=True)
-class Request:
+class McpRequest:
     """A message, with all that answering it takes."""
 
     services: Services

@@ -10,14 +10,14 @@ from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERS
 from pydantic import ValidationError
 
 from gateway.api.mcp_server import calls, changes, prompts, questions, resources, tools
-from gateway.api.mcp_server.messages import Client, Json, Message, ProtocolError, Request
+from gateway.api.mcp_server.messages import Client, Json, McpRequest, Message, ProtocolError
 from gateway.tools.mcp.tool import McpTool
 
 _SERVER_INFO = {"name": "toolway", "version": version("toolway")}
 _NOT_TO_KEEP = {"ttlMs": 0, "cacheScope": "private"}  # it is the caller's own, and a permission may end at any time
 
 
-async def answer(request: Request) -> Json:
+async def answer(request: McpRequest) -> Json:
     """The whole reply. Raises `ProtocolError` in place of one that is an error."""
     method = request.method
     handler = _OF_TOOLS.get(method)
@@ -42,7 +42,7 @@ async def answer(request: Request) -> Json:
     return {"jsonrpc": "2.0", "id": request.id, "result": result}
 
 
-async def take_notice(request: Request, message: Message) -> None:
+async def take_notice(request: McpRequest, message: Message) -> None:
     """Of a message that gets no answer."""
     if message.method is None:
         await questions.take_answer(request, str(message.id), message.result)
@@ -50,7 +50,7 @@ async def take_notice(request: Request, message: Message) -> None:
         await calls.cancel(request, request.record_name(calls.CANCELLED, request.params.get("requestId")))
 
 
-def modern_client(request: Request) -> Client:
+def modern_client(request: McpRequest) -> Client:
     """In the newer protocol, each request says who sends it."""
     body = {"method": request.method, "params": request.params}
     route = classify_inbound_request(body, headers=request.headers)
@@ -59,7 +59,7 @@ def modern_client(request: Request) -> Client:
     return Client.declaring(route.protocol_version, route.client_capabilities)
 
 
-async def _initialize(request: Request) -> Json:
+async def _initialize(request: McpRequest) -> Json:
     asked = request.params["protocolVersion"]
     agreed = asked if asked in HANDSHAKE_PROTOCOL_VERSIONS else LATEST_HANDSHAKE_VERSION
     request.client = Client.declaring(agreed, request.params["capabilities"])
@@ -67,34 +67,35 @@ async def _initialize(request: Request) -> Json:
     return {"protocolVersion": agreed, "serverInfo": _SERVER_INFO, **await _description(request)}
 
 
-async def _discover(request: Request) -> Json:
+async def _discover(request: McpRequest) -> Json:
     return {"supportedVersions": MODERN_PROTOCOL_VERSIONS, **await _description(request)}
 
 
-async def _description(request: Request) -> Json:
+async def _description(request: McpRequest) -> Json:
     capabilities: Json = {"tools": {"listChanged": True}}
+    description: Json = {"capabilities": capabilities}
     if not request.services.mcp.servers:
-        return {"capabilities": capabilities}
+        return description
     capabilities["resources"] = {"listChanged": True, "subscribe": True}
     capabilities["prompts"] = {"listChanged": True}
     capabilities["completions"] = {}
     permitted = [each.tool for each in request.services.executor.permitted(request.policy)]
     texts = dict.fromkeys(each.instructions for each in permitted if isinstance(each, McpTool) and each.instructions)
     if texts:
-        return {"capabilities": capabilities, "instructions": "\n\n".join(texts)}
-    return {"capabilities": capabilities}
+        description["instructions"] = "\n\n".join(texts)
+    return description
 
 
-async def _ping(request: Request) -> Json:
+async def _ping(request: McpRequest) -> Json:
     return {}
 
 
-def _no_such_method(request: Request) -> ProtocolError:
+def _no_such_method(request: McpRequest) -> ProtocolError:
     status = 404 if request.client.is_modern else 200
     return ProtocolError(types.METHOD_NOT_FOUND, "Method not found", request.method[:100], status=status)
 
 
-Handler = Callable[[Request], Awaitable[Json]]
+Handler = Callable[[McpRequest], Awaitable[Json]]
 
 _OF_TOOLS: dict[str, Handler] = {
     "initialize": _initialize,

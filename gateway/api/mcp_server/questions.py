@@ -11,8 +11,9 @@ from typing import Any
 
 import msgspec
 
-from gateway.api.mcp_server.messages import Json, Request
+from gateway.api.mcp_server.messages import Json, McpRequest
 from gateway.common.tasks import uninterrupted
+from gateway.core.encoding import json_text
 from gateway.errors import UnavailableError
 from gateway.executor.calls import DISMISSED, Approval, Decision
 from gateway.store import Change
@@ -26,7 +27,7 @@ _NO_FIELDS = {"type": "object", "properties": {}}
 
 
 @asynccontextmanager
-async def opened(request: Request, approval: Approval) -> AsyncIterator[None]:
+async def opened(request: McpRequest, approval: Approval) -> AsyncIterator[None]:
     """Raises `ToolError` if the client cannot be asked."""
     client = request.client
     mode = "url" if approval.url else "form"
@@ -44,7 +45,7 @@ async def opened(request: Request, approval: Approval) -> AsyncIterator[None]:
             await uninterrupted(request.services.store.commit(Change(request.home).delete(name)))
 
 
-async def decision(request: Request, approval: Approval) -> Decision:
+async def decision(request: McpRequest, approval: Approval) -> Decision:
     name = request.record_name(_KIND, approval.id)
     stored: bytes | None = _OPEN
     while stored == _OPEN:
@@ -57,7 +58,7 @@ async def decision(request: Request, approval: Approval) -> Decision:
     return Decision(False, DISMISSED if answer.action == "cancel" else None)
 
 
-async def take_answer(request: Request, approval_id: str, given: Any) -> None:
+async def take_answer(request: McpRequest, approval_id: str, given: Any) -> None:
     """An error, or anything else that is no answer, dismisses the question. A late or second answer changes nothing."""
     try:
         answer = msgspec.convert(given, UserAnswer)
@@ -70,10 +71,10 @@ async def take_answer(request: Request, approval_id: str, given: Any) -> None:
     )
 
 
-def as_elicitation(request: Request, approval: Approval) -> Json:
+def as_elicitation(request: McpRequest, approval: Approval) -> Json:
     """It says who asks."""
     if approval.kind == "confirmation":
-        arguments = msgspec.json.format(msgspec.json.encode(approval.arguments).decode())
+        arguments = msgspec.json.format(json_text(approval.arguments))
         params: Json = {"message": f"Run {approval.tool_name} with these arguments?\n{arguments}"}
     elif approval.kind == "sign_in":
         params = {"message": approval.message}

@@ -3,13 +3,13 @@
 import base64
 from functools import partial
 
-import msgspec
 from mcp import types
 
 from gateway.api.mcp_server import rounds
-from gateway.api.mcp_server.calls import Call, failure_of
-from gateway.api.mcp_server.messages import Json, ProtocolError, Request
-from gateway.api.mcp_server.uris import Holder, Uris
+from gateway.api.mcp_server.calls import McpCall, failure_of
+from gateway.api.mcp_server.messages import Json, McpRequest, ProtocolError
+from gateway.api.mcp_server.uris import ResourceHolder, Uris
+from gateway.core.encoding import text_or_json
 from gateway.errors import ForbiddenError, NotFoundError
 from gateway.tools.mcp.tool import as_json
 from gateway.toolspec import ToolResult
@@ -17,18 +17,18 @@ from gateway.toolspec import ToolResult
 _NOT_FOUND_BEFORE_2026 = -32002
 
 
-async def uris_of(request: Request) -> Uris:
+async def uris_of(request: McpRequest) -> Uris:
     await request.services.executor.discover(request.policy)
     return Uris(request)
 
 
-async def list_resources(request: Request) -> Json:
+async def list_resources(request: McpRequest) -> Json:
     uris = await uris_of(request)
     listed = [uris.in_resource(server, as_json(each)) for server, offer, _ in uris.holders for each in offer.resources]
     return {"resources": request.services.secrets.redact_data(listed)}
 
 
-async def list_templates(request: Request) -> Json:
+async def list_templates(request: McpRequest) -> Json:
     uris = await uris_of(request)
     listed = [
         as_json(each) | {"uriTemplate": uris.public_template(server, each.uri_template)}
@@ -38,18 +38,18 @@ async def list_templates(request: Request) -> Json:
     return {"resourceTemplates": request.services.secrets.redact_data(listed)}
 
 
-async def read_resource(request: Request) -> Json:
+async def read_resource(request: McpRequest) -> Json:
     return await rounds.run(request, partial(_read, request.params["uri"]))
 
 
-def locate(request: Request, uris: Uris, uri: str) -> tuple[Holder, str]:
+def locate(request: McpRequest, uris: Uris, uri: str) -> tuple[ResourceHolder, str]:
     found = uris.find(uri)
     if found is None or not found[1]:
         raise _not_found(request, uri)
     return found
 
 
-async def _read(uri: str, call: Call) -> Json:
+async def _read(uri: str, call: McpCall) -> Json:
     request = call.request
     uris = await uris_of(request)
     holder, own_uri = locate(request, uris, uri)
@@ -74,15 +74,14 @@ async def _read(uri: str, call: Call) -> Json:
 
 def _as_changed(uri: str, result: ToolResult) -> list[Json]:
     """A hook has changed the result, so the server's own form of it is gone."""
-    text = result.data if isinstance(result.data, str) else msgspec.json.encode(result.data).decode()
     files = [
         {"uri": uri, "mimeType": each.media_type, "blob": base64.b64encode(each.data).decode()}
         for each in result.attachments
         if each.data
     ]
-    return [{"uri": uri, "text": text}, *files]
+    return [{"uri": uri, "text": text_or_json(result.data)}, *files]
 
 
-def _not_found(request: Request, uri: str, message: str = "Resource not found") -> ProtocolError:
+def _not_found(request: McpRequest, uri: str, message: str = "Resource not found") -> ProtocolError:
     code = types.INVALID_PARAMS if request.client.is_modern else _NOT_FOUND_BEFORE_2026
     return ProtocolError(code, message, {"uri": uri})

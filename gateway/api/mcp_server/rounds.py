@@ -22,11 +22,11 @@ from typing import Any
 import msgspec
 from mcp import types
 
-from gateway.api.failures import as_gateway_error
 from gateway.api.mcp_server import calls, questions
-from gateway.api.mcp_server.calls import Call, Progress
-from gateway.api.mcp_server.messages import Json, ProtocolError, Request, WithdrawnError
+from gateway.api.mcp_server.calls import McpCall, Progress
+from gateway.api.mcp_server.messages import Json, McpRequest, ProtocolError, WithdrawnError
 from gateway.common.tasks import uninterrupted
+from gateway.core.encoding import canonical
 from gateway.errors import GatewayError, UnavailableError
 from gateway.executor import Approval
 from gateway.store import Change
@@ -47,12 +47,12 @@ class Round(msgspec.Struct, omit_defaults=True):
     """Of the wait whose question the result holds."""
 
 
-async def run(request: Request, work: Callable[[Call], Awaitable[Json]]) -> Json:
+async def run(request: McpRequest, work: Callable[[McpCall], Awaitable[Json]]) -> Json:
     """The result of `work`, or a question of its."""
     state = request.params.get("requestState")
     if state is not None and request.client.is_modern:
         return await _resume(request, state)
-    call = Call(request)
+    call = McpCall(request)
     call.start(work)
     is_held = False
     try:
@@ -71,7 +71,7 @@ async def run(request: Request, work: Callable[[Call], Awaitable[Json]]) -> Json
             await call.stop()
 
 
-async def _ask_in_place(request: Request, approval: Approval) -> bool:
+async def _ask_in_place(request: McpRequest, approval: Approval) -> bool:
     """False where the request has to end for the question to be asked."""
     if not request.client.is_modern:
         assert request.send
@@ -86,7 +86,7 @@ async def _ask_in_place(request: Request, approval: Approval) -> bool:
 class _HeldCall:
     """A call whose first request has ended. Like that request, it has a place in the gate."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: McpCall) -> None:
         self._call = call
         self._request = call.request
         self._services = call.request.services
@@ -126,9 +126,7 @@ class _HeldCall:
         except ProtocolError as error:
             return Round(self._subject, error=error.error)
         except Exception as error:
-            return Round(
-                self._subject, error={"code": types.INTERNAL_ERROR, "message": as_gateway_error(error).message}
-            )
+            return Round(self._subject, error=ProtocolError.internal(error).error)
 
     async def _follow(self) -> Json:
         while not (self._is_stopped or await self._is_in_the_way()):
@@ -165,7 +163,7 @@ class _HeldCall:
         await self._request.commit(change)
 
 
-async def _resume(request: Request, state: str) -> Json:
+async def _resume(request: McpRequest, state: str) -> Json:
     asked = await _read(request, state[:100])
     if asked is None or not (asked.result and asked.approval_id) or asked.subject != _subject_of(request):
         raise ProtocolError(types.INVALID_PARAMS, "The requestState has expired, or is not of this request.")
@@ -174,9 +172,8 @@ async def _resume(request: Request, state: str) -> Json:
     if given is None:
         return asked.result
     answered = f"mcp-answered:{state}"
-    if not await request.commit(
-        Change(request.home).expect(answered, None).put(answered, b"1", expires=_expiry(request))
-    ):
+    only_once = Change(request.home).expect(answered, None).put(answered, b"1", expires=_expiry(request))
+    if not await request.commit(only_once):
         raise ProtocolError(types.INVALID_PARAMS, "This question has been answered already, so nothing ran again.")
     call_id, _, number = state.partition(".")
     following = f"{call_id}.{int(number) + 1}"
@@ -198,7 +195,7 @@ async def _resume(request: Request, state: str) -> Json:
     return outcome.result
 
 
-async def _wait_for(request: Request, call_id: str, state: str) -> Round:
+async def _wait_for(request: McpRequest, call_id: str, state: str) -> Round:
     store = request.services.store
     began = time.time()
     told = await store.value(request.home, f"mcp-progress:{call_id}")
@@ -220,7 +217,7 @@ async def _wait_for(request: Request, call_id: str, state: str) -> Round:
     raise ProtocolError(types.INTERNAL_ERROR, _GONE)
 
 
-async def _read(request: Request, state: str) -> Round | None:
+async def _read(request: McpRequest, state: str) -> Round | None:
     stored = await request.services.store.value(request.home, f"mcp-round:{state}")
     return msgspec.json.decode(stored, type=Round) if stored else None
 
@@ -230,12 +227,12 @@ def _key_of(approval: Approval) -> str:
     return approval.label or approval.id
 
 
-def _subject_of(request: Request) -> str:
+def _subject_of(request: McpRequest) -> str:
     asked = [request.method, *(request.params.get(name) or None for name in ("name", "uri", "arguments"))]
-    return request.record_name("subject", hashlib.sha256(msgspec.json.encode(asked, order="sorted")).hexdigest())
+    return request.record_name("subject", hashlib.sha256(canonical(asked)).hexdigest())
 
 
-def _expiry(request: Request) -> float:
+def _expiry(request: McpRequest) -> float:
     return time.time() + request.services.config.approvals.timeout + _SPARE_SECONDS
 
 

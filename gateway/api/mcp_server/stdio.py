@@ -11,9 +11,16 @@ import msgspec
 from mcp import types
 from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
-from gateway.api.failures import as_gateway_error
 from gateway.api.mcp_server import changes, methods
-from gateway.api.mcp_server.messages import Client, Json, Message, ProtocolError, Request, WithdrawnError, read_message
+from gateway.api.mcp_server.messages import (
+    Client,
+    Json,
+    McpRequest,
+    Message,
+    ProtocolError,
+    WithdrawnError,
+    read_message,
+)
 from gateway.api.services import Services
 from gateway.common.tasks import Background
 from gateway.config import AgentSettings
@@ -94,7 +101,7 @@ class StdioServer:
             except ProtocolError as error:
                 reply = error.reply(message.id)
             except Exception as error:
-                reply = ProtocolError(types.INTERNAL_ERROR, as_gateway_error(error).message).reply(message.id)
+                reply = ProtocolError.internal(error).reply(message.id)
         await self._send(reply)
 
     async def _reply_to(self, message: Message) -> Json:
@@ -113,8 +120,8 @@ class StdioServer:
     async def _announce_changes(self, message: Message) -> None:
         await changes.announce(await self._request_of(message))
 
-    async def _request_of(self, message: Message) -> Request:
-        return Request(
+    async def _request_of(self, message: Message) -> McpRequest:
+        return McpRequest(
             services=self.services,
             policy=await self._policy(),
             client=self._client,

@@ -11,20 +11,20 @@ from mcp import types
 from mcp.shared.inbound import validate_mcp_param_headers
 
 from gateway.api.mcp_server import rounds
-from gateway.api.mcp_server.calls import Call, offer_sign_in, refusal_in
-from gateway.api.mcp_server.messages import Json, ProtocolError, Request
+from gateway.api.mcp_server.calls import McpCall, offer_sign_in, refusal_in
+from gateway.api.mcp_server.messages import Json, McpRequest, ProtocolError
 from gateway.api.mcp_server.uris import Uris
-from gateway.core import calls
+from gateway.core.calls import Call
 from gateway.errors import GatewayError
 from gateway.executor import Listing
 from gateway.executor.attachments import is_bytes
 from gateway.executor.search import SearchTools
 from gateway.formatters import FormattedResult
 from gateway.tools.mcp.tool import McpTool
-from gateway.toolspec import Attachment, ToolError
+from gateway.toolspec import Attachment, ToolError, ToolResult
 
 
-def visible_tools(request: Request) -> list[Json]:
+def visible_tools(request: McpRequest) -> list[Json]:
     if request.by_search:
         search = _search(request)
         return [_plainly(search, False), _plainly(search.call_tool, True)]
@@ -36,12 +36,12 @@ def visible_tools(request: Request) -> list[Json]:
     return [_described(request, each, uris) for each in listings]
 
 
-async def list_tools(request: Request) -> Json:
+async def list_tools(request: McpRequest) -> Json:
     await request.services.executor.discover(request.policy)
     return {"tools": visible_tools(request)}
 
 
-async def call_tool(request: Request) -> Json:
+async def call_tool(request: McpRequest) -> Json:
     name = request.params["name"]
     arguments = request.params.get("arguments") or {}
     if request.by_search:
@@ -51,7 +51,7 @@ async def call_tool(request: Request) -> Json:
     return await rounds.run(request, partial(_run, name, arguments))
 
 
-def _check_headers(request: Request, headers: Mapping[str, str], name: str, arguments: Json) -> None:
+def _check_headers(request: McpRequest, headers: Mapping[str, str], name: str, arguments: Json) -> None:
     """A schema may have some arguments repeated in headers, on which a proxy in front of us may have acted."""
     listing = request.services.executor.tools_of(request.policy).get(name)
     if listing is None or b"x-mcp-header" not in msgspec.json.encode(dict(listing.tool.parameters)):
@@ -61,17 +61,17 @@ def _check_headers(request: Request, headers: Mapping[str, str], name: str, argu
         raise ProtocolError.of(rejection)
 
 
-def _search(request: Request) -> SearchTools:
+def _search(request: McpRequest) -> SearchTools:
     executor = request.services.executor
     policy = request.policy
     is_taken = executor.tools_of(policy).__contains__
     return SearchTools(executor.search(policy), executor.permitted(policy), policy.allows, is_taken)
 
 
-async def _call_by_search(request: Request, name: str, arguments: Json) -> Json:
+async def _call_by_search(request: McpRequest, name: str, arguments: Json) -> Json:
     await request.services.executor.discover(request.policy)
     search = _search(request)
-    meant = search.call_tool.unwrapped(calls.Call("", name, "", arguments))
+    meant = search.call_tool.unwrapped(Call("", name, "", arguments))
     if meant.arguments is None:
         return _text("The arguments are not a JSON object, so nothing ran.", is_error=True)
     own = next((each for each in (search, search.call_tool) if each.name == meant.name), None)
@@ -85,23 +85,23 @@ async def _call_by_search(request: Request, name: str, arguments: Json) -> Json:
         return _text(str(error), is_error=True)
 
 
-async def _run_for_model(name: str, arguments: Json, call: Call) -> Json:
+async def _run_for_model(name: str, arguments: Json, call: McpCall) -> Json:
     """An app calls its tools by their names, and not through `call_tool`."""
     call.shows_apps = False
     return await _run(name, arguments, call)
 
 
-async def _run(name: str, arguments: Json, call: Call) -> Json:
+async def _run(name: str, arguments: Json, call: McpCall) -> Json:
     request = call.request
     executor = request.services.executor
     try:
         outcome = await executor.call(request.policy, name, arguments, site=call)
     except GatewayError as error:
         if error.code == "tool_not_found":
-            how = executor.registry.how_to_enable(name)
-            raise ProtocolError(
-                types.INVALID_PARAMS, f"Unknown tool: {name[:100]}" + (f". {how}" if how else "")
-            ) from None
+            problem = f"Unknown tool: {name[:100]}"
+            if how := executor.registry.how_to_enable(name):
+                problem += f". {how}"
+            raise ProtocolError(types.INVALID_PARAMS, problem) from None
         return _text(error.message, is_error=True)
     refusal = refusal_in(request, outcome.result)
     if refusal and refusal.status != 200:  # it is about the client, and the model could do nothing with it
@@ -112,7 +112,7 @@ async def _run(name: str, arguments: Json, call: Call) -> Json:
     return result
 
 
-def _result(request: Request, name: str, outcome: FormattedResult) -> Json:
+def _result(request: McpRequest, name: str, outcome: FormattedResult) -> Json:
     result = outcome.result
     given = result.mcp_content or {}
     answer: Json = {"content": _content(request, name, outcome), "isError": not result.success}
@@ -126,7 +126,7 @@ def _result(request: Request, name: str, outcome: FormattedResult) -> Json:
     return answer
 
 
-def _content(request: Request, name: str, outcome: FormattedResult) -> list[Json]:
+def _content(request: McpRequest, name: str, outcome: FormattedResult) -> list[Json]:
     """A server's own blocks, unless they are text that has to be cut or rewritten."""
     result = outcome.result
     listing = request.services.executor.tools_of(request.policy).get(name)
@@ -139,10 +139,19 @@ def _content(request: Request, name: str, outcome: FormattedResult) -> list[Json
         limit = request.services.config.limits.result_chars
         if blocks and sum(len(block["text"]) for block in blocks) <= limit:
             return blocks
-        plain = result.error if result.data is None else result.success and result.data
-        if isinstance(plain, str) and len(plain) <= limit and not is_bytes(result):
+        plain = _plain_text(result)
+        if plain is not None and len(plain) <= limit and not is_bytes(result):
             text = plain
     return [{"type": "text", "text": text}, *(_block(each) for each in result.attachments if each.data)]
+
+
+def _plain_text(result: ToolResult) -> str | None:
+    """Of a result that is only an error, or only text."""
+    if result.data is None:
+        return result.error
+    if result.success and isinstance(result.data, str):
+        return result.data
+    return None
 
 
 def _text(text: str, *, is_error: bool = False) -> Json:
@@ -168,7 +177,7 @@ def _plainly(tool: Any, has_side_effects: bool) -> Json:
     }
 
 
-def _described(request: Request, listing: Listing, uris: Uris) -> Json:
+def _described(request: McpRequest, listing: Listing, uris: Uris) -> Json:
     """Whether a tool only reads is for the configuration to say. All else is its server's."""
     tool = listing.tool
     described = _plainly(tool, listing.side_effects)

@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
-from gateway.api.mcp_server.messages import Json, Request
+from gateway.api.mcp_server.messages import Json, McpRequest
 from gateway.tools.mcp.offer import ServerOffer
 from gateway.tools.mcp.reading import reader_name
 from gateway.tools.source import Source
@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from gateway.tools.mcp.server import Server
 
 
-class Holder(NamedTuple):
+class ResourceHolder(NamedTuple):
     server: "Server"
     offer: ServerOffer
     reader: str
     """The tool that reads its resources."""
 
 
-def offers(request: Request) -> list[tuple["Server", ServerOffer]]:
+def offers(request: McpRequest) -> list[tuple["Server", ServerOffer]]:
     """What each server shows to this caller."""
     viewer = request.services.executor.viewer(request.policy)
     found = [(server, server.offer_for(viewer)) for server in request.services.mcp.servers]
@@ -30,21 +30,21 @@ def offers(request: Request) -> list[tuple["Server", ServerOffer]]:
 class Uris:
     """Of the servers whose resources one caller may read."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: McpRequest) -> None:
         self._request = request
 
     @cached_property
-    def holders(self) -> list[Holder]:
+    def holders(self) -> list[ResourceHolder]:
         policy = self._request.policy
         tools = self._request.services.executor.tools_of(policy)
         holders = []
         for server, offer in offers(self._request):
             reader = tools.get(reader_name(server, offer))
             if reader and reader.source is server and policy.allows(reader.name):
-                holders.append(Holder(server, offer, reader.name))
+                holders.append(ResourceHolder(server, offer, reader.name))
         return holders
 
-    def find(self, uri: str) -> tuple[Holder, str] | None:
+    def find(self, uri: str) -> tuple[ResourceHolder, str] | None:
         """The one server that has it, and its URI there."""
         for holder in self.holders:
             if uri.startswith(_prefix(holder.server)):
@@ -85,7 +85,7 @@ class Uris:
             return meta | {"ui": app | {"resourceUri": self.public(source, app["resourceUri"])}}
         return meta
 
-    def _candidates(self, uri: str) -> list[Holder]:
+    def _candidates(self, uri: str) -> list[ResourceHolder]:
         if len(self.holders) < 2:
             return self.holders
         if uri in self._listed:
@@ -94,15 +94,15 @@ class Uris:
         return list(fitting.values())
 
     @cached_property
-    def _listed(self) -> dict[str, dict[str, Holder]]:
-        listed: dict[str, dict[str, Holder]] = {}
+    def _listed(self) -> dict[str, dict[str, ResourceHolder]]:
+        listed: dict[str, dict[str, ResourceHolder]] = {}
         for holder in self.holders:
             for resource in holder.offer.resources:
                 listed.setdefault(resource.uri, {})[holder.reader] = holder
         return listed
 
     @cached_property
-    def _beginnings(self) -> list[tuple[str, Holder]]:
+    def _beginnings(self) -> list[tuple[str, ResourceHolder]]:
         return [(_beginning(each.uri_template), holder) for holder in self.holders for each in holder.offer.templates]
 
 

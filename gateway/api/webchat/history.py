@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.api.webchat import pictures
 from gateway.api.webchat.turns import ChatFile, ChatPage, ChatStep, ChatText, ChatTurn
-from gateway.api.webchat.viewer import Viewer
+from gateway.api.webchat.viewer import ChatViewer
 from gateway.core.messages import attachments_of, text_of
 from gateway.dialects.responses import ids
 from gateway.events import Source
@@ -45,7 +45,7 @@ class _Response(Struct):
     gateway: _Report = msgspec.field(default_factory=_Report)
 
 
-async def page_of(viewer: Viewer, branch: list[Entry], *, since: int = 0, before: int | None = None) -> ChatPage:
+async def page_of(viewer: ChatViewer, branch: list[Entry], *, since: int = 0, before: int | None = None) -> ChatPage:
     """The latest turns of the branch: none that begins ahead of the entry `since`, or at `before` or after it."""
     end = len(branch) if before is None else bisect_left(branch, before, key=lambda entry: entry.id)
     turns: list[ChatTurn] = []
@@ -58,7 +58,7 @@ async def page_of(viewer: Viewer, branch: list[Entry], *, since: int = 0, before
     return ChatPage(viewer.session.record.uid, turns[::-1], has_earlier=end > 0)
 
 
-async def add_files(viewer: Viewer, turn: ChatTurn) -> None:
+async def add_files(viewer: ChatViewer, turn: ChatTurn) -> None:
     """A message is a retry only if it has the same files, and a page that has been reloaded no longer holds them."""
     if not turn.attached:
         return
@@ -76,7 +76,7 @@ def _is_a_question(entry: Entry) -> bool:
 
 
 class _TurnReader:
-    def __init__(self, viewer: Viewer) -> None:
+    def __init__(self, viewer: ChatViewer) -> None:
         self._viewer = viewer
         self._reader = viewer.session.reader
         self._turn = ChatTurn(id=0)

@@ -1,7 +1,7 @@
 """The turn that a background response is writing."""
 
 from gateway.api.webchat.turns import ChatStep, ChatText, ChatThought, ChatTurn, MoreText
-from gateway.api.webchat.viewer import Viewer
+from gateway.api.webchat.viewer import ChatViewer
 from gateway.core.reply import kinds_of_text
 from gateway.events import Abandoned, ApprovalDecided, ApprovalRequired, Output, ToolCalled, ToolProgress, ToolReturned
 from gateway.executor import Approval
@@ -10,7 +10,7 @@ from gateway.runs.following import Feed, News
 
 
 class LiveTurn:
-    def __init__(self, viewer: Viewer, feed: Feed, turn: ChatTurn) -> None:
+    def __init__(self, viewer: ChatViewer, feed: Feed, turn: ChatTurn) -> None:
         """`turn` has what the run began after: the question, and the steps of any earlier try at it."""
         self.feed = feed
         self.turn = turn

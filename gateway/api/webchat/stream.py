@@ -9,7 +9,7 @@ from gateway.api.request import ApiRequest
 from gateway.api.webchat import history
 from gateway.api.webchat.live import LiveTurn
 from gateway.api.webchat.turns import ChatPage, ChatTurn, MoreText
-from gateway.api.webchat.viewer import Viewer
+from gateway.api.webchat.viewer import ChatViewer
 from gateway.dialects import sse
 from gateway.errors import GatewayError
 from gateway.identity import Policy, Principal
@@ -33,7 +33,7 @@ class ChatStream:
         self._caller = Policy(request.principal, keyring=request.services.access.keyring)
         self._owner = owner
         self._session_id = session_id
-        self._viewer: Viewer | None = None
+        self._viewer: ChatViewer | None = None
         self._live: LiveTurn | None = None
         self._version: tuple[int, str | None] | None = None
         """The session's last entry and its running response, as of the last page."""
@@ -44,7 +44,7 @@ class ChatStream:
         session = await self._find_session()
         if session is None:
             return self._page
-        self._viewer = Viewer(self._request, self._owner, session)
+        self._viewer = ChatViewer(self._request, self._owner, session)
         if before is not None:
             return await history.page_of(self._viewer, (await session.tape()).branch, before=before)
         return await self._read_page(self._viewer)
@@ -87,7 +87,7 @@ class ChatStream:
             return await self._read_page(viewer)
         return None
 
-    async def _read_page(self, viewer: Viewer) -> ChatPage:
+    async def _read_page(self, viewer: ChatViewer) -> ChatPage:
         """From the last turn that was sent, or from the one before where an edit has taken that away."""
         record = viewer.session.record
         self._version = record.last_entry, record.response_id or None

@@ -11,6 +11,7 @@ from gateway.api.request import ApiRequest
 from gateway.api.webchat import pictures
 from gateway.api.webchat.turns import ChatCall, ChatFile, ChatSource, ChatStep, ChatWait
 from gateway.common.words import in_words, spelt_out
+from gateway.core.encoding import text_or_json
 from gateway.errors import NotFoundError
 from gateway.events import Source
 from gateway.executor import Approval, passage_links
@@ -22,7 +23,7 @@ from gateway.session.records import CallRecord, FileRecord
 _LONGEST_DETAIL = 20_000
 
 
-class Viewer:
+class ChatViewer:
     def __init__(self, request: ApiRequest, owner: Principal, session: Session) -> None:
         """`owner` is the caller, or the key whose session an admin is reading."""
         services = request.services
@@ -111,12 +112,11 @@ def _fields_of(value: Any, path: list[str]) -> Iterator[tuple[str, str]]:
         for number, each in enumerate(value, 1):
             yield from _fields_of(each, [*path, str(number)])
     else:
-        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        yield spelt_out(" › ".join(path)), spelt_out(text)
+        yield spelt_out(" › ".join(path)), spelt_out(text_or_json(value))
 
 
 def _as_json(arguments: Any) -> str:
-    text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+    text = text_or_json(arguments)
     with suppress(msgspec.DecodeError):
         text = msgspec.json.format(text)
     return spelt_out(text)

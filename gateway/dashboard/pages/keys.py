@@ -5,10 +5,10 @@ from datetime import UTC, datetime, time
 from litestar import Response, get
 from litestar.params import FromQuery
 
+from gateway.api.budgets import used_up, uses_of_budgets
 from gateway.api.keys import key_admin
 from gateway.api.request import ApiRequest
 from gateway.config import KeySettings
-from gateway.dashboard.budgets import used_up, uses_of_budgets
 from gateway.dashboard.rendering import page
 from gateway.errors import NotFoundError, UnavailableError
 from gateway.records.ledger.usage import UsageQuery

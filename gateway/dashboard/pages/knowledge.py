@@ -19,10 +19,12 @@ _PATIENCE_SECONDS = 2
 
 @get("/knowledge")
 async def knowledge_page(request: ApiRequest, q: FromQuery[str] = "") -> Response[str]:
-    base, redact = request.services.knowledge, request.services.secrets.redact
+    base = request.services.knowledge
+    redact = request.services.secrets.redact
     if base is None:
         return await page(request, "knowledge_off.html", folder=request.services.config.rag.knowledge_dir)
-    is_managed, words = managed_by(request), q.strip().casefold()
+    is_managed = managed_by(request)
+    words = q.strip().casefold()
     status = base.status(is_managed)
 
     def is_sought(document: DocumentInfo) -> bool:

@@ -38,17 +38,19 @@ class Bar:
         scale = 100 / max(whole_ms, 0.01)
         waiting = call.waited_ms if isinstance(call, ToolCallRecord) else call.first_token_ms or 0
         width = max(call.duration_ms * scale, 0.4)
-        return cls(
-            call, isinstance(call, ToolCallRecord), min(call.start_ms * scale, 100 - width), width, waiting * scale
-        )
+        left = min(call.start_ms * scale, 100 - width)
+        return cls(call, isinstance(call, ToolCallRecord), left, width, waiting * scale)
 
 
 @get("/requests")
 async def requests_page(request: ApiRequest, id: FromQuery[str] = "") -> Response[str]:
-    form, ledger = FilterForm.of(request, _FIELDS), request.services.ledger
+    form = FilterForm.of(request, _FIELDS)
+    ledger = request.services.ledger
     records: list[Any]
     if id.strip():
-        records, older = [record] if (record := await ledger.request(id.strip())) else [], None
+        record = await ledger.request(id.strip())
+        records = [record] if record else []
+        older = None
     else:
         records, older = await ledger.whole_requests(form.filter)
     return await ledger_page(request, "requests.html", form=form, id=id, records=records, older=older)

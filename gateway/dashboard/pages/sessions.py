@@ -60,7 +60,8 @@ async def session_page(
     session = await request.services.sessions.get_session(id, key=key)
     if session is None:
         raise NotFoundError(f"The session {id!r} is gone. It was deleted or has expired, if it ever existed.")
-    record, tape = session.record, await session.tape()
+    record = session.record
+    tape = await session.tape()
     last = min(before - 1, record.last_entry) if before else record.last_entry
     start = max(last - _TIMELINE, 0)
     entries = await session.reader.timeline(start, last - start) if last else []
@@ -80,7 +81,8 @@ async def session_page(
 def _switches(services: Services, session: Session) -> list[tuple[str, bool, str | None]]:
     """Each tool, whether the session can call it, and why that cannot be switched, if it cannot."""
     record = session.record
-    owner, agent = services.access.keyring.named(record.key), services.engine.agents.get(record.model or "")
+    owner = services.access.keyring.named(record.key)
+    agent = services.engine.agents.get(record.model or "")
     denied_globs = [pattern for pattern in record.denied_tools if is_glob(pattern)]
     switches: list[tuple[str, bool, str | None]] = []
     for name in sorted(listing.name for listing in services.registry):
@@ -108,7 +110,9 @@ async def _scan(manager: SessionManager, after: tuple[str, str] | None) -> Found
 
 async def _narrow(found: FoundSessions, words: set[str], enough: int) -> None:
     """Keep the sessions that have each of the words somewhere: in a name or, while time lasts, on the tape."""
-    candidates, found.sessions, deadline = found.sessions, [], monotonic() + _SEARCH_SECONDS
+    candidates = found.sessions
+    found.sessions = []
+    deadline = monotonic() + _SEARCH_SECONDS
     for session in candidates:
         record = session.record
         missing = _not_in(f"{record.session_id} {record.key} {record.user or ''} {record.model or ''}", words)
@@ -123,9 +127,11 @@ async def _narrow(found: FoundSessions, words: set[str], enough: int) -> None:
 async def _mentions(session: Session, words: set[str], deadline: float) -> bool:
     after = 0
     while after < session.record.last_entry and monotonic() < deadline:
-        if not (entries := await session.reader.page(after, _TIMELINE)):
+        entries = await session.reader.page(after, _TIMELINE)
+        if not entries:
             break
-        if not (words := _not_in(" ".join(map(_searchable, entries)), words)):
+        words = _not_in(" ".join(map(_searchable, entries)), words)
+        if not words:
             return True
         after = entries[-1].id
         await asyncio.sleep(0)  # a store in memory never yields

@@ -8,9 +8,9 @@ from typing import Literal
 from litestar import Response, get
 from litestar.params import FromQuery
 
+from gateway.api.budgets import used_up, uses_of_budgets
 from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
-from gateway.dashboard.budgets import used_up, uses_of_budgets
 from gateway.dashboard.charts import TimeChart
 from gateway.dashboard.rendering import ledger_page
 from gateway.records.ledger.schema import TOTAL_SUMS
@@ -36,7 +36,8 @@ class SpendTable:
 async def spend_page(
     request: ApiRequest, period: FromQuery[Span] = "30d", by: FromQuery[By] = "key", key: FromQuery[str] = ""
 ) -> Response[str]:
-    ledger, today = request.services.ledger, datetime.now(UTC).date()
+    ledger = request.services.ledger
+    today = datetime.now(UTC).date()
     days = [today - timedelta(days=ago) for ago in reversed(range(int(period.removesuffix("d"))))]
     query = UsageQuery(since=datetime.combine(days[0], time(), UTC), key=key or None)
     rows = await ledger.usage(replace(query, group_by=[by]))
@@ -92,7 +93,9 @@ def _money(
         spent[getattr(row, by) or ""][row.day] = row.usd or 0
         rest[row.day] = round(rest.get(row.day, 0) - (row.usd or 0), 9)
     rows = {name or figures.NONE: _over(days, spent[name]) for name in charted}
-    return rows | {"(others)": _over(days, rest)} if any(rest.values()) or not rows else rows
+    if any(rest.values()) or not rows:
+        rows["(others)"] = _over(days, rest)
+    return rows
 
 
 def _over(days: list[date], values: dict[object, float]) -> list[float]:

@@ -44,7 +44,8 @@ async def tools_page(request: ApiRequest, period: FromQuery[str] = "24h") -> Res
     history = await services.ledger.history("tool", period)
     sums = await history.by("name")
     rows = [(listing, sums[listing.name]) for listing in sorted(services.registry, key=lambda listing: listing.name)]
-    shown, left_out = Period.of(history, services.sessions.zone), services.registry.left_out()
+    shown = Period.of(history, services.sessions.zone)
+    left_out = services.registry.left_out()
     return await ledger_page(request, "tools.html", period=shown, rows=rows, left_out=left_out)
 
 
@@ -55,7 +56,8 @@ async def tool_page(request: ApiRequest, name: FromQuery[str], period: FromQuery
         raise NotFoundError(f"There is no tool named {name[:100]!r}.")
     history = (await request.services.ledger.history("tool", period)).where("name", name)
     schema = listing.describe()["parameters"]
-    properties, required = schema.get("properties", {}), schema.get("required", ())
+    properties = schema.get("properties", {})
+    required = schema.get("required", ())
     return await ledger_page(
         request,
         "tool.html",

@@ -14,7 +14,7 @@ from gateway.api.request import ApiRequest
 from gateway.dashboard import figures
 from gateway.dashboard.charts import Period, TimeChart
 from gateway.dashboard.filters import as_input
-from gateway.dashboard.health import Health
+from gateway.dashboard.health import HealthCheck
 from gateway.dashboard.rendering import ledger_page
 from gateway.errors import BadRequestError
 from gateway.records.ledger import Ledger
@@ -54,7 +54,7 @@ async def traffic_page(
     until: FromQuery[str] = "",
 ) -> Response[str]:
     """A request may try several upstreams, so whatever concerns an upstream counts tries."""
-    health: Health = request.app.state["health"]
+    health: HealthCheck = request.app.state["health"]
     zone = request.services.sessions.zone
     start, end = span(since, until, zone)
     history = await _history(request.services.ledger, period, start, end)
@@ -66,7 +66,8 @@ async def traffic_page(
     if shown.until:
         failures["until"] = shown.until
     if name is not None:
-        history, failures = history.where(_LABELS[by], name), _narrowed(failures, by, name)
+        history = history.where(_LABELS[by], name)
+        failures = _narrowed(failures, by, name)
         if by == "upstream":
             history = replace(history, kind="call")
     slots = await history.over_time()

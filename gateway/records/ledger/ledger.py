@@ -161,11 +161,6 @@ class Ledger:
         event.request_id = self.rows.mask.text(request_id)
         await self._keep(event)
 
-    async def keep_change(
-        self, kind: EventKind, key: str, action: str, arguments: Any = None, user: str | None = None
-    ) -> None:
-        await self.keep_event(kind, key, action=action, arguments=arguments, user=user)
-
     async def keep_event(self, kind: EventKind, key: str, **about: Unpack[About]) -> None:
         await self._keep(self._event(kind, key, about))
 

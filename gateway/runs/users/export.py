@@ -30,7 +30,7 @@ from gateway.runs.conversations import METADATA, METADATA_AUTHOR
 from gateway.runs.engine import Engine
 from gateway.runs.records import load_run, runs_in
 from gateway.runs.users import belongings
-from gateway.runs.users.share import Share
+from gateway.runs.users.share import UserShare
 from gateway.session import Session
 from gateway.session.reader import PAGE
 from gateway.session.records import now
@@ -73,7 +73,7 @@ class _Export:
         folder = f"sessions/{quote(session.session_id, safe='')}"
         await self.add_lines(f"{folder}/metadata.json", self._metadata_of(session))
         if belongings.is_shared(session.record, self._user):
-            share = await Share.of(self._engine.store, session, self._user)
+            share = await UserShare.of(self._engine.store, session, self._user)
             await self.add_lines(f"{folder}/entries.jsonl", self._entries_in(share))
             await self.add_lines(f"{folder}/responses.jsonl", self._responses_in(session, self._user.digest))
             await self.add_files(f"{folder}/files", session.workspace, await share.files())
@@ -118,7 +118,7 @@ class _Export:
         if metadata and is_theirs:
             yield metadata
 
-    async def _entries_in(self, share: Share) -> AsyncIterator[bytes]:
+    async def _entries_in(self, share: UserShare) -> AsyncIterator[bytes]:
         own = share.entry_ids
         after = 0
         while page := await share.session.reader.page(after, PAGE):

@@ -25,14 +25,14 @@ _LARGE_KINDS = ("entry", "value")
 
 
 @dataclass
-class Share:
+class UserShare:
     session: Session
     user: User
     writes: list[layout.Write]
     """Everybody's, in order."""
 
     @classmethod
-    async def of(cls, store: Store, session: Session, user: User) -> "Share":
+    async def of(cls, store: Store, session: Session, user: User) -> "UserShare":
         stored = store.records(session.home, layout.WRITES)
         return cls(session, user, [msgspec.json.decode(record.value, type=layout.Write) async for record in stored])
 
@@ -55,7 +55,7 @@ class Share:
 
 async def take_out(store: Store, session: Session, user: User) -> None:
     """Their entries are blanked in place, and leave the conversation. Doing it again is harmless."""
-    share = await Share.of(store, session, user)
+    share = await UserShare.of(store, session, user)
     workspace = Workspace(session.workspace, 0)
     for path in await share.files():
         with suppress(WorkspaceError):
@@ -73,7 +73,7 @@ async def take_notes(store: Store, home: str, user: User) -> None:
         await store.commit(Change(home).delete(*theirs, *map(repeats.outcome_name, theirs)))
 
 
-async def _change_without(store: Store, share: Share) -> Change:
+async def _change_without(store: Store, share: UserShare) -> Change:
     record = share.session.record
     change = Change(share.session.home, even_when_full=True).expect(layout.STATE, layout.state_of(record))
     removed = await _blank_entries(change, share)
@@ -96,7 +96,7 @@ async def _change_without(store: Store, share: Share) -> Change:
     return layout.put_whole(change, changed)
 
 
-async def _blank_entries(change: Change, share: Share) -> list[int]:
+async def _blank_entries(change: Change, share: UserShare) -> list[int]:
     """Also every summary that may tell of them. Returns the ids of the messages."""
     session = share.session
     own = share.entry_ids

@@ -1,4 +1,4 @@
-"""How much of each key's budgets is gone."""
+"""How much of each key's budgets is gone, for the metrics and the dashboard."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ LIMIT_NAMES = {
 }
 
 
-class Use(NamedTuple):
+class BudgetUse(NamedTuple):
     key: str
     budget: Budget
     spent: int
@@ -23,17 +23,25 @@ class Use(NamedTuple):
     def share(self) -> float:
         return self.spent / self.budget.limit
 
+    @property
+    def left(self) -> float:
+        """In dollars or in tokens."""
+        left = max(self.budget.limit - self.spent, 0)
+        return self.budget.in_dollars(left) if self.budget.is_money else left
 
-async def uses_of_budgets(access: Access, only: str = "") -> list[Use]:
+
+async def uses_of_budgets(access: Access, only: str = "") -> list[BudgetUse]:
     """The fullest first. There are none while the store is away."""
     keys = [key for key in access.keyring.all() if only in ("", key.name)]
     try:
-        uses = [Use(key.name, each, await access.meter.spent(each)) for key in keys for each in budgets_of_key(key)]
+        uses = [
+            BudgetUse(key.name, each, await access.meter.spent(each)) for key in keys for each in budgets_of_key(key)
+        ]
     except UnavailableError:
         return []
     return sorted(uses, key=lambda use: -use.share)
 
 
-def used_up(uses: list[Use]) -> dict[str, str]:
+def used_up(uses: list[BudgetUse]) -> dict[str, str]:
     """By a key's name, the limit that it has reached."""
     return {use.key: LIMIT_NAMES[use.budget.setting] for use in uses if use.spent >= use.budget.limit}
