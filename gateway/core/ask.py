@@ -1,5 +1,6 @@
 """A client's request, whatever API it came by."""
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import msgspec
@@ -14,7 +15,10 @@ _ANY = msgspec.json.Decoder()
 
 def first_user(*names: str | None) -> str | None:
     """The first that names somebody. A blank one does not, or all who send it would share their files."""
-    return next((name for name in names if name and not name.isspace()), None)
+    for name in names:
+        if name and not name.isspace():
+            return name
+    return None
 
 
 class HostedTool(Struct, frozen=True):
@@ -105,6 +109,10 @@ class Ask(Struct, frozen=True, kw_only=True):
     def get(self, name: str) -> Any:
         """A field, decoded; None where it is absent."""
         return decode(self.fields[name], _ANY, name) if name in self.fields else None
+
+    def decoded(self, names: Container[str]) -> dict[str, Any]:
+        """Those of these fields that it has."""
+        return {name: decode(raw, _ANY, name) for name, raw in self.fields.items() if name in names}
 
     def messages(self) -> list[Message]:
         return check_messages(self.get("messages"))

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.core.decoding import nests_deeper, repaired
+from gateway.core.encoding import json_text
 
 _MAX_ARGUMENT_DEPTH = 128
 _ID_CHARACTERS = ((string.ascii_letters + string.digits) * 5)[:256].encode()  # one for each value of a byte
@@ -42,28 +43,25 @@ class Call:
     @classmethod
     def read(cls, call_id: str, name: str, text: str, extras: dict[str, Any] | None = None) -> "Call":
         name = name.partition("<|")[0].strip()  # gpt-oss can leak its channel marker: `search<|channel|>commentary`
-        if text.lstrip().startswith('"') and isinstance(inner := _decode(text), str):  # encoded twice
-            text = inner
-        if text.strip() in ("", "null"):
-            text = "{}"
         arguments = read_arguments(text)
         if arguments is None:
-            strict = repaired(text)
-            arguments = read_arguments(strict)
-            if arguments is not None:
-                text = strict
+            text = _as_meant(text)
+            arguments = read_arguments(text)
         return cls(call_id, name or "unnamed", text, arguments, extras or {})
 
     def unwrapped(self) -> list["Call"]:
         """OpenAI's models sometimes leak the wrapper that they use for parallel calls."""
-        uses = (self.arguments or {}).get("tool_uses") if self.name == "multi_tool_use.parallel" else None
+        if self.name != "multi_tool_use.parallel" or not self.arguments:
+            return [self]
+        uses = self.arguments.get("tool_uses")
         if not uses or not isinstance(uses, list) or not all(isinstance(use, dict) for use in uses):
             return [self]
         calls = []
         for use in uses:
             name = str(use.get("recipient_name") or "").removeprefix("functions.").removeprefix("tools.")
-            calls.append(Call.read("", name, msgspec.json.encode(use.get("parameters")).decode()))
-        calls[0].id, calls[0].extras = self.id, self.extras
+            calls.append(Call.read("", name, json_text(use.get("parameters"))))
+        calls[0].id = self.id
+        calls[0].extras = self.extras
         return calls
 
     def for_client(self, call_id: str) -> dict[str, Any]:
@@ -83,6 +81,18 @@ class Call:
 def read_arguments(text: str) -> dict[str, Any] | None:
     value = _decode(text)
     return value if isinstance(value, dict) else None
+
+
+def _as_meant(text: str) -> str:
+    """For arguments that are not a strict JSON object. Where their meaning is in doubt, they stay as they are."""
+    if text.lstrip().startswith('"') and isinstance(inner := _decode(text), str):  # encoded twice
+        text = inner
+    if text.strip() in ("", "null"):
+        return "{}"
+    if read_arguments(text) is not None:
+        return text
+    strict = repaired(text)
+    return text if read_arguments(strict) is None else strict
 
 
 def _decode(text: str) -> Any:

@@ -31,6 +31,6 @@ class Prompt(Struct, frozen=True):
 
 def with_defaults(defaults: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields, and the defaults for those that are absent. A limit on length counts under either of its names."""
-    if defaults and any(name in fields for name in _LIMITS_ON_LENGTH):
+    if defaults and not fields.keys().isdisjoint(_LIMITS_ON_LENGTH):
         defaults = {name: value for name, value in defaults.items() if name not in _LIMITS_ON_LENGTH}
     return {**defaults, **fields}

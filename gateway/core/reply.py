@@ -25,7 +25,10 @@ def kinds_of_text(deltas: Iterable[Delta]) -> Iterator[tuple[str, str]]:
     for delta in deltas:
         if thought := delta.get("reasoning_content") or delta.get("reasoning"):
             yield "reasoning", thought
-        yield from ((name, delta[name]) for name in ("content", "refusal") if delta.get(name))
+        if content := delta.get("content"):
+            yield "content", content
+        if refusal := delta.get("refusal"):
+            yield "refusal", refusal
 
 
 def with_separator(text: str, before: str) -> str:
@@ -50,20 +53,21 @@ def moved_citation(citation: dict[str, Any], by: int) -> dict[str, Any]:
 
 
 class Reply:
+    id: str | None = None
+    model: str | None = None
+    """As the provider names it."""
+    usage: Usage | None = None
+    finish_reason: str | None = None
+    stop_sequence: str | None = None
+    ignored: Sequence[str] = ()
+    """The fields of its request that had to be changed or left out."""
+
     def __init__(self) -> None:
-        self.id: str | None = None
-        self.model: str | None = None
-        """As the provider names it."""
-        self.usage: Usage | None = None
-        self.finish_reason: str | None = None
         self.texts: dict[str, list[str]] = {}
         """The pieces of each of the `TEXT_FIELDS`."""
         self.extras: dict[str, Any] = {}
         """The message's other fields."""
         self.whole_calls: list[Call] = []
-        self.stop_sequence: str | None = None
-        self.ignored: Sequence[str] = ()
-        """The fields of its request that had to be changed or left out."""
 
     @property
     def text(self) -> str:
@@ -80,11 +84,12 @@ class Reply:
     def calls(self, taken: set[str]) -> list[Call]:
         """Ids that are missing, or among `taken`, are replaced; `taken` gains the ids returned."""
         calls = []
-        for call in (each for given in self.calls_as_given() for each in given.unwrapped()):
-            if not call.id or call.id in taken:
-                call = replace(call, id=mint_id(), replaced_id=call.id)
-            taken.add(call.id)
-            calls.append(call)
+        for given in self.calls_as_given():
+            for call in given.unwrapped():
+                if not call.id or call.id in taken:
+                    call = replace(call, id=mint_id(), replaced_id=call.id)
+                taken.add(call.id)
+                calls.append(call)
         return calls
 
     def state(self) -> ProviderState | None:
@@ -93,7 +98,8 @@ class Reply:
     def message(self, calls: list[Call]) -> Message:
         """The reply as it is stored, and replayed to the provider that made it."""
         message: Message = {"role": "assistant", "content": None if calls else "", **self.extras}
-        message.update((name, "".join(pieces)) for name, pieces in self.texts.items())
+        for name, pieces in self.texts.items():
+            message[name] = "".join(pieces)
         if calls:
             message["tool_calls"] = [call.for_model() for call in calls]
         if state := self.state():
@@ -102,6 +108,8 @@ class Reply:
 
     def public_extras(self, text_before: int = 0) -> dict[str, Any]:
         """The fields beside its text that a client has a use for. `text_before` is the length of earlier steps'."""
+        if not self.extras:
+            return {}
         extras = {name: self.extras[name] for name in _USEFUL_TO_CLIENTS if name in self.extras}
         if text_before > 0 and isinstance(notes := extras.get("annotations"), list):
             extras["annotations"] = [_moved_annotation(note, text_before) for note in notes]

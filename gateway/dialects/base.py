@@ -1,11 +1,11 @@
 """What a dialect must do."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec import Struct
 
 from gateway.core.ask import Ask
 from gateway.core.messages import Message
@@ -17,14 +17,14 @@ from gateway.errors import GatewayError, SideEffectError
 from gateway.events import Event, Finished, Report, ToolReturned
 
 
-class Destination(NamedTuple):
+class Destination(Struct, frozen=True):
     """What a dialect needs to know of the model that it writes to."""
 
     model: str
     window: int
 
 
-class TurnFacts(NamedTuple):
+class TurnFacts(Struct, frozen=True, array_like=True):
     """What a reply says of its turn, whatever the model does."""
 
     id: str
@@ -32,7 +32,7 @@ class TurnFacts(NamedTuple):
     ignored: Sequence[str] = ()
 
 
-class Ending(NamedTuple):
+class Ending(Struct, frozen=True, array_like=True):
     message: Message
     reason: str
     usage: Usage
@@ -46,29 +46,41 @@ class Ending(NamedTuple):
 
     @classmethod
     def of(cls, event: Finished) -> "Ending":
-        usages = event.usage, event.last_usage or event.usage
-        return cls(event.message, event.finish_reason, *usages, event.report, event.ignored, event.stop_sequence)
+        last_usage = event.last_usage or event.usage
+        return cls(
+            event.message,
+            event.finish_reason,
+            event.usage,
+            last_usage,
+            event.report,
+            event.ignored,
+            event.stop_sequence,
+        )
 
     @property
     def usage_as_context(self) -> Usage:
         """The last step's input, and all the output. Coding agents take the input for the size of their context."""
+        if self.last_usage is self.usage:
+            return self.usage
         counts = usage_of(self.last_usage.get("prompt_tokens", 0), self.usage.get("completion_tokens", 0))
         return self.usage | counts | {"prompt_tokens_details": self.last_usage.get("prompt_tokens_details")}
 
     def ours(self, facts: TurnFacts) -> dict[str, Any]:
         """The `gateway` field, if there is anything to say in it."""
-        fields = _fields_of(self.report) | {"usage": self.usage} if self.report else {}
-        fields |= self._notes()
-        if facts.ignored or fields:
-            fields["ignored"] = list(dict.fromkeys([*facts.ignored, *self.ignored]))
-        return {"gateway": fields} if fields else {}
+        fields = self._notes()
+        if self.report:
+            fields = _fields_of(self.report) | {"usage": self.usage} | fields
+        if not (fields or facts.ignored):
+            return {}
+        fields["ignored"] = list(dict.fromkeys([*facts.ignored, *self.ignored]))
+        return {"gateway": fields}
 
     def ours_in_chat(self) -> dict[str, Any]:
         """Chat has its own place for the usage, and no use for an empty list."""
         notes = self._notes()
-        if self.report and notes:
-            notes = _fields_of(self.report) | notes
-        return {"gateway": notes or self.report} if notes or self.report else {}
+        if not self.report:
+            return {"gateway": notes} if notes else {}
+        return {"gateway": _fields_of(self.report) | notes if notes else self.report}
 
     def _notes(self) -> dict[str, Any]:
         notes: dict[str, Any] = {"ignored": self.ignored} if self.ignored else {}
@@ -106,8 +118,6 @@ class Dialect(ABC):
     # To a provider
 
     remedies: Sequence[Remedy] = ()
-    last_event: re.Pattern[bytes] | None = None
-    """Matches the event that ends a stream, in an API that has one besides `[DONE]`."""
 
     @abstractmethod
     def write_request(self, prompt: Prompt, to: Destination) -> Body:
@@ -120,6 +130,10 @@ class Dialect(ABC):
     @abstractmethod
     def new_reply(self, choices: int = 1) -> IncomingReply:
         """Of several choices, only the first is read."""
+
+    def has_last_event(self, lines: bytes) -> bool:
+        """Whether they hold the event that ends a stream, in an API that has one besides `[DONE]`."""
+        return False
 
     @abstractmethod
     def read_usage(self, usage: dict[str, Any]) -> Usage | None: ...
@@ -165,5 +179,5 @@ def details_of(event: Event) -> dict[str, Any]:
     return {"event": event.kind, **_fields_of(event.report if isinstance(event, ToolReturned) else event)}
 
 
-def _fields_of(struct: msgspec.Struct) -> dict[str, Any]:
+def _fields_of(struct: Struct) -> dict[str, Any]:
     return {name: value for name, value in msgspec.structs.asdict(struct).items() if value is not msgspec.UNSET}

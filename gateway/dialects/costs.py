@@ -44,7 +44,7 @@ class Terms(NamedTuple):
 STANDARD_TERMS = Terms()
 
 
-class Allowance(NamedTuple):
+class Allowance(msgspec.Struct, frozen=True):
     output_tokens: int
     """The most that the model may write, over all of its choices."""
     terms: Terms
@@ -81,10 +81,17 @@ class Receipt(msgspec.Struct):
         usage = self.usage | {"speed": told.speed or asked.speed}
         return Receipt(usage, told.service_tier or asked.service_tier, self.searches)
 
+    def update_usage(self, usage: dict[str, Any]) -> None:
+        """A stream's counts are totals so far, so a later one replaces an earlier one, unless it is null or 0."""
+        if self.usage:
+            usage = usage | self.usage | {name: count for name, count in usage.items() if count}
+        self.usage = usage
+
     def reported_cost(self) -> float | None:
+        if self.usage.keys().isdisjoint(_COST_FIELDS):
+            return None
         for name, unit in _COST_FIELDS.items():
-            if (cost := self.usage.get(name)) is None:
-                continue
+            cost = self.usage.get(name)
             if isinstance(cost, dict):
                 cost = cost.get("total_cost")
             if (usd := _dollars(cost, unit)) is not None:
@@ -119,7 +126,7 @@ class Receipt(msgspec.Struct):
 
     def side_calls(self) -> list[SideCall]:
         """Anthropic's counts are those of the answering model's messages alone."""
-        if not self.usage.get("iterations"):
+        if "iterations" not in self.usage:
             return []
         calls = []
         fallback = self.fallback_model()

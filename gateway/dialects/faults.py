@@ -62,14 +62,15 @@ _NEEDS_RESPONSES = _words(
     r"use (the )?/?v1/responses", r"only supported in /?v1/responses", "chatCompletion operation does not work"
 )
 _NO_SUCH_API = _words(r"not supported (with|by|in) (the )?responses api", "does not support (the )?responses api")
+_PLACES_OF_AN_ERROR = frozenset(("error", "response", "base_resp", "message", "detail", "msg"))
 _RETRY_DELAY = re.compile(rb'"retryDelay": ?"([0-9]{1,9}(?:\.[0-9]{1,9})?)s"')
 
 
 def error_in(payload: Any) -> UpstreamError | None:
     """The error that a reply or a chunk holds, if it holds one."""
-    if isinstance(payload, list):
-        return next(filter(None, map(error_in, payload)), None)
     if not isinstance(payload, dict):
+        return next(filter(None, map(error_in, payload)), None) if isinstance(payload, list) else None
+    if _PLACES_OF_AN_ERROR.isdisjoint(payload):
         return None
     if error := payload.get("error"):
         return _error(error)
@@ -81,9 +82,9 @@ def error_in(payload: Any) -> UpstreamError | None:
     return _error(payload) if not is_event and _message(payload) else None
 
 
-def with_status_of_its_kind(error: UpstreamError | None) -> UpstreamError | None:
+def with_status_of_its_kind(error: UpstreamError) -> UpstreamError:
     """For an error inside a stream, whose status was 200."""
-    if error and not is_safety_stop(error):
+    if not is_safety_stop(error):
         error.status = _STATUS_OF_KIND.get(error.code or "") or _STATUS_OF_KIND.get(error.type) or error.status
     return error
 
@@ -141,9 +142,7 @@ def is_garbled_call(error: UpstreamError) -> bool:
 
 def is_transient(error: UpstreamError) -> bool:
     """The provider is down or busy, and the request may be sound."""
-    if not (error.status in (408, 409, 429) or error.status >= 500):
-        return False
-    return not (is_overflow(error) or is_unwanted_call(error))
+    return _is_retried(error.status) and not (is_overflow(error) or is_unwanted_call(error))
 
 
 def names_responses(error: UpstreamError) -> bool:
@@ -157,6 +156,10 @@ def lacks_api(error: UpstreamError) -> bool:
     return (error.status in (404, 405, 501) and is_about_the_route) or _says(error, _NO_SUCH_API)
 
 
+def _is_retried(status: int) -> bool:
+    return status in (408, 409, 429) or status >= 500
+
+
 def _says(error: GatewayError, words: re.Pattern[str]) -> bool:
     return bool(words.search(f"{error.code} {error.message[:4000]}"))
 
@@ -167,7 +170,9 @@ def _message(fields: dict[str, Any]) -> Any:
 
 def _error(detail: Any) -> UpstreamError:
     fields = detail if isinstance(detail, dict) else {"message": detail}
-    code, param, kind = fields.get("code"), fields.get("param"), fields.get("type")
+    code = fields.get("code")
+    param = fields.get("param")
+    kind = fields.get("type")
     error = UpstreamError(
         f"reported an error: {_message(fields) or detail}{_cause_in(fields.get('metadata'))}",
         code=None if code is None else str(code),
@@ -196,7 +201,7 @@ def _safety_stop_in(metadata: Any) -> str | None:
 
 def _settle_status_of_safety_stop(error: UpstreamError) -> None:
     """It must be one that clients do not retry."""
-    if is_safety_stop(error) and (error.status in (408, 409, 429) or error.status >= 500):
+    if is_safety_stop(error) and _is_retried(error.status):
         error.status = 400
 
 

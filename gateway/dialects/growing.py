@@ -6,8 +6,9 @@ goes out early. What goes out is never taken back: it is the model's own text, m
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.core.decoding import without_half_characters
 from gateway.core.reply import Delta
@@ -15,18 +16,18 @@ from gateway.core.reply import Delta
 LONGEST_HOLD_SECONDS = 0.25
 _LONGEST_HELD = 256  # characters
 
+_SOUND_NAME = re.compile(r"[\w-]+")
 _MARK = re.compile(r'\\.|["{}\x00-\x1f]', re.DOTALL)
 _ESCAPE = re.compile(r"\\u[dD][89abAB]..(?:\\u....|(?=[^\\]|\\[^u]))|\\u(?![dD][89abAB])....|\\[^u]|(\\)", re.DOTALL)
 """Its group is the start of one that is not whole yet. The two halves of a character count as one."""
 
 
-@dataclass(slots=True)
-class Draft:
+class Draft(Struct):
     """A call as far as it has arrived."""
 
     id: str = ""
     name: str = ""
-    pieces: list[str] = field(default_factory=list)
+    pieces: list[str] = []
 
 
 class _Arguments:
@@ -103,7 +104,7 @@ class GrowingCalls:
         """Up to the first whose name is still to be mended, since nobody knows yet whose that is."""
         found = []
         for draft in drafts:
-            if not re.fullmatch(r"[\w-]+", draft.name):
+            if not _SOUND_NAME.fullmatch(draft.name):
                 break
             if self._is_theirs is None or self._is_theirs(draft.name):
                 found.append(draft)

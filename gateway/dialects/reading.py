@@ -25,25 +25,23 @@ class IncomingReply(Reply, ABC):
     api: str
     _expected: str
     """What a reply of this API is called, for an error."""
+    ended = False
+    """The API's last event has come. Chat has none of its own, and ends with `[DONE]`."""
+    follows_dropped_reasoning = False
+    _unstored_tokens = 0
+    """Of what has arrived and is not in the message: reasoning, and arguments that are still growing."""
+    _is_whole = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.ended = False
-        """The API's last event has come. Chat has none of its own, and ends with `[DONE]`."""
-        self.follows_dropped_reasoning = False
         self.receipt = Receipt()
         self.drafts: list[Draft] = []
         """Its calls as far as a stream has brought them."""
         self._parts: list[Part] = []
-        self._unstored_tokens = 0
-        """Of what has arrived and is not in the message: reasoning, and arguments that are still growing."""
-        self._is_whole = False
 
     def feed(self, payload: Any) -> Delta | None:
         """Take an event or a whole reply, and return what of it the client may see."""
         try:
-            if error := self._error_in(payload):
-                raise error
             return self._read(payload) or None
         except (AttributeError, TypeError, LookupError):
             raise UpstreamError(f"sent something that is not {self._expected}", code="malformed_reply") from None
@@ -90,16 +88,15 @@ class IncomingReply(Reply, ABC):
         return estimate_message(self.message(self.calls_as_given())) + self._unstored_tokens
 
     def state(self) -> ProviderState | None:
-        if not (self.follows_dropped_reasoning or any(part.data for part in self._parts)):
+        has_data = self._parts and any(part.data for part in self._parts)
+        if not (has_data or self.follows_dropped_reasoning):
             return None
         tokens = detail_of(self.usage or {}, "completion_tokens_details", "reasoning_tokens")
         return ProviderState(1, self.api, self._parts, tokens or self._unstored_tokens, self.follows_dropped_reasoning)
 
     @abstractmethod
-    def _error_in(self, payload: Any) -> UpstreamError | None: ...
-
-    @abstractmethod
-    def _read(self, payload: dict[str, Any]) -> Delta: ...
+    def _read(self, payload: Any) -> Delta:
+        """Raises the error that the payload holds, if it holds one."""
 
     def _note_origin(self, fields: dict[str, Any]) -> None:
         if isinstance(fields.get("model"), str):

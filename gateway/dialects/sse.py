@@ -11,6 +11,7 @@ CONTENT_TYPE = "text/event-stream"
 DONE = b"data: [DONE]\n\n"
 KEEP_ALIVE = b": keep-alive\n\n"
 
+_decode = msgspec.json.Decoder().decode
 _NOT_JSON = {"error": {"message": "an event of its stream is not JSON", "code": "malformed_reply"}}
 _FIRST_HALF = re.compile(rb'\\ud[89ab][0-9a-f]{2}(?=")', re.IGNORECASE)
 _SECOND_HALF = re.compile(rb'"(?=\\ud[c-f])', re.IGNORECASE)
@@ -37,11 +38,13 @@ class WholeLines:
         if not end:
             self.rest += data
             return b""
-        block, self.rest = bytes(self.rest) + data[:end], bytearray(data[end:])
+        block = bytes(self.rest) + data[:end]
+        self.rest = bytearray(data[end:])
         return block
 
     def flush(self) -> bytes:
-        block, self.rest = bytes(self.rest), bytearray()
+        block = bytes(self.rest)
+        self.rest.clear()
         return block
 
 
@@ -57,25 +60,32 @@ class EventReader:
         self._half = b""
 
     def feed(self, block: bytes) -> list[Any]:
+        if self.done:
+            return []
         if self._after_cr and block.startswith(b"\n"):  # the second half of a CRLF
             block = block[1:]
         self._after_cr = block.endswith(b"\r")
         payloads: list[Any] = []
         for line in block.splitlines():
-            if self.done:
-                break
+            is_waiting = self._unfinished or self._is_error
             if not line:
-                if self._unfinished or self._is_error:
-                    payloads += self._end_event()
-            elif line.startswith(b"data:"):
-                self._data(line[5:].strip(), payloads)
+                if is_waiting:
+                    payloads.append(self._end_event())
+            elif line.startswith(b"data: {") and not is_waiting:  # nearly every line
+                try:
+                    payloads.append(_decode(line[6:]))
+                except (ValueError, RecursionError):
+                    self._other(line, payloads)
             else:
                 self._other(line.removeprefix(b"\xef\xbb\xbf"), payloads)
+                if self.done:
+                    break
         return payloads
 
     def flush(self) -> list[Any]:
         """End the stream. An event that was cut off counts for nothing."""
-        return [payload for payload in self._end_event() if payload is not _NOT_JSON]
+        payload = self._end_event()
+        return [] if payload is _NOT_JSON else [payload]
 
     def _data(self, data: bytes, payloads: list[Any]) -> None:
         if self._unfinished or self._is_error:
@@ -84,7 +94,7 @@ class EventReader:
             self.done = True
         elif data.startswith((b"{", b"[")):  # anything else is a keep-alive, such as `data: : wait`
             try:
-                payloads.append(msgspec.json.decode(data))
+                payloads.append(_decode(data))
             except (ValueError, RecursionError):
                 self._unfinished.append(data)
 
@@ -99,21 +109,25 @@ class EventReader:
         elif name not in (b"", b"id", b"retry"):
             self._data(line.removeprefix(b"data:").strip(), payloads)
 
-    def _end_event(self) -> list[Any]:
-        data, is_error = b"\n".join(self._unfinished), self._is_error
-        self._unfinished, self._is_error = [], False
+    def _end_event(self) -> Any:
+        data = b"\n".join(self._unfinished)
+        is_error = self._is_error
+        self._unfinished = []
+        self._is_error = False
         try:
-            payload = msgspec.json.decode(self._with_whole_characters(data))
+            payload = _decode(self._with_whole_characters(data))
         except (ValueError, RecursionError):
             payload = data.decode(errors="replace") if is_error else _NOT_JSON
         if is_error and not error_in(payload):
-            return [{"error": payload or "no reason given"}]
-        return [payload]
+            return {"error": payload or "no reason given"}
+        return payload
 
     def _with_whole_characters(self, data: bytes) -> bytes:
         """Servers that count in UTF-16 can end one chunk with half of an emoji, and begin the next with the rest."""
         if self._half:
-            data, self._half = _SECOND_HALF.sub(lambda _: b'"' + self._half, data, count=1), b""
+            data = _SECOND_HALF.sub(lambda _: b'"' + self._half, data, count=1)
+            self._half = b""
         if first := _FIRST_HALF.search(data):
-            data, self._half = data[: first.start()] + data[first.end() :], first[0]
+            data = data[: first.start()] + data[first.end() :]
+            self._half = first[0]
         return data

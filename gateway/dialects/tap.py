@@ -16,13 +16,13 @@ from gateway.dialects.reading import IncomingReply
 from gateway.dialects.sse import EventReader
 from gateway.errors import UpstreamError
 
-_DONE = re.compile(rb"^data: ?\[DONE\]", re.MULTILINE)
+_DONE = re.compile(rb"(?<![^\r\n])data: ?\[DONE\]")
 _DATA = re.compile(rb"data: ?([\[{][^\r\n]*)(?:\r\n|\n|\r){0,2}")
 _FINISH = re.compile(rb'"(?:finish|stop)_reason": ?"(?!null)\w')
 _MODEL = re.compile(rb'"model": ?"([^"\\]{1,200})"')
 _TIER = re.compile(rb'"service_tier": ?"(\w{1,50})"')
-_TEXT = rb'"(?:content|arguments|reasoning_content|reasoning|delta|text|thinking|partial_json)": ?"'
-_WRITTEN = re.compile(_TEXT + rb'([^"\\]*(?:\\.[^"\\]*)*)"')
+_TEXT = r'"(?:content|arguments|reasoning_content|reasoning|delta|text|thinking|partial_json)": ?"'
+_WRITTEN = re.compile(_TEXT + r'([^"\\]*(?:\\.[^"\\]*)*)"')
 _COUNTED_AT_ONCE = 32_768  # bytes; a shorter reply that reports its usage is never searched
 
 
@@ -46,6 +46,14 @@ _SKIM = msgspec.json.Decoder(_Skimmed)
 class Tap:
     """Parsing every chunk would double the cost of a relay, so most pass after a search for a few bytes."""
 
+    id: str | None = None
+    model: str | None = None
+    done = False
+    """The stream's last event has come, or the whole body."""
+    failure: UpstreamError | None = None
+    """The first error that the provider put into its reply."""
+    _tokens = 0
+
     def __init__(
         self,
         dialect: Dialect,
@@ -55,23 +63,15 @@ class Tap:
         estimates: bool = True,
         hides_usage: bool = False,
     ) -> None:
-        self.id: str | None = None
-        self.model: str | None = None
-        self.done = False
-        """The stream's last event has come, or the whole body."""
-        self.failure: UpstreamError | None = None
-        """The first error that the provider put into its reply."""
         self.reply = reply
         """Is fed the whole reply, and dropped if that cannot be read."""
         self.receipt = Receipt()
         self.estimates = estimates
         """Without this, a reply that reports no usage goes uncounted."""
         self._dialect = dialect
-        self._last_event = dialect.last_event
         self._events = EventReader() if reply else None
         self._latest: deque[bytes] = deque(maxlen=8)
         self._uncounted = bytearray()
-        self._tokens = 0
         self._redact = redact
         self._hides_usage = hides_usage
 
@@ -109,10 +109,8 @@ class Tap:
     def feed(self, block: bytes) -> bytes:
         """Take whole lines of a stream, or nothing at its end, and return what the client gets."""
         self._latest.append(block)
-        if self.model is None and (named := _MODEL.search(block)):
-            self.model = named[1].decode(errors="replace")
-            if self._dialect.name == "chat" and (tier := _TIER.search(block)):  # its chunk of usage may not say
-                self.receipt.service_tier = tier[1].decode()
+        if self.model is None:
+            self._note_model(block)
         if self.reply and self._events:
             try:
                 for payload in self._events.feed(block) if block else self._events.flush():
@@ -124,16 +122,25 @@ class Tap:
             if len(self._uncounted) > _COUNTED_AT_ONCE:
                 self._count()
         text = block.decode("latin-1")  # `in` is several times quicker on text than on bytes
-        if "[DONE]" in text and _DONE.search(block.replace(b"\r", b"\n")):
+        if "[DONE]" in text and _DONE.search(block, text.index("[DONE]") - len("data: ")):
             self.done = True
-        if self._last_event and self._last_event.search(block):
+        if self._dialect.has_last_event(block):
             self.done = True
         if '_tokens"' in text:
-            block = _DATA.sub(self._take_usage, block)
-        return self._check(block, _DATA.findall(block)) if "rror" in text or "status_msg" in text else block
+            start = text.rfind("\n", 0, text.index('_tokens"')) + 1  # the lines before this one have no counts
+            block = block[:start] + _DATA.sub(self._take_usage, block[start:])
+        if "rror" in text or "status_msg" in text:
+            return self._check(block, _DATA.findall(block))
+        return block
+
+    def _note_model(self, block: bytes) -> None:
+        if named := _MODEL.search(block):
+            self.model = named[1].decode(errors="replace")
+            if self._dialect.name == "chat" and (tier := _TIER.search(block)):  # its chunk of usage may not say
+                self.receipt.service_tier = tier[1].decode()
 
     def _count(self) -> None:
-        self._tokens += sum(estimate(text.decode(errors="replace")) for text in _WRITTEN.findall(self._uncounted))
+        self._tokens += sum(map(estimate, _WRITTEN.findall(self._uncounted.decode(errors="replace"))))
         self._uncounted.clear()
 
     def _take_usage(self, event: re.Match[bytes]) -> bytes:
@@ -148,18 +155,19 @@ class Tap:
         if isinstance(chunk.model, str) and isinstance(chunk.id, str):
             self.id = chunk.id
             self.model = chunk.model
+        receipt = self.receipt
+        usage = chunk.usage
         inner = chunk.response or chunk.message
         if isinstance(inner, dict):
+            usage = inner.get("usage")
             chunk.service_tier = inner.get("service_tier")
             chunk.output = inner.get("output")
-        self.receipt.service_tier = chunk.service_tier or self.receipt.service_tier
+        if chunk.service_tier:
+            receipt.service_tier = chunk.service_tier
         if chunk.output:
-            self.receipt.count_searches(chunk.output)
-        usage = inner.get("usage") if isinstance(inner, dict) else chunk.usage
-        if isinstance(usage, dict):  # a later count replaces an earlier one, unless it is null or 0
-            if self.receipt.usage:
-                usage = {**usage, **self.receipt.usage, **{name: count for name, count in usage.items() if count}}
-            self.receipt.usage = usage
+            receipt.count_searches(chunk.output)
+        if isinstance(usage, dict):
+            receipt.update_usage(usage)
         return chunk
 
     def _check(self, data: bytes, payloads: list[bytes]) -> bytes:

@@ -30,8 +30,8 @@ What a provider may refuse, and what the gateway then does:
 """
 
 import logging
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.core.prompt import Prompt
@@ -47,13 +47,13 @@ _MOST_CURES = 24  # for one API, since a cure can be named by a refusal's own wo
 _MOST_MISSES = 2  # one failure may be that request's fault, or that moment's
 
 
-class _Sent(NamedTuple):
+class _Sent(Struct):
     dialect: Dialect
     body: Body
+    uncured: Body
     prompt: Prompt | None
     """None for a client's request, whose fields stay as they are."""
     has_our_history: bool = True
-    uncured: Body | None = None
 
     def may_take(self, cure: Cure) -> bool:
         return bool(self.prompt or cure.on_relay or (cure.on_history and self.has_our_history))
@@ -62,22 +62,21 @@ class _Sent(NamedTuple):
 class Adapter:
     """For one call, at one upstream. Each cure, and each API, is tried once."""
 
+    changed: tuple[str, ...] = ()
+    """The fields of the latest request that did not go as they were given."""
+    _sent: _Sent | None = None
+    _was_refused = False
+    _tried_apis: tuple[str, ...] = ()
+    _passed_over: tuple[str, ...] = ()
+    _last_resorts: tuple[tuple[str, Cure], ...] = ()
+    _unproven: tuple[str, ...] = ()
+    """The cures that a refusal has still named after they were applied."""
+
     def __init__(self, upstream: Upstream, model: str) -> None:
-        self.changed: list[str] = []
-        """The fields of the latest request that did not go as they were given."""
         self._upstream = upstream
         self._model = model
         self._known = upstream.habits.get(model) or upstream.first_habits
-        self._apis = self._known.apis
-        self._cures = self._known.cures
-        self._sent: _Sent | None = None
-        self._tried_apis: set[str] = set()
-        self._guess = self._known.guess
-        self._misses = self._known.misses
-        self._passed_over: set[str] = set()
-        self._last_resorts: tuple[tuple[str, Cure], ...] = ()
-        self._unproven: tuple[str, ...] = ()
-        """The cures that a refusal has still named after they were applied."""
+        self._apis, self._cures, self._guess, self._misses = self._known
 
     @property
     def drops_reasoning(self) -> bool:
@@ -85,11 +84,11 @@ class Adapter:
 
     def write(self, prompt: Prompt) -> tuple[Dialect, Body]:
         dialect, body, self.changed = self._first_that_carries(prompt, self._apis_left)
-        return dialect, self._cure(_Sent(dialect, body, prompt))
+        return dialect, self._cure(_Sent(dialect, body, body, prompt))
 
     def mend(self, dialect: Dialect, body: Body, *, has_our_history: bool) -> Body:
         """For a client's request. `has_our_history`: the gateway has put its messages together."""
-        return self._cure(_Sent(dialect, body, None, has_our_history))
+        return self._cure(_Sent(dialect, body, body, None, has_our_history))
 
     def adapt(self, error: UpstreamError) -> bool:
         """Whether the next request will differ, in a way that may mend this failure.
@@ -99,6 +98,7 @@ class Adapter:
         """
         if (sent := self._sent) is None:
             return False
+        self._was_refused = True
         cures = self._new_cures(sent, error)
         if harmless := tuple((api, cure) for api, cure in cures if not cure.is_last_resort):
             self._cures += harmless[:1]
@@ -113,6 +113,8 @@ class Adapter:
 
     def remember(self) -> None:
         """After a success. Only that shows that the changes were the right ones."""
+        if not (self._was_refused or self._guess):
+            return
         if self._sent and self._sent.dialect.name == self._guess:
             self._guess = None
             self._misses = 0
@@ -139,23 +141,24 @@ class Adapter:
             return self._apis
         return tuple(each for each in self._apis if each not in self._passed_over)
 
-    def _first_that_carries(self, prompt: Prompt, apis: tuple[str, ...]) -> tuple[Dialect, Body, list[str]]:
+    def _first_that_carries(self, prompt: Prompt, apis: tuple[str, ...]) -> tuple[Dialect, Body, tuple[str, ...]]:
         """Where none carries all of the prompt, it goes without the fields that only tune it. Those are returned."""
         to = Destination(self._model, self._upstream.windows.as_known(self._model).tokens)
         problems = []
         for api in apis:
+            dialect = DIALECTS[api]
             try:
-                body = DIALECTS[api].write_request(prompt, to)
+                body = dialect.write_request(prompt, to)
             except CannotCarryError as problem:
                 problems.append(problem)
                 continue
             if own := prompt.own_fields.get(api):
                 body = {name: value for name, value in (body | dict(own)).items() if value is not None}
-            return DIALECTS[api], body, []
+            return dialect, body, ()
         if name := next((each.param for each in problems if each.param in tuning.FIELDS["chat"]), None):
             plainer = replace(prompt, fields=without(dict(prompt.fields), name))
             dialect, body, left_out = self._first_that_carries(plainer, apis)
-            return dialect, body, [name, *left_out]
+            return dialect, body, (name, *left_out)
         raise BadRequestError(
             f"The upstream {self._upstream.name!r} cannot take {problems[0].what}: "
             f"its APIs ({', '.join(apis)}) have no place for it.",
@@ -170,21 +173,20 @@ class Adapter:
             return False
 
     def _cure(self, sent: _Sent) -> Body:
-        body = sent.body
         for api, cure in self._cures:
-            if api == sent.dialect.name and sent.may_take(cure) and (not cure.is_for or cure.is_for(sent.body)):
-                cured = cure.apply(body)
-                if cure.field and cured != body:
-                    self.changed.append(cure.field)
-                body = cured
-        self._sent = sent._replace(body=body, uncured=sent.body)
-        self._tried_apis.add(sent.dialect.name)
-        return body
+            if api == sent.dialect.name and sent.may_take(cure) and (not cure.is_for or cure.is_for(sent.uncured)):
+                cured = cure.apply(sent.body)
+                if cure.field and cured != sent.body:
+                    self.changed += (cure.field,)
+                sent.body = cured
+        self._sent = sent
+        self._tried_apis += (sent.dialect.name,)
+        return sent.body
 
     def _new_cures(self, sent: _Sent, error: UpstreamError) -> tuple[tuple[str, Cure], ...]:
         api = sent.dialect.name
         applied = [cure.name for each, cure in self._cures if each == api]
-        refusal = tuning.Refusal(error, api, sent.body, sent.uncured or sent.body)
+        refusal = tuning.Refusal(error, api, sent.body, sent.uncured)
         named = [*refusal.cures(), *cures_for(error, sent.dialect.remedies), *refusal.guesses()]
         self._unproven += tuple(cure.name for cure in named if cure.name in applied)
         offered = {cure.name: cure for cure in named if cure.name not in applied}
@@ -207,7 +209,7 @@ class Adapter:
         others = tuple(each for each in self._apis_left if each != api)
         if not (api == self._guess or faults.lacks_api(error)) or not self._can_carry(prompt, others):
             return False
-        self._passed_over.add(api)
+        self._passed_over += (api,)
         self._misses += 1
         if faults.lacks_api(error) or self._misses >= _MOST_MISSES:
             self._apis = tuple(each for each in self._apis if each != api)

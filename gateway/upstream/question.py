@@ -24,6 +24,14 @@ _SHOWN_ONCE = frozenset(("content", "refusal", "tool_calls"))
 
 
 class Question(Attempt):
+    growing: GrowingCalls | None = None
+    """With this, `show` is also given the calls of the client's tools."""
+    watch: Callable[["Question"], None] | None = None
+    """Told each time that a streamed reply with calls has grown."""
+    _release_at: float | None = None
+    _has_begun = False
+    _has_hung_up = False
+
     def __init__(
         self,
         prompt: Prompt,
@@ -39,16 +47,9 @@ class Question(Attempt):
         self.reply = reply
         self.prompt_tokens = 0 if prompt.is_one_off else prompt.tokens
         self.held: list[Delta] = []
-        self.growing: GrowingCalls | None = None
-        """With this, `show` is also given the calls of the client's tools."""
-        self.watch: Callable[[Question], None] | None = None
-        """Told each time that a streamed reply with calls has grown."""
-        self._release_at: float | None = None
         self._show = show
         self._tagged = tagged
         self._cutter = cutter
-        self._has_begun = False
-        self._has_hung_up = False
 
     async def read(self, response: Response, activity: ModelActivity) -> None:
         """A provider may stream when it was not asked to, or the other way round."""
@@ -60,6 +61,11 @@ class Question(Attempt):
         named = self.reply.stop_sequence
         if named is not None and self.reply.api == "chat" and named not in stops_of(self.prompt):
             self.reply.stop_sequence = None  # it is one of the chat template's
+        if self._cutter or self._tagged:
+            await self._end_filters()
+
+    async def _end_filters(self) -> None:
+        """Pass on the text that they have held back, and give the reply what they have found."""
         if cutter := self._cutter:
             self._cutter = None
             if rest := cutter.flush():
@@ -105,8 +111,9 @@ class Question(Attempt):
 
     async def _next_block(self, response: Response) -> bytes:
         try:
-            if self.growing and not self.growing.is_released and self.growing.theirs(self.reply.drafts):
-                return await self._next_block_while_holding(response, self.growing)
+            growing = self.growing
+            if growing and self.reply.drafts and not growing.is_released and growing.theirs(self.reply.drafts):
+                return await self._next_block_while_holding(response, growing)
             return await response.next_lines()
         except UpstreamError:
             if self.reply.finish_reason:  # the reply is whole; at most its usage is lost
@@ -125,19 +132,20 @@ class Question(Attempt):
         return await response.next_lines()
 
     async def _feed(self, payloads: list[object], activity: ModelActivity) -> None:
+        reply = self.reply
         deltas = []
         try:
             for payload in payloads:
-                if delta := self.reply.feed(payload):
+                if delta := reply.feed(payload):
                     deltas.append(delta)
-                if self.growing and self.reply.drafts and (news := self.growing.news_in(self.reply.drafts)):
+                if reply.drafts and self.growing and (news := self.growing.news_in(reply.drafts)):
                     deltas.append(news)
-                if activity.first_output is None and (delta or self.reply.has_output):
+                if activity.first_output is None and (delta or reply.has_output):
                     activity.output_began()
         except UpstreamError:
             await self._pass_on(deltas)  # the text before an error goes out first, however the bytes were split
             raise
-        if self.watch and self.reply.drafts:
+        if reply.drafts and self.watch:
             self.watch(self)
         await self._pass_on(deltas)
 
@@ -150,5 +158,6 @@ class Question(Attempt):
             self.held += deltas
         elif deltas:
             # Reasoning that is shown twice does no harm, so it does not rule out another try.
-            self.reached_client = self.reached_client or not all(map(_SHOWN_ONCE.isdisjoint, deltas))
+            if not self.reached_client:
+                self.reached_client = not all(map(_SHOWN_ONCE.isdisjoint, deltas))
             await self._show(deltas)

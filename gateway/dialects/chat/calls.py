@@ -1,20 +1,17 @@
 """Gathering a stream's fragments into whole calls."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from gateway.core.calls import Call, read_arguments
+from gateway.core.encoding import json_text
 from gateway.dialects.growing import Draft
 
 _CALL_KEYS = {"index", "id", "type", "function"}
 _FUNCTION_KEYS = {"name", "arguments"}
 
 
-@dataclass(slots=True)
 class _Draft(Draft):
-    extras: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = {}
     named_again: bool = False
     """The latest fragment had the name and no arguments. What follows shows whether it began another call."""
 
@@ -46,15 +43,14 @@ class CallCollector:
         self._by_index: dict[Any, _Draft] = {}
         self._by_id: dict[tuple[Any, str], _Draft] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._drafts)
-
     def feed(self, fragment: dict[str, Any]) -> None:
         function = fragment.get("function") or {}
-        index, call_id, name = fragment.get("index"), str(fragment.get("id") or ""), str(function.get("name") or "")
+        index = fragment.get("index")
+        call_id = str(fragment.get("id") or "")
+        name = str(function.get("name") or "")
         text = function.get("arguments")
         if not isinstance(text, str):
-            text = "" if text is None else msgspec.json.encode(text).decode()
+            text = "" if text is None else json_text(text)
 
         draft = self._by_id.get((index, call_id)) or self._by_index.get(index)
         if draft and draft.named_again:

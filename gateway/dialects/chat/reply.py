@@ -43,21 +43,24 @@ _FAILED = ("error", "abort", "insufficient_system_resource", "malformed_function
 class ChatReply(IncomingReply):
     api = "chat"
     _expected = "a chat completion"
+    _collector: CallCollector | None = None
+    """Made for the first call."""
+    _had_delta = False
 
     def __init__(self, *, first_of_several: bool = False) -> None:
         """Unless several choices were asked for, all are parts of one: some proxies give each block its own index."""
         super().__init__()
         self._details: dict[tuple[Any, Any], dict[str, Any]] = {}
-        self._collector = CallCollector(self.drafts)
         self._first_of_several = first_of_several
-        self._had_delta = False
 
     def calls_as_given(self) -> list[Call]:
-        return self._collector.finish() + self.whole_calls
+        if self._collector:
+            return self._collector.finish() + self.whole_calls
+        return self.whole_calls
 
     def cut_at(self, sequence: str, text: str) -> None:
         super().cut_at(sequence, text)
-        self._collector = CallCollector(self.drafts)
+        self._collector = None
 
     def is_complete(self, *, had_done_marker: bool) -> bool:
         return had_done_marker or bool(self.finish_reason)
@@ -66,10 +69,9 @@ class ChatReply(IncomingReply):
     def has_output(self) -> bool:
         return bool(self._collector) or super().has_output
 
-    def _error_in(self, payload: Any) -> UpstreamError | None:
-        return error_in(payload)
-
-    def _read(self, payload: dict[str, Any]) -> Delta:
+    def _read(self, payload: Any) -> Delta:
+        if error := error_in(payload):
+            raise error
         if not self.model:
             self._note_origin(payload)
         visible: Delta = {}
@@ -88,35 +90,42 @@ class ChatReply(IncomingReply):
     def _choice(self, choice: dict[str, Any], visible: Delta) -> None:
         if "error" in choice and (error := error_in({"error": choice["error"]})):
             raise error
-        if reason := choice.get("finish_reason"):
-            self._finish(reason.lower())
-            self._count(choice.get("usage"))  # Kimi's place for it
-            matched = choice.get("stop_reason") or choice.get("matched_stop")  # vLLM's, and SGLang's
-            if reason == "stop" and isinstance(matched, str):
-                self.stop_sequence = matched
-        fields, whole = choice.get("delta"), False
-        if "message" in choice and (self._is_whole or not fields):
-            fields, whole = self._news_in(choice["message"] or {}), True
+        if choice.get("finish_reason"):
+            self._finish(choice)
+        fields = choice.get("delta")
+        whole = "message" in choice and (self._is_whole or not fields)
+        if whole:
+            fields = self._news_in(choice["message"] or {})
         elif fields:
             self._had_delta = True
-        for name, value in (fields or {}).items():
+        else:
+            fields = {}
+        for name, value in fields.items():
             if name in TEXT_FIELDS and isinstance(value, str):
                 self._text(name, value, visible)
             elif value and name not in ("role", "index"):
                 self._structure(name, value, visible, whole)
-        if visible and isinstance(logprobs := choice.get("logprobs"), dict):
+        logprobs = choice.get("logprobs")
+        if logprobs is not None and visible and isinstance(logprobs, dict):
             visible["logprobs"] = logprobs
 
-    def _finish(self, reason: str) -> None:
+    def _finish(self, choice: dict[str, Any]) -> None:
+        reason = choice["finish_reason"].lower()
         if reason.endswith(_FAILED):
             raise UpstreamError(f"stopped with the finish reason {reason!r}")
-        if reason != "null" and not self.cut_short:  # a `stop` on the usage chunk does not undo a `length`
+        was_cut_short = self.finish_reason and self.cut_short  # a `stop` on the usage chunk does not undo a `length`
+        if reason != "null" and not was_cut_short:
             self.finish_reason = _CUT_SHORT.get(reason, reason)
+        if "usage" in choice:  # Kimi's place for it
+            self._count(choice["usage"])
+        matched = choice.get("stop_reason") or choice.get("matched_stop")  # vLLM's, and SGLang's
+        if isinstance(matched, str) and reason == "stop":
+            self.stop_sequence = matched
 
     def _news_in(self, message: dict[str, Any]) -> dict[str, Any]:
         """A stream may end with the whole message, which can hold what no delta did."""
-        if self._is_whole:
-            self.finish_reason = self.finish_reason or "stop"
+        if self._is_whole and not self.finish_reason:
+            self.finish_reason = "stop"
         if not self._had_delta:
             return message
         had = {"tool_calls": self._collector, **self.texts, **self.extras}
@@ -131,6 +140,7 @@ class ChatReply(IncomingReply):
 
     def _structure(self, name: str, value: Any, visible: Delta, whole: bool) -> None:
         if name == "tool_calls":
+            self._collector = self._collector or CallCollector(self.drafts)
             for position, fragment in enumerate(value):
                 self._collector.feed(fragment | {"index": position} if whole else fragment)
         elif name == "content":

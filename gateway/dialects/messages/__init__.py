@@ -22,12 +22,13 @@ from gateway.dialects.messages.request import write_request
 from gateway.dialects.messages.writer import MessageWriter
 from gateway.errors import GatewayError
 
+_LAST_EVENT = re.compile(rb'^data: ?\{ ?"type": ?"message_stop"', re.MULTILINE)
+
 
 class MessagesDialect(Dialect):
     name = "messages"
     path = "messages"
     remedies = REMEDIES
-    last_event = re.compile(rb'^data: ?\{ ?"type": ?"message_stop"', re.MULTILINE)
     required_fields = ("max_tokens",)
     client_headers = ("anthropic-version", "anthropic-beta")
 
@@ -39,6 +40,9 @@ class MessagesDialect(Dialect):
 
     def new_reply(self, choices: int = 1) -> MessagesReply:
         return MessagesReply()
+
+    def has_last_event(self, lines: bytes) -> bool:
+        return b"message_stop" in lines and bool(_LAST_EVENT.search(lines))
 
     def read_usage(self, usage: dict[str, Any]) -> Usage | None:
         return read_messages_usage(usage)

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
-import msgspec
-
 from gateway.core.calls import Call
+from gateway.core.encoding import json_text
 from gateway.core.reply import Delta
 from gateway.core.state import Part
 from gateway.dialects.costs import read_messages_usage
@@ -47,10 +46,9 @@ class MessagesReply(IncomingReply):
         super().__init__()
         self._blocks: dict[int, _Block] = {}
 
-    def _error_in(self, payload: Any) -> UpstreamError | None:
-        return with_status_of_its_kind(error_in(payload))
-
-    def _read(self, payload: dict[str, Any]) -> Delta:
+    def _read(self, payload: Any) -> Delta:
+        if error := error_in(payload):
+            raise with_status_of_its_kind(error)
         if self._is_whole:
             return self._start(payload) | self._stop(payload) if "content" in payload else {}
         kind = payload.get("type")
@@ -77,11 +75,8 @@ class MessagesReply(IncomingReply):
         return visible
 
     def _count(self, usage: dict[str, Any] | None) -> None:
-        """The counts are totals so far, and a later event may leave some out."""
-        given = (usage or {}).items()
-        counts = self.receipt.usage
-        counts |= {name: count for name, count in given if count or name not in counts}
-        self.usage = read_messages_usage(counts)
+        self.receipt.update_usage({**(usage or {})})
+        self.usage = read_messages_usage(self.receipt.usage)
 
     def _open(self, index: int, opening: dict[str, Any]) -> Delta:
         block = self._blocks[index] = _Block(opening)
@@ -133,6 +128,6 @@ class MessagesReply(IncomingReply):
             elif kind == "redacted_thinking":
                 self._parts.append(Part("reasoning", block.opening))
             elif kind == "tool_use":
-                arguments = block.whole("partial_json") or msgspec.json.encode(block.opening.get("input")).decode()
+                arguments = block.whole("partial_json") or json_text(block.opening.get("input"))
                 self.whole_calls.append(Call.read(as_text(block.opening["id"]), block.opening["name"], arguments))
                 self._parts.append(Part("call"))

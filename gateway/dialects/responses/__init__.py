@@ -41,13 +41,14 @@ _LAST_EVENT = re.compile(
     | "type":\ ?"response\.(?:completed|incomplete|failed)"[^{}\n]*\}\r?$""",
     re.MULTILINE | re.VERBOSE,
 )
+_NAME_OF_LAST_EVENT = re.compile(rb"response\.(?:completed|incomplete|failed)")
+"""It begins with plain text, so it is searched for many times faster."""
 
 
 class ResponsesDialect(Dialect):
     name = "responses"
     path = "responses"
     remedies = REMEDIES
-    last_event = _LAST_EVENT
     client_headers = ("openai-beta",)
     transcript_field = "input"
 
@@ -56,6 +57,9 @@ class ResponsesDialect(Dialect):
 
     def new_reply(self, choices: int = 1) -> ResponsesReply:
         return ResponsesReply()
+
+    def has_last_event(self, lines: bytes) -> bool:
+        return bool(_NAME_OF_LAST_EVENT.search(lines) and _LAST_EVENT.search(lines))
 
     def read_usage(self, usage: dict[str, Any]) -> Usage | None:
         return read_responses_usage(usage)

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
-
 from gateway.core.calls import Call
+from gateway.core.encoding import text_or_json
 from gateway.core.reply import Delta
 from gateway.core.state import Part
 from gateway.dialects.costs import read_responses_usage
@@ -46,13 +45,11 @@ class ResponsesReply(IncomingReply):
         self._begun: set[str] = set()
         """The fields that have had text."""
 
-    def _error_in(self, payload: Any) -> UpstreamError | None:
-        error = error_in(payload)
-        if not error and (payload.get("response") or payload).get("status") in ("failed", "cancelled"):
-            error = UpstreamError("gave up on its response")
-        return with_status_of_its_kind(error)
-
-    def _read(self, payload: dict[str, Any]) -> Delta:
+    def _read(self, payload: Any) -> Delta:
+        if error := error_in(payload):
+            raise with_status_of_its_kind(error)
+        if (payload.get("response") or payload).get("status") in ("failed", "cancelled"):
+            raise UpstreamError("gave up on its response")
         if self._is_whole:
             return self._finish(payload) if "output" in payload else {}
         kind = payload.get("type")
@@ -92,7 +89,10 @@ class ResponsesReply(IncomingReply):
                 draft.pieces.append(item["arguments"])
 
     def _output_of(self, event: dict[str, Any]) -> _Output:
-        return self._outputs.setdefault(_key_of(event), _Output())
+        key = _key_of(event)
+        if key not in self._outputs:
+            self._outputs[key] = _Output()
+        return self._outputs[key]
 
     def _show(self, output: _Output, name: str, text: str) -> Delta:
         """One item's text is set apart from the last one's."""
@@ -184,11 +184,11 @@ def _texts_in(item: dict[str, Any]) -> dict[str, str]:
 
 
 def _call_of(item: dict[str, Any]) -> Call:
-    call_id, name = as_text(item.get("call_id") or item.get("id")), as_text(item["name"])
+    call_id = as_text(item.get("call_id") or item.get("id"))
+    name = as_text(item["name"])
     if item["type"] == "custom_tool_call":
         return Call(call_id, name, as_text(item["input"]), None, is_custom=True)
-    arguments = item.get("arguments")
-    text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+    text = text_or_json(item.get("arguments"))
     if item.get("status") == "incomplete":
         return Call(call_id, name, text, None)
     return Call.read(call_id, name, text)
