@@ -1,10 +1,19 @@
 """A reply on its way to the client, and what is kept of it."""
 
+import copy
+import re
+import secrets
 from collections.abc import Mapping
 
+import msgspec
+from msgspec.structs import replace
+
+from gateway.common.heavy import HEAVY_BYTES, make_way, weight
+from gateway.dialects.base import Ending, ReplyWriter
 from gateway.dialects.sink import JSON_HEADERS, Sink
 from gateway.runs.relayed_copy import RelayedCopy
 from gateway.runs.repeats import SentReply
+from gateway.store.base import joined
 
 
 class Outgoing:
@@ -46,3 +55,26 @@ class Outgoing:
 
     async def end(self, data: bytes, *, complete: bool = True) -> None:
         await self._sink.end(data, complete=complete)
+
+
+async def last_bytes(writer: ReplyWriter, ending: Ending, model: str) -> bytes:
+    """As `writer.finish` gives them. Encoding holds the interpreter, even in a thread, and a reply has every result of
+    its turn. So the heavy ones are encoded one by one, and then put in the places of their stand-ins."""
+    report = ending.report
+    assert report
+    calls = report.tool_results
+    heavy = [index for index, call in enumerate(calls) if weight(call.result.data, HEAVY_BYTES) > HEAVY_BYTES]
+    if not heavy:
+        return writer.finish(ending, model)
+    mark = secrets.token_hex(16)
+    light = list(calls)
+    for index in heavy:
+        stand_in = copy.copy(calls[index].result)
+        stand_in.data = f"{mark}:{index}"
+        light[index] = replace(calls[index], result=stand_in)
+    written = writer.finish(ending._replace(report=replace(report, tool_results=light)), model)
+    pieces = re.split(rb'"%b:(\d+)"' % mark.encode(), written)
+    for place in range(1, len(pieces), 2):
+        await make_way()
+        pieces[place] = msgspec.json.encode(calls[int(pieces[place])].result.data)
+    return await joined(pieces)
