@@ -59,6 +59,8 @@ class Claimant(Struct):
     run_id: str = ""
     side_effects: list[str] = []
     caller: str = ""
+    has_ended: bool = False
+    """Its client has been sent an answer or an error."""
     is_deleted: bool = False
     """Its response has been deleted, and the reply that was kept for a repeat with it."""
 
@@ -75,13 +77,20 @@ class Claim:
         """Set this before the run's last write."""
         self._store = store
         self._person = policy.person
+        self._is_rate_limited = bool(policy.principal.key.requests_per_minute)
         self._seconds = seconds
         self._is_exclusive = is_exclusive
         self._stored: bytes | None = None
+        self._is_written = False
 
     @property
     def has_outcome(self) -> bool:
         return self.outcome is not None
+
+    @property
+    def is_taken(self) -> bool:
+        """Whether this request has written it, or was about to."""
+        return self._is_written or self.has_outcome
 
     async def load(self) -> None:
         self._stored, outcome = await self._store.get(self.home, self.name, outcome_name(self.name))
@@ -116,14 +125,32 @@ class Claim:
             change.put(outcome_name(self.name), msgspec.json.encode(self.outcome), expires=expires)
         return change
 
-    async def forget(self) -> None:
+    async def refuse_a_repeat(self, *, is_marked: bool) -> None:
+        """For the claim of a retry. Raises if an earlier try may have had side effects."""
+        await self.load()
+        earlier = self.earlier
+        if not earlier.side_effects:
+            return
+        if self.earlier_outcome.report or (is_marked and not earlier.has_ended):
+            raise SideEffectError("the first try at this request did not finish.", earlier.side_effects)
+        # A request that is too fast is refused unread. So its retry looks like that of an earlier one with its words.
+        if is_marked and not self._is_rate_limited:
+            cause = "this retry is the same as a request that has ended, and whose reply may have been lost."
+            raise SideEffectError(cause, earlier.side_effects)
+
+    async def forget_earlier(self) -> None:
+        """For a first try that has failed. Its retry must not be taken for that of a request which has ended."""
         with suppress(UnavailableError):
-            await self._store.commit(Change(self.home).delete(self.name, outcome_name(self.name)))
+            await self.load()
+            if self.earlier.has_ended:
+                change = Change(self.home).expect(self.name, self._stored)
+                await self._store.commit(change.delete(self.name, outcome_name(self.name)))
 
     async def _try_write(self, run: RunRecord) -> bool:
         is_written = await commit_for(self._person, self._store, self.add_to(Change(self.home), run))
         if is_written:
             self._stored = _claimant(run)
+            self._is_written = True
         return is_written
 
 
@@ -147,9 +174,10 @@ async def claim_of_key(
 
 
 def claim_of_retry(store: Store, limits: Limits, policy: Policy, ask: Ask) -> Claim:
-    """SDKs retry after their own time-out, where no error can reach them. They send no key, but mark the retry.
+    """SDKs retry after a time-out or a lost reply, where no error reaches them. They send no key, but mark the retry.
 
-    So the request stands in for a key, from its first side effect until the client has heard how the turn ended.
+    So the request stands in for a key, from its first side effect on. Another client of the same caller may send the
+    same request, so no reply is kept under it, and a retry is only refused.
     """
     key = hashlib.sha256(msgspec.json.encode([ask.fields, ask.options, ask.instructions, ask.storage])).hexdigest()
     return Claim(store, policy, key, limits.turn_seconds, is_exclusive=False)
@@ -203,4 +231,5 @@ def outcome_name(claim_name: str) -> str:
 
 
 def _claimant(run: RunRecord) -> bytes:
-    return msgspec.json.encode(Claimant(run.id, run.side_effects, run.caller))
+    has_ended = run.outcome in ("answered", "failed")
+    return msgspec.json.encode(Claimant(run.id, run.side_effects, run.caller, has_ended))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from gateway.common.tasks import uninterrupted
 from gateway.core.ask import Ask
 from gateway.dialects import Dialect, ReplyWriter, sse
 from gateway.dialects.base import Ending
@@ -20,7 +21,7 @@ from gateway.runs.background import BackgroundRuns
 from gateway.runs.engine import Engine
 from gateway.runs.events import Ended, cancelled
 from gateway.runs.following import Feed
-from gateway.runs.outgoing import Outgoing
+from gateway.runs.outgoing import Outgoing, last_bytes
 from gateway.runs.relayed_copy import RelayedCopy
 from gateway.runs.repeats import REPLAYED, Claim, Outcome
 from gateway.runs.responses import Recalled
@@ -48,6 +49,8 @@ class Responder:
         self._relay: Relay | None = None
         self._has_run = False
         self._claim: Claim | None = None
+        """Where a repeat is to get the reply, or the report of its failure."""
+        self._claim_of_retry: Claim | None = None
         self._writer: ReplyWriter | None = None
         """Set once the gateway is writing a reply of its own."""
         self._outgoing = Outgoing(sink)
@@ -86,33 +89,32 @@ class Responder:
                 self._claim = run.log.writer.claim = claim
                 self._outgoing.keep_for_a_repeat(limits.reply_bytes)
                 return await self._reply()
-        # In a session, a retry goes on with the turn that failed, unless it names the response that it follows.
-        is_placed_by_text = turn.policy.session and not run.log.run.parent
-        if _RETRIES in self._request.headers and turn.mode == "auto" and not is_placed_by_text:
+        if _RETRIES in self._request.headers and turn.mode == "auto":
             await self._reply_unless_repeated(repeats.claim_of_retry(engine.store, limits, turn.policy, turn.ask))
             return True
         return await self._reply()
 
     async def _reply_unless_repeated(self, claim: Claim) -> None:
-        """Claude Code also sends a stream that has failed once more, unstreamed and unmarked."""
         run = self._run
         ask = run.turn.ask
         is_retry = self._request.headers[_RETRIES] != "0"
-        if is_retry or (ask.api == "messages" and not ask.stream):
-            await claim.load()
-            if claim.earlier.side_effects and (is_retry or claim.earlier_outcome.report):
-                raise SideEffectError("the first try at this request did not finish.", claim.earlier.side_effects)
-        run.log.writer.claim = claim
-        if ask.api == "messages" and ask.stream:
+        # In a session, a retry goes on with a turn that has no answer, unless it names the response that it follows.
+        can_resume = run.turn.policy.session and not run.log.run.parent
+        # Claude Code sends a stream that has failed once more, unstreamed and unmarked.
+        may_be_unmarked = ask.api == "messages" and not can_resume
+        if is_retry or (may_be_unmarked and not ask.stream):
+            await claim.refuse_a_repeat(is_marked=is_retry)
+        self._claim_of_retry = claim
+        if not can_resume:
+            run.log.writer.claim = claim
+        if may_be_unmarked and ask.stream:
             self._claim = claim
         try:
             await self._reply()
-        except GatewayError:
-            if run.log.run.side_effects and not self._claim:
-                await claim.forget()
+        except BaseException:
+            if not (is_retry or claim.is_taken):
+                await uninterrupted(claim.forget_earlier())
             raise
-        if run.log.run.side_effects:
-            await claim.forget()
 
     async def _reply(self) -> bool:
         run = self._run
@@ -154,7 +156,7 @@ class Responder:
         finished = await run.auto(emit)
         assert finished, "only a background run is put down"
         ending = Ending.of(finished)
-        return Answer(ending, writer.finish(ending, run.model_name))
+        return Answer(ending, await last_bytes(writer, ending, run.model_name))
 
     # What is kept of it
 
@@ -168,7 +170,15 @@ class Responder:
             self._keep_response(bytes(body))
         if self._claim and replied.is_complete and (reply := self._outgoing.whole(data)):
             self._claim.outcome = Outcome(reply=reply)
+        self._keep_end_for_a_retry()
         return data
+
+    def _keep_end_for_a_retry(self) -> None:
+        """The reply may be lost on its way."""
+        claim = self._claim_of_retry
+        if claim and self._run.log.run.side_effects:
+            claim.outcome = claim.outcome or Outcome()
+            self._run.log.writer.claim = claim
 
     def _keep_failure(self, error: BaseException) -> None:
         """A response that failed is stored if it did anything, or if its client has been told its id."""
@@ -178,6 +188,8 @@ class Responder:
         reason = run.explain(reason_for(error) if isinstance(error, Exception) else cancelled())
         if self._claim and isinstance(reason, SideEffectError) and isinstance(error, Exception):
             self._claim.outcome = Outcome(report=reason.report)
+        if run.log.writer.claim and isinstance(error, Exception):
+            self._keep_end_for_a_retry()
         is_worth_keeping = self._outgoing.has_sent or run.log.state.has_called_tools
         if isinstance(self._writer, ResponseWriter):
             self._writer.set_usage(run.bill.usage)

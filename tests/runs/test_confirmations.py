@@ -123,7 +123,8 @@ def test_a_resent_yes_confirms_nothing(shop, model, paid, session):
 
 
 def test_an_sdks_retry_of_a_yes_does_not_confirm_the_next_question(shop, model, paid):
-    chat = Chat(shop(), "s1")
+    """Under a rate limit, where the retry is not refused outright."""
+    chat = Chat(shop(keys=[KEYS[0] | {"requests_per_minute": 100}]), "s1")
     model.will(call("pay", amount=50), call("pay", amount=60), say("Shall I go on?"))
     chat.say("Pay")
     chat.say("yes")

@@ -95,13 +95,59 @@ def test_an_sdks_retry_of_a_request_that_it_gave_up_on_gets_424(shop, model):
     assert (retried.status_code, shop.paid) == (424, [1])
 
 
-def test_an_sdks_retry_is_not_mistaken_for_one_of_an_earlier_request(shop, model):
+def as_try(number, session=None):
+    return {"x-stainless-retry-count": str(number)} | ({"x-session-id": session} if session else {})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("session", "last"), [(None, say("Paid.")), ("s", say("Paid.")), (None, fail(400))])
+def test_an_sdks_retry_of_a_request_whose_reply_was_lost_gets_424(shop, model, session, last):
     gateway = shop.open()
-    model.will(call("pay"), say("Paid."), fail(503, headers={"retry-after-ms": "1"}), call("pay"), say("Paid again."))
-    gateway.chat("Pay", model="agent")
+    model.will(call("pay"), last, call("pay"), say("Paid again."))
+    gateway.post_chat("Pay", model="agent", headers=as_try(0, session))
+
+    retried = gateway.post_chat("Pay", model="agent", headers=as_try(1, session))
+
+    assert (retried.status_code, "Paid." in retried.text, shop.paid) == (424, False, [1])
+    assert gateway.post_chat("Pay", model="agent", headers=as_try(0, session)).status_code == 200
+    assert shop.paid == [1, 1]
+
+
+@pytest.mark.slow
+def test_in_a_session_an_sdks_retry_goes_on_with_the_turn_that_it_gave_up_on(shop, model):
+    gateway = shop.open()
+    asked = {"model": "agent", "stream": True}
+    model.will(call("pay"), say("Paid."), call("pay"), say("Late.").but(until=threading.Event()), say("Paid again."))
+    gateway.post_chat(**asked, headers=as_try(0, "s"))
+    with gateway.open_stream(model="agent", headers=as_try(0, "s")):
+        pass
     eventually(lambda: not gateway.kit.gate)
 
-    reply = gateway.openai.with_options(max_retries=1).chat.completions.create(model="agent", messages=[user("Pay")])
+    retried = gateway.post_chat(**asked, headers=as_try(1, "s"))
+
+    assert (retried.status_code, shop.paid) == (200, [1, 1])
+
+
+@pytest.mark.slow
+def test_a_retry_that_may_follow_a_429_is_not_mistaken_for_one_of_an_earlier_request(shop, model):
+    gateway = shop.open(keys=[{"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 100}])
+    model.will(call("pay"), say("Paid."), call("pay"), say("Paid again."))
+
+    for number in (0, 1):
+        assert gateway.post_chat("Pay", model="agent", headers=as_try(number)).status_code == 200
+
+    assert shop.paid == [1, 1]
+
+
+@pytest.mark.parametrize("session", [None, pytest.param("s", marks=pytest.mark.slow)])
+def test_an_sdks_retry_is_not_mistaken_for_one_of_an_earlier_request(shop, model, session):
+    gateway = shop.open()
+    client = gateway.openai.with_options(max_retries=1, default_headers={"x-session-id": session} if session else {})
+    model.will(call("pay"), say("Paid."), fail(503, headers={"retry-after-ms": "1"}), call("pay"), say("Paid again."))
+    client.chat.completions.create(model="agent", messages=[user("Pay")])
+    eventually(lambda: not gateway.kit.gate)
+
+    reply = client.chat.completions.create(model="agent", messages=[user("Pay")])
 
     assert (reply.choices[0].message.content, shop.paid) == ("Paid again.", [1, 1])
 
