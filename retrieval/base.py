@@ -83,7 +83,8 @@ class KnowledgeBase:
         self._opening = threading.Lock()
         self._syncing = threading.Lock()
         self._watcher: threading.Thread | None = None
-        self._repaired = self._caught_up = False
+        self._repaired = False
+        self._caught_up = False
         self._patient_until = 0.0
         self._error: str | None = None
 
@@ -105,7 +106,8 @@ class KnowledgeBase:
 
     async def ingest(self, documents: Iterable[Document]) -> list[DocumentInfo]:
         """Add or replace documents, and return once they can be found. If one is invalid, none is added."""
-        given, received = list(documents), time.time()
+        given = list(documents)
+        received = time.time()
         addresses = [(str(document.collection), str(document.doc_id)) for document in given]
         return await self._writers.run(addresses, lambda: self._ingest(given, received))
 
@@ -117,7 +119,8 @@ class KnowledgeBase:
         A file replaces all that an earlier one of its name brought.
         """
         check_collection(collection)
-        given, received = list(files), time.time()
+        given = list(files)
+        received = time.time()
 
         def add() -> tuple[list[DocumentInfo], dict[str, str]]:
             from retrieval.uploads import add_files
@@ -151,7 +154,7 @@ class KnowledgeBase:
 
     async def collections(self) -> list[str]:
         """The names of those that hold a document."""
-        return await _run(self._readers, lambda: sorted(self._current().census.documents))
+        return await self._read(lambda: sorted(self._current().census.documents))
 
     async def documents(
         self,
@@ -167,11 +170,11 @@ class KnowledgeBase:
             infos = filter(where, (entry.info for entry in index.entries(_among(index, collections))))
             return sorted(infos, key=_address) if limit is None else heapq.nsmallest(limit, infos, key=_address)
 
-        return await _run(self._readers, documents)
+        return await self._read(documents)
 
     async def chunks(self, doc_id: str, collection: str = DEFAULT_COLLECTION) -> list[Chunk]:
         """A document's chunks in order, or none if there is no such document."""
-        record = await _run(self._readers, lambda: self._current().record((collection, doc_id)))
+        record = await self._read(lambda: self._current().record((collection, doc_id)))
         return [record.chunk(span) for span in record.chunks] if record else []
 
     async def passage(self, doc_id: str, label: str, collection: str = DEFAULT_COLLECTION) -> Result | None:
@@ -183,7 +186,7 @@ class KnowledgeBase:
             record = self._current().record((collection, doc_id))
             return cited(record, label) if record else None
 
-        return await _run(self._readers, passage)
+        return await self._read(passage)
 
     def search(
         self,
@@ -238,7 +241,7 @@ class KnowledgeBase:
         search = partial(
             self.search, collections=collections, max_chars=max_chars, measure=measure, passage_cost=passage_cost
         )
-        return await _run(self._readers, lambda: search(query, top_k))
+        return await self._read(lambda: search(query, top_k))
 
     async def version(self, messages: Messages = ()) -> str:
         """Changes whenever the same search, in this conversation, could give another result."""
@@ -249,13 +252,14 @@ class KnowledgeBase:
 
             return digest(self._current().version, repr(self.settings), conversation)
 
-        return await _run(self._readers, version)
+        return await self._read(version)
 
     async def caveat(self) -> str | None:
         """Why a search may now miss documents, if it may. Soon after `start`, it first waits for the folder."""
         while not (self._caught_up or self._error) and time.monotonic() < self._patient_until:  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        if (state := self.status().state) == "ready":
+        state = self._state(self._progress.counts()[1])
+        if state == "ready":
             return None
         cause = "Indexing has failed" if state == "failed" else "Indexing has not finished"
         return f"{cause}, so some documents may be missing from these results."
@@ -264,16 +268,13 @@ class KnowledgeBase:
         """Never waits. Documents and files are those of the `wanted` collections; the work in hand is everybody's."""
         index = self._index
         done, total = self._progress.counts()
-        is_busy = bool(total or (index and index.claims))
-        state: Literal["starting", "indexing", "ready", "failed"] = "indexing" if is_busy else "ready"
-        if self._watcher and not self._caught_up and not total:
-            state = "starting"
+        state = self._state(total)
         documents = {name: n for name, n in sorted(index.census.documents.items()) if wanted(name)} if index else {}
         unreadable = dict(index.census.refusals) if index else {}
         for folder in self._folders:
             unreadable |= {(folder.collection, name): cause for name, cause in folder.unreadable.items()}
         return Status(
-            state="failed" if self._error else state,
+            state=state,
             documents=sum(documents.values()),
             collections=documents,
             passages=sum(index.census.passages.get(name, 0) for name in documents) if index else 0,
@@ -287,6 +288,17 @@ class KnowledgeBase:
             error=self._error,
         )
 
+    def _state(self, in_hand: int) -> Literal["starting", "indexing", "ready", "failed"]:
+        if self._error:
+            return "failed"
+        if in_hand:
+            return "indexing"
+        if self._watcher and not self._caught_up:
+            return "starting"
+        if self._index and self._index.claims:
+            return "indexing"
+        return "ready"
+
     def _missing_folders(self, wanted: Callable[[str], bool]) -> list[str]:
         names = [each.collection for each in self._folders if each.is_missing and wanted(each.collection)]
         return [
@@ -294,6 +306,9 @@ class KnowledgeBase:
             for name in names
             if name in self.settings.collections
         ]
+
+    async def _read(self, work: Callable[[], T]) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._readers, work)
 
     def _current(self) -> "Index":
         """The index, opened if need be, with what other processes have changed."""
@@ -330,7 +345,8 @@ class KnowledgeBase:
             try:
                 self._sync()
                 self._caught_up = True
-                if (index := self._current()).version != reported:
+                index = self._current()
+                if index.version != reported:
                     reported = index.version
                     self._log_status(warned)
                 self._load_models(index)
@@ -359,7 +375,8 @@ class KnowledgeBase:
         warned.update(status.warnings)
 
     def _close(self) -> None:
-        deadline, watcher = time.monotonic() + CLOSE_SECONDS, self._watcher
+        deadline = time.monotonic() + CLOSE_SECONDS
+        watcher = self._watcher
         # It stops after the batch in hand. Exiting in the middle of one would abort the process.
         while watcher and watcher.is_alive() and not self._progress.is_stalled() and time.monotonic() < deadline:
             watcher.join(0.05)
@@ -390,7 +407,3 @@ def _among(index: "Index", collections: Iterable[str] | None) -> list[str]:
         raise TypeError(f"collections must be a list of names, such as [{collections!r}]")
     held = index.census.documents.keys()
     return sorted(held if collections is None else held & set(collections))
-
-
-async def _run(pool: ThreadPoolExecutor, work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(pool, work)

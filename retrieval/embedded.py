@@ -60,7 +60,8 @@ class EmbeddedIndex(Index):
 
     def record(self, address: Address) -> Record | None:
         with self._memory:
-            return self._records[entry.key] if (entry := self._entries.get(address)) else None
+            entry = self._entries.get(address)
+            return self._records[entry.key] if entry else None
 
     def records_by_key(self, keys: Sequence[str]) -> dict[str, Record]:
         with self._memory:
@@ -95,7 +96,9 @@ class EmbeddedIndex(Index):
         return [e.address for e in entries if self.is_outdated(e) or not stored.issuperset(e.point_ids())]
 
     def has_vectors(self, embedder: Embedder, record: Record) -> bool:
-        return self.store.has(self._vectors_of(embedder, record.collection), record.point_ids())
+        ids = record.point_ids()
+        stored = self.store.retrieve(self._vectors_of(embedder, record.collection), ids, with_payload=False)
+        return len(list(stored)) == len(ids)
 
     def sweep(self) -> None:
         self.store.drop_vectors_except(self._prefixes.values())
@@ -166,7 +169,8 @@ class EmbeddedIndex(Index):
             if record and entry:
                 for number, text in enumerate(texts):
                     keywords.add((record.key, number), text)
-                self._entries[address], self._records[record.key] = entry, record
+                self._entries[address] = entry
+                self._records[record.key] = record
                 if self.is_misread(entry) or entry.info.warning or entry.info.outdated:
                     self._flagged[address] = entry
                 self._documents[collection] += 1

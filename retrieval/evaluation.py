@@ -48,7 +48,7 @@ class Row:
 
 def read_set(folder: Path) -> tuple[list[Document], list[Query]]:
     """The corpus, and the queries that have a relevant document."""
-    qrels = next((path for name in ("qrels.tsv", "qrels/test.tsv") if (path := folder / name).is_file()), None)
+    qrels = next(filter(Path.is_file, [folder / "qrels.tsv", folder / "qrels/test.tsv"]), None)
     if qrels is None:
         raise DocumentError(f"{folder} needs corpus.jsonl, queries.jsonl, and qrels.tsv or qrels/test.tsv")
     grades: dict[str, dict[str, int]] = {}
@@ -112,7 +112,9 @@ def _searcher(
 
 def _measure(name: str, queries: list[Query], search: Callable[[str], list[Match]]) -> Row:
     search(queries[0].text)  # loads the models
-    rankings, wall, cpu = [], [], []
+    rankings = []
+    wall = []
+    cpu = []
     for query in queries:
         began = time.perf_counter(), time.process_time()
         matches = search(query.text)

@@ -69,7 +69,8 @@ class Folder:
 
         self.is_missing = not self._root.is_dir()
         if self.is_missing:
-            self._seen, self._synced = {}, None  # its documents can now be removed, and must return with it
+            self._seen = {}  # its documents can now be removed, and must return with it
+            self._synced = None
             return
         closed: dict[str, str] = {}
 

@@ -120,13 +120,17 @@ class Index(ABC):
         """Store the records that are still wanted, given what each would now replace."""
         with self._committing:
             held = self.entries_at([record.source.address for record, _ in batch])
-            batch = [each for each in batch if is_wanted(each[0], held.get(each[0].source.address))]
+            batch = [(new, vectors) for new, vectors in batch if is_wanted(new, held.get(new.source.address))]
             if not batch:
                 return
             self._put_vectors([(record, vectors) for record, vectors in batch if vectors is not None])
             self._put_records([record for record, _ in batch])
-            replaced = (old for new, _ in batch if (old := held.get(new.source.address)) and old.key != new.key)
-            self._delete_vectors(list(replaced))
+            replaced = []
+            for new, _ in batch:
+                old = held.get(new.source.address)
+                if old and old.key != new.key:
+                    replaced.append(old)
+            self._delete_vectors(replaced)
             self.refresh()
 
     def remove(self, entries: Sequence[Entry]) -> None:
@@ -211,7 +215,9 @@ def open_index(settings: Settings, path: Path | None, progress: Progress) -> Ind
         if settings.qdrant_url:
             store.check_server()
         store.create(store.documents, vectors_config={})
-        return (ServedIndex if settings.qdrant_url else EmbeddedIndex)(settings, store, progress)
+        if settings.qdrant_url:
+            return ServedIndex(settings, store, progress)
+        return EmbeddedIndex(settings, store, progress)
     except BaseException:
         store.close()
         raise

@@ -63,7 +63,8 @@ class KeywordIndex(BM25Okapi, Generic[K]):  # type: ignore[misc]
         return len(self._holders.get(term, ())) - self._removed_holders[term]
 
     def best(self, weights: dict[str, float], mean_length: float, limit: int) -> dict[K, float]:
-        self.idf, self.avgdl = weights, mean_length
+        self.idf = weights
+        self.avgdl = mean_length
         scores = np.zeros(len(self._keys))
         for term in weights:
             if slots := self._holders.get(term):
@@ -74,7 +75,8 @@ class KeywordIndex(BM25Okapi, Generic[K]):  # type: ignore[misc]
 
 def search(indexes: Sequence[KeywordIndex[K]], query: list[str], limit: int) -> dict[K, float]:
     """The texts that score highest, best first, as if these indexes were one and there were no other."""
-    texts, length = sum(map(len, indexes)), sum(index.total_length for index in indexes)
+    texts = sum(map(len, indexes))
+    length = sum(index.total_length for index in indexes)
     if not length:
         return {}
     weights = {}

@@ -118,7 +118,8 @@ def _text(name: str, data: bytes, reading: Reading) -> list[Document]:
 def _markdown(name: str, data: bytes, reading: Reading) -> list[Document]:
     import yaml
 
-    text, fields = _decode(data), None
+    text = _decode(data)
+    fields = None
     if front := _FRONT_MATTER.match(text):
         with suppress(yaml.YAMLError):  # then it is prose between two rules
             fields = yaml.load(front[1], yaml.BaseLoader)
@@ -140,7 +141,8 @@ def _html(name: str, data: bytes, reading: Reading) -> list[Document]:
     from markdownify import MarkdownConverter
 
     page = BeautifulSoup(_decode(data, is_html=True), "lxml")  # which knows the end tags that a page may leave out
-    title = named.get_text() if (named := page.select_one("title:not(svg title)")) else None
+    named = page.select_one("title:not(svg title)")
+    title = named.get_text() if named else None
     for element in page.select(_HTML_FURNITURE):
         element.extract()
     for margin in page.select(_HTML_MARGINS):
@@ -216,7 +218,7 @@ def _pdf(name: str, data: bytes, reading: Reading) -> list[Document]:
     return [Document(doc_id=name, title=title or PurePosixPath(name).stem, content="\f".join(pages), format="text")]
 
 
-class _Line(msgspec.Struct):
+class _JsonLine(msgspec.Struct):
     doc_id: str | int | None = None
     id: str | int | None = None
     beir_id: str | int | None = msgspec.field(default=None, name="_id")
@@ -232,7 +234,7 @@ def _jsonl(name: str, data: bytes, reading: Reading) -> list[Document]:
         if not text.strip():
             continue
         try:
-            line = msgspec.json.decode(text, type=_Line)
+            line = msgspec.json.decode(text, type=_JsonLine)
             if line.content is None and line.text is None:
                 raise DocumentError('it needs a "content" or a "text"')
             doc_id = next(i for i in (line.doc_id, line.beir_id, line.id, f"{name}#{number}") if i is not None)

@@ -47,9 +47,11 @@ class Progress:
 
     def over(self, items: Sequence[T], *, counted: bool = True) -> Iterator[T]:
         """Yield the items, taking each as done when the next is asked for. Uncounted ones only move the `share`."""
-        self._jobs.append(job := _Job(len(items), is_counted=counted))
+        job = _Job(len(items), is_counted=counted)
+        self._jobs.append(job)
         try:
-            for job.done, item in enumerate(items):
+            for done, item in enumerate(items):
+                job.done = done
                 self.check()
                 yield item
         finally:

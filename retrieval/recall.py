@@ -80,7 +80,8 @@ def _choose(
 
     chosen: list[Chosen] = [{} for _ in matches]
     for place, match in enumerate(matches):
-        record, passage = match.record, match.record.passages[match.best]
+        record = match.record
+        passage = match.record.passages[match.best]
         budget -= measure(record.doc_id + record.title + record.collection + (record.source.document.url or ""))
         heart = highlights[place][0]
         share = min(budget, cost_of(record, replace(passage, start=heart, end=heart)) + 3 * MIN_EXCERPT_CHARS)
@@ -97,12 +98,15 @@ def _choose(
     others = [(-worth, place, number) for place, match in enumerate(matches) for number, worth in _worths(match)]
     misfits = 0
     for _, place, number in sorted(others):
-        record, cut = matches[place].record, chosen[place].get(number)
+        record = matches[place].record
+        cut = chosen[place].get(number)
         cost = cost_of(record, record.passages[number]) - (cost_of(record, cut) if cut else 0)
         if cost <= budget:
             budget -= cost
             chosen[place][number] = record.passages[number]
-        elif (misfits := misfits + 1) > _MAX_MISFITS:
+            continue
+        misfits += 1
+        if misfits > _MAX_MISFITS:
             break
     return chosen
 
@@ -129,22 +133,28 @@ def _mark(passage: Passage) -> str:
 
 def _result(match: Match, chosen: Chosen, highlight: Span) -> Result:
     record = match.record
-    plain, markdown, places = _Text(), _Text(), []
-    end, page = 0, None
+    plain = _Text()
+    markdown = _Text()
+    places = []
+    end = 0
+    page = None
     for number, passage in sorted(chosen.items()):
-        if skipped := passage.start > end:
+        skipped = passage.start > end
+        if skipped:
             plain.add_gap()
             markdown.add_gap()
         label = record.label(record.passages[number])
         places.append(Place(label=label, page=passage.page, heading=passage.heading, start=markdown.length))
-        if (skipped or passage.page != page) and (mark := _mark(passage)):
+        mark = _mark(passage)
+        if mark and (skipped or passage.page != page):
             markdown.add(f"{mark}\n")
         if skipped:
             plain.add(record.columns(passage.start))
             markdown.add(record.columns(passage.start))
         plain.add(record.plain((passage.start, passage.end)))
         markdown.add(record.text(passage))
-        end, page = passage.end, passage.page
+        end = passage.end
+        page = passage.page
     if end < len(record.markdown):
         plain.add_gap()
         markdown.add_gap()
@@ -175,7 +185,9 @@ class _Text:
         self._at_start_of_stretch = True
 
     def add(self, text: str) -> None:
-        if text := text.lstrip("\n") if self._at_start_of_stretch else text:
+        if self._at_start_of_stretch:
+            text = text.lstrip("\n")
+        if text:
             self._pieces.append(text)
             self.length += len(text)
             self._at_start_of_stretch = False

@@ -94,9 +94,8 @@ class Record(msgspec.Struct, kw_only=True, frozen=True):
 
     def label(self, passage: Passage) -> str:
         """Six characters for a model to cite. They follow the text, so every search and replica gives the same."""
-        return (
-            b32encode(bytes.fromhex(digest(self.source.address, passage.page, self.text(passage))))[:6].decode().lower()
-        )
+        digits = digest(self.source.address, passage.page, self.text(passage))
+        return b32encode(bytes.fromhex(digits))[:6].decode().lower()
 
     def text(self, passage: Passage) -> str:
         return self.markdown[passage.start : passage.end]
@@ -232,9 +231,14 @@ def _sections(outline: Outline, chunks: list[Span], pages: list[int], headings: 
     chunk_starts = {end: number for number, (_, end) in enumerate(chunks, 1)}
     page_starts = {start: number for number, start in enumerate(pages, 1)}
     heading_ends = {start: end for (start, end), _ in outline.headings if start in headings}
-    start, chunk, page, heading = 0, 0, None, None
+    start = 0
+    chunk = 0
+    page = None
+    heading = None
     for at, end in pairwise(sorted({0, *chunk_starts, *page_starts, *headings})):
-        chunk, page, heading = chunk_starts.get(at, chunk), page_starts.get(at, page), headings.get(at, heading)
+        chunk = chunk_starts.get(at, chunk)
+        page = page_starts.get(at, page)
+        heading = headings.get(at, heading)
         if outline.text[heading_ends.get(at, at) : end].strip() or end in chunk_starts:
             yield Passage(start, end, chunk, page, heading)
             start = end

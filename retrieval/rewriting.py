@@ -36,7 +36,8 @@ def _text(content: Any) -> str:
 
 async def rewrite(query: str, messages: Messages, rewriter: Rewriter) -> str:
     """The query made self-contained, or as it is if the model fails."""
-    if not (conversation := transcript(messages)):
+    conversation = transcript(messages)
+    if not conversation:
         return query
     prompt = [
         {"role": "system", "content": INSTRUCTION},

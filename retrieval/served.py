@@ -24,7 +24,7 @@ from retrieval.models import Embedder, Vectors
 from retrieval.progress import Progress
 from retrieval.records import Entry, Record, passage_of
 from retrieval.settings import Settings
-from retrieval.store import FORMAT, Store, decoded, in_groups, point_id, record_point, revision_point
+from retrieval.store import FORMAT, Store, decoded, point_id, record_point, revision_point
 from retrieval.terms import terms
 from retrieval.types import Address
 
@@ -35,7 +35,8 @@ _REQUEST_CHARS = 4_000_000
 """Records share a request up to this size. Qdrant takes 32 MB by default."""
 _RECORD_FIELDS = ("collection", "key", "upload", "flags")
 """Those that are filtered on, and so have a payload index."""
-_DENSE, _SPARSE = "dense", "keywords"
+_DENSE = "dense"
+_SPARSE = "keywords"
 _KEYWORDS_ONLY = "keywords_only"
 
 log = logging.getLogger("toolway.knowledge")
@@ -67,7 +68,8 @@ class ServedIndex(Index):
                 for flag in ("warning", "foreign")
                 for entry in islice(self._entries(_where(flags=[flag]), MAX_FLAGGED), MAX_FLAGGED)
             }
-            documents, passages = self._counts(self.store.documents), self._counts(self._passages)
+            documents = self._counts(self.store.documents)
+            passages = self._counts(self._passages)
             others = {embedder: self._counts(self._names[embedder]) for embedder in self.embedders[1:]}
             own = Counter(passages)
             for counts in others.values():
@@ -80,14 +82,14 @@ class ServedIndex(Index):
         return self._entries(_where(collection=collections)) if collections else iter(())
 
     def entries_at(self, addresses: Sequence[Address]) -> dict[Address, Entry]:
-        points = self._retrieve(self.store.documents, list(map(point_id, addresses)), with_payload=["entry"])
+        points = self.store.retrieve(self.store.documents, list(map(point_id, addresses)), with_payload=["entry"])
         return {entry.address: entry for entry in decoded(points, "entry", Entry)}
 
     def uploaded_as(self, collection: str, names: Collection[str]) -> Iterator[Entry]:
         return self._entries(_where(collection=[collection], upload=names)) if names else iter(())
 
     def record(self, address: Address) -> Record | None:
-        points = self._retrieve(self.store.documents, [point_id(address)], with_payload=["record"])
+        points = self.store.retrieve(self.store.documents, [point_id(address)], with_payload=["record"])
         return next(decoded(points, "record", Record), None)
 
     def records_by_key(self, keys: Sequence[str]) -> dict[str, Record]:
@@ -107,7 +109,8 @@ class ServedIndex(Index):
         return [embedder for embedder, counts in self._embedded.items() if not counts.keys().isdisjoint(collections)]
 
     def stale(self) -> list[Address]:
-        stale, entries = [], self.entries(self.census.documents)
+        stale = []
+        entries = self.entries(self.census.documents)
         while some := list(islice(entries, 256)):
             for embedder in self.embedders:
                 own = [entry for entry in some if self.embedder_of(entry) is embedder]
@@ -124,20 +127,14 @@ class ServedIndex(Index):
 
     def _stored(self, embedder: Embedder, ids: Sequence[str]) -> set[str]:
         """Those of the passages that have this embedder's embedding, and their keywords in the main collection."""
-        points = self._retrieve(self._names[embedder], ids, with_payload=[_KEYWORDS_ONLY])
+        points = self.store.retrieve(self._names[embedder], ids, with_payload=[_KEYWORDS_ONLY])
         stored = {str(point.id) for point in points if not (point.payload or {}).get(_KEYWORDS_ONLY)}
         if embedder is not self.main_embedder:
-            stored &= {str(point.id) for point in self._retrieve(self._passages, ids, with_payload=False)}
+            stored &= {str(point.id) for point in self.store.retrieve(self._passages, ids, with_payload=False)}
         return stored
 
     def _entries(self, where: models.Filter, page: int = 1000) -> Iterator[Entry]:
         return decoded(self.store.scroll(self.store.documents, ["entry"], where, page), "entry", Entry)
-
-    def _retrieve(self, name: str, ids: Sequence[str], **parts: Any) -> Iterator[models.Record]:
-        for some in in_groups(ids, 1000) if self.store.exists(name) else ():
-            with self.store.qdrant() as qdrant:
-                points = qdrant.retrieve(name, some, **parts)
-            yield from points
 
     def _counts(self, name: str) -> dict[str, int]:
         if not self.store.exists(name):
@@ -224,7 +221,7 @@ class ServedIndex(Index):
             self.progress.check()
             log.info("Upgrading %d documents to format %d of the index", len(some), FORMAT)
             ids = [i for record in some for i in record.point_ids()]
-            found = {str(point.id): point.vector for point in self._retrieve(old_vectors, ids, with_vectors=True)}
+            found = {str(point.id): point.vector for point in self.store.retrieve(old_vectors, ids, with_vectors=True)}
             whole = [record for record in some if all(i in found for i in record.point_ids())]
             self._put_vectors([(record, np.array([found[i] for i in record.point_ids()])) for record in whole])
             for points in self._requests(some):  # another replica may have finished first, and changed them since
@@ -247,14 +244,11 @@ class ServedIndex(Index):
 
     def _point(self, record: Record) -> models.PointStruct:
         entry = record.entry()
-        flags = [
-            flag
-            for flag, is_set in (
-                ("warning", entry.info.warning or entry.info.outdated),
-                ("foreign", self.is_misread(entry)),
-            )
-            if is_set
-        ]
+        flags = []
+        if entry.info.warning or entry.info.outdated:
+            flags.append("warning")
+        if self.is_misread(entry):
+            flags.append("foreign")
         fields = {"collection": record.collection, "key": record.key, "upload": record.source.upload, "flags": flags}
         return record_point(record, entry=msgspec.json.encode(entry).decode(), **fields)
 

@@ -27,9 +27,13 @@ class Splitter:
         """Spans of at most `size` that cover the text. Each repeats at most `overlap` of the one before."""
         start = end = 0
         while end < len(self._text):
-            floor, limit = end + (start + size - end) // 3, start + size
-            heading = max((at for at in self._headings if floor < at <= limit), default=None)
-            end = len(self._text) if limit >= len(self._text) else heading or self._last_boundary(floor, limit)
+            limit = start + size
+            floor = end + (limit - end) // 3
+            if limit >= len(self._text):
+                end = len(self._text)
+            else:
+                heading = max((at for at in self._headings if floor < at <= limit), default=None)
+                end = heading or self._last_boundary(floor, limit)
             yield start, end
             start = self._first_boundary(max(start + 1, end - overlap), end)
 

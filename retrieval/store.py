@@ -123,13 +123,14 @@ class Store:
             if offset is None:
                 return
 
-    def has(self, name: str, ids: Sequence[str]) -> bool:
+    def retrieve(self, name: str, ids: Sequence[str], **parts: Any) -> Iterator[models.Record]:
+        """Those of the points that exist."""
         if not self.exists(name):
-            return False
-        with self.qdrant() as qdrant:
-            return all(
-                len(qdrant.retrieve(name, some, with_payload=False)) == len(some) for some in in_groups(ids, 1000)
-            )
+            return
+        for some in in_groups(ids, 1000):
+            with self.qdrant() as qdrant:
+                points = qdrant.retrieve(name, some, **parts)
+            yield from points
 
     def upsert(self, name: str, points: Sequence[models.PointStruct], **condition: Any) -> None:
         for some in in_groups(points, 128):
@@ -220,7 +221,9 @@ def revision_point() -> models.PointStruct:
 
 def decoded(points: Iterable[models.Record], field: str, kind: type[T]) -> Iterator[T]:
     """A JSON field of those points that have it."""
-    return (msgspec.json.decode(text, type=kind) for point in points if (text := (point.payload or {}).get(field)))
+    for point in points:
+        if point.payload and point.payload.get(field):
+            yield msgspec.json.decode(point.payload[field], type=kind)
 
 
 def _connect(settings: Settings, path: Path | None) -> QdrantClient:

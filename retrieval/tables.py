@@ -209,7 +209,8 @@ def _side_by_side(rows: list[Row]) -> Iterator[list[Row]]:
 
 def from_csv(text: str, *, prefers_tabs: bool = False) -> str:
     if hint := re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE):  # a first line that Excel reads
-        text, delimiter = text[hint.end() :], hint[1]
+        text = text[hint.end() :]
+        delimiter = hint[1]
     elif prefers_tabs and "\t" in text:
         delimiter = "\t"
     else:

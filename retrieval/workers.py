@@ -65,9 +65,11 @@ def parse(name: str, data: bytes, check: Callable[[], None]) -> Parsed:
 
 def _idle_worker() -> "_Worker | None":
     with suppress(IndexError):
-        while not (worker := _idle.pop()).wake():
+        while True:
+            worker = _idle.pop()
+            if worker.wake():
+                return worker
             worker.stop()
-        return worker
     return None
 
 

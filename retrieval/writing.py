@@ -109,7 +109,9 @@ class Writer:
         self._queue(replace(self._prepare(record.source, suited), received=record.received))
 
     def flush(self) -> None:
-        waiting, self._waiting, self._waiting_passages = self._waiting, [], 0
+        waiting = self._waiting
+        self._waiting = []
+        self._waiting_passages = 0
         if waiting:
             self._index.commit(self._embed(waiting), self._is_wanted)
         self._replacing.clear()
@@ -219,14 +221,18 @@ def repair(index: Index) -> None:
 
 
 def refuse_watched(index: Index, entry: Entry, advice: str) -> None:
-    folder, file = index.settings.folders.get(entry.info.collection), entry.info.file
-    if folder and file and (path := folder / file).exists():
-        raise DocumentError(f"The document {entry.info.doc_id!r} comes from {path}, which is watched; {advice}")
+    folder = index.settings.folders.get(entry.info.collection)
+    file = entry.info.file
+    if folder and file and (folder / file).exists():
+        raise DocumentError(
+            f"The document {entry.info.doc_id!r} comes from {folder / file}, which is watched; {advice}"
+        )
 
 
 def _renamed(source: Source) -> Source:
     """Under the id that it gets where its own is taken: `stores.jsonl#1`, or `good.md#file`."""
-    name, doc_id = source.file or source.upload, source.document.doc_id
+    name = source.file or source.upload
+    doc_id = source.document.doc_id
     other_id = f"{name}#{'file' if doc_id == name else doc_id}"
     return replace(source, document=replace(source.document, doc_id=other_id))
 

@@ -106,7 +106,9 @@ def _with_newlines_as(mark: str, text: str) -> str:
 def _fits_a_line(value: Any, depth: int) -> bool:
     if isinstance(value, str):
         return "\n" not in value and "\r" not in value
-    return not (isinstance(value, list | dict) and value) or depth >= MAX_OUTLINE_DEPTH
+    if isinstance(value, list | dict) and value:
+        return depth >= MAX_OUTLINE_DEPTH
+    return True
 
 
 def _is_row(value: Any) -> bool:

@@ -58,7 +58,9 @@ def _plain(value: Any, depth: int) -> Any:
         return _object(value, depth + 1)
     if kind is list or kind is tuple:
         return [_plain(item, depth + 1) for item in value]
-    return _plain(value.value if isinstance(value, Enum) else _simpler(value), depth + 1)
+    if isinstance(value, Enum):
+        return _plain(value.value, depth + 1)
+    return _plain(_simpler(value), depth + 1)
 
 
 def _object(value: dict[Any, Any], depth: int) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from gateway.config import Config, folders
 from gateway.errors import ConfigError, GatewayError
 from gateway.executor import ToolRegistry
 from gateway.knowledge import address
-from gateway.knowledge.remote import RemoteBase, ServerTool
+from gateway.knowledge.remote import RemoteBase, RemoteSearchTool
 from gateway.tools.knowledge import KnowledgeBaseTool
 from gateway.upstream import Upstreams
 from retrieval import KnowledgeBase, KnowledgeError
@@ -69,7 +69,7 @@ def assemble(config: Config, registry: ToolRegistry, models: Upstreams, secrets:
     secrets.add([config.rag.qdrant_api_key])
     rewriter = _rewriter(config.rag.rewrite_model, models)
     if server := find_server(config):
-        registry.add(ServerTool(server, rewriter))
+        registry.add(RemoteSearchTool(server, rewriter))
         return None
     base = open_base(config, rewriter)
     registry.add(KnowledgeBaseTool(base))

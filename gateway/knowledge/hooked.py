@@ -62,7 +62,9 @@ async def through_hooks(
 ) -> Found:
     """The caller has checked the permission for the tool. A hook that refuses the call raises `ForbiddenError`."""
     tool = _RouteTool(find)
-    arguments: dict[str, Any] = {"query": query} | ({} if collections is None else {"collections": collections})
+    arguments: dict[str, Any] = {"query": query}
+    if collections is not None:
+        arguments["collections"] = collections
     listing = Listing(tool)
     configured = executor.registry.get(tool.name)
     if configured and configured.deny:

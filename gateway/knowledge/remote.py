@@ -50,12 +50,15 @@ class RemoteBase:
         return list((await self._ask("GET", "collections"))["collections"])
 
     async def documents(self, collections: Iterable[str] | None = None) -> list[DocumentInfo]:
-        found = list[DocumentInfo]()
-        for collection in await self.collections() if collections is None else sorted(collections):
+        if collections is None:
+            collections = await self.collections()
+        found: list[DocumentInfo] = []
+        for collection in sorted(collections):
             after = ""
             while after is not None:
                 page = await self._ask("GET", "documents", collection=collection, after=after, limit=10_000)
-                found, after = found + msgspec.convert(page["documents"], list[DocumentInfo]), page["next"]
+                found += msgspec.convert(page["documents"], list[DocumentInfo])
+                after = page["next"]
         return found
 
     async def search(
@@ -88,10 +91,12 @@ class RemoteBase:
                 f"The server at {self.url} holds the index, and needs an admin key. "
                 "Set TOOLWAY_API_KEY, or pass --config, as you did for the server."
             )
-        raise (DocumentError if response.status_code in (400, 413) else KnowledgeError)(reply["error"]["message"])
+        if response.status_code in (400, 413):
+            raise DocumentError(reply["error"]["message"])
+        raise KnowledgeError(reply["error"]["message"])
 
 
-class ServerTool(Tool):
+class RemoteSearchTool(Tool):
     """`knowledge_search` for a gateway that runs beside the server. It cannot see the index change, so has no cache."""
 
     name = KnowledgeBaseTool.name

@@ -35,7 +35,7 @@ class Score(msgspec.Struct, array_like=True):
     used: float = 0.0
 
 
-class Record(msgspec.Struct, array_like=True):
+class TrackRecord(msgspec.Struct, array_like=True):
     """How a pattern's guesses have fared, by their kind."""
 
     doubt: float
@@ -83,7 +83,7 @@ class _Candidate(NamedTuple):
 class ToolLearner:
     """What is known of the calls of one tool."""
 
-    def __init__(self, name: str, known: Iterable[tuple[Pattern, Record]] = ()) -> None:
+    def __init__(self, name: str, known: Iterable[tuple[Pattern, TrackRecord]] = ()) -> None:
         self.name = name
         self.records = dict(known)
         self.reads = 0
@@ -158,13 +158,13 @@ class ToolLearner:
             self._resting = _RESTING_READS
             self._readiness = 0.5
 
-    def _best_first(self) -> dict[Pattern, Record]:
+    def _best_first(self) -> dict[Pattern, TrackRecord]:
         """So that where effort runs out, it is the worst that go without."""
         return dict(sorted(self.records.items(), key=lambda item: -item[1].used * item[1].rate))
 
     def _try(self, pattern: Pattern, call: bytes, guesser: Guesser) -> bool:
         """Keep a new pattern if it would have guessed this call, with the score that it would have by now."""
-        record = Record(_DOUBT * len(pattern.places))
+        record = TrackRecord(_DOUBT * len(pattern.places))
         alone = {pattern: record}
         hits = self._hits(call, guesser, alone)
         if not hits:
@@ -179,7 +179,7 @@ class ToolLearner:
         self.records[pattern] = record
         return True
 
-    def _hits(self, call: bytes, guesser: Guesser, records: dict[Pattern, Record]) -> list[_Candidate]:
+    def _hits(self, call: bytes, guesser: Guesser, records: dict[Pattern, TrackRecord]) -> list[_Candidate]:
         """Each time that this call was guessed, since it was last made."""
         hits = []
         for index, sighting in reversed(list(enumerate(guesser.sightings))):
@@ -189,7 +189,7 @@ class ToolLearner:
                 hits.append(hit)
         return hits
 
-    def _candidates(self, guesser: Guesser, index: int, records: dict[Pattern, Record]) -> dict[bytes, _Candidate]:
+    def _candidates(self, guesser: Guesser, index: int, records: dict[Pattern, TrackRecord]) -> dict[bytes, _Candidate]:
         """A call that several patterns guess counts only for the best, so the others are judged on what they add."""
         best: dict[bytes, _Candidate] = {}
         for pattern, record in records.items():
@@ -225,7 +225,7 @@ class ToolLearner:
         return made
 
 
-def _credit(hits: list[_Candidate], records: dict[Pattern, Record]) -> None:
+def _credit(hits: list[_Candidate], records: dict[Pattern, TrackRecord]) -> None:
     was_guessed_again = any(each.guess.kind == _REST for each in hits)
     for each in hits:
         is_early = was_guessed_again and each.guess.kind != _REST

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from gateway.core.encoding import canonical
-from gateway.prefetch.places import Found, Place, Sighting, text_of_value, variety_of, widened
+from gateway.prefetch.places import Occurrence, Place, Sighting, text_of_value, variety_of, widened
 
 MOST_GUESSES = 16
 """Of one pattern, for one sighting."""
@@ -87,7 +87,7 @@ class Guesser:
     def _work_out(self, pattern: Pattern, index: int) -> list[Guess]:
         if self.is_spent or not any(self._at(place, index) for place in pattern.places):
             return []
-        rows: list[list[tuple[Binding, Found]]] = [[]]
+        rows: list[list[tuple[Binding, Occurrence]]] = [[]]
         fixed: list[tuple[Binding, Any]] = []
         for binding in pattern.bindings:
             if binding.place is None:
@@ -108,7 +108,7 @@ class Guesser:
         self._effort += 4 * len(rows)
         return [_guess(row, fixed, rank) for rank, row in enumerate(rows)]
 
-    def _latest(self, binding: Binding, index: int) -> list[Found]:
+    def _latest(self, binding: Binding, index: int) -> list[Occurrence]:
         assert binding.place
         for earlier in range(index, -1, -1):
             found = self._at(binding.place, earlier)
@@ -118,7 +118,7 @@ class Guesser:
                 return found
         return []
 
-    def _at(self, place: Place, index: int) -> list[Found]:
+    def _at(self, place: Place, index: int) -> list[Occurrence]:
         sighting = self.sightings[index]
         before = sighting.effort
         found = sighting.at(place)
@@ -154,7 +154,7 @@ def covering(one: Pattern, other: Pattern) -> Pattern | None:
     return Pattern(tuple(bindings))
 
 
-def _belongs(row: list[tuple[Binding, Found]], binding: Binding, found: Found) -> bool:
+def _belongs(row: list[tuple[Binding, Occurrence]], binding: Binding, found: Occurrence) -> bool:
     """Two fields of a list's items come from the same item, and two words of a text are not the same word."""
     place = binding.place
     assert place
@@ -173,7 +173,7 @@ def _belongs(row: list[tuple[Binding, Found]], binding: Binding, found: Found) -
     return True
 
 
-def _guess(row: list[tuple[Binding, Found]], fixed: list[tuple[Binding, Any]], rank: int) -> Guess:
+def _guess(row: list[tuple[Binding, Occurrence]], fixed: list[tuple[Binding, Any]], rank: int) -> Guess:
     arguments: dict[str, Any] = {}
     for binding, value in fixed + [(binding, _value(binding, found)) for binding, found in row]:
         holder = arguments
@@ -186,7 +186,7 @@ def _guess(row: list[tuple[Binding, Found]], fixed: list[tuple[Binding, Any]], r
     return Guess(arguments, canonical(arguments), str(min(rank, _RANKS)))
 
 
-def _value(binding: Binding, found: Found) -> Any:
+def _value(binding: Binding, found: Occurrence) -> Any:
     return int(found.text) if binding.form == "int" else found.text
 
 

@@ -47,7 +47,7 @@ class Place(msgspec.Struct, frozen=True, array_like=True):
     """Set where the value is a word of the text at that path, and not the whole of it."""
 
 
-class Found(NamedTuple):
+class Occurrence(NamedTuple):
     text: str
     trail: tuple[int, ...]
     """The position taken at each step of the path."""
@@ -65,9 +65,9 @@ class Sighting:
     is_write: bool = False
     effort: int = 0
     """The values that have been looked at in following paths."""
-    _found: dict[Place, list[Found]] = field(default_factory=dict)
+    _found: dict[Place, list[Occurrence]] = field(default_factory=dict)
 
-    def at(self, place: Place) -> list[Found]:
+    def at(self, place: Place) -> list[Occurrence]:
         if place.source != self.source:
             return []
         if place not in self._found:
@@ -88,7 +88,7 @@ class Sighting:
                 within.append(Place(self.source, path, shape_of(text)))
         return list(dict.fromkeys(whole or within))
 
-    def _follow(self, path: tuple[Step, ...]) -> Iterator[Found]:
+    def _follow(self, path: tuple[Step, ...]) -> Iterator[Occurrence]:
         reached: list[tuple[Any, tuple[int, ...]]] = [(self._content, ())]
         for step in path:
             further = []
@@ -99,14 +99,16 @@ class Sighting:
             reached = further
         for value, trail in reached:
             if text := text_of_value(value):
-                yield Found(text, trail)
+                yield Occurrence(text, trail)
 
-    def _words_of_shape(self, texts: Iterator[Found], shape: str) -> Iterator[Found]:
+    def _words_of_shape(self, texts: Iterator[Occurrence], shape: str) -> Iterator[Occurrence]:
         room = _TEXT_CHARS
         for text, trail in texts:
             words = dict.fromkeys(_words(text[:room]))
             self.effort += len(words)
-            yield from (Found(word, (*trail, index)) for index, word in enumerate(words) if shape_of(word) == shape)
+            yield from (
+                Occurrence(word, (*trail, index)) for index, word in enumerate(words) if shape_of(word) == shape
+            )
             room -= len(text)
             if room <= 0:
                 return
@@ -153,12 +155,9 @@ def variety_of(word: str) -> str:
 
 def widened(one: Place, other: Place) -> Place | None:
     """The place that covers both, if they differ only in their keys. So a map by names is learnt from two of them."""
-    if (one.source, one.shape, len(one.path), one.path[:1]) != (
-        other.source,
-        other.shape,
-        len(other.path),
-        other.path[:1],
-    ):
+    if one.source != other.source or one.shape != other.shape:
+        return None
+    if len(one.path) != len(other.path) or one.path[:1] != other.path[:1]:
         return None
     path: list[Step] = []
     for step, other_step in zip(one.path, other.path, strict=True):

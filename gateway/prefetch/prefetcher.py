@@ -18,7 +18,7 @@ from gateway.errors import GatewayError, UnavailableError
 from gateway.executor import CallReport, CallSite, Listing, ToolExecutor
 from gateway.executor.calls import CodeSite, DirectSite
 from gateway.executor.registry import Tools
-from gateway.prefetch.learner import Forecast, Record, ToolLearner
+from gateway.prefetch.learner import Forecast, ToolLearner, TrackRecord
 from gateway.prefetch.pacing import Pacer
 from gateway.prefetch.patterns import MOST_GUESSES, Pattern
 from gateway.prefetch.places import Sighting
@@ -38,7 +38,7 @@ _KEPT_SECONDS = 90 * 86400
 _MOST_TOOLS = 256
 _TRIAL_CALLS = 200
 _MOST_REMEMBERED = 10_000
-_KNOWN = msgspec.json.Decoder(list[tuple[Pattern, Record]])
+_KNOWN = msgspec.json.Decoder(list[tuple[Pattern, TrackRecord]])
 
 
 class Foreseen(NamedTuple):

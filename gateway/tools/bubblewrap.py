@@ -10,15 +10,25 @@ from pathlib import Path
 from gateway.tools.process import Command
 
 NAMESPACES = ("--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try")
+LAST_MOUNTS = ("--proc", "/proc", "--dev", "/dev", "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/")
 
 
 def interpreter() -> Path:
     return Path(getattr(sys, "_base_executable", sys.executable)).resolve()
 
 
-def package_folders() -> list[str]:
-    folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
-    return [folder for folder in folders if Path(folder).is_dir()]
+def library_path() -> str:
+    """For `LD_LIBRARY_PATH`."""
+    return str(Path(sys.base_prefix, sys.platlibdir))
+
+
+def package_folders() -> dict[str, str]:
+    """Where Python's packages are, by where the sandbox sees them."""
+    folders = site.getsitepackages()
+    if site.ENABLE_USER_SITE:
+        folders.append(site.getusersitepackages())
+    existing = [folder for folder in folders if Path(folder).is_dir()]
+    return {f"/packages/{number}": folder for number, folder in enumerate(existing)}
 
 
 def system_mounts() -> Iterator[str]:
@@ -35,22 +45,22 @@ def confined_worker(module: str, scratch: str, descriptors: list[int]) -> Comman
 
     None where bubblewrap is not installed. Whether it works there, only running it can tell.
     """
-    if not (program := shutil.which("bwrap")):
+    program = shutil.which("bwrap")
+    if not program:
         return None
-    packages = {f"/packages/{number}": folder for number, folder in enumerate(package_folders())}
+    packages = package_folders()
     mounts = [*system_mounts(), "--ro-bind", str(Path(__file__).parents[1]), "/packages/toolway/gateway"]
     for inside, outside in packages.items():
         mounts += ["--ro-bind", outside, inside]
-    mounts += ["--bind", scratch, scratch, "--proc", "/proc", "--dev", "/dev"]
+    mounts += ["--bind", scratch, scratch, *LAST_MOUNTS]
     return Command(
         [
             *(program, "--unshare-user-try", *NAMESPACES, "--cap-drop", "ALL", "--die-with-parent", *mounts),
-            *("--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"),
             *(str(interpreter()), "-P", "-S", "-X", "utf8", "-m", module),
         ],
         {
             "PYTHONPATH": ":".join(["/packages/toolway", *packages]),
-            "LD_LIBRARY_PATH": str(Path(sys.base_prefix, sys.platlibdir)),
+            "LD_LIBRARY_PATH": library_path(),
         },
         descriptors,
     )

@@ -99,7 +99,9 @@ async def searchable(kb: KnowledgeBase, ctx: ToolContext, asked: Sequence[str] |
 
 
 def no_such_collection(permitted: list[str]) -> str:
-    names = ", ".join(permitted[:_LISTED_COLLECTIONS]) + (", …" if len(permitted) > _LISTED_COLLECTIONS else "")
+    names = ", ".join(permitted[:_LISTED_COLLECTIONS])
+    if len(permitted) > _LISTED_COLLECTIONS:
+        names += ", …"
     return f"Nothing was searched. Leave `collections` out, or choose from: {names}."
 
 
@@ -122,7 +124,7 @@ def searching() -> Iterator[None]:
 
 
 def answer(results: list[Result], note: str | None) -> dict[str, Any]:
-    return ({"note": note} if note else {}) | {"results": [for_the_model(result) for result in results]}
+    return _without_nulls(note=note or None, results=[for_the_model(result) for result in results])
 
 
 def _formatted_size(text: str) -> int:
@@ -132,7 +134,8 @@ def _formatted_size(text: str) -> int:
 
 def for_the_model(result: Result) -> dict[str, Any]:
     """`label`, `page` and `heading` are those of the best passage."""
-    pieces, end = [], 0
+    pieces = []
+    end = 0
     for place in result.passages:
         pieces += [result.markdown[end : place.start], f"[{place.label}]\n"]
         end = place.start

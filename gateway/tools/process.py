@@ -109,13 +109,15 @@ def _watch(
             while selector.get_map():
                 for key, _ in selector.select(_WATCH_SECONDS):
                     room = max_output_bytes - len(outcome.stdout) - len(outcome.stderr)
-                    if not (chunk := os.read(key.fd, 1 << 16)):
+                    chunk = os.read(key.fd, 1 << 16)
+                    if not chunk:
                         selector.unregister(key.fileobj)
                     key.data.extend(chunk[:room])
                     if len(chunk) > room:
                         outcome.stopped = f"it printed more than {max_output_bytes:,} bytes (max_output_bytes)"
                 if not outcome.stopped and time.monotonic() > next_check:
-                    outcome.stopped, next_check = passed_limit(), time.monotonic() + _WATCH_SECONDS
+                    outcome.stopped = passed_limit()
+                    next_check = time.monotonic() + _WATCH_SECONDS
                 if outcome.stopped:
                     _kill(process)
         finally:
@@ -132,7 +134,8 @@ def _kill(process: Popen[bytes]) -> None:
 
 def _resident_bytes(root: int) -> dict[int, int]:
     """The memory of a process and of each of its descendants, by id. It is 0 where there is no /proc."""
-    children, pages = defaultdict(list), {}
+    children = defaultdict(list)
+    pages = {}
     for file in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):
             fields = (file / "stat").read_bytes().rpartition(b")")[2].split()

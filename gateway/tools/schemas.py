@@ -101,7 +101,8 @@ def _mend_required(schema: Schema) -> None:
         del schema["required"]
     if schema.get("properties") == []:  # how PHP writes an empty object
         schema["properties"] = {}
-    properties, required = schema.get("properties"), schema.get("required", [])
+    properties = schema.get("properties")
+    required = schema.get("required", [])
     if isinstance(properties, dict) and isinstance(required, list):
         flagged = [name for name, each in properties.items() if isinstance(each, dict) and each.get("required") is True]
         if required or flagged:

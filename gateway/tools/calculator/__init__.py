@@ -33,7 +33,8 @@ def calculator(expression: str) -> int | float | str:
 def _answer(value: Number) -> int | float | str:
     """A JSON number where one holds the answer, else a string of its digits."""
     if isinstance(value, float):
-        if math.isclose(value, short := float(f"{value:.12g}"), rel_tol=1e-15):  # so that sqrt(2)^2 is 2
+        short = float(f"{value:.12g}")
+        if math.isclose(value, short, rel_tol=1e-15):  # so that sqrt(2)^2 is 2
             value = short
         return int(value) if value.is_integer() and abs(value) < 1e15 else value
     if value.denominator == 1:

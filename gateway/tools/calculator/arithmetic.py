@@ -70,14 +70,16 @@ def _whole(value: Number) -> int:
 
 
 def _perm(n: Number, k: Number | None = None) -> int:
-    total, chosen = _whole(n), _whole(n if k is None else k)
+    total = _whole(n)
+    chosen = _whole(n if k is None else k)
     if 1 < chosen <= total and chosen * math.log10(total) > 2 * MAX_DIGITS:
         raise OverflowError
     return math.perm(total, chosen)
 
 
 def _comb(n: Number, k: Number) -> int:
-    total, chosen = _whole(n), min(_whole(k), _whole(n - k))
+    total = _whole(n)
+    chosen = min(_whole(k), _whole(n - k))
     if chosen > 0 and chosen * (math.log10(total) - math.log10(chosen)) > MAX_DIGITS:
         raise OverflowError
     return math.comb(total, _whole(k))
@@ -101,7 +103,8 @@ def _circular(function: Callable[[Number], float]) -> Callable[[Number], float]:
     return lambda angle: 0.0 if abs(function(angle)) < 1e-15 * min(math.fabs(angle), 1000) else function(angle)
 
 
-_sin, _cos = _circular(math.sin), _circular(math.cos)
+_sin = _circular(math.sin)
+_cos = _circular(math.cos)
 CONSTANTS = {"pi": math.pi, "e": math.e, "tau": math.tau}
 _OF_ONE: dict[str, Callable[[Any], Any]] = {
     "abs": abs,

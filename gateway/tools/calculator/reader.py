@@ -70,10 +70,12 @@ class _Reader:
         value = self._product()
         while sign := self._take("[-+]"):
             term = self._product()
-            shares = isinstance(value, _Percent), isinstance(term, _Percent)
-            change = value * term if shares == (False, True) else term
-            value = bounded(value + change if sign == "+" else value - change)
-            value = _Percent(value) if all(shares) else value
+            are_both_shares = isinstance(value, _Percent) and isinstance(term, _Percent)
+            if isinstance(term, _Percent) and not are_both_shares:
+                term = value * term
+            value = bounded(value + term if sign == "+" else value - term)
+            if are_both_shares:
+                value = _Percent(value)
         return value
 
     def _product(self) -> Number:
@@ -115,7 +117,9 @@ class _Reader:
             return CONSTANTS[name]
         if name not in FUNCTIONS:
             raise ToolError(f"Unknown name {name!r}. Use numbers, + - * / ^ % and: {', '.join(CONSTANTS | FUNCTIONS)}.")
-        return self._apply(name, self._bracketed(name in OF_SEVERAL) if self._take(r"\(") else [self._signed()])
+        if self._take(r"\("):
+            return self._apply(name, self._bracketed(several=name in OF_SEVERAL))
+        return self._apply(name, [self._signed()])
 
     def _bracketed(self, several: bool) -> list[Number]:
         outer = self._commas_separate

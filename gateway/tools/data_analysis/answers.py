@@ -16,7 +16,10 @@ NUMBERS = {"float", "double", "decimal"} | {
     sign + size for sign in ("", "u") for size in ("tinyint", "smallint", "integer", "bigint", "hugeint")
 }
 _NESTED = {"list", "array", "struct", "map"}
-_SAMPLE_ROWS, _SAMPLE_CHARS, _MAX_NOTES, _FEW_VALUES = 5, 200, 20, 20
+_SAMPLE_ROWS = 5
+_SAMPLE_CHARS = 200
+_MAX_NOTES = 20
+_FEW_VALUES = 20
 
 
 def profile(table: Table, max_chars: int) -> dict[str, Any]:
@@ -79,7 +82,9 @@ def _notes(table: Table, cut: str | None) -> dict[str, Any]:
     notes = table.notes[:_MAX_NOTES]
     if len(table.notes) > _MAX_NOTES:
         notes.append(f"{len(table.notes) - _MAX_NOTES} more notes on columns are not shown.")
-    return ({"truncated": True} if cut else {}) | ({"notes": [*notes, *filter(None, [cut])]} if notes or cut else {})
+    if cut:
+        return {"truncated": True, "notes": [*notes, cut]}
+    return {"notes": notes} if notes else {}
 
 
 def _describe(table: Table, name: str, kind: Any, count: int) -> dict[str, Any]:
@@ -103,15 +108,19 @@ def _describe(table: Table, name: str, kind: Any, count: int) -> dict[str, Any]:
 def _rows(relation: DuckDBPyRelation, limit: int) -> list[dict[str, Any]]:
     """Rows as JSON's types. DuckDB itself spells out dates and the like, which Python cannot always hold."""
     kinds = [kind.id for kind in relation.types]
-    casts = [cast(f"#{number}", kind) for number, kind in enumerate(kinds, 1)]
     names = distinct_names(relation.columns)
     return [
         {name: _plain(value, kind) for name, value, kind in zip(names, row, kinds, strict=True)}
-        for row in relation.limit(limit).project(", ".join(casts)).fetchall()
+        for row in relation.limit(limit).project(readable_columns(relation)).fetchall()
     ]
 
 
-def cast(column: str, kind: str) -> str:
+def readable_columns(relation: DuckDBPyRelation) -> str:
+    """SQL that selects all of its columns, each in a type that Python can hold."""
+    return ", ".join(_cast(f"#{number}", kind.id) for number, kind in enumerate(relation.types, 1))
+
+
+def _cast(column: str, kind: str) -> str:
     if kind in NUMBERS or kind == "boolean":
         return column
     return f"to_json({column})" if kind in _NESTED else f"{column}::VARCHAR"

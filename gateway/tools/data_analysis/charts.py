@@ -78,7 +78,8 @@ def _read(result: DuckDBPyRelation, chart: Chart) -> tuple[str, list[Any], Serie
             "A chart needs the categories or the x values in the first column, and numbers in each of the others. "
             "For one series for each group, use PIVOT."
         )
-    if len(names) > (most := 1 if chart.type == "pie" else MOST_SERIES):
+    most = 1 if chart.type == "pie" else MOST_SERIES
+    if len(names) > most:
         raise ToolError(f"A {chart.type} chart can show {most} series, and the query has {len(names)}.")
     x = "#1::VARCHAR"
     if chart.type in ("line", "scatter") and x_kind in NUMBERS:

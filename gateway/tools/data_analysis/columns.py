@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from gateway.tools.data_analysis import dates, numbers
-from gateway.tools.data_analysis.table import Column, ColumnReading, Readings, Table, identifier, matches
+from gateway.tools.data_analysis.table import Cell, Column, ColumnReading, Readings, Table, identifier, matches
 from gateway.toolspec import ToolError
 
 # These mean "missing" only among numbers, dates or booleans: in a column of text, NA may be Namibia.
@@ -23,7 +23,10 @@ def expressions(table: Table, names: Mapping[str, str], typed: Collection[str] =
     figures: dict[Column, Readings] = {}
     days: dict[Column, Readings] = {}
     for key, name in names.items():
-        if key in typed or not (found := _first_value(table, name, key)):
+        if key in typed:
+            continue
+        found = _first_value(table, name, key)
+        if found is None:
             continue
         column, example = found
         if readings := dates.readings(column, example):
@@ -37,14 +40,14 @@ def expressions(table: Table, names: Mapping[str, str], typed: Collection[str] =
 
     for group, choose in ((figures, _choose_mark), (days, _choose_order)):
         proven = {readings.proven for readings in group.values()} - {None}
+        elsewhere = proven.pop() if len(proven) == 1 else None
         for column, readings in group.items():
             if not readings.options:
                 _note_misfit(column, readings, is_date=group is days)
                 continue
+            reading = next(iter(readings.options.values()))
             if readings.doubt:
-                reading = choose(column, readings, next(iter(proven)) if len(proven) == 1 else None)
-            else:
-                reading = next(iter(readings.options.values()))
+                reading = choose(column, readings, elsewhere)
             result[column.name] = reading.expression
             table.notes += filter(None, [reading.note, _missing_note(column)])
     return result
@@ -60,16 +63,17 @@ def _first_value(table: Table, name: str, key: str) -> tuple[Column, str] | None
     first = column.first(f"NOT {matches(key, _MISSING)}")
     if not first:
         return None
-    could_be_typed = any(map(str.isdigit, first[1])) or first[1].lower().lstrip("+-") in _WORDS
+    could_be_typed = any(map(str.isdigit, first.text)) or first.text.lower().lstrip("+-") in _WORDS
     if could_be_typed and column.first(f"strlen({key}) < 8 AND {matches(key, _MISSING)}"):
         column = Column(table, name, key, f"(CASE WHEN NOT {matches(key, _MISSING)} THEN {key} END)")
-    return column, first[1]
+    return column, first.text
 
 
 def _choose_mark(column: Column, readings: Readings, elsewhere: str | None) -> ColumnReading:
     """1,234 is settled by the argument, by the other columns, or by the kind of file."""
     assert readings.doubt
-    table, text = column.table, readings.doubt[1]
+    table = column.table
+    text = readings.doubt.text
     if mark := table.arguments.decimal or elsewhere:
         return readings.options[mark]
     # Where the comma is the decimal mark, spreadsheets separate cells with semicolons.
@@ -87,7 +91,10 @@ def _choose_order(column: Column, readings: Readings, elsewhere: str | None) -> 
     assert readings.doubt
     if given := column.table.arguments.date_order:
         return readings.options[given]
-    if order := elsewhere or ("DMY" if re.match(r"\d+\.", readings.doubt[1]) else None):
+    order = elsewhere
+    if not order and re.match(r"\d+\.", readings.doubt.text):
+        order = "DMY"
+    if order:
         column.table.notes.append(f"{column.cite(readings.doubt)}, read as {order}. If it is not, pass date_order.")
         return readings.options[order]
     raise ToolError(
@@ -104,13 +111,13 @@ def _note_misfit(column: Column, readings: Readings, is_date: bool) -> None:
         _note_if_mostly_numbers(column, readings.misfit)
 
 
-def _note_if_mostly_numbers(column: Column, misfit: tuple[int, str] | None) -> None:
+def _note_if_mostly_numbers(column: Column, misfit: Cell | None) -> None:
     """Text sorts 9 after 10, so the model must know when one cell kept a column from being numbers or dates."""
     sample = f"(SELECT {column.value} AS text FROM raw WHERE text IS NOT NULL LIMIT 200)"
     share = column.table.run(f"SELECT avg({matches('text', _NUMERIC)}::INT) FROM {sample}")[0]
-    if misfit and share >= 0.5 and not misfit[1].isdigit():
-        is_name = column.table.delimiter and misfit[0] == column.table.first_row and misfit[1][0].isalpha()
-        advice = f" If that row names the columns, pass header_row={misfit[0]}." if is_name else ""
+    if misfit and share >= 0.5 and not misfit.text.isdigit():
+        is_name = column.table.delimiter and misfit.row == column.table.first_row and misfit.text[0].isalpha()
+        advice = f" If that row names the columns, pass header_row={misfit.row}." if is_name else ""
         column.table.notes.append(
             f"{column.cite(misfit)}, so it is text. TRY_CAST reads only plain numbers such as 1234.5, so first "
             f"replace any units, thousands separators and decimal commas.{advice}"

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from gateway.tools.data_analysis.table import Column, ColumnReading, Readings, identifier, literal, matches
+from gateway.tools.data_analysis.table import Cell, Column, ColumnReading, Readings, identifier, literal, matches
 
 _FIELDS = dict.fromkeys("mdHI", r"\d\d?") | dict.fromkeys("yMS", r"\d\d") | dict.fromkeys("ab", "[A-Za-z]{3}")
 _FIELDS |= dict.fromkeys("AB", "[A-Za-z]{4,9}")
@@ -27,7 +27,8 @@ _TIME = re.compile(r"(T|,? )\d\d?:\d\d(:\d\d)?(\.\d+)?( ?[AaPp][Mm])?(Z| UTC| GM
 _VERSION = re.compile(r"\d\.\d+\.\d\d|\d+\.\d\.\d\d")
 _FRILLS = r"(?i)(\d)(?:st|nd|rd|th)\b|\b(sep)t\b"  # as in 3rd Sept 2024
 _DATE_NAME = re.compile(r"(?<![a-z])(?i:date|day|datum|fecha)(?![a-z])|Date|日期")
-_COMPACT, _SERIAL = r"(19|20)\d\d[01]\d[0-3]\d", r"[2-5]\d{4}(\.\d+)?"
+_COMPACT = r"(19|20)\d\d[01]\d[0-3]\d"
+_SERIAL = r"[2-5]\d{4}(\.\d+)?"
 _MAX_SPELLINGS = 12
 
 
@@ -39,7 +40,8 @@ def readings(column: Column, example: str) -> Readings | None:
         return _from_digits(column, example) if _DATE_NAME.search(column.name) else None
     if re.search("[A-Za-z]{3}", example):
         column = replace(column, value=rf"regexp_replace({column.value}, {literal(_FRILLS)}, '\1\2', 'g')")
-    options, misfits = {}, []
+    options = {}
+    misfits = []
     for order in orders:
         formats, misfit = _formats(column, order)
         if misfit:
@@ -57,11 +59,9 @@ def readings(column: Column, example: str) -> Readings | None:
 def _from_digits(column: Column, example: str) -> Readings | None:
     """Only the column's name tells 20240105, or a spreadsheet's count of days, from a number."""
     parsed = f"try_strptime({column.value}, '%Y%m%d')::DATE"
-    if re.fullmatch(_COMPACT, example) and not column.first(
-        f"NOT {matches(column.value, _COMPACT)} OR {parsed} IS NULL"
-    ):
+    if column.is_all(_COMPACT, example) and not column.first(f"{parsed} IS NULL"):
         return Readings(dict.fromkeys(_ORDERS, ColumnReading(parsed)))
-    if re.fullmatch(_SERIAL, example) and not column.first(f"NOT {matches(column.value, _SERIAL)}"):
+    if column.is_all(_SERIAL, example):
         column.table.notes.append(
             f"Column {column.name!r} has numbers such as {example}. If those are a spreadsheet's dates, "
             f"query DATE '1899-12-30' + floor({identifier(column.name)})::INT."
@@ -69,11 +69,11 @@ def _from_digits(column: Column, example: str) -> Readings | None:
     return None
 
 
-def _formats(column: Column, order: str) -> tuple[list[str], tuple[int, str] | None]:
+def _formats(column: Column, order: str) -> tuple[list[str], Cell | None]:
     """Add the format of the first value that is still unread, until all are read or one cannot be."""
     formats: list[str] = []
     while cell := column.first(f"{_parsed(column, formats)} IS NULL"):
-        spelling = _format_of(cell[1], order)
+        spelling = _format_of(cell.text, order)
         if spelling is None or spelling in formats or len(formats) == _MAX_SPELLINGS:
             return formats, cell
         formats.append(spelling)
@@ -81,7 +81,8 @@ def _formats(column: Column, order: str) -> tuple[list[str], tuple[int, str] | N
 
 
 def _format_of(text: str, order: str) -> str | None:
-    clock, text = "", re.sub(_FRILLS, r"\1\2", text)
+    clock = ""
+    text = re.sub(_FRILLS, r"\1\2", text)
     if time := _TIME.search(text):
         gap, seconds, fraction, half, zone = (group or "" for group in time.groups())
         clock = f"{gap}{'%I' if half else '%H'}:%M{seconds and ':%S'}{fraction and '.%n'}"
@@ -106,7 +107,7 @@ def _parsed(column: Column, formats: list[str]) -> str:
 def _reading(column: Column, formats: list[str]) -> ColumnReading:
     if not any("%M" in spelling for spelling in formats):
         return ColumnReading(f"CAST({_parsed(column, formats)} AS DATE)")
-    zoned = any("%z" in spelling for spelling in formats)
-    return ColumnReading(
-        _parsed(column, formats), f"Times in column {column.name!r} are changed to UTC." if zoned else None
-    )
+    note = None
+    if any("%z" in spelling for spelling in formats):
+        note = f"Times in column {column.name!r} are changed to UTC."
+    return ColumnReading(_parsed(column, formats), note)

@@ -10,14 +10,16 @@ from typing import Any
 
 from duckdb import DuckDBPyConnection
 
-from gateway.tools.data_analysis.answers import NUMBERS, cast
+from gateway.tools.data_analysis.answers import NUMBERS, readable_columns
 from gateway.tools.data_analysis.table import distinct_names
 from gateway.toolspec import ToolError
 
 RESULT = "query_result"
 """The table that holds the rows to save."""
 
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARS = 1_048_575, 16_384, 32_767
+_SHEET_ROWS = 1_048_575
+_SHEET_COLUMNS = 16_384
+_CELL_CHARS = 32_767
 _EXACT_DIGITS = 15  # a spreadsheet's numbers have no more
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 _DATE_FORMATS = {"date": "yyyy-mm-dd", "timestamp": "yyyy-mm-dd hh:mm:ss"}
@@ -47,20 +49,24 @@ def write_xlsx(database: DuckDBPyConnection, path: str) -> int:
     import xlsxwriter  # type: ignore[import-untyped]
 
     result = database.table(RESULT)
-    names, kinds = distinct_names(result.columns), [kind.id for kind in result.types]
+    names = distinct_names(result.columns)
+    kinds = [kind.id for kind in result.types]
     if len(names) > _SHEET_COLUMNS:
         raise ToolError(f"A sheet holds {_SHEET_COLUMNS:,} columns. Save it as CSV.")
     count = 0
     with xlsxwriter.Workbook(path, {"constant_memory": True, "tmpdir": "."}) as book:
-        sheet, bold = book.add_worksheet(), book.add_format({"bold": True})
+        sheet = book.add_worksheet()
+        bold = book.add_format({"bold": True})
         dates = {kind: book.add_format({"num_format": shown}) for kind, shown in _DATE_FORMATS.items()}
         sheet.freeze_panes(1, 0)
         for column, name in enumerate(names):
-            sheet.set_column(column, column, min(max(len(name) + 2, 20 if kinds[column] == "timestamp" else 14), 50))
+            least_width = 20 if kinds[column] == "timestamp" else 14
+            sheet.set_column(column, column, min(max(len(name) + 2, least_width), 50))
             _write_text(sheet, 0, column, name, bold)
         for rows in _batches(database):
             for row in rows:
-                if (count := count + 1) > _SHEET_ROWS:
+                count += 1
+                if count > _SHEET_ROWS:
                     raise ToolError(f"A sheet holds {_SHEET_ROWS:,} rows. Save it as CSV.")
                 for column, value in enumerate(row):
                     _write_cell(sheet, count, column, value, dates.get(kinds[column]))
@@ -100,7 +106,6 @@ def _not_a_formula(value: Any) -> Any:
 
 
 def _batches(database: DuckDBPyConnection) -> Iterator[list[tuple[Any, ...]]]:
-    columns = [cast(f"#{number}", kind.id) for number, kind in enumerate(database.table(RESULT).types, 1)]
-    rows = database.execute(f"SELECT {', '.join(columns)} FROM {RESULT}")
+    rows = database.execute(f"SELECT {readable_columns(database.table(RESULT))} FROM {RESULT}")
     while batch := rows.fetchmany(10_000):
         yield batch

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, repeat
 from pathlib import Path
+from typing import NamedTuple
 
 from gateway.tools.data_analysis import columns, layout
 from gateway.tools.data_analysis.table import Table, distinct_names, excerpt, literal, matches
@@ -13,7 +14,13 @@ MAX_ROW_CHARS = 500_000
 SAMPLE_ROWS = 200
 # A row travels as one line that needs no quotes. DuckDB could parse CSV itself, but where it pads short rows it also
 # drops, without a word, all that follows an unclosed quote.
-CELL_END, _LINE_BREAK = "\x1f", "\x1e"
+CELL_END = "\x1f"
+_LINE_BREAK = "\x1e"
+
+
+class _RawRow(NamedTuple):
+    rowid: int
+    cells: list[str]
 
 
 def line_of(cells: Iterable[str]) -> str:
@@ -40,11 +47,15 @@ def load(table: Table, lines: Iterator[str]) -> None:
     if header:
         _remove_repeats(table, header)
     names = _names(table, header or [""] * width)
-    while (last := _last_row(table)) and layout.is_footnote(last[1:]):
-        table.notes.append(f"Row {last[0] + table.first_row} is a footnote, and is left out: {excerpt(last[1:])}.")
-        table.run(f"DELETE FROM raw WHERE rowid = {last[0]}")
-    without_total = last and layout.is_total(last[1:]) and _without_total(table, names, last)
-    expressions = without_total or columns.expressions(table, names)
+    last = _last_row(table)
+    while last and layout.is_footnote(last.cells):
+        table.notes.append(f"Row {last.rowid + table.first_row} is a footnote, and is left out: {excerpt(last.cells)}.")
+        table.run(f"DELETE FROM raw WHERE rowid = {last.rowid}")
+        last = _last_row(table)
+    expressions = None
+    if last and layout.is_total(last.cells):
+        expressions = _without_total(table, names, last)
+    expressions = expressions or columns.expressions(table, names)
     _note_totals(table, names)
     columns.create_data(table, expressions)
 
@@ -58,16 +69,22 @@ def _find_header(table: Table, head: Sequence[list[str]]) -> tuple[list[str] | N
         raise ToolError(f"Row {given} is empty, so it cannot be the header_row.")
     if given == 0:
         return None, 0
-    start = given - 1 if given else layout.find_start(head)
-    first = None if given else _first_of_two_headers(head, start)
-    start = start if first is None else first
+    first = None
+    if given:
+        start = given - 1
+    else:
+        start = layout.find_start(head)
+        first = _first_of_two_headers(head, start)
+        if first is not None:
+            start = first
     if above := [cell for row in head[:start] for cell in row if cell]:
         table.notes.append(
             f"The table starts at row {start + 1} (header_row changes that). Left out above it: {excerpt(above, 300)}."
         )
     if first is not None:
         return _two_headers(table, head, first)
-    header, below = head[start], head[start + 1 :]
+    header = head[start]
+    below = head[start + 1 :]
     if not given and not layout.is_header(header, below):
         table.notes.append(f"Row {start + 1} looks like data. If it names the columns, pass header_row={start + 1}.")
         return None, start
@@ -97,7 +114,8 @@ def _two_headers(table: Table, head: Sequence[list[str]], first: int) -> tuple[l
 
 
 def _load_raw(table: Table, lines: Iterator[str], width: int) -> None:
-    number, has_breaks = table.first_row, False
+    number = table.first_row
+    has_breaks = False
     short: list[int] = []
     with Path("rows").open("w", encoding="utf-8", newline="") as file:
         while batch := [*islice(lines, 2000)]:
@@ -108,7 +126,8 @@ def _load_raw(table: Table, lines: Iterator[str], width: int) -> None:
             if "\0" in text:
                 row = number + text.count("\n", 0, text.index("\0"))
                 raise ToolError(f"Row {row} has a NUL character, so the file is damaged or is not text.")
-            if len(longest := max(batch, key=len)) > MAX_ROW_CHARS:
+            longest = max(batch, key=len)
+            if len(longest) > MAX_ROW_CHARS:
                 raise ToolError(f"Row {number + batch.index(longest)} is longer than {MAX_ROW_CHARS:,} characters.")
             has_breaks |= _LINE_BREAK in text
             file.write(text)
@@ -160,25 +179,29 @@ def _names(table: Table, header: Sequence[str]) -> dict[str, str]:
     return dict(zip(kept, names, strict=True))
 
 
-def _last_row(table: Table) -> tuple[int, *tuple[str, ...]] | None:
-    last: tuple[int, *tuple[str, ...]] | None = table.run("SELECT rowid, * FROM raw ORDER BY rowid DESC LIMIT 1")
-    return last
+def _last_row(table: Table) -> _RawRow | None:
+    found = table.run("SELECT rowid, * FROM raw ORDER BY rowid DESC LIMIT 1")
+    if found is None:
+        return None
+    rowid, *cells = found
+    return _RawRow(rowid, cells)
 
 
-def _without_total(table: Table, names: dict[str, str], last: tuple[int, *tuple[str, ...]]) -> dict[str, str] | None:
+def _without_total(table: Table, names: dict[str, str], last: _RawRow) -> dict[str, str] | None:
     """Leave out a last row that is called a total, if it is indeed a column's sum, and give the rest's expressions."""
-    place, notes_before = f"Row {last[0] + table.first_row}", len(table.notes)
-    table.run(f"CREATE TABLE total AS FROM raw WHERE rowid = {last[0]}; BEGIN; DELETE FROM raw WHERE rowid = {last[0]}")
+    notes_before = len(table.notes)
+    that_row = f"raw WHERE rowid = {last.rowid}"
+    table.run(f"CREATE TABLE total AS FROM {that_row}; BEGIN; DELETE FROM {that_row}")
     expressions = columns.expressions(table, names)
     numbers = [f"TRY_CAST(TRY({expression}) AS DOUBLE)" for expression in expressions.values()]
     sums = table.run(f"SELECT {', '.join(f'sum({number})' for number in numbers)} FROM raw")
     stated = table.run(f"SELECT {', '.join(numbers)} FROM total")
+    is_a_sum = any(a and b and abs(a - b) <= abs(b) / 200 for a, b in zip(sums, stated, strict=True))
     # A formula that was never calculated leaves a total with no numbers at all.
-    if layout.filled(last[1:]) == 1 or any(
-        a and b and abs(a - b) <= abs(b) / 200 for a, b in zip(sums, stated, strict=True)
-    ):
+    if is_a_sum or layout.filled(last.cells) == 1:
         table.run("COMMIT")
-        table.notes.append(f"{place} is the total of the others, and is left out: {excerpt(last[1:])}.")
+        number = last.rowid + table.first_row
+        table.notes.append(f"Row {number} is the total of the others, and is left out: {excerpt(last.cells)}.")
         return expressions
     table.run("ROLLBACK")
     del table.notes[notes_before:]

@@ -17,7 +17,7 @@ _MOST_TABLES = 100
 _CHECK_SECONDS = 5
 
 
-class Reading(NamedTuple):
+class TableKey(NamedTuple):
     """One state of a file, read in one way."""
 
     folder: Path
@@ -25,33 +25,33 @@ class Reading(NamedTuple):
     how: Arguments
 
     @classmethod
-    def of(cls, workspace: Workspace, given: Arguments) -> "Reading":
+    def of(cls, workspace: Workspace, given: Arguments) -> "TableKey":
         return cls(workspace.root, workspace.version(given.path), given.only_for_reading())
 
     def is_current(self) -> bool:
-        return Workspace(self.folder, 0).version(self.how.path) == self.version
+        return Workspace(self.folder).version(self.how.path) == self.version
 
 
 class KeptTables:
     def __init__(self, most_bytes: int) -> None:
         self._most_bytes = most_bytes
-        self._files: OrderedDict[Reading, BinaryIO] = OrderedDict()
+        self._files: OrderedDict[TableKey, BinaryIO] = OrderedDict()
         """The least recently used is first."""
         self._checking: asyncio.Task[None] | None = None
 
-    def open(self, reading: Reading) -> BinaryIO | None:
+    def open(self, key: TableKey) -> BinaryIO | None:
         """It shares its position with other readers, so map it into memory."""
-        if reading not in self._files:
+        if key not in self._files:
             return None
-        self._files.move_to_end(reading)
-        return os.fdopen(os.dup(self._files[reading].fileno()), "rb")
+        self._files.move_to_end(key)
+        return os.fdopen(os.dup(self._files[key].fileno()), "rb")
 
-    def add(self, reading: Reading, file: BinaryIO) -> None:
+    def add(self, key: TableKey, file: BinaryIO) -> None:
         """The file is ours to close from now on."""
-        if reading in self._files or _size_of(file) > self._most_bytes:
+        if key in self._files or _size_of(file) > self._most_bytes:
             file.close()
             return
-        self._files[reading] = file
+        self._files[key] = file
         while len(self._files) > _MOST_TABLES or sum(map(_size_of, self._files.values())) > self._most_bytes:
             self._files.popitem(last=False)[1].close()
         if self._checking is None or self._checking.done():
@@ -61,16 +61,16 @@ class KeptTables:
         try:
             while self._files:
                 await asyncio.sleep(_CHECK_SECONDS)
-                for reading in await asyncio.to_thread(_outdated, list(self._files)):
-                    if file := self._files.pop(reading, None):
+                for key in await asyncio.to_thread(_outdated, list(self._files)):
+                    if file := self._files.pop(key, None):
                         file.close()
         finally:  # the loop may be ending
             while self._files:
                 self._files.popitem()[1].close()
 
 
-def _outdated(readings: list[Reading]) -> list[Reading]:
-    return [each for each in readings if not each.is_current()]
+def _outdated(keys: list[TableKey]) -> list[TableKey]:
+    return [each for each in keys if not each.is_current()]
 
 
 def _size_of(file: BinaryIO) -> int:

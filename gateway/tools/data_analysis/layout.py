@@ -42,11 +42,8 @@ def find_start(rows: Sequence[Row]) -> int:
         # After a gap, a row of names that is wider than all before it begins the table.
         # It need only be as wide as a lone title, which a comma may have split, if figures follow it.
         below_title = sum(map(bool, counts[:index])) == 1 and any(map(_has_figures, rows[index + 1 : index + 2]))
-        if (
-            not counts[index - 1]
-            and counts[index] + below_title > max(counts[:index])
-            and not _has_figures(rows[index])
-        ):
+        is_widest = counts[index] + below_title > max(counts[:index])
+        if not counts[index - 1] and is_widest and not _has_figures(rows[index]):
             start = index
     usual = median_high([count for count in counts[start:] if count > 1] or [1])
     start = next((index for index in range(start, len(rows)) if counts[index] >= usual), start)
@@ -57,7 +54,9 @@ def find_start(rows: Sequence[Row]) -> int:
         if filled(rows[unnamed]) == usual - 1 and is_wide_enough and _may_be_names(rows[unnamed]):
             return unnamed
     above = rows[start - 1] if start else []
-    return start - (_has_figures(rows[start]) and not _has_figures(above) and 2 * filled(above) > usual)
+    if _has_figures(rows[start]) and not _has_figures(above) and 2 * filled(above) > usual:
+        return start - 1
+    return start
 
 
 def are_one_header(upper: Row, lower: Row, below: Sequence[Row]) -> bool:

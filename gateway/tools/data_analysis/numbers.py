@@ -16,31 +16,35 @@ _SHAPE = re.compile(
 _NOUGHT = rf"{_CURRENCY} *-|- *{_CURRENCY}"  # a zero in a spreadsheet's accounting format
 _PHONE = r"[1-9]\d\d( ?\d{3}){2,3}"
 _PHONE_NAME = re.compile(r"(?i)phone|tel[eé]f|mobil|m[oó]vil|电话|手机|(?<![a-z])(t[eé]l|fax|cell|contact)(?![a-z])")
-_ODD, _USUAL = "０１２３４５６７８９．，－−\u00a0\u202f\u2009’", "0123456789.,--   '"
+_ODD = "０１２３４５６７８９．，－−\u00a0\u202f\u2009’"
+_USUAL = "0123456789.,--   '"
 
 
 def readings(column: Column, example: str) -> Readings | None:
     """How a column can be read with each decimal mark. None where its first value is no number."""
     if not re.fullmatch(_PLAIN, example) and not _shape(example):
         return None
-    if re.fullmatch(_ADDRESS, example) and not column.first(f"NOT {matches(column.value, _ADDRESS)}"):
+    if column.is_all(_ADDRESS, example):
         return None  # 192.168.100.200 is not 192 billion
-    if not column.first(f"NOT {matches(column.value, _INTEGER)}"):
+    if not column.first_unlike(_INTEGER):
         return Readings(dict.fromkeys(".,", ColumnReading(f"CAST({column.value} AS BIGINT)")))
-    may_be_phones = re.fullmatch(_PHONE, example) and not column.first(f"NOT {matches(column.value, _PHONE)}")
+    may_be_phones = column.is_all(_PHONE, example)
     if may_be_phones and _PHONE_NAME.search(column.name):
         return Readings(dict.fromkeys(".,", ColumnReading(column.value)))
-    odd = column.first(f"NOT {matches(column.value, _PLAIN)}")
+    odd = column.first_unlike(_PLAIN)
     if not odd and column.first(rf"contains({column.value}, '.') AND NOT {matches(column.value, _EITHER)}"):
         return Readings({".": ColumnReading(f"CAST({column.value} AS DOUBLE)")})
 
-    text, unit = _without_unit(column, odd[1] if odd else example)
-    note = f"Column {column.name!r} is read as numbers, without its {unit!r}." if unit else None
-    if unit == "%":
-        note = f"Column {column.name!r} is read as a spreadsheet holds it: 12% is 0.12."
+    text, unit = _without_unit(column, odd.text if odd else example)
+    note = None
     if may_be_phones and odd:
         note = f"{column.cite(odd)}, read as a number. If it is a phone number or a code, it has lost its spaces."
-    options, misfits = {}, []
+    elif unit == "%":
+        note = f"Column {column.name!r} is read as a spreadsheet holds it: 12% is 0.12."
+    elif unit:
+        note = f"Column {column.name!r} is read as numbers, without its {unit!r}."
+    options = {}
+    misfits = []
     for mark in ".,":
         if misfit := column.first(f"NOT {matches(text, _pattern(mark))}"):
             misfits.append(misfit)
@@ -52,7 +56,9 @@ def readings(column: Column, example: str) -> Readings | None:
 
 def _shape(cell: str) -> re.Match[str] | None:
     text = cell.translate(str.maketrans(_ODD, _USUAL))
-    return _SHAPE.fullmatch(text.replace("-", "0").replace(" ", "") if re.fullmatch(_NOUGHT, text) else text)
+    if re.fullmatch(_NOUGHT, text):
+        text = text.replace("-", "0").replace(" ", "")
+    return _SHAPE.fullmatch(text)
 
 
 def _without_unit(column: Column, example: str) -> tuple[str, str | None]:
@@ -71,7 +77,12 @@ def _without_unit(column: Column, example: str) -> tuple[str, str | None]:
 
 
 def _pattern(mark: str) -> str:
-    group, lakhs = ("[, ']", r"|[1-9]\d?(,\d\d){1,5},\d{3}") if mark == "." else ("[. ']", "")  # India's 12,34,567
+    if mark == ".":
+        group = "[, ']"
+        lakhs = r"|[1-9]\d?(,\d\d){1,5},\d{3}"  # India's 12,34,567
+    else:
+        group = "[. ']"
+        lakhs = ""
     whole = rf"(0|[1-9]\d{{0,17}}|[1-9]\d{{0,2}}({group}\d{{3}}){{1,5}}{lakhs})"
     size = rf"({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d{{1,3}})?"
     return rf"-?{size}|{size}-|\({size}\)|\+(0|[1-9]\d{{0,5}})([{mark}]\d+)?"

@@ -59,7 +59,8 @@ def _read(table: Table, largest: int) -> DuckDBPyRelation:
 
 def _check_syntax(path: str) -> None:
     """DuckDB's own message counts records, not lines, and can be one off."""
-    text, end = _COPY.read_text(encoding="utf-8"), 0
+    text = _COPY.read_text(encoding="utf-8")
+    end = 0
     decoder = json.JSONDecoder(object_pairs_hook=len)  # keeps no object in memory
     try:
         while (blank := _BLANK.match(text, end)) and blank.end() < len(text):
@@ -72,11 +73,14 @@ def _check_syntax(path: str) -> None:
 
 def _by_column(table: Table, records: DuckDBPyRelation) -> DuckDBPyRelation | None:
     """The rows of {"a": [1, 2], "b": [3, 4]}, or of {"a": {"0": 1, "1": 2}} as pandas writes it."""
-    kinds, each = {kind.id for kind in records.types}, "COLUMNS(*)"
+    kinds = {kind.id for kind in records.types}
+    each = "COLUMNS(*)"
     if kinds == {"list"} and not _lists_of_records(records):
-        labels, values = f"len({each})", each
+        labels = f"len({each})"
+        values = each
     elif kinds <= {"struct", "map"}:
-        labels, values = f"json_keys(to_json({each}))", f"json_extract(to_json({each}), '$.*')"
+        labels = f"json_keys(to_json({each}))"
+        values = f"json_extract(to_json({each}), '$.*')"
     else:
         return None
     first, *others = table.run(f"SELECT {labels} FROM records")

@@ -6,7 +6,9 @@ import msgspec
 
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
 
-CHART_FILE, TABLE_FILE, KEPT_FILE = "chart.out", "table.out", "kept.out"
+CHART_FILE = "chart.out"
+TABLE_FILE = "table.out"
+KEPT_FILE = "kept.out"
 """What the worker leaves in the scratch folder."""
 
 
@@ -29,11 +31,19 @@ class Arguments(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields
     date_order: Literal["DMY", "MDY", "YMD"] | None = None
     encoding: str = "utf-8"
 
+    @property
+    def has_query(self) -> bool:
+        return bool(self.sql and self.sql.strip())
+
+    @property
+    def makes_files(self) -> bool:
+        return bool(self.chart or self.save_as)
+
     def only_for_reading(self) -> "Arguments":
         return msgspec.structs.replace(self, sql=None, chart=None, save_as=None)
 
 
-class AnalysisRequest(msgspec.Struct, frozen=True):
+class AnalysisRequest(msgspec.Struct, kw_only=True, frozen=True):
     arguments: Arguments
     settings: DataAnalysisSettings
     descriptor: int
@@ -41,5 +51,5 @@ class AnalysisRequest(msgspec.Struct, frozen=True):
     scratch: str
     max_chars: int
     quota_bytes: int
-    is_kept: bool = False
+    is_kept: bool
     """`descriptor` is the `KEPT_FILE` of an earlier call, and not the file itself."""

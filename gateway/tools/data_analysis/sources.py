@@ -63,16 +63,21 @@ def _keep(table: Table) -> None:
 
 
 def _load_text(table: Table, file: BinaryIO, suffix: str) -> None:
-    path, encoding = table.arguments.path, table.arguments.encoding
+    path = table.arguments.path
+    encoding = table.arguments.encoding
     text = as_text(file, encoding)
     try:
-        if "\0" in (start := text.read(100)):
+        start = text.read(100)
+        if "\0" in start:
             raise not_text(path, encoding)
         if start.startswith("\ufeff"):  # it would become part of the first column's name
             raise ToolError(f"{path!r} begins with a BOM, which {encoding} keeps. Pass `encoding`: utf-16 or utf-32.")
         is_json = suffix in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\[\s*)?{\s*"', start)
         text.seek(0)
-        (records.load if is_json else _load_delimited)(table, text)
+        if is_json:
+            records.load(table, text)
+        else:
+            _load_delimited(table, text)
     except UnicodeError:
         raise not_text(path, encoding) from None
 
@@ -81,7 +86,12 @@ def _load_delimited(table: Table, text: TextIO) -> None:
     csv.field_size_limit(_MAX_CELL_CHARS)
     top = [line[: _MAX_CELL_CHARS // grid.SAMPLE_ROWS] for line in islice(text, grid.SAMPLE_ROWS)]
     declared = re.fullmatch(r'"?sep=(.)"?\s*', top[0] if top else "")  # Excel reads and writes this line
-    delimiter = table.arguments.delimiter or (declared[1] if declared else layout.find_delimiter(top) or grid.CELL_END)
+    if table.arguments.delimiter:
+        delimiter = table.arguments.delimiter
+    elif declared:
+        delimiter = declared[1]
+    else:
+        delimiter = layout.find_delimiter(top) or grid.CELL_END
     if delimiter in '"\r\n':
         raise ToolError("The delimiter cannot be a quote or a line break.")
     table.delimiter = delimiter

@@ -3,9 +3,10 @@
 The file's cells first go into `raw`, whose `rowid` is the row's place in the file. `data` is made from it.
 """
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
@@ -27,6 +28,12 @@ class Table:
         return next(iter(self.database.execute(sql).fetchall()), None)
 
 
+class Cell(NamedTuple):
+    row: int
+    """Its number in the file."""
+    text: str
+
+
 @dataclass(frozen=True)
 class Column:
     """A column of text in `raw`, before it has a type."""
@@ -38,15 +45,25 @@ class Column:
     value: str
     """SQL for its text, which is NULL where the value is missing."""
 
-    def first(self, condition: str = "true") -> tuple[int, str] | None:
-        """The row number and text of the first value that meets an SQL condition."""
+    def first(self, condition: str = "true") -> Cell | None:
+        """The first value that meets an SQL condition."""
         found = self.table.run(
             f"SELECT rowid, {self.key} FROM raw WHERE {self.value} IS NOT NULL AND ({condition}) LIMIT 1"
         )
-        return found and (found[0] + self.table.first_row, found[1])
+        if found is None:
+            return None
+        rowid, text = found
+        return Cell(rowid + self.table.first_row, text)
 
-    def cite(self, cell: tuple[int, str]) -> str:
-        return f"Column {self.name!r} has {excerpt([cell[1]])} in row {cell[0]}"
+    def first_unlike(self, pattern: str) -> Cell | None:
+        return self.first(f"NOT {matches(self.value, pattern)}")
+
+    def is_all(self, pattern: str, example: str) -> bool:
+        """Whether every value matches. `example` is one of them, and mostly saves the query."""
+        return re.fullmatch(pattern, example) is not None and not self.first_unlike(pattern)
+
+    def cite(self, cell: Cell) -> str:
+        return f"Column {self.name!r} has {excerpt([cell.text])} in row {cell.row}"
 
 
 def matches(text: str, pattern: str) -> str:
@@ -70,7 +87,8 @@ def distinct_names(names: Iterable[str]) -> list[str]:
     """SQL cannot tell apart names that differ only in case, so a repeated one gets a number."""
     taken: dict[str, str] = {}
     for name in names:
-        free, number = name, 1
+        free = name
+        number = 1
         while free.lower() in taken:
             number += 1
             free = f"{name}_{number}"
@@ -91,9 +109,9 @@ class Readings:
     """The ways that fit a column, by the value of the argument that would choose each."""
 
     options: Mapping[str, ColumnReading]
-    doubt: tuple[int, str] | None = None
+    doubt: Cell | None = None
     """A cell on which they disagree."""
-    misfit: tuple[int, str] | None = None
+    misfit: Cell | None = None
     """Where none fits: a cell that is in the way."""
 
     @property

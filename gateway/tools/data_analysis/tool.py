@@ -13,7 +13,7 @@ from typing import Any, NotRequired, TypedDict
 import msgspec
 
 from gateway.tools import bubblewrap
-from gateway.tools.data_analysis.kept import KeptTables, Reading
+from gateway.tools.data_analysis.kept import KeptTables, TableKey
 from gateway.tools.data_analysis.request import CHART_FILE, KEPT_FILE, TABLE_FILE, AnalysisRequest, Arguments
 from gateway.tools.data_analysis.settings import DataAnalysisSettings
 from gateway.tools.data_analysis.stability import is_stable
@@ -94,24 +94,32 @@ class DataAnalysis(Tool):
             return None  # the file that an earlier call made may be gone
         if not is_stable(arguments.get("sql") or ""):
             return None
-        return await in_thread(lambda: f"{Workspace(ctx.workspace, 0).version(arguments['path'])}:{ctx.max_chars}")
+        return await in_thread(lambda: f"{Workspace(ctx.workspace).version(arguments['path'])}:{ctx.max_chars}")
 
     async def execute(self, ctx: ToolContext, **given: Any) -> ToolResult:
-        arguments, workspace = _checked(given), Workspace(ctx.workspace, self._quota_bytes)
+        arguments = _checked(given)
+        workspace = Workspace(ctx.workspace, self._quota_bytes)
         async with self._slots:
-            reading = await in_thread(lambda: Reading.of(workspace, arguments))
-            kept = self._kept.open(reading)
+            key = await in_thread(lambda: TableKey.of(workspace, arguments))
+            kept = self._kept.open(key)
             file = kept or await in_thread(lambda: workspace.open(arguments.path))
-            with file, tempfile.TemporaryDirectory(prefix="toolway-") as scratch:
-                room = ctx.max_chars - (_CHARS_FOR_PATHS if arguments.chart or arguments.save_as else 0)
-                limits = room, self._quota_bytes
-                request = AnalysisRequest(arguments, self.settings, file.fileno(), scratch, *limits, kept is not None)
+            with file, tempfile.TemporaryDirectory(prefix="toolway-") as folder:
+                scratch = Workspace(Path(folder))
+                request = AnalysisRequest(
+                    arguments=arguments,
+                    settings=self.settings,
+                    descriptor=file.fileno(),
+                    scratch=folder,
+                    max_chars=ctx.max_chars - (_CHARS_FOR_PATHS if arguments.makes_files else 0),
+                    quota_bytes=self._quota_bytes,
+                    is_kept=kept is not None,
+                )
                 try:
                     reply = await self._ask(request)
                 finally:  # a query that fails is tried again
                     with suppress(WorkspaceError):
-                        self._kept.add(reading, Workspace(Path(scratch), 0).open(KEPT_FILE))
-                made = await in_thread(lambda: _keep_files(arguments, Workspace(Path(scratch), 0), workspace))
+                        self._kept.add(key, scratch.open(KEPT_FILE))
+                made = await in_thread(lambda: _keep_files(arguments, scratch, workspace))
         return ToolResult(data=reply | made, attachments=[Attachment(path=path) for path in made.values()])
 
     async def _command(self, request: AnalysisRequest) -> Command:
@@ -122,9 +130,9 @@ class DataAnalysis(Tool):
             self._confines = not trial.status
             why_not = f"; it failed: {trial.stderr.decode(errors='replace').strip()[-300:]}" if trial.status else ""
             log.info("data_analysis runs %s bubblewrap%s", "in" if self._confines else "without", why_not)
-        return (
-            confined if confined and self._confines else Command.python("-m", _WORKER, descriptors=[request.descriptor])
-        )
+        if confined and self._confines:
+            return confined
+        return Command.python("-m", _WORKER, descriptors=[request.descriptor])
 
     async def _ask(self, request: AnalysisRequest) -> dict[str, Any]:
         outcome = await supervise(
@@ -153,7 +161,7 @@ def _checked(given: dict[str, Any]) -> Arguments:
         arguments = msgspec.convert(given, Arguments, strict=False)
     except (msgspec.ValidationError, UnicodeError) as error:
         raise ToolError(f"Invalid arguments for data_analysis: {error}") from None
-    if (arguments.chart or arguments.save_as) and not (arguments.sql or "").strip():
+    if arguments.makes_files and not arguments.has_query:
         raise ToolError("chart and save_as take the result of `sql`, so give a query.")
     if arguments.save_as and not arguments.save_as.lower().endswith((".csv", ".xlsx")):
         raise ToolError("save_as must end in .csv or .xlsx.")

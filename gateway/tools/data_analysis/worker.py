@@ -17,7 +17,8 @@ from gateway.toolspec import ToolError
 
 
 def analyse(request: AnalysisRequest) -> dict[str, Any]:
-    arguments, settings = request.arguments, request.settings
+    arguments = request.arguments
+    settings = request.settings
     database = duckdb.connect(
         config={
             "threads": settings.threads,
@@ -30,7 +31,8 @@ def analyse(request: AnalysisRequest) -> dict[str, Any]:
     )
     table = Table(database, arguments)
     table.run("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-    doing, querying = f"{arguments.path!r} cannot be read", False
+    doing = f"{arguments.path!r} cannot be read"
+    querying = False
     try:
         with os.fdopen(request.descriptor, "rb") as file:
             if request.is_kept:
@@ -38,9 +40,10 @@ def analyse(request: AnalysisRequest) -> dict[str, Any]:
             else:
                 sources.load(table, file, may_keep=settings.kept_mb > 0)
         table.run("SET enable_external_access = false; SET lock_configuration = true")
-        if not (arguments.sql or "").strip():
+        if not arguments.has_query:
             return answers.profile(table, request.max_chars)
-        doing, querying = "The query failed", True
+        doing = "The query failed"
+        querying = True
         return _answer(table, request)
     except (duckdb.OutOfMemoryException, MemoryError):
         raise ToolError(f"{doing}: it needs more than {settings.memory_mb} MiB of memory (memory_mb).") from None
@@ -53,9 +56,10 @@ def analyse(request: AnalysisRequest) -> dict[str, Any]:
 
 
 def _answer(table: Table, request: AnalysisRequest) -> dict[str, Any]:
-    arguments, result = request.arguments, answers.select(table)
+    arguments = request.arguments
+    result = answers.select(table)
     saved = {}
-    if arguments.chart or arguments.save_as:
+    if arguments.makes_files:
         result.to_table(exports.RESULT)  # so that the rows, the chart and the file agree, even with random()
         result = table.database.table(exports.RESULT)
     if arguments.chart:

@@ -32,11 +32,20 @@ def image_type(beginning: bytes) -> str | None:
     return next((kind for kind, signature in _IMAGES.items() if signature.match(beginning)), None)
 
 
+def bare_type(content_type: str) -> str:
+    """In lower case, and without parameters such as the charset."""
+    return content_type.partition(";")[0].strip().lower()
+
+
 def media_type_of(beginning: bytes, name: str | None, stated: str | None = None) -> str:
-    stated = (stated or "").partition(";")[0].strip().lower()
-    stated = stated if _MEDIA_TYPE.fullmatch(stated) and stated != UNKNOWN else None
-    by_name = _TYPES.types_map[True].get(PurePosixPath(name or "").suffix.lower())
-    return image_type(beginning) or stated or by_name or ("application/pdf" if beginning[:5] == b"%PDF-" else UNKNOWN)
+    if image := image_type(beginning):
+        return image
+    stated = bare_type(stated or "")
+    if _MEDIA_TYPE.fullmatch(stated) and stated != UNKNOWN:
+        return stated
+    if by_name := _TYPES.types_map[True].get(PurePosixPath(name or "").suffix.lower()):
+        return by_name
+    return "application/pdf" if beginning.startswith(b"%PDF-") else UNKNOWN
 
 
 def name_by_content(folder: str, content: bytes, media_type: str) -> str:
@@ -52,7 +61,8 @@ def plain_name(given: str) -> str:
 def save_new(workspace: Workspace, name: str, source: BinaryIO | bytes) -> str:
     """Save under `name`, or with a suffix where a different file has that name. Returns the path."""
     file = io.BytesIO(source) if isinstance(source, bytes) else source
-    digest, wanted = _digest(file), PurePosixPath(name)
+    digest = _digest(file)
+    wanted = PurePosixPath(name)
     for path in (str(wanted), str(wanted.parent / f"{wanted.stem}-{digest[:8]}{wanted.suffix}")):
         try:
             with workspace.open(path) as held:

@@ -68,7 +68,8 @@ class Usage(NamedTuple):
 class Workspace:
     """The files of one session or caller. Every method blocks, and no message shows a path of the host."""
 
-    def __init__(self, root: Path, quota_bytes: int) -> None:
+    def __init__(self, root: Path, quota_bytes: int = 0) -> None:
+        """Only writing needs a quota."""
         self.root = root
         self.quota_bytes = quota_bytes
 
@@ -77,7 +78,8 @@ class Workspace:
         with self._locate(path) as (folder, name):
             # Without O_NONBLOCK, opening a FIFO would wait for a writer.
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        if not stat.S_ISREG(mode := os.fstat(descriptor).st_mode):
+        mode = os.fstat(descriptor).st_mode
+        if not stat.S_ISREG(mode):
             os.close(descriptor)
             raise WorkspaceError(f"{path!r} is {'a folder' if stat.S_ISDIR(mode) else 'not a regular file'}.")
         return os.fdopen(descriptor, "rb")
@@ -85,8 +87,7 @@ class Workspace:
     def version(self, path: str) -> str:
         """Something that changes whenever the file does. Unlike `mtime`, `ctime` cannot be set back."""
         try:
-            with self._locate(path) as (folder, name):
-                status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            status = self._status(path)
         except WorkspaceError:
             return ""
         return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
@@ -116,8 +117,10 @@ class Workspace:
         if not _parts(path):
             raise WorkspaceError("Name the file to delete.")
         with self._locate(path, follow=False) as (folder, name):
-            is_folder = stat.S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
-            (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
+            if stat.S_ISDIR(os.lstat(name, dir_fd=folder).st_mode):
+                os.rmdir(name, dir_fd=folder)
+            else:
+                os.unlink(name, dir_fd=folder)
 
     def list(self, path: str = ".", recursive: bool = False) -> list[FileInfo]:
         """What a folder holds, by name, with paths from the workspace's root. A file lists as itself."""
@@ -125,7 +128,7 @@ class Workspace:
         if not parts and not self.root.exists():
             return []
         with self._locate(path) as (folder, name), ExitStack() as stack:
-            status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+            status = os.lstat(name, dir_fd=folder)
             if not stat.S_ISDIR(status.st_mode):
                 return [_info(parts, status)]
             entries = _walk(_enter(stack, name, folder), parts, recursive)
@@ -148,11 +151,14 @@ class Workspace:
         sizes = [_size(entry.status) for entry in entries]
         return Usage(sum(sizes), max(sizes, default=0), len(entries), any(entry.opaque for entry in entries))
 
+    def _status(self, path: str) -> os.stat_result:
+        with self._locate(path) as (folder, name):
+            return os.lstat(name, dir_fd=folder)
+
     def _room_for(self, path: str) -> int:
         usage = self.usage()
         try:
-            with self._locate(path) as (folder, name):
-                replaced = _size(os.stat(name, dir_fd=folder, follow_symlinks=False))
+            replaced = _size(self._status(path))
         except WorkspaceError as error:
             if error.status != 404:
                 raise
@@ -185,10 +191,12 @@ class Workspace:
         remaining = [*reversed(_parts(path))]
         with explained(path), ExitStack() as stack:
             folders = [_enter(stack, self.root.resolve(), None)]
-            name, steps = ".", 0
+            name = "."
+            steps = 0
             while remaining:
                 part = remaining.pop()
-                if (steps := steps + 1) > 3 * MAX_DEPTH:
+                steps += 1
+                if steps > 3 * MAX_DEPTH:
                     raise WorkspaceError(f"{path!r} goes through too many symbolic links.")
                 if part.startswith("/") or (part == ".." and len(folders) == 1):
                     raise WorkspaceError(f"{path!r} goes through a symbolic link that leads out of the workspace.")
@@ -265,10 +273,12 @@ def _link_target(name: str, folder: int) -> str | None:
 
 def _walk(folder: int, above: tuple[str, ...], recursive: bool) -> Iterator[WalkEntry]:
     for name in sorted(os.listdir(folder)):
-        parts, inner, opaque = (*above, name), None, False
+        parts = (*above, name)
+        inner = None
+        opaque = False
         with ExitStack() as stack:
             try:
-                status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+                status = os.lstat(name, dir_fd=folder)
                 if recursive and stat.S_ISDIR(status.st_mode):
                     opaque = len(parts) > MAX_DEPTH or not os.access(name, os.R_OK | os.X_OK, dir_fd=folder)
                     inner = None if opaque else _enter(stack, name, folder)

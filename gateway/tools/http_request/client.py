@@ -18,12 +18,12 @@ import httpx
 from gateway.tools import headers as configured
 from gateway.tools.http_request import freshness
 from gateway.tools.http_request.rules import Address, HostRules, canonical
-from gateway.tools.http_request.settings import PORTS, HttpRequestSettings, Origin, origin
+from gateway.tools.http_request.settings import PORTS, READS, HttpRequestSettings, Origin, origin
 from gateway.toolspec import ToolContext, ToolError, in_thread
 
 CONNECT_SECONDS = 8
 REDIRECTS = (301, 302, 303, 307, 308)
-READS = ("GET", "HEAD")
+SHOWN_HEADERS = ("etag", "last-modified", "link", "location", "retry-after")
 _NOT_YET_DONE = (202, 502, 504)
 _OWN_CACHING = ("cache-control", "pragma", "if-none-match", "if-modified-since")
 """A call that sends one of these has its own idea of what is fresh."""
@@ -40,6 +40,18 @@ class HttpReply:
     truncated: bool
     note: str = ""
     """What became of a write that was answered with a redirect, where the reply alone would mislead."""
+
+    @property
+    def content_type(self) -> str:
+        return self.headers.get("content-type", "")
+
+    @property
+    def is_json(self) -> bool:
+        return "json" in self.content_type.lower()
+
+    def shown_headers(self) -> dict[str, str]:
+        """Those that a model has a use for, as fields of a result."""
+        return {name.replace("-", "_"): self.headers[name] for name in SHOWN_HEADERS if name in self.headers}
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +102,7 @@ class GuardedClient:
         write: _RedirectedWrite | None = None
         try:
             for redirects in count():
-                if reply.status not in REDIRECTS or "location" not in reply.headers:
+                if not _is_redirect(reply.status, reply.headers):
                     break
                 if method not in READS:
                     write = _RedirectedWrite(method, reply)
@@ -165,9 +177,11 @@ class GuardedClient:
 
     async def _read(self, url: httpx.URL, response: httpx.Response) -> HttpReply:
         """httpx would inflate each chunk whole, a thousandfold at worst, so we inflate the raw bytes ourselves."""
-        limit, body, whole = self._settings.max_bytes, bytearray(), True
+        limit = self._settings.max_bytes
+        body = bytearray()
+        whole = True
         async with aclosing(response):
-            if response.status_code not in REDIRECTS or "location" not in response.headers:
+            if not _is_redirect(response.status_code, response.headers):
                 async for chunk in response.aiter_raw():
                     body += chunk
                     if len(body) > limit:
@@ -184,6 +198,10 @@ class GuardedClient:
                 raise ToolError(f"{answer}, in an encoding that cannot be read: {encoding}.") from None
             whole = inflater.eof and not inflater.unused_data and len(content) <= limit
         return HttpReply(str(url), response.status_code, response.headers, content[:limit], truncated=not whole)
+
+
+def _is_redirect(status: int, headers: Mapping[str, str]) -> bool:
+    return status in REDIRECTS and "location" in headers
 
 
 def _is_followed_by_get(method: str, status: int) -> bool:

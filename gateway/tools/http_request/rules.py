@@ -43,7 +43,7 @@ def canonical(host: str) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class _HostRule:
     """One entry of `allow_hosts`: a pattern for names, or a network, with or without a port."""
 
     target: str | IPv4Network | IPv6Network
@@ -51,12 +51,16 @@ class Rule:
 
     @classmethod
     def parse(cls, entry: str) -> Self:
-        match = WITH_PORT.fullmatch(entry)
-        host, port = (match["host"], int(match["port"])) if match else (entry, None)
+        host = entry
+        port = None
+        if match := WITH_PORT.fullmatch(entry):
+            host = match["host"]
+            port = int(match["port"])
         with suppress(ValueError):
             return cls(ip_network(host.strip("[]")), port)
         with suppress(UnicodeError):
-            if NAME.fullmatch(name := canonical(host)) and not re.fullmatch(r"\*\.[\d.]+", name):
+            name = canonical(host)
+            if NAME.fullmatch(name) and not re.fullmatch(r"\*\.[\d.]+", name):
                 return cls(name, port)
         raise ValueError(
             f"allow_hosts: {entry!r} is not a host. Write it with no scheme or path, as api.example.com, "
@@ -82,7 +86,7 @@ class HostRules:
     """A request must pass twice: by the host in its URL, and by the address that this host resolves to."""
 
     def __init__(self, allow_hosts: Iterable[str]) -> None:
-        self._rules = [Rule.parse(entry) for entry in allow_hosts]
+        self._rules = [_HostRule.parse(entry) for entry in allow_hosts]
 
     def allows_host(self, host: str, port: int) -> bool:
         return any(rule.matches(canonical(host)) for rule in self._on(port))
@@ -97,5 +101,5 @@ class HostRules:
             return allowed
         raise ToolError(f"The host {host} is not allowed: it has a private address that allow_hosts does not list.")
 
-    def _on(self, port: int) -> Iterable[Rule]:
+    def _on(self, port: int) -> Iterable[_HostRule]:
         return (rule for rule in self._rules if rule.port in (None, port))

@@ -14,6 +14,7 @@ Origin = tuple[str, str, int]
 """Scheme, host and port."""
 
 PORTS = {"http": 80, "https": 443}
+READS = ("GET", "HEAD")
 
 
 class HttpRequestSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):

@@ -12,6 +12,8 @@ from urllib.parse import urljoin
 from lxml import etree  # type: ignore[import-untyped]
 from w3lib.encoding import html_to_unicode
 
+from gateway.tools.files.media import bare_type
+
 TEXT_TYPE = re.compile(r"^text/|xml|yaml|toml|javascript|urlencoded|^$")
 HIDDEN_STYLE = re.compile(r"display\s*:\s*none|visibility\s*:\s*hidden", re.IGNORECASE)
 SKIPPED = {"script", "style", "template", "svg", "iframe", "select"}
@@ -25,13 +27,13 @@ MAX_DEPTH = 512
 
 
 def is_text(content_type: str) -> bool:
-    media_type = content_type.partition(";")[0].strip().lower()
+    media_type = bare_type(content_type)
     return "json" in media_type or (bool(TEXT_TYPE.search(media_type)) and "openxmlformats" not in media_type)
 
 
 def readable(body: bytes, content_type: str, url: str, max_chars: int) -> tuple[str, bool]:
     """The text, and whether that is all of it."""
-    media_type = content_type.partition(";")[0].strip().lower()
+    media_type = bare_type(content_type)
     if "json" in media_type or not body:
         return body.decode("utf-8-sig", "replace"), True
     if not is_text(media_type):
@@ -123,7 +125,9 @@ class _Page:
     def _write(self, text: str) -> None:
         gap = "\n" * self._breaks or " " * self._space
         self._append((gap if self._parts else "") + self._marks + text)
-        self._breaks, self._space, self._marks = 0, False, ""
+        self._breaks = 0
+        self._space = False
+        self._marks = ""
 
     def _append(self, text: str) -> None:
         self._parts.append(text[: self._room])

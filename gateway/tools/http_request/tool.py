@@ -12,7 +12,7 @@ from gateway.common.redaction import Secrets
 from gateway.core.decoding import as_data
 from gateway.core.encoding import json_text, text_or_json
 from gateway.tools.headers import is_header, per_user
-from gateway.tools.http_request.settings import HttpRequestSettings
+from gateway.tools.http_request.settings import READS, HttpRequestSettings
 from gateway.toolspec import Tool, ToolContext, ToolError, ToolResult, in_thread
 
 if TYPE_CHECKING:
@@ -23,7 +23,6 @@ RESERVED_HEADERS = {
     *("host", "connection", "upgrade", "expect", "te", "content-length", "transfer-encoding", "accept-encoding"),
     *("x-forwarded-host", "x-http-method", "x-http-method-override", "x-method-override"),
 }
-SHOWN_HEADERS = ("etag", "last-modified", "link", "location", "retry-after")
 ERROR_CHARS = 2000
 
 
@@ -65,7 +64,7 @@ class HttpRequest(Tool):
             "required": ["url"],
             "additionalProperties": False,
         }
-        if {*settings.methods} <= {"GET", "HEAD"}:
+        if set(settings.methods).issubset(READS):
             self.side_effects = False
         self._redact = Secrets(form for secret in settings.secrets() for form in (secret, quote(secret, ""))).redact
 
@@ -74,11 +73,11 @@ class HttpRequest(Tool):
 
     async def execute(
         self,
+        ctx: ToolContext,
         url: str,
         method: str | None = None,
         headers: Mapping[str, str] | None = None,
         body: Any = None,
-        ctx: ToolContext | None = None,
     ) -> ToolResult:
         method = method or self.settings.methods[0]
         if method not in self.settings.methods:
@@ -87,7 +86,6 @@ class HttpRequest(Tool):
         if body is not None:
             body = text_or_json(body)
             sent.setdefault("content-type", "application/json" if _is_json(body) else "text/plain; charset=utf-8")
-        ctx = ctx or ToolContext()
         client = await in_thread(lambda: self._client)
         try:
             reply = await client.fetch(method, url, sent, body, ctx)
@@ -104,15 +102,13 @@ class HttpRequest(Tool):
     def _result(self, reply: "HttpReply", ctx: ToolContext) -> ToolResult:
         from gateway.tools.http_request.text import readable
 
-        content_type = reply.headers.get("content-type", "")
-        text, whole = readable(reply.body, content_type, reply.url, self.settings.max_bytes)
+        text, whole = readable(reply.body, reply.content_type, reply.url, self.settings.max_bytes)
         content: Any = self._redact(text)
-        may_be_json = "json" in content_type or text.lstrip().startswith(("{", "["))  # files are often served as text
+        may_be_json = reply.is_json or text.lstrip().startswith(("{", "["))  # files are often served as text
         if may_be_json and (parsed := as_data(text)) is not text:
             with suppress(msgspec.DecodeError, RecursionError):  # written afresh, so that no escape hides a secret
                 content = msgspec.json.decode(self._redact(json_text(parsed)))
-        shown = {"url": reply.url, "content_type": content_type}
-        shown |= {name.replace("-", "_"): reply.headers[name] for name in SHOWN_HEADERS if name in reply.headers}
+        shown = {"url": reply.url, "content_type": reply.content_type, **reply.shown_headers()}
         data: dict[str, Any] = {"status": reply.status, **{name: self._redact(value) for name, value in shown.items()}}
         if reply.truncated or not whole:
             data["truncated"] = f"This is only the beginning: max_bytes is {self.settings.max_bytes:,}."

@@ -149,7 +149,7 @@ class Catalog:
         self._changed()
 
     def forget_users(self, is_gone: Callable[[Account], bool]) -> None:
-        for account in [account for account in self._of_user if is_gone(account)]:
+        for account in list(filter(is_gone, self._of_user)):
             self.forget_user(account)
 
     def forget_user(self, account: Account) -> None:

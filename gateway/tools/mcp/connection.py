@@ -73,6 +73,10 @@ class McpRefusal(ToolError):  # noqa: N818
         self.error = error
 
 
+def not_connected(name: str) -> ToolError:
+    return ToolError(f"The MCP server {name} is not connected, so nothing was run. Try again later.")
+
+
 class _Client(Client):
     program: Program | None = None
 
@@ -181,7 +185,7 @@ class Connection:
             await self.attempted()
         client = self._client
         if client is None:
-            raise ToolError(f"The MCP server {self.name} is not connected, so nothing was run. Try again later.")
+            raise not_connected(self.name)
         self.is_used = True
         running = _Request(ask)
         self._running.append(running)

@@ -10,10 +10,9 @@ from mcp.client.oauth import OAuthError
 
 from gateway.common.hosts import is_loopback
 from gateway.tools.http_request.rules import Address, HostRules
+from gateway.tools.http_request.settings import PORTS
 from gateway.tools.mcp.transports import trusted_certificates
 from gateway.toolspec import ToolError, in_thread
-
-_PORTS = {"http": 80, "https": 443}
 
 
 class GuardedTransport(httpx2.AsyncBaseTransport):
@@ -73,4 +72,4 @@ class GuardedTransport(httpx2.AsyncBaseTransport):
 
 
 def _port_of(url: httpx2.URL) -> int:
-    return url.port or _PORTS.get(url.scheme, 0)
+    return url.port or PORTS.get(url.scheme, 0)

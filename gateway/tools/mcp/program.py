@@ -265,7 +265,8 @@ async def _tell(on_progress: OnProgress, params: Json) -> None:
 
 def _program(server: McpServerSettings) -> str:
     """A server installed beside Toolway is found even where that environment was never activated."""
-    command, folder = os.path.expanduser(server.command or ""), server.cwd or Path()  # noqa: PTH111 - it keeps a `./`
+    command = os.path.expanduser(server.command or "")  # noqa: PTH111 - it keeps a `./`
+    folder = server.cwd or Path()
     if not folder.is_dir():
         raise FileNotFoundError(f"its `cwd`, {folder}, is not a folder")
     if os.sep in command:

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from gateway.common.redaction import Secrets
 from gateway.tools import headers
 from gateway.tools.mcp.catalog import Catalog
-from gateway.tools.mcp.connection import STARTING, Ask, Connection, OnChange
+from gateway.tools.mcp.connection import STARTING, Ask, Connection, OnChange, not_connected
 from gateway.tools.mcp.oauth import OAuthClient
 from gateway.tools.mcp.offer import ServerOffer
 from gateway.tools.mcp.pool import Account, Held, Owner, Pool
@@ -172,7 +172,7 @@ class Server(Source):
         elif self.error and not self.held_by(viewer):
             await self.spare.attempted()
             if self.error:
-                raise ToolError(f"The MCP server {self.name} is not connected, so nothing was run. Try again later.")
+                raise not_connected(self.name)
         if not (self.is_per_user or self._holds_state):
             return None
 
@@ -192,7 +192,9 @@ class Server(Source):
 
     def _owner(self, viewer: Viewer) -> Owner:
         is_for_a_place = self._holds_state is not False and not self.settings.shared
-        return Owner(viewer.place if is_for_a_place else None, (viewer.key, viewer.user) if self.is_per_user else None)
+        place = viewer.place if is_for_a_place else None
+        account = (viewer.key, viewer.user) if self.is_per_user else None
+        return Owner(place, account)
 
     def _open(self, ctx: ToolContext, proof: _Proof) -> Held:
         connection = self._connect_as(ctx, proof) if self.is_per_user else self._take_spare()

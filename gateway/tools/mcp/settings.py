@@ -128,6 +128,6 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
 
 def _is_safe_for_tokens(url: str) -> bool:
     parts = urlsplit(url)
-    return bool(parts.hostname) and (
-        parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
-    )
+    if not parts.hostname:
+        return False
+    return parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))

@@ -60,7 +60,8 @@ class McpTool(ServerTool):
 
     async def request(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
         async def on_progress(done: float, total: float | None, message: str | None) -> None:
-            await ctx.host.progress(message or (f"{done:g} of {total:g}" if total else f"{done:g}"), done, total)
+            count = f"{done:g} of {total:g}" if total else f"{done:g}"
+            await ctx.host.progress(message or count, done, total)
 
         given: types.CallToolResult = await send_asking(
             self._server,
@@ -83,16 +84,7 @@ class McpTool(ServerTool):
             repeats_blocks = set(_scalars(structured)) <= set(_scalars(blocks))
             structured = None if repeats_blocks else files.with_paths(structured)
 
-        if given.is_error:
-            error = "\n\n".join(texts) or (json_text(structured) if structured else None)
-            adds_more = texts and structured and not any(_read(text) == structured for text in texts)
-            result = ToolResult(data=structured if adds_more else None, error=error or f"{self.name} failed.")
-        elif structured is None:
-            result = ToolResult(data="\n\n".join(texts))
-        elif own := _not_in(structured, texts):
-            result = ToolResult(data=_with_text(structured, "\n\n".join(own)))
-        else:
-            result = ToolResult(data=structured)
+        result = self._failure(texts, structured) if given.is_error else ToolResult(data=_data_of(texts, structured))
         result.attachments = files.attachments
         original = meta_of(given)
         if len(blocks) > 1 or not only_text or (blocks and (structured is not None or len(blocks[0]) > 2)):
@@ -101,6 +93,13 @@ class McpTool(ServerTool):
             original["structuredContent"] = given.structured_content
         result.mcp_content = original or None
         return result
+
+    def _failure(self, texts: list[str], structured: Any) -> ToolResult:
+        error = "\n\n".join(texts)
+        if not error and structured:
+            error = json_text(structured)
+        adds_more = texts and structured and not any(_read(text) == structured for text in texts)
+        return ToolResult(data=structured if adds_more else None, error=error or f"{self.name} failed.")
 
 
 def as_json(model: BaseModel, *fields: str) -> dict[str, Any]:
@@ -164,6 +163,14 @@ class Files:
         self.attachments.append(Attachment(content, media_type, path))
         note = self._notes[encoded] = f"[{media_type}, {len(content):,} bytes, saved in the workspace as {path}]"
         return note
+
+
+def _data_of(texts: list[str], structured: Any) -> Any:
+    if structured is None:
+        return "\n\n".join(texts)
+    if own := _not_in(structured, texts):
+        return _with_text(structured, "\n\n".join(own))
+    return structured
 
 
 def _with_text(structured: Any, text: str) -> dict[str, Any]:

@@ -96,13 +96,13 @@ def make_tools(name: str, api: OpenApiSettings, document: ApiDocument) -> dict[s
             except UnusableApiError as error:
                 # Its own id may be behind the reference, so `include` cannot tell that it is not wanted.
                 called = operation_id(method, path, item[method])
-                is_excluded = matches(list(api.exclude), called)
+                is_excluded = matches(api.exclude, called)
                 made[_unused(called, method, path, made)] = None if is_excluded else str(error)
                 continue
             given = operation_id(method, path, node)
             called = _unused(given, method, path, made)
-            is_excluded = matches(list(api.exclude), given) or matches(list(api.exclude), called)
-            if is_excluded or not matches(list(api.include), given):
+            is_excluded = matches(api.exclude, given) or matches(api.exclude, called)
+            if is_excluded or not matches(api.include, given):
                 made[called] = None
                 continue
             try:

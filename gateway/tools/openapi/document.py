@@ -63,9 +63,9 @@ class ApiDocument:
             raise UnusableApiError("its first server has no URL, or a variable with no default. Set base_url") from None
 
     def paths(self) -> Iterator[tuple[str, Any]]:
-        return (
-            (path, item) for path, item in self.resolved(self.root.get("paths")).items() if not path.startswith("x-")
-        )
+        for path, item in self.resolved(self.root.get("paths")).items():
+            if not path.startswith("x-"):
+                yield path, item
 
     def parameters(self, holder: Node) -> list[Any]:
         """Those that a path or an operation lists. Some documents refer to a whole list."""

@@ -55,9 +55,11 @@ class Inputs:
 
     def definitions(self, references: list[str]) -> dict[str, Any]:
         """All that these references lead to."""
-        found, waiting = {}, list(references)
+        found = {}
+        waiting = list(references)
         for reference in waiting:  # which grows as it is read
-            if (name := self._name_of(reference)) not in found:
+            name = self._name_of(reference)
+            if name not in found:
                 if reference not in self._converted:
                     held: list[str] = []
                     self._converted[reference] = self.convert(self._document.target(reference), held), held
@@ -68,7 +70,8 @@ class Inputs:
     def forms(self, schema: Any, keywords: tuple[str, ...], depth: int = 0) -> Iterator[Node]:
         """The schema, and those that it is made of by these keywords."""
         if depth < _DEEPEST:
-            yield (resolved := self._document.resolved(schema))
+            resolved = self._document.resolved(schema)
+            yield resolved
             for keyword in keywords:
                 parts = resolved.get(keyword) or []
                 for part in parts if isinstance(parts, list) else [parts]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from gateway.common.redaction import is_secret_argument
+from gateway.tools.files.media import bare_type
 from gateway.tools.headers import is_header
 from gateway.tools.http_request.tool import RESERVED_HEADERS
 from gateway.tools.openapi import styles
@@ -110,14 +111,18 @@ class OperationReader:
             if given.get("required") or given["in"] == "path":
                 required.append(name)
 
-        body, definitions = None, self._inputs.definitions(references)
+        body = None
+        definitions = self._inputs.definitions(references)
         if has_body:
-            body, schema, more = self._body(method, content)
-            properties[BODY], definitions = _described(schema, request_body), definitions | more
-            required += [BODY] if request_body.get("required") else []
+            body, body_schema, body_definitions = self._body(method, content)
+            properties[BODY] = _described(body_schema, request_body)
+            definitions |= body_definitions
+            if request_body.get("required"):
+                required.append(BODY)
 
         schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
-        schema |= {"$defs": definitions} if definitions else {}
+        if definitions:
+            schema["$defs"] = definitions
         description = _description(method, path, node)
         return Operation(method, path, _title(node), description, parameters, body, schema, self._returns(node))
 
@@ -170,19 +175,18 @@ class OperationReader:
         if "*" in media_type:
             media_type = "application/json" if kind == "json" else ""
         inputs = self._form_inputs if kind == "multipart" else self._inputs
-        files = frozenset(
-            name
-            for form in (inputs.forms(schema, _COMBINED) if kind == "multipart" else ())
-            for name, field in (form.get("properties") or {}).items()
-            if any(map(is_binary, inputs.forms(field, (*_COMBINED, "items"))))
-        )
+        files = _file_fields(inputs, schema) if kind == "multipart" else frozenset()
         # ASP.NET lists JSON Patch for any body, so the method counts too.
         takes_json_patch = method == "PATCH" and JSON_PATCH in content and not _is_list(inputs, schema)
         body = Body(kind, media_type, media.get("encoding") or {}, files, takes_json_patch)
-        if kind in ("text", "file"):
-            return body, file_path() if kind == "file" else {"type": "string", "description": f"As {media_type}"}, {}
+        if kind == "file":
+            return body, file_path(), {}
+        if kind == "text":
+            return body, {"type": "string", "description": f"As {media_type}"}, {}
+        if not schema and kind != "json":
+            schema = {"type": "object"}
         references: list[str] = []
-        converted = inputs.convert(schema or ({} if kind == "json" else {"type": "object"}), references)
+        converted = inputs.convert(schema, references)
         if takes_json_patch and media_type != JSON_PATCH:
             converted = {"anyOf": [converted, _JSON_PATCH_SCHEMA]}
         elif takes_json_patch:  # whatever the document says, such a body is a list
@@ -209,7 +213,8 @@ def operation_id(method: str, path: str, node: Any) -> str:
 
 def _parameter(given: Node) -> Parameter:
     allowed = styles.BY_PLACE[given["in"]]
-    if (style := given.get("style") or allowed[0]) not in allowed:
+    style = given.get("style") or allowed[0]
+    if style not in allowed:
         raise UnusableApiError(f"its {given['in']} parameter {given['name']!r} has the unknown style {style!r}")
     explode = given.get("explode", style == "form")
     return Parameter(given["name"], given["in"], style, explode, "content" in given, bool(given.get("allowReserved")))
@@ -222,12 +227,21 @@ def _rank(media_type: str) -> int:
     return len(_BEST_FOR_AN_OBJECT) + (media_type == JSON_PATCH)
 
 
+def _file_fields(inputs: Inputs, schema: Node) -> frozenset[str]:
+    names = set()
+    for form in inputs.forms(schema, _COMBINED):
+        for name, field in (form.get("properties") or {}).items():
+            if any(map(is_binary, inputs.forms(field, (*_COMBINED, "items")))):
+                names.add(name)
+    return frozenset(names)
+
+
 def _is_list(inputs: Inputs, schema: Node) -> bool:
     return any(form.get("type") == "array" for form in inputs.forms(schema, ("allOf",)))
 
 
 def _is(media_type: str, pattern: str) -> bool:
-    return re.fullmatch(pattern, media_type.partition(";")[0].strip().lower()) is not None
+    return re.fullmatch(pattern, bare_type(media_type)) is not None
 
 
 def _described(schema: Any, holder: Node) -> Any:

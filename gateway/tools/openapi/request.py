@@ -1,7 +1,7 @@
 """A call's arguments as an HTTP request. Reading the files of a body blocks."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -13,8 +13,9 @@ from gateway.core.encoding import json_text
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import media_type_of
 from gateway.tools.headers import is_header
-from gateway.tools.http_request.client import READS
+from gateway.tools.http_request.settings import READS
 from gateway.tools.openapi import styles
+from gateway.tools.openapi.document import Node
 from gateway.tools.openapi.operation import BODY, JSON_PATCH, VARIABLE, Body, Operation
 from gateway.tools.openapi.settings import OpenApiSettings
 from gateway.toolspec import ToolError
@@ -79,7 +80,8 @@ def _check_dispensable(lost: list[str], argument: str, operation: Operation) -> 
 
 
 def _segment(template: str, variables: Mapping[str, str], allow_slashes: bool) -> str:
-    if not (names := VARIABLE.findall(template)):
+    names = VARIABLE.findall(template)
+    if not names:
         return template
     segment = VARIABLE.sub(lambda variable: variables.get(variable[1], ""), template)
     # Many servers decode a path before they route it, and Java's drop what follows a semicolon.
@@ -94,7 +96,8 @@ def _segment(template: str, variables: Mapping[str, str], allow_slashes: bool) -
 class _Files:
     def __init__(self, workspace: Workspace, max_bytes: int) -> None:
         self._workspace = workspace
-        self._max_bytes = self._room = max_bytes
+        self._max_bytes = max_bytes
+        self._room = max_bytes
 
     def read(self, path: Any) -> tuple[str, bytes, str]:
         """Its name, its content and its type."""
@@ -125,12 +128,18 @@ def _body(body: Body, value: Any, files: _Files, lost: list[str]) -> tuple[str, 
     pairs: list[str] = []
     for name, item in value.items():
         encoding = body.encodings.get(name, {})
-        style = encoding.get("style", "form")
-        is_json = isinstance(item, dict) and encoding.keys().isdisjoint(("style", "explode"))
-        pairs += styles.in_query(
-            name, styles.text(item) if is_json else item, style, encoding.get("explode", style == "form"), lost
-        )
+        is_json = isinstance(item, dict) and not _has_style(encoding)
+        pairs += _in_form(name, json_text(item) if is_json else item, encoding, lost)
     return body.media_type, "&".join(pairs).encode()
+
+
+def _has_style(encoding: Node) -> bool:
+    return "style" in encoding or "explode" in encoding
+
+
+def _in_form(name: str, value: Any, encoding: Node, lost: list[str]) -> Iterator[str]:
+    style = encoding.get("style", "form")
+    return styles.in_query(name, value, style, encoding.get("explode", style == "form"), lost)
 
 
 def _only_type(declared: Any) -> str | None:
@@ -142,9 +151,8 @@ def _multipart(body: Body, fields: dict[str, Any], files: _Files, lost: list[str
     parts: list[tuple[str, Any]] = []
     for name, value in fields.items():
         encoding = body.encodings.get(name, {})
-        if name not in body.file_fields and not encoding.keys().isdisjoint(("style", "explode")):
-            style = encoding.get("style", "form")
-            for pair in styles.in_query(name, value, style, encoding.get("explode", style == "form"), lost):
+        if name not in body.file_fields and _has_style(encoding):
+            for pair in _in_form(name, value, encoding, lost):
                 field, text = map(unquote, pair.split("=", 1))
                 parts.append((field, (None, text.encode())))
             continue

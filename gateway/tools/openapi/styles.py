@@ -57,7 +57,8 @@ def in_query(name: str, value: Any, style: str, explode: bool, lost: list[str]) 
     elif explode and isinstance(value, dict):
         for key, item in value.items():
             yield from in_query(key, item, style if isinstance(item, list) else "deepObject", explode, lost)
+    elif explode:
+        for item in value if isinstance(value, list) else [value]:
+            yield f"{escaped(name)}={escaped(item)}"
     else:
-        for item in value if explode and isinstance(value, list) else [value]:
-            written = escaped(item) if explode else simple(item, False, between=_DELIMITERS.get(style, ","))
-            yield f"{escaped(name)}={written}"
+        yield f"{escaped(name)}={simple(value, False, between=_DELIMITERS.get(style, ','))}"

@@ -9,9 +9,9 @@ from gateway.core.encoding import text_or_json
 from gateway.tools.files import Workspace
 from gateway.tools.files.media import plain_name
 from gateway.tools.headers import per_user
-from gateway.tools.http_request.client import READS, GuardedClient, HttpReply
+from gateway.tools.http_request.client import GuardedClient, HttpReply
+from gateway.tools.http_request.settings import READS
 from gateway.tools.http_request.text import is_text, readable
-from gateway.tools.http_request.tool import SHOWN_HEADERS
 from gateway.tools.openapi import request
 from gateway.tools.openapi.operation import Operation
 from gateway.tools.openapi.settings import OpenApiSettings
@@ -50,15 +50,14 @@ class OperationTool(Tool):
         return self._operation.method
 
     async def run(self, arguments: Mapping[str, Any], ctx: ToolContext) -> ToolResult:
-        workspace = Workspace(ctx.workspace, 0)
+        workspace = Workspace(ctx.workspace)
         target, headers, body = await in_thread(lambda: request.write(self._operation, arguments, workspace, self._api))
         reply = await self._client.fetch(self._operation.method, self._base_url + target, headers, body, ctx)
         return await in_thread(lambda: self._result(reply, ctx))
 
     def _result(self, reply: HttpReply, ctx: ToolContext) -> ToolResult:
-        content_type = reply.headers.get("content-type", "")
         if reply.status >= 400:
-            said = text_or_json(self._content(reply, content_type))
+            said = text_or_json(self._content(reply))
             wait = f" (Retry-After: {reply.headers['retry-after']})" if "retry-after" in reply.headers else ""
             error = f"HTTP {reply.status}{wait}. {ctx.host.masked(said)[:_ERROR_CHARS]}"
             return ToolResult(error=f"{reply.note} {error}".strip())
@@ -69,21 +68,22 @@ class OperationTool(Tool):
             error = f"The API answered {reply.status}, with more than {self._api.max_bytes:,} bytes (max_bytes)."
             return ToolResult(error=f"{note} {error}".strip())
         if not reply.body:
-            shown = {name.replace("-", "_"): reply.headers[name] for name in SHOWN_HEADERS if name in reply.headers}
+            shown = reply.shown_headers()
             if reply.note:
                 shown["note"] = reply.note
             return ToolResult(data={"status": reply.status, **shown})
 
+        content_type = reply.content_type
         disposition = Message()
         disposition["content-disposition"] = ctx.host.masked(reply.headers.get("content-disposition", ""))
-        is_download = disposition.get_content_disposition() == "attachment" and "json" not in content_type
+        is_download = disposition.get_content_disposition() == "attachment" and not reply.is_json
         if is_download or not is_text(content_type) or (not content_type and b"\0" in reply.body):
             file = Attachment(reply.body, content_type, plain_name(disposition.get_filename("")) or None)
             data = {"status": reply.status, "content_type": content_type, "size": len(reply.body)}
             return ToolResult(data=data, attachments=[file])
         shown = {name: reply.headers[name] for name in self.shown_headers if name in reply.headers}
-        return ToolResult(data=self._content(reply, content_type), headers=shown or None)
+        return ToolResult(data=self._content(reply), headers=shown or None)
 
-    def _content(self, reply: HttpReply, content_type: str) -> Any:
-        text, _ = readable(reply.body, content_type, reply.url, self._api.max_bytes)
-        return as_data(text) if "json" in content_type else text
+    def _content(self, reply: HttpReply) -> Any:
+        text, _ = readable(reply.body, reply.content_type, reply.url, self._api.max_bytes)
+        return as_data(text) if reply.is_json else text

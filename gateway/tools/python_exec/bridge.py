@@ -76,7 +76,10 @@ class _Bridge:
     async def _answer(self, call: _Call) -> None:
         try:
             result = await self._result(call)
-            reply = {"id": call.id} | ({"data": _with_paths(result)} if result.success else {"error": result.error})
+            if result.success:
+                reply = {"id": call.id, "data": _with_paths(result)}
+            else:
+                reply = {"id": call.id, "error": result.error}
             line = await off_loop_if_heavy(reply, lambda: msgspec.json.encode(reply) + b"\n")
             if not self._writer.is_closing():
                 self._writer.write(line)

@@ -61,7 +61,8 @@ class Tools:
     def _line(self, name: str, arguments: dict[str, Any] | None) -> tuple[int, str, bytes]:
         if not isinstance(name, str) or not isinstance(arguments, dict | None):
             raise TypeError("a call is a tool's name, and a dict of its arguments")
-        call = {"id": (call_id := next(self._ids)), "name": name, "arguments": arguments or {}}
+        call_id = next(self._ids)
+        call = {"id": call_id, "name": name, "arguments": arguments or {}}
         line = json.dumps(call, default=_plain, allow_nan=False, ensure_ascii=False).encode(errors="replace")
         if len(line) >= _MAX_CALL_BYTES:
             raise ToolError(f"{name}: the arguments are over {_MAX_CALL_BYTES:,} bytes")
@@ -75,7 +76,8 @@ class Tools:
                     return self._answers.pop(call_id)
                 self._is_being_read = True
             try:
-                if not (line := self._incoming.readline()):
+                line = self._incoming.readline()
+                if not line:
                     raise ToolError("the gateway takes no more calls from this code")
                 answer = json.loads(line)
                 self._answers[answer["id"]] = answer

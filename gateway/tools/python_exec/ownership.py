@@ -56,7 +56,8 @@ class Lender:
                 _chown(folder, name, (user, user))
 
     def _give_back(self, workspace: Workspace) -> None:
-        user, owners = user_of(workspace), self._owners.pop(workspace.root, {})
+        user = user_of(workspace)
+        owners = self._owners.pop(workspace.root, {})
         usual = owners.get(workspace.root.stat().st_ino, _ROOT)
         for folder, name, status in _everything(workspace):
             if status.st_uid == user:

@@ -33,7 +33,8 @@ def run(code: str, line: int, client: str) -> None:
     site.setquit()
     main = sys.modules["__main__"] = type(sys)("__main__")
     if "tools" in code:  # other code need not wait for the client's imports
-        exec(compile(client, "tools", "exec"), loaded := dict[str, type]())
+        loaded: dict[str, type] = {}
+        exec(compile(client, "tools", "exec"), loaded)
         vars(main)["tools"] = tools = loaded["Tools"](line)
         if not os.path.exists("tools.py"):  # noqa: PTH110 - importing pathlib would slow every start
             sys.modules["tools"] = tools
@@ -54,7 +55,8 @@ def run(code: str, line: int, client: str) -> None:
 
 if __name__ == "__main__":
     confine(*map(int, sys.argv[1:5]))
-    tool_line, client_source = int(sys.argv[5]), sys.argv[6]
+    tool_line = int(sys.argv[5])
+    client_source = sys.argv[6]
     sys.path += [*sys.argv[7:], "/workspace"]
     sys.argv = ["main.py"]
     source = bytes.fromhex(input()).decode()

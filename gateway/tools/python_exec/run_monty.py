@@ -50,7 +50,8 @@ def die_with_gateway() -> None:
 if __name__ == "__main__":
     source = bytes.fromhex(input()).decode()
     threading.Thread(target=die_with_gateway, daemon=True).start()
-    exec(compile(sys.argv[5], "tools", "exec"), client := dict[str, type]())
+    client: dict[str, type] = {}
+    exec(compile(sys.argv[5], "tools", "exec"), client)
     status = run(source, sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), client["Tools"](int(sys.argv[4])))
     sys.stdout.flush()
     os._exit(status)  # Monty's threads can abort an interpreter that is shutting down

@@ -41,14 +41,15 @@ class Bubblewrap:
     def __init__(self, settings: PythonExecSettings) -> None:
         if sys.platform != "linux" or platform.machine() not in seccomp.MACHINES:
             raise UnusableSandboxError("it needs Linux on x86-64 or AArch64")
-        if not (program := shutil.which("bwrap")):
+        program = shutil.which("bwrap")
+        if not program:
             raise UnusableSandboxError("bwrap is not installed")
         self._settings = settings
         self._program = program
         self._lender = Lender()
         self._python = bubblewrap.interpreter()
         self._launcher = Path(__file__).with_name("run_cpython.py").read_text()
-        self._packages = {f"/packages/{n}": path for n, path in enumerate(bubblewrap.package_folders())}
+        self._packages = bubblewrap.package_folders()
 
     @property
     def abilities(self) -> str:
@@ -62,10 +63,12 @@ class Bubblewrap:
         if os.geteuid() == 0:
             # Root ignores RLIMIT_NPROC, so the launcher becomes another user. The kernel counts processes by user,
             # and so each workspace has its own.
-            user, processes = user_of(workspace), self._settings.max_processes
+            user = user_of(workspace)
+            processes = self._settings.max_processes
             identity = ["--cap-drop", "ALL", "--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
         else:
-            user, processes = os.geteuid(), self._settings.max_processes + 1  # bubblewrap's own is counted
+            user = os.geteuid()
+            processes = self._settings.max_processes + 1  # bubblewrap's own is counted
             identity = ["--unshare-user"]
         rules, writer = os.pipe()
         try:
@@ -84,7 +87,7 @@ class Bubblewrap:
                 ],
                 {
                     "HOME": "/tmp",
-                    "LD_LIBRARY_PATH": str(Path(sys.base_prefix, sys.platlibdir)),
+                    "LD_LIBRARY_PATH": bubblewrap.library_path(),
                     "MPLBACKEND": "Agg",
                     # Threads and their arenas would use up the limits on processes and on address space.
                     "MALLOC_ARENA_MAX": "1",
@@ -105,9 +108,8 @@ class Bubblewrap:
         yield from bubblewrap.system_mounts()
         for inside, outside in self._packages.items():
             yield from ("--dir", "/packages", "--ro-bind", outside, inside)
-        yield from ("--bind", str(workspace.root.resolve()), "/workspace", "--proc", "/proc", "--dev", "/dev")
-        for path in ("/proc", "/dev", "/"):
-            yield from ("--remount-ro", path)
+        yield from ("--bind", str(workspace.root.resolve()), "/workspace")
+        yield from bubblewrap.LAST_MOUNTS
 
 
 class Monty:

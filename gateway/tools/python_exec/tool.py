@@ -83,13 +83,13 @@ class PythonExec(Tool):
     async def _check(self, code: str, key: str) -> None:
         """No other thread runs while Python parses, so long code is checked in a process of its own."""
         if len(code) <= _CHECKED_IN_PLACE_CHARS:
-            return await off_loop(lambda: check(code))
+            await off_loop(lambda: check(code))
+            return
         command = Command.python(str(Path(__file__).with_name("check.py")))
         async with self._slots.taken(key):
             outcome = await supervise(command, _as_line(code), memory_mb=1024, max_output_bytes=100_000)
         if outcome.stdout or outcome.status:
             raise ToolError(outcome.stdout.decode() or "The code is too complex to check. Put its data in a file.")
-        return None
 
     async def _choose(self) -> Bubblewrap | Monty:
         failures = []
@@ -131,9 +131,8 @@ class PythonExec(Tool):
 
         try:
             before = await uninterrupted(in_thread(prepare))
-            async with bridge.serving(
-                _LendingHost(host, sandbox, workspace), self.name, self.settings.max_tool_calls
-            ) as line:
+            lending_host = _LendingHost(host, sandbox, workspace)
+            async with bridge.serving(lending_host, self.name, self.settings.max_tool_calls) as line:
                 await self._supervise(sandbox, workspace, code, before, line, outcome)
         finally:
             await uninterrupted(in_thread(loan.close))
@@ -230,7 +229,8 @@ def _versions(workspace: Workspace) -> dict[str, tuple[int, int, int]]:
 
 def _reopen(root: Path) -> None:
     """Code can take away the permissions of the workspace itself, which would lock later calls out."""
-    if (mode := root.stat().st_mode) & 0o700 != 0o700:
+    mode = root.stat().st_mode
+    if mode & 0o700 != 0o700:
         root.chmod(mode | 0o700)
 
 
