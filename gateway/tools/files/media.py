@@ -4,6 +4,7 @@ import hashlib
 import io
 import mimetypes
 import re
+from itertools import count
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 
@@ -62,17 +63,25 @@ def save_new(workspace: Workspace, name: str, source: BinaryIO | bytes) -> str:
     """Save under `name`, or with a suffix where a different file has that name. Returns the path."""
     file = io.BytesIO(source) if isinstance(source, bytes) else source
     digest = _digest(file)
-    wanted = PurePosixPath(name)
-    for path in (str(wanted), str(wanted.parent / f"{wanted.stem}-{digest[:8]}{wanted.suffix}")):
+    for attempt in count():
+        path = _candidate(PurePosixPath(name), digest, attempt)
         try:
             with workspace.open(path) as held:
                 if _digest(held) == digest:
                     return path
         except WorkspaceError as error:
-            if error.status == 404:
+            if error.status == 404 or attempt:  # a folder may have the name itself. Any other fault, `write` reports.
                 break
     file.seek(0)
     return workspace.write(path, file).path
+
+
+def _candidate(wanted: PurePosixPath, digest: str, attempt: int) -> str:
+    """`a.csv`, then `a-DIGEST.csv`. That copy may have been edited since, so then come `a-DIGEST-2.csv` and so on."""
+    if attempt == 0:
+        return str(wanted)
+    number = f"-{attempt}" if attempt > 1 else ""
+    return str(wanted.parent / f"{wanted.stem}-{digest[:8]}{number}{wanted.suffix}")
 
 
 def _digest(file: Any) -> str:

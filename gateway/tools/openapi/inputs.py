@@ -24,12 +24,15 @@ def is_binary(schema: Node) -> bool:
 class Inputs:
     """Each definition is converted once, and shared by the tools that use it."""
 
-    def __init__(self, document: ApiDocument, *, with_files: bool) -> None:
-        """`with_files` is for multipart bodies, where a binary field is given as a path."""
+    def __init__(self, document: ApiDocument, taken: set[str], *, with_files: bool) -> None:
+        """`with_files` is for multipart bodies, where a binary field is given as a path.
+
+        `taken` holds the names of definitions. One tool can have some of each kind, so both kinds share it.
+        """
         self._document = document
         self._with_files = with_files
         self._names: dict[str, str] = {}  # by reference
-        self._taken: set[str] = set()
+        self._taken = taken
         self._converted: dict[str, tuple[Any, list[str]]] = {}  # by reference, each with those that it holds
 
     def convert(self, given: Any, references: list[str]) -> Any:
@@ -102,6 +105,8 @@ class Inputs:
     def _name_of(self, reference: str) -> str:
         if reference not in self._names:
             name = _NOT_IN_NAMES.sub("_", str(reference).rpartition("/")[2]) + ("Form" if self._with_files else "")
-            self._names[reference] = f"{name}_{len(self._names)}" if name in self._taken else name
+            while name in self._taken:
+                name = f"{name}_{len(self._names)}"
+            self._names[reference] = name
             self._taken.add(name)
         return self._names[reference]

@@ -83,8 +83,9 @@ class OperationReader:
     def __init__(self, document: ApiDocument, configured_headers: Collection[str]) -> None:
         self._document = document
         self._configured = {name.lower() for name in configured_headers}
-        self._inputs = Inputs(document, with_files=False)
-        self._form_inputs = Inputs(document, with_files=True)
+        names: set[str] = set()
+        self._inputs = Inputs(document, names, with_files=False)
+        self._form_inputs = Inputs(document, names, with_files=True)
 
     def read(self, method: str, path: str, node: Node, shared_parameters: list[Any]) -> Operation:
         if method not in _METHODS:

@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from gateway.tools.files import Workspace, WorkspaceError
+from gateway.tools.files.media import save_new
 
 
 @pytest.fixture
@@ -168,3 +169,15 @@ def test_remains_of_a_killed_write_do_not_hold_the_quota(workspace):
 
     assert workspace.write("a", b"x" * 100).size == 100
     assert "reserved" in str(refusal(workspace.write, ".toolway-partial-mine", b""))
+
+
+def test_a_file_that_is_sent_again_replaces_no_copy_that_has_been_edited(workspace):
+    edited = []
+    for number in range(3):
+        edited.append(save_new(workspace, "sales.csv", b"original"))
+        workspace.write(edited[-1], f"edit {number}".encode())
+
+    latest = save_new(workspace, "sales.csv", b"original")
+
+    assert [read(workspace, path) for path in [*edited, latest]] == [b"edit 0", b"edit 1", b"edit 2", b"original"]
+    assert save_new(workspace, "sales.csv", b"original") == latest

@@ -374,3 +374,30 @@ def test_every_operation_of_a_public_document_is_offered_in_a_form_that_provider
         assert len(function["description"]) <= 1024
         assert listing.tokens < 15_000
         assert all(re.fullmatch(r"[\w.-]{1,64}", name) for name in function["parameters"]["properties"])
+
+
+@pytest.mark.slow
+def test_schemas_whose_names_come_out_alike_stay_apart(described, site):
+    kinds = {"订单": "string", "客户": "integer", "地址_1": "boolean"}
+    fields = {f"f{number}": ref(name) for number, name in enumerate(kinds)}
+    upload = takes({"properties": {"pet": ref("Pet")}}, "multipart/form-data")
+    upload["post"]["parameters"] = [{"name": "shape", "in": "query", "schema": ref("PetForm")}]
+    kinds |= {"Pet": "boolean", "PetForm": "integer"}
+    paths = {"/a": takes({"properties": fields}), "/b": upload}
+    gateway = described(paths, {name: {"type": kind} for name, kind in kinds.items()})
+    site.page("/a")
+    site.page("/b")
+
+    first = gateway.call_tool("api__post_a", {"body": {"f0": "a", "f1": 2, "f2": True}})
+    second = gateway.call_tool("api__post_b", {"shape": 3, "body": {"pet": True}})
+
+    assert (first["result"]["error"], second["result"]["error"]) == (None, None)
+    assert [request.path for request in site.requests] == ["/a", "/b?shape=3"]
+    assert json.loads(site.requests[0].body) == {"f0": "a", "f1": 2, "f2": True}
+
+
+@pytest.mark.slow
+def test_a_reply_is_json_however_its_type_is_capitalised(described, site):
+    site.page("/a", '{"id": 7}', content_type="Application/JSON")
+
+    assert described({"/a": {"get": {}}}).call_tool("api__get_a", {})["result"]["data"] == {"id": 7}
