@@ -37,7 +37,7 @@ class EmbeddedIndex(Index):
         """How many documents of each collection have each recipe."""
         self._keywords: defaultdict[str, KeywordIndex[tuple[str, int]]] = defaultdict(KeywordIndex)
         self._memory = threading.Lock()
-        if store.header()[0] != FORMAT:  # its records and vectors are those of `default` as they stand
+        if store.header().format != FORMAT:  # its records and vectors are those of `default` as they stand
             store.new_revision()
         self.census = Census(refusals=store.refusals())
         for record in decoded(store.scroll(store.documents, ["record"], page=10_000), "record", Record):

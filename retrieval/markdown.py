@@ -3,12 +3,11 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
 Span = tuple[int, int]
-Table = tuple[int, int, int]
-"""Where its head begins, where its rows begin, and where they end."""
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
 _PARSER.parse("> -")  # its first use compiles the rules, and two threads must not meet in that
@@ -20,6 +19,13 @@ _INLINE_MARKUP = (
     re.compile(r"(?<![\w*])(\*{1,3})(?P<keep>[^\s*.,/)](?:[^*\n]*[^\s*/(])?)\1(?![\w*])", re.ASCII),
     re.compile(r"(?<![\w\]])!?\[(?P<keep>[^\[\]\n]*)\]\([^\s()]+(?: \"[^\"\n]*\")?\)", re.ASCII),
 )
+
+
+class Table(NamedTuple):
+    start: int
+    """Of its head."""
+    rows_start: int
+    end: int
 
 
 class Outline:
@@ -41,7 +47,7 @@ class Outline:
             if token.type in ("fence", "code_block", "table_open"):
                 self.blocks.append(span)
             if token.type == "table_open":
-                self.tables.append((span[0], lines[token.map[0] + 2], span[1]))
+                self.tables.append(Table(span[0], lines[token.map[0] + 2], span[1]))
             if token.type == "fence":
                 self._fences.append(span)
             if token.type == "heading_open":
@@ -106,8 +112,8 @@ def without(text: str, cuts: list[Span], within: Span | None = None) -> str:
 
 def head_above(text: str, tables: list[Table], at: int) -> str:
     """The lines that name a table's columns, if this offset is among its rows."""
-    following = bisect_right(tables, at, key=lambda table: table[2])
-    if following == len(tables) or at < tables[following][1]:
+    following = bisect_right(tables, at, key=lambda table: table.end)
+    if following == len(tables) or at < tables[following].rows_start:
         return ""
     start, rows, _ = tables[following]
     return re.sub(r"(?<=---)-+|(?<= ) +", "", text[start:rows])  # without its padding

@@ -65,7 +65,7 @@ def cited(record: Record, label: str) -> Result | None:
 def _with_heads_within(match: Match, most: int, measure: Measure) -> Match:
     """A table's head is repeated above its later rows, unless it would leave no room for them."""
     record = match.record
-    tables = [table for table in record.tables if measure(record.columns(table[1])) <= most]
+    tables = [table for table in record.tables if measure(record.columns(table.rows_start)) <= most]
     return dataclasses.replace(match, record=replace(record, tables=tables))
 
 

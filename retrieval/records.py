@@ -199,7 +199,7 @@ def prepare(source: Source, recipe: str, settings: Settings, embedder: Embedder)
     whole = len(text) < settings.short_threshold or not text
     chunks = [(0, len(text))] if whole else list(splitter.chunks(settings.chunk_size, settings.chunk_overlap))
     page_starts = accumulate((len(page) + 2 for page in pages[:-1]), initial=0) if len(pages) > 1 else ()
-    tables = [table for table in outline.tables if table[2] - table[0] > _SHORT_TABLE_CHARS]
+    tables = [table for table in outline.tables if table.end - table.start > _SHORT_TABLE_CHARS]
 
     def room(heading: str | None, at: int) -> int:
         context = _short_context(title, heading, head_above(text, tables, at), embedder)

@@ -52,15 +52,15 @@ class ServedIndex(Index):
         self._embedded: dict[Embedder, dict[str, int]] = {}
         """How many passages of each collection each embedder has."""
         self._counting = threading.Lock()
-        if store.header()[0] != FORMAT:
+        if store.header().format != FORMAT:
             self._upgrade()
         self.refresh()
 
     def refresh(self) -> None:
-        if self.store.header()[1] == self.version:
+        if self.store.header().revision == self.version:
             return
         with self._counting:
-            revision = self.store.header()[1]  # read first: a change during the rest then shows next time
+            revision = self.store.header().revision  # read first: a change during the rest then shows next time
             if revision == self.version:
                 return
             flagged = {

@@ -14,7 +14,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from uuid import NAMESPACE_URL, uuid4, uuid5
 
 import msgspec
@@ -40,6 +40,12 @@ MIN_SERVER_VERSION = (1, 19)
 """An earlier Qdrant ignores, in silence, the filter that keeps other collections out of the keyword scores."""
 
 log = logging.getLogger("toolway.knowledge")
+
+
+class Header(NamedTuple):
+    format: int
+    revision: str | None
+    """It changes whenever the records do."""
 
 
 class Store:
@@ -144,8 +150,7 @@ class Store:
             with self.qdrant() as qdrant, one_transaction(qdrant, name):
                 qdrant.delete(name, models.PointIdsList(points=list(some)), wait=True)
 
-    def header(self) -> tuple[int, str | None]:
-        """The format, and a revision that changes whenever the records do."""
+    def header(self) -> Header:
         with self.qdrant() as qdrant:
             points = qdrant.retrieve(self.documents, [_HEADER])
         header = (points and points[0].payload) or {"format": 1}
@@ -154,7 +159,7 @@ class Store:
                 f"The index has format {header['format']}, and this version of Toolway reads up to format {FORMAT}. "
                 "Upgrade Toolway, or set rag.collection to another name to begin a new index."
             )
-        return header["format"], header.get("revision")
+        return Header(header["format"], header.get("revision"))
 
     def new_revision(self) -> None:
         self.upsert(self.documents, [revision_point()])
