@@ -78,7 +78,7 @@ class Waits:
     async def pending(self) -> list[Approval]:
         """Those that wait for an approver, oldest first."""
         records = await self._store.due(KIND, math.inf, _MOST_LISTED)
-        now = time.time()
+        now = self._store.clock.now()
         return [_decode(record.value).approval for record in records if record.due and record.due > now]
 
     async def get(self, approval_id: str) -> Approval:
@@ -108,7 +108,7 @@ class Waits:
             await self.withdraw(wait.home, approval_id)
             problem = "This call can no longer run: its turn has ended. Nothing was decided."
             raise NotFoundError(problem, param="id", code="turn_ended")
-        answer = Answer(approve, reason, by, time.time() - wait.asked_at, decided_with=with_key)
+        answer = Answer(approve, reason, by, self._store.clock.now() - wait.asked_at, decided_with=with_key)
         if approve:
             answer.content = await _checked(content, wait.approval)
         if approve and wait.approval.response_id:
@@ -125,7 +125,7 @@ class Waits:
     async def leave(self, wait: Wait, approval_id: str, home: str | None, policy: Policy) -> None:
         """Store a question that was deferred. Its time runs from now. With no `home`, it is its own."""
         wait.home = home or wait_name(approval_id)
-        wait.asked_at = time.time()
+        wait.asked_at = self._store.clock.now()
         wait.approval.id = approval_id
         wait.approval.expires_at = wait.asked_at + self._settings.timeout
         await commit_for(policy.person, self._store, *opening(wait, []))
@@ -140,7 +140,7 @@ class Waits:
         if not wait.asked or wait.caller != policy.owner or wait.approval.session_id != session_id:
             return None
         answer = _of_the_caller(decision, policy)
-        answer.waited = time.time() - wait.asked_at
+        answer.waited = self._store.clock.now() - wait.asked_at
         if not await self._settle(wait, answer):
             return None
         answer.arguments = _to_run_with(wait)
@@ -184,7 +184,9 @@ class Waits:
 
     async def is_open(self, home: str, approval: Approval) -> bool:
         """Nobody has decided, and there is still time to."""
-        return time.time() < approval.expires_at and not await self._store.value(home, answer_name(approval.id))
+        return self._store.clock.now() < approval.expires_at and not await self._store.value(
+            home, answer_name(approval.id)
+        )
 
     async def withdraw(self, home: str, approval_id: str) -> None:
         closing = Change(home).delete(wait_name(approval_id), messages_name(approval_id))
@@ -208,7 +210,7 @@ class Waits:
             answer = _timed_out(wait)
         else:
             answer = _of_the_caller(decision, site.policy)
-            answer.waited = time.time() - wait.asked_at
+            answer.waited = self._store.clock.now() - wait.asked_at
         await self._record(wait, answer)
         return answer
 
@@ -234,13 +236,13 @@ class Waits:
                 if answer := await self._answer_to(wait):
                     return answer
             except UnavailableError:
-                if time.time() >= wait.approval.expires_at:
+                if self._store.clock.now() >= wait.approval.expires_at:
                     raise
             await asyncio.sleep(_POLL_SECONDS)
 
     def _new(self, site: CallSite, call: ToolCall, question: Question) -> Wait:
         """It is its own home, and has all the time that the settings give."""
-        now = time.time()
+        now = self._store.clock.now()
         approval = Approval(
             id=wait_id(question.kind, secrets.token_hex(12)),
             kind=question.kind,
@@ -294,7 +296,7 @@ class Waits:
 
     async def _answer_to(self, wait: Wait) -> Answer | None:
         # Running out of time is an answer like any other, so that it cannot race with a person's.
-        if time.time() >= wait.approval.expires_at:
+        if self._store.clock.now() >= wait.approval.expires_at:
             await self._settle(wait, _timed_out(wait))
         stored = await self._store.value(wait.home, answer_name(wait.approval.id))
         return msgspec.json.decode(stored, type=Answer) if stored else None
@@ -341,7 +343,7 @@ class Waits:
     async def find(self, approval_id: str) -> Wait:
         stored = await self._store.value(await self._home_of(approval_id), wait_name(approval_id))
         wait = _decode(stored) if stored else None
-        if wait is None or wait.approval.expires_at <= time.time():
+        if wait is None or wait.approval.expires_at <= self._store.clock.now():
             problem = "It may have been decided or have expired, or its turn may have ended."
             raise NotFoundError(f"No approval {approval_id[:100]!r} is waiting. {problem}", param="id")
         return wait

@@ -1,7 +1,6 @@
 """Taking a background run as far as it can go now: to its end, or to a call that waits for a person."""
 
 import asyncio
-import time
 from contextlib import suppress
 from functools import partial
 from time import monotonic
@@ -91,7 +90,7 @@ class Worker:
                 log.stop_timer()
                 self._gate.leave(self._stop)
         if self._lacks_room:
-            return time.time()
+            return self._engine.store.clock.now()
         if log.state.ended or log.state.step is None:
             return None
         self._session.put_away()

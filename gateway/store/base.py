@@ -72,9 +72,9 @@ class Change:
         return self.even_when_full or not self.records
 
 
-class ErasingClock:
-    """The time up to which things may be erased. A clock that is fast for a moment must not destroy anything, so a
-    jump forward counts only once it has lasted."""
+class SteadyClock:
+    """The time by which things are erased, and waits end. A clock that is fast for a moment must neither destroy
+    anything nor put a deadline off, so a jump forward counts only once it has lasted."""
 
     def __init__(self) -> None:
         self._offset = time.time() - time.monotonic()
@@ -97,7 +97,7 @@ class Store(ABC):
 
     def __init__(self) -> None:
         self._queues: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self.clock = ErasingClock()
+        self.clock = SteadyClock()
         self.erased_at: dict[str, float] = {}
         """By their digests, the users whose erasure this process has lately heard of, and when it did."""
 
