@@ -4,6 +4,7 @@ import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import openai
 import pytest
@@ -13,15 +14,36 @@ from tests.support.background import eventually
 from tests.support.gateways import user
 from tests.support.model import call, fail, say, whole
 from tests.support.runs import ended, start, tool_results, waiting_for
-from tests.support.stores import WatchedStore
+from tests.support.stores import WatchedRedis, WatchedSqlite, WatchedStore
 from tests.support.wire import post_response, respond
 
 PLAIN = {"agents": {"agent": {"system_prompt": ""}}}
 
 
+on_every_store = pytest.mark.parametrize(
+    "kind", ["memory", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("sqlite", "redis"))]
+)
+
+
 @pytest.fixture
-def store():
-    return WatchedStore()
+def kind():
+    return "memory"
+
+
+@pytest.fixture
+def new_store(kind, request, tmp_path):
+    """Each one that it gives has the same records, as after a restart."""
+    if kind == "redis":
+        return partial(WatchedRedis, request.getfixturevalue("redis_url"))
+    if kind == "sqlite":
+        return partial(WatchedSqlite, tmp_path / "watched.db")
+    in_memory = WatchedStore()
+    return lambda: in_memory
+
+
+@pytest.fixture
+def store(new_store):
+    return new_store()
 
 
 @pytest.fixture
@@ -38,6 +60,7 @@ def sessions(gateway):
 
 
 @pytest.mark.parametrize("users", [("ann", "bob"), (None, None)])
+@on_every_store
 def test_the_same_words_after_a_turn_that_failed_do_not_get_its_steps(gateway, model, users):
     model.will(say("Hello."), call("echo", x=4711), fail(500), say("Nothing yet."))
     opening = {"previous_response_id": respond(gateway)["id"]}
@@ -48,8 +71,9 @@ def test_the_same_words_after_a_turn_that_failed_do_not_get_its_steps(gateway, m
     assert model.last.texts[1:] == ["Hello.", "My balance"]
 
 
-def test_the_same_words_after_a_turn_that_waits_do_not_get_its_steps(shop, model):
-    gateway = shop.open(**PLAIN, tools={"pay": {"approval": True}})
+@on_every_store
+def test_the_same_words_after_a_turn_that_waits_do_not_get_its_steps(shop, store, model):
+    gateway = shop.open(**PLAIN, store=store, tools={"pay": {"approval": True}})
     model.will(say("Hello."), call("echo", x=4711), call("pay"), say("Nothing yet."), say("Paid."))
     opening = {"previous_response_id": respond(gateway)["id"]}
     waiting = start(gateway, "My balance", user="ann", **opening)
@@ -63,6 +87,7 @@ def test_the_same_words_after_a_turn_that_waits_do_not_get_its_steps(shop, model
     assert model.last.texts[2:] == ["My balance", None, "4711", None, "paid 1"]
 
 
+@on_every_store
 def test_resent_items_find_their_own_branch_among_others_with_the_same_words(gateway, model):
     model.will(say("Hello."), call("echo", x=1), say("Done."), call("echo", x=2), say("Done."), say("Yes."))
     opening = respond(gateway, "Hi")
@@ -73,8 +98,9 @@ def test_resent_items_find_their_own_branch_among_others_with_the_same_words(gat
     assert model.last.texts == ["Hi", "Hello.", "Book it", None, "1", "Done.", "Which?"]
 
 
-def test_ten_runs_after_one_response_go_at_once(shop, model):
-    gateway, go_on = shop.open(**PLAIN), threading.Event()
+@on_every_store
+def test_ten_runs_after_one_response_go_at_once(gateway, model):
+    go_on = threading.Event()
     model.will(say("Hello."))
     opening = respond(gateway)["id"]
     model.always(lambda asked: say(f"Re {asked.texts[-1]}").but(until=go_on))
@@ -92,6 +118,7 @@ def test_ten_runs_after_one_response_go_at_once(shop, model):
 
 
 @pytest.mark.parametrize("in_conversation", [False, True])
+@on_every_store
 def test_store_false_after_a_stored_response_stores_nothing(gateway, store, model, in_conversation):
     model.will(say("Hello."), say("A secret answer."))
     fields = {"conversation": gateway.openai.conversations.create().id} if in_conversation else {}
@@ -104,6 +131,7 @@ def test_store_false_after_a_stored_response_stores_nothing(gateway, store, mode
 
 
 @pytest.mark.parametrize("is_stored", [True, False])
+@on_every_store
 def test_a_run_finishes_though_its_parent_is_deleted(shop, gateway, model, is_stored):
     model.will(say("Hello."), call("wait"), call("pay"), say("Paid."))
     first = respond(gateway)
@@ -149,6 +177,7 @@ def test_a_turn_that_failed_in_a_session_says_why_on_its_last_message(shop, mode
     assert (last["call"]["arguments"]["padding"], "It is away." in last["failure"]["message"]) == (padding, True)
 
 
+@on_every_store
 def test_a_background_request_that_an_sdk_retries_gets_the_first_response(shop, gateway, model):
     model.will(call("pay"), say("Paid."), say("Another."))
     first = start(gateway, "Pay", extra_headers={"x-stainless-retry-count": "0"})
@@ -161,8 +190,9 @@ def test_a_background_request_that_an_sdk_retries_gets_the_first_response(shop, 
     assert ended(gateway, another).output_text == "Another."
 
 
-def test_a_run_outlasts_its_sessions_ttl_in_the_queue(shop, model):
-    gateway = shop.open(limits={"background_runs": 1})
+@on_every_store
+def test_a_run_outlasts_its_sessions_ttl_in_the_queue(shop, store, model):
+    gateway = shop.open(store=store, limits={"background_runs": 1})
     model.will(call("wait"), say("First."), say("Second."))
     start(gateway)
     assert shop.waiting.wait(60)
@@ -177,6 +207,7 @@ def test_a_run_outlasts_its_sessions_ttl_in_the_queue(shop, model):
     assert ended(gateway, queued).output_text == "Second."
 
 
+@on_every_store
 def test_a_background_response_that_expires_leaves_no_log(gateway, store, model):
     model.will(say("Hello."))
     session = gateway.run(gateway.kit.sessions.create_session("s", ttl=1))
@@ -188,6 +219,33 @@ def test_a_background_response_that_expires_leaves_no_log(gateway, store, model)
     assert (b"job:" in held(gateway, store), len(gateway.entries("s"))) == (False, 2)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+@pytest.mark.parametrize("asked", ["before", "meanwhile", "afterwards"])
+def test_a_time_out_fires_though_the_clock_was_an_hour_fast(shop, store, model, monkeypatch, asked):
+    gateway = shop.open(store=store, tools={"pay": {"approval": True}}, approvals={"timeout": 1})
+    model.always(lambda request: call("pay") if request.texts[-1] == "Pay" else say("Done."))
+    real_time = time.time
+    responses = []
+
+    def ask_if(moment):
+        if asked == moment:
+            responses.append(start(gateway, "Pay", session="s"))
+            eventually(lambda: model.requests and not gateway.kit.gate)
+
+    ask_if("before")
+    with monkeypatch.context() as patched:
+        patched.setattr(time, "time", lambda: real_time() + 3600)
+        ended(gateway, start(gateway, "Another"))
+        model.requests.clear()
+        ask_if("meanwhile")
+    ask_if("afterwards")
+
+    assert (ended(gateway, responses[0]).output_text, shop.paid) == ("Done.", [])
+    assert gateway.chat("Are you there?", model="agent", session="s").text == "Done."
+
+
+@on_every_store
 def test_a_poll_reads_only_what_is_new(shop, gateway, store, model):
     model.will(*(call("echo", x=number) for number in range(5)), call("wait"), say("Done."))
     response = start(gateway)
@@ -213,6 +271,7 @@ def test_many_references_to_one_large_item_are_refused(gateway, model):
     assert (answer.status_code, "limits.body_bytes" in answer.text) == (413, True)
 
 
+@on_every_store
 def test_a_resent_transcript_is_stored_once(gateway, store, model):
     model.always(say("Noted."))
     transcript = []
@@ -234,14 +293,15 @@ def test_identical_items_that_are_added_together_have_ids_of_their_own(gateway):
     assert len({item.id for item in added}) == 20
 
 
-def test_deleting_the_oldest_items_copies_nothing(shop, gateway, store, model):
+@on_every_store
+def test_deleting_the_oldest_items_copies_nothing(shop, gateway, store, new_store, model):
     items = gateway.openai.conversations.items
     conversation = gateway.openai.conversations.create(items=[user(f"<{number}>") for number in range(20)]).id
     for item in items.list(conversation, order="asc", limit=10).data:
         items.delete(item.id, conversation_id=conversation)
     model.will(say("Yes."))
 
-    respond(shop.open(**PLAIN, store=store), "Well?", conversation=conversation)
+    respond(shop.open(**PLAIN, store=new_store()), "Well?", conversation=conversation)
 
     assert model.last.texts == [*(f"<{number}>" for number in range(10, 20)), "Well?"]
     assert held(gateway, store).count(b"<19>") == 1
@@ -281,6 +341,7 @@ def test_deleting_the_result_of_a_call_leaves_the_call_an_answer(gateway, model)
     assert (model.last.roles[:3], "Oslo" in str(model.last)) == (["user", "assistant", "tool"], False)
 
 
+@on_every_store
 def test_deleting_a_response_costs_the_same_however_long_its_chain(gateway, store, model):
     model.always(say("Noted."))
     chain = [None]
@@ -314,6 +375,7 @@ def provider_says(text, response_id, item_id):
 
 
 @relayed
+@on_every_store
 def test_a_provider_that_repeats_an_id_overwrites_nothing(gateway, model, streamed):
     model.always(say("Noted."))
     ann, bob = (respond(gateway, f"I am {name}", model="test-model", stream=streamed) for name in ("Ann", "Bob"))
@@ -339,6 +401,7 @@ def test_a_transcript_that_is_resent_to_a_provider_is_stored_once(gateway, store
 
 
 @relayed
+@on_every_store
 def test_a_deletion_that_the_provider_fails_can_be_tried_again(gateway, store, model):
     model.will(say("A secret."), fail(500), whole({"id": "resp_1", "deleted": True}))
     response = respond(gateway, model="test-model")

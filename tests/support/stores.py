@@ -42,11 +42,11 @@ async def store(place, redis_store, tmp_path):
     await store.close()
 
 
-class WatchedStore(MemoryStore):
-    """Keeps count of what is asked of it, and can show all that it holds."""
+class _Watched:
+    """A store that keeps count of what is asked of it, and can show all that it holds."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
         self.owners = set()
         self.calls = 0
         self.records_scanned = 0
@@ -68,8 +68,31 @@ class WatchedStore(MemoryStore):
 
     async def everything(self):
         """The names and values of its records."""
-        found = [await MemoryStore.scan(self, owner, "", limit=10**9) for owner in list(self.owners)]
-        return b"".join(record.name.encode() + record.value for records in found for record in records)
+        found = []
+        for owner in list(self.owners):
+            after = ""
+            while page := await super().scan(owner, "", after):
+                found += page
+                after = page[-1].name
+        return b"".join(record.name.encode() + record.value for record in found)
+
+
+class WatchedStore(_Watched, MemoryStore):
+    pass
+
+
+class WatchedSqlite(_Watched, SqliteStore):
+    pass
+
+
+class WatchedRedis(_Watched, RedisStore):
+    def __init__(self, url):
+        self.link = RedisLink(url)
+        super().__init__(self.link)
+
+    async def close(self):
+        await super().close()
+        await self.link.close()
 
 
 def written(changes, kind):
