@@ -132,6 +132,7 @@ class RunWriter:
             fill(change, None)
             is_ours = await commit_for(self.person, self._store, change)
         elif draft:
+            draft.is_complete = self.run.outcome is not None
             is_ours = await self.session.save(draft, tokens, fill, self._pointers())
         else:
             is_ours = await self.session.touch(tokens, fill, self._pointers())

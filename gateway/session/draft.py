@@ -1,6 +1,7 @@
 """A conversation that is being added to."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
+from collections.abc import Iterable
 
 from gateway.common.heavy import in_batches
 from gateway.core.messages import Message, call_ids
@@ -18,6 +19,8 @@ class Draft:
         self.is_alone = is_alone
         self.is_aside = False
         """Its entries are stored, and the conversation stays as it is."""
+        self.is_complete = False
+        """Nothing more will be added to it."""
         self.entries = tape.lend_path_to(parent) if is_alone else tape.path_to(parent)
         self.system = tape.system
         self.unsaved: list[Entry] = []
@@ -27,8 +30,8 @@ class Draft:
         """The stored message that the unsaved entries follow."""
         self.head = tape.head
         """The tape's head as we know it. Any other means that somebody wrote without the session's lease."""
-        self._waiting: Counter[str] = Counter()
-        """The ids of the latest calls, less those that have their result."""
+        self._waiting: dict[str, int] = {}
+        """By id: how many of the latest calls still lack their result."""
         self._aliases: defaultdict[str, deque[str]] = defaultdict(deque)
         """The stored ids by the id that the client was given, which may stand for several."""
         step = len(self.entries) - 1
@@ -44,10 +47,10 @@ class Draft:
             return
         given = message["tool_call_id"]
         stored_ids = self._aliases[given]
-        while stored_ids and not self._waiting[stored_ids[0]]:
+        while stored_ids and stored_ids[0] not in self._waiting:
             stored_ids.popleft()
         call_id = stored_ids[0] if stored_ids else given
-        if not self._waiting[call_id]:
+        if call_id not in self._waiting:
             raise BadRequestError(
                 f"messages has a tool result for {given[:100]!r}, but no call of that id is waiting for one.",
                 param="messages",
@@ -65,9 +68,10 @@ class Draft:
 
     def close_calls(self) -> None:
         """Give a result to each call that has none, because providers refuse a transcript without."""
-        for call_id in list(self._waiting.elements()):
-            message = {"role": "tool", "tool_call_id": call_id, "content": INTERRUPTED}
-            self.add(Entry(kind="message", message=message, hidden=True))
+        for call_id, count in list(self._waiting.items()):
+            for _ in range(count):
+                message = {"role": "tool", "tool_call_id": call_id, "content": INTERRUPTED}
+                self.add(Entry(kind="message", message=message, hidden=True))
 
     def set_system(self, message: Message | None) -> None:
         if message != (self.system and self.system.message):
@@ -95,13 +99,21 @@ class Draft:
 
     def _track(self, entry: Entry) -> None:
         message = entry.message or {}
+        waiting = self._waiting
         if entry.role != "tool":
-            self._waiting.clear()
-            if message.get("tool_calls"):
-                self._waiting.update(call_ids(message))
+            waiting.clear()
             self._aliases.clear()
-        elif self._waiting[message["tool_call_id"]]:
-            self._waiting[message["tool_call_id"]] -= 1
-        shown_ids = zip(call_ids(entry.shown), call_ids(message), strict=False) if entry.shown else ()
-        for given, stored in entry.aliases.items() if entry.aliases else shown_ids:
+            for call in message.get("tool_calls") or ():
+                waiting[call["id"]] = waiting.get(call["id"], 0) + 1
+        elif waiting.get(message["tool_call_id"], 0) > 1:
+            waiting[message["tool_call_id"]] -= 1
+        else:
+            waiting.pop(message["tool_call_id"], None)
+        if entry.aliases:
+            self._add_aliases(entry.aliases.items())
+        elif entry.shown:
+            self._add_aliases(zip(call_ids(entry.shown), call_ids(message), strict=False))
+
+    def _add_aliases(self, pairs: Iterable[tuple[str, str]]) -> None:
+        for given, stored in pairs:
             self._aliases[given].append(stored)

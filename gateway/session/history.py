@@ -18,15 +18,15 @@ def can_place(tape: Tape, sent: list[Message], *, replace: bool = False, after: 
 
 def place(tape: Tape, sent: list[Message], *, replace: bool = False) -> tuple[Entry | None, list[Message]]:
     """The entry that the request goes on from, and those of its messages that are new. `sent` has no system message."""
-    gists = [gist(message) for message in sent]
+    replies = [index for index, message in enumerate(sent) if message["role"] == "assistant"]
+    if not (replies or replace):
+        return place_at_end(tape, sent)
+
+    gists = list(map(gist, sent))
     seen = tape.seen
     answered = tape.answered
-    replies = [index for index, message in enumerate(sent) if message["role"] == "assistant"]
-
     if replace:
         start = 0
-    elif not replies:
-        return tape.head, sent[_repeated(tape, gists) :]
     else:
         start = answered - replies[-1] - 1  # where it would begin if its last reply is the tape's latest
         if start < 0 or _run(seen, start, gists) <= replies[-1]:
@@ -43,7 +43,9 @@ def place(tape: Tape, sent: list[Message], *, replace: bool = False) -> tuple[En
 
 def place_at_end(tape: Tape, sent: list[Message]) -> tuple[Entry | None, list[Message]]:
     """The same, for a request that holds only new messages. One that repeats a turn which failed goes on with that."""
-    return tape.head, sent[_repeated(tape, [gist(message) for message in sent]) :]
+    if tape.answered == len(tape.seen):
+        return tape.head, sent
+    return tape.head, sent[_repeated(tape, list(map(gist, sent))) :]
 
 
 def place_on_path(tape: Tape, last: Entry | None, sent: list[Message]) -> tuple[Entry | None, list[Message]]:

@@ -13,21 +13,18 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 import msgspec
-from cachetools import TTLCache
 
 from gateway.common.tasks import uninterrupted
 from gateway.config import DEFAULT_KEY, PEOPLE_KEY, SessionSettings
 from gateway.core.decoding import convert
 from gateway.errors import ConflictError, GoneError, NotFoundError
 from gateway.session import layout
-from gateway.session.reader import LARGEST_KEPT_BYTES, Reach
+from gateway.session.reader import Reach
 from gateway.session.records import SessionRecord, SessionSpec, as_json, check_context, check_session_id
 from gateway.session.session import Session
-from gateway.session.tape import Tape
+from gateway.session.tapes import Tapes
 from gateway.store import Change, MemoryStore, Store, User, users
 
-_TAPE_CACHE_BYTES = 64 * 1024 * 1024
-_TAPE_CACHE_SECONDS = 120  # since it last grew. Another replica may have deleted it, and would not tell us.
 _PAGE = 200
 
 
@@ -49,10 +46,7 @@ class SessionManager:
         self.workspaces = workspaces
         self.reach = reach or Reach()
         self._forget = forget
-        # A huge tape counts for less than it weighs. Reading it again at every turn would take as much memory.
-        self._tapes: TTLCache[str, Tape] = TTLCache(
-            _TAPE_CACHE_BYTES, _TAPE_CACHE_SECONDS, getsizeof=lambda tape: min(tape.size + 1000, LARGEST_KEPT_BYTES)
-        )
+        self._tapes = Tapes()
 
     async def create_session(self, session_id: str | None = None, *, key: str = DEFAULT_KEY, **spec: Any) -> Session:
         """Create a session with the fields of `SessionSpec`. This is the one way to revive a deleted restricted id."""
@@ -171,7 +165,7 @@ class SessionManager:
 
     def put_away(self, uid: str) -> None:
         """Drop this process's copy of a session's tape."""
-        self._tapes.pop(uid, None)
+        self._tapes.drop(uid)
 
     async def has_any(self, key: str) -> bool:
         """Whether the key has a session, or the marker of a deleted one."""

@@ -1,7 +1,7 @@
 """Reading a session's stored entries: a page of them, their large values, or the tape that they make."""
 
 import asyncio
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
@@ -15,12 +15,11 @@ from gateway.session import bookmarks, layout, values
 from gateway.session.bookmarks import Bookmark
 from gateway.session.records import Entry, SessionRecord, Value
 from gateway.session.tape import Tape
+from gateway.session.tapes import LARGEST_KEPT_BYTES, Tapes
 from gateway.store import Change, Store
 
 PAGE = 500
 PAGE_BYTES = 32 << 20
-LARGEST_KEPT_BYTES = 32 << 20
-"""A tape that weighs more than this in memory lets go of what is before its bookmark."""
 
 _REVIEW_BYTES = 1 << 20
 _SHORT_ENTRIES = 30
@@ -43,8 +42,10 @@ class Reader(msgspec.Struct):
     record: SessionRecord
     home: str
     store: Store
-    tapes: MutableMapping[str, Tape]
+    tapes: Tapes
     reach: Reach
+    is_stored: bool
+    """False for a session that its first write is to create."""
 
     # Entries
 
@@ -128,19 +129,27 @@ class Reader(msgspec.Struct):
     async def whole_tape(self) -> Tape:
         tape = self.tapes.get(self.record.uid)
         if tape is None or not tape.is_whole:
-            tape = self.tapes[self.record.uid] = Tape()
+            tape = Tape()
+            self.tapes.keep(self.record.uid, tape)
         return await self._up_to_date(tape)
 
     async def recent_tape(self) -> Tape:
         """The tape from its bookmark on, or more."""
-        if (tape := self.tapes.get(self.record.uid)) is None:
-            tape = self.tapes.setdefault(self.record.uid, await self._at_bookmark())
+        uid = self.record.uid
+        tape = self.tapes.get(uid)
+        if tape is None:
+            begun = await self._at_bookmark()
+            tape = self.tapes.get(uid) or begun  # another request may have come first
+            self.tapes.keep(uid, tape)
         await self._up_to_date(tape)
         return await self.whole_tape() if tape.has_strayed else tape
 
     async def tape_for_a_turn(self) -> Tape:
         """The same, with enough to fill the window. It also moves the bookmark."""
-        tape, window = await self.recent_tape(), self.reach.window()
+        if not self.is_stored:
+            return Tape()
+        tape = await self.recent_tape()
+        window = self.reach.window()
         review = tape.size // _REVIEW_BYTES, window
         if tape.reviewed == review:
             return tape
@@ -163,9 +172,8 @@ class Reader(msgspec.Struct):
 
     def grow(self, tape: Tape, entries: list[Entry], rows: list[bytes]) -> None:
         tape.add(entries, sum(map(len, rows)))
-        if self.tapes.get(self.record.uid, tape) is tape and not tape.is_retired:
-            self.tapes.pop(self.record.uid, None)  # the cache weighs a tape only as it is put in
-            self.tapes[self.record.uid] = tape
+        if self.tapes.get(self.record.uid) in (None, tape) and not tape.is_retired:
+            self.tapes.keep(self.record.uid, tape)
 
     async def _up_to_date(self, tape: Tape) -> Tape:
         if tape.last_id < self.record.last_entry or (tape.system and tape.system.apart):
@@ -204,7 +212,7 @@ class Reader(msgspec.Struct):
             await self.store.commit(change.put(self._bookmark_name, note))
             if tape.size > LARGEST_KEPT_BYTES and depth - tape.unread > len(tape.branch) - depth:
                 tape.is_retired = True
-                self.tapes.pop(self.record.uid, None)
+                self.tapes.drop(self.record.uid)
 
 
 def _values_of(entry: Entry, field: str | None = None) -> list[Value]:

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import shutil
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, MutableMapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gateway.common.heavy import in_batches
+from gateway.common.heavy import make_way
 from gateway.common.patterns import matches
 from gateway.core.decoding import convert
 from gateway.core.messages import SYSTEM_ROLES, Message, check_messages
@@ -24,6 +24,7 @@ from gateway.session.draft import Draft
 from gateway.session.reader import PAGE, Reach, Reader
 from gateway.session.records import Entry, SessionRecord, SessionSpec, as_json, new_uid
 from gateway.session.tape import Tape
+from gateway.session.tapes import Tapes
 from gateway.session.values import Packed
 from gateway.store import Change, Store, User
 
@@ -36,9 +37,7 @@ Fill = Callable[[Change, SessionRecord], None]
 class Session:
     """A handle on a stored session. `record` is as last read; the async methods read it afresh."""
 
-    def __init__(
-        self, record: SessionRecord, store: Store, tapes: MutableMapping[str, Tape], workspaces: Path, reach: Reach
-    ) -> None:
+    def __init__(self, record: SessionRecord, store: Store, tapes: Tapes, workspaces: Path, reach: Reach) -> None:
         self.record = record
         self.home = layout.home_of(record.key, record.session_id)
         """The owner of its records in the store."""
@@ -65,7 +64,7 @@ class Session:
     @property
     def reader(self) -> Reader:
         """Of the entries up to the record as last read."""
-        return Reader(self.record, self.home, self._store, self._tapes, self._reach)
+        return Reader(self.record, self.home, self._store, self._tapes, self._reach, self.unstored is None)
 
     async def refresh(self) -> None:
         """Raises `GoneError` if it has been deleted. Its folder then goes again, since a tool that was running at the
@@ -100,7 +99,10 @@ class Session:
 
     def permits(self, name: str) -> bool:
         """By the record as last read."""
-        return matches(self.record.allowed_tools, name) and not matches(self.record.denied_tools, name)
+        record = self.record
+        if record.denied_tools and matches(record.denied_tools, name):
+            return False
+        return matches(record.allowed_tools, name)
 
     async def is_tool_allowed(self, name: str) -> bool:
         await self.refresh()
@@ -224,6 +226,8 @@ class Session:
         The changes in `first` are made before. False, with nothing stored, if what `fill` expects is not so.
         """
         tape = draft.tape
+        # Most chains are never followed. One that is will have its tape read then.
+        is_one_off = draft.is_complete and self.unstored is not None
         for entry in draft.unsaved:
             entry.aside = draft.is_aside
         async with tape.lock:
@@ -237,7 +241,8 @@ class Session:
                     change.put(layout.entry_name(before, draft.amended.id), values.row_of(draft.amended))
                 packed = await self._pack(change, tape, draft.unsaved, draft.parent)
                 if packed and await self._write(change, len(packed.rows), tokens, fill, first):
-                    await self._grow(tape, draft.unsaved, packed)
+                    if not is_one_off:
+                        await self._grow(tape, draft.unsaved, packed)
                     break
                 if not await self._has_changed_since(before):
                     return False
@@ -271,7 +276,7 @@ class Session:
 
     def put_away(self) -> None:
         """Drop this process's copy of the tape, since no turn is coming soon."""
-        self._tapes.pop(self.record.uid, None)
+        self._tapes.drop(self.record.uid)
 
     async def _has_changed_since(self, before: SessionRecord) -> bool:
         await self.refresh()
@@ -300,8 +305,11 @@ class Session:
 
     async def _grow(self, tape: Tape, entries: list[Entry], packed: Packed) -> None:
         packed.let_go()
-        async for batch in in_batches(list(zip(entries, packed.rows, strict=True))):
-            self.reader.grow(tape, [entry for entry, _ in batch], [row for _, row in batch])
+        for start in range(0, len(entries), values.BATCH):
+            if start:
+                await make_way()
+            end = start + values.BATCH
+            self.reader.grow(tape, entries[start:end], packed.rows[start:end])
 
     async def _write(
         self, change: Change, entries: int, tokens: int, fill: Fill | None, first: Sequence[Change]

@@ -6,6 +6,8 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Self
 
+from msgspec import Struct
+
 from gateway.session.records import INTERRUPTED, Entry, Summary
 
 _ENTRY_OVERHEAD = 1000  # bytes of Python objects around an entry's text
@@ -13,6 +15,20 @@ _ENTRY_OVERHEAD = 1000  # bytes of Python objects around an entry's text
 UNREAD = Entry(kind="message", hidden=True)
 """Stands for each message before the bookmark, so that the others keep their places. It fits no window."""
 vars(UNREAD)["tokens"] = sys.maxsize
+
+
+class _Node(Struct):
+    """A message's place in the tree."""
+
+    entry: Entry
+    depth: int = 0
+    tokens_before: int = 0
+    """In the messages that lead up to it."""
+    last_seen: int | None = None
+    """The id of the latest entry, up to this one, at which the client saw a message."""
+
+    def is_on(self, path: list[Entry]) -> bool:
+        return self.depth < len(path) and path[self.depth] is self.entry
 
 
 class Tape:
@@ -38,9 +54,7 @@ class Tape:
         self.answered = 0
         """How many of those lead up to the latest reply. The rest belong to turns that ended without one."""
         self.system: Entry | None = None
-        self._messages: dict[int, tuple[Entry, int]] = {}  # each with its depth in the tree
-        self._tokens_before: dict[int, int] = {}  # for each message, in those that lead up to it
-        self._last_seen: dict[int | None, int | None] = {None: None}  # for each message, at or before it
+        self._nodes: dict[int | None, _Node] = {}
         self._lent: list[Entry] = []
         self._summaries: list[Entry] = []
         self._followers: dict[tuple[int | None, str | None], Entry] = {}
@@ -55,14 +69,14 @@ class Tape:
     ) -> Self:
         """`first` has `depth` messages of so many `tokens` before it, of which only the task is known."""
         tape = cls()
-        tape.last_id, tape.unread, tape._earlier_summary = first.id, depth, summary
+        tape.last_id = first.id
+        tape.unread = depth
+        tape._earlier_summary = summary
         tape.branch = [UNREAD] * depth + [first]
         if task_depth < depth:
             tape.branch[task_depth] = task
         tape.seen.append(first)
-        tape._messages[first.id] = first, depth
-        tape._tokens_before[first.id] = tokens
-        tape._last_seen = {first.id: first.id}
+        tape._nodes[first.id] = _Node(first, depth, tokens, first.id)
         return tape
 
     @property
@@ -86,12 +100,14 @@ class Tape:
             self.last_id = entry.id
             self.size += _ENTRY_OVERHEAD
             if entry.kind == "message":
-                is_known = self._survivor(entry.parent_id) in self._last_seen
+                is_known = self._index(entry)
+                if entry.aside:
+                    continue
+                self._has_left_the_branch = not is_known
                 if is_known:
-                    self._index(entry)
-                if not entry.aside:
-                    head = entry if is_known else head
-                    self._has_left_the_branch = not is_known
+                    head = entry
+                    if self.branch and self.branch[-1].id == entry.parent_id:
+                        self._extend_branch(entry)
             elif entry.kind == "system" and not entry.aside:
                 self.system = entry
             elif entry.kind == "summary":
@@ -104,12 +120,13 @@ class Tape:
             head = self.message(head.id) if head else None
         elif removed:
             self._has_missed_a_removal = True
-        self._move_head(head)
+        if head is not self.head:
+            self._move_head(head)
 
     def message(self, entry_id: int) -> Entry | None:
         """On any branch. For one that was removed, the one before it. None for one that is before the bookmark."""
-        found = self._messages.get(self._survivor(entry_id) or 0)
-        return found[0] if found else None
+        node = self._nodes.get(self._survivor(entry_id))
+        return node.entry if node else None
 
     def path_to(self, entry: Entry | None) -> list[Entry]:
         """The messages from the first up to this one, on whichever branch it is."""
@@ -135,7 +152,8 @@ class Tape:
         return self._lent
 
     def tokens_before(self, entry: Entry) -> int:
-        return self._tokens_before.get(entry.id, 0)
+        node = self._nodes.get(entry.id)
+        return node.tokens_before if node else 0
 
     def follower(self, entry: Entry | None, gist: str | None) -> Entry | None:
         """The message like this that the client once saw straight after `entry`, on any branch."""
@@ -144,28 +162,31 @@ class Tape:
     def summary_of(self, path: list[Entry], start: int) -> Summary | None:
         """The latest summary that holds for this path, read from `start`."""
         for entry in reversed(self._summaries):
-            if entry.summary and entry.summary.start == start and self._is_on(path, entry.parent_id):
+            last = self._nodes.get(entry.parent_id)
+            if entry.summary and entry.summary.start == start and last and last.is_on(path):
                 return entry.summary
         return self._earlier_summary if start == 0 else None
 
-    def _index(self, entry: Entry) -> None:
-        parent = self._parent(entry)
-        depth = 0
+    def _index(self, entry: Entry) -> bool:
+        """False for a message that follows one which has not been read."""
+        parent_id = self._survivor(entry.parent_id)
+        parent = self._nodes.get(parent_id)
         if parent:
-            depth = self._messages[parent.id][1] + 1
-            self._tokens_before[entry.id] = self.tokens_before(parent) + parent.tokens
-        self._messages[entry.id] = entry, depth
-        seen_before = self._last_seen[parent.id if parent else None]
-        self._last_seen[entry.id] = entry.id if entry.seen else seen_before
+            node = _Node(entry, parent.depth + 1, parent.tokens_before + parent.entry.tokens, parent.last_seen)
+        elif parent_id is None and self.is_whole:
+            node = _Node(entry)
+        else:
+            return False
         if entry.seen:
-            self._followers[seen_before, entry.gist] = entry
+            self._followers[node.last_seen, entry.gist] = entry
+            node.last_seen = entry.id
+        self._nodes[entry.id] = node
+        return True
 
     def _remove(self, ids: set[int]) -> None:
         """Index the tree again without these messages. A call that stays must still have a result."""
-        entries = [entry for entry, _ in self._messages.values()]
-        self._messages = {}
-        self._tokens_before = {}
-        self._last_seen = {None: None}
+        entries = [node.entry for node in self._nodes.values()]
+        self._nodes = {}
         self._followers = {}
         self._lent = []
         self.branch = []
@@ -195,29 +216,27 @@ class Tape:
             while self.answered and (self.seen[self.answered - 1].seen or {})["role"] != "assistant":
                 self.answered -= 1
             self.reviewed = None
-        self.branch += own
         for entry in own:
-            if message := entry.seen:
-                self.seen.append(entry)
-                if message["role"] == "assistant":
-                    self.answered = len(self.seen)
+            self._extend_branch(entry)
+
+    def _extend_branch(self, entry: Entry) -> None:
+        self.branch.append(entry)
+        message = entry.seen
+        if message:
+            self.seen.append(entry)
+            if message["role"] == "assistant":
+                self.answered = len(self.seen)
 
     def _fork(self, entry: Entry | None) -> tuple[int, list[Entry]]:
         """How many messages the path to this entry shares with the branch, and the rest of that path."""
-        own = []
-        while entry and not self._is_on(self.branch, entry.id):
+        own: list[Entry] = []
+        while entry:
+            node = self._nodes.get(entry.id)
+            if node and node.is_on(self.branch):
+                return node.depth + 1, own[::-1]
             own.append(entry)
-            entry = self._parent(entry)
-        return self._messages[entry.id][1] + 1 if entry else 0, own[::-1]
-
-    def _parent(self, entry: Entry) -> Entry | None:
-        return self.message(entry.parent_id) if entry.parent_id else None
-
-    def _is_on(self, path: list[Entry], entry_id: int | None) -> bool:
-        if entry_id is None or entry_id not in self._messages:
-            return False
-        entry, depth = self._messages[entry_id]
-        return depth < len(path) and path[depth] is entry
+            entry = self.message(entry.parent_id) if entry.parent_id else None
+        return 0, own[::-1]
 
 
 def _emptied(result: Entry) -> Entry:

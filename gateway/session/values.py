@@ -5,31 +5,31 @@ Such an entry's row is a pair: the entry with a small stand-in for each value, a
 
 import hashlib
 from collections.abc import Awaitable, Callable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from gateway.common.heavy import HEAVY_BYTES, in_batches, make_way, off_loop
+from gateway.common.heavy import HEAVY_BYTES, make_way, off_loop
 from gateway.session import layout
 from gateway.session.records import Apart, Entry, Place, SessionRecord, Value
 from gateway.store import Change
 
 LARGE_BYTES = 32 * 1024
+BATCH = 2000
+"""Entries that are packed or indexed before other requests get their turn."""
 LEFT_OUT = "[An earlier attachment was left out, to keep the request small enough.]"
 
 _KEPT_CHARS = 300
 _ROW = msgspec.json.Decoder(Entry | tuple[Entry, Apart])
 
 
-@dataclass
-class Packed:
-    rows: list[bytes] = field(default_factory=list)
-    values: dict[str, bytes] = field(default_factory=dict)
+class Packed(msgspec.Struct):
+    rows: list[bytes] = []
+    values: dict[str, bytes] = {}
     """By digest."""
-    large: list[tuple[Entry, bytes]] = field(default_factory=list)
+    large: list[tuple[Entry, bytes]] = []
     """The entries that gave those values, each with its row."""
 
     def add_to(self, change: Change, record: SessionRecord) -> None:
@@ -50,15 +50,16 @@ class Packed:
 
 async def pack(entries: list[Entry]) -> Packed:
     packed = Packed()
-    async for batch in in_batches(entries):
-        for entry in batch:
-            row = msgspec.json.encode(entry)
-            if len(row) > LARGE_BYTES:
-                if len(row) > HEAVY_BYTES:
-                    await make_way()
-                row = await off_loop(partial(_take_values, entry, packed.values))
-                packed.large.append((entry, row))
-            packed.rows.append(row)
+    for count, entry in enumerate(entries, 1):
+        row = msgspec.json.encode(entry)
+        if len(row) > LARGE_BYTES:
+            if len(row) > HEAVY_BYTES:
+                await make_way()
+            row = await off_loop(partial(_take_values, entry, packed.values))
+            packed.large.append((entry, row))
+        packed.rows.append(row)
+        if count % BATCH == 0:
+            await make_way()
     return packed
 
 

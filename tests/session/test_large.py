@@ -84,7 +84,8 @@ def test_a_tape_that_outgrows_memory_lets_go_of_its_beginning(restarted, model, 
     for text in ("One", "Two"):
         gateway.chat(text, session="s2")
 
-    assert len(gateway.kit.sessions._tapes[gateway.run(gateway.kit.sessions.get_session("s2")).record.uid].seen) < 500
+    uid = gateway.run(gateway.kit.sessions.get_session("s2")).record.uid
+    assert len(gateway.kit.sessions._tapes.get(uid).seen) < 500
     assert model.last.texts[-3:] == ["One", "Fine.", "Two"]
 
 
