@@ -5,7 +5,7 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from typing import NamedTuple, Self
 from weakref import WeakValueDictionary
 
@@ -166,15 +166,17 @@ class Store(ABC):
 
         This process's own waiters queue in order, so only the first of them polls the store.
         """
-        is_free = name not in self._queues
-        queue = self._queues.setdefault(name, asyncio.Lock())
-        loop = asyncio.get_running_loop()
-        deadline = None if wait is None else loop.time() + wait
-        async with nullcontext() if is_free else asyncio.timeout_at(deadline):
+        deadline = None if wait is None else asyncio.get_running_loop().time() + wait
+        queue = self._queues.get(name)
+        if queue is None:
+            queue = self._queues[name] = asyncio.Lock()
             await queue.acquire()
+        else:
+            async with asyncio.timeout_at(deadline):
+                await queue.acquire()
         try:
             while not await self._claim(name, even_when_full):
-                if deadline is not None and loop.time() >= deadline:
+                if deadline is not None and asyncio.get_running_loop().time() >= deadline:
                     raise TimeoutError
                 await asyncio.sleep(random.uniform(0.01, 0.04))
             try:

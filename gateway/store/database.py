@@ -12,7 +12,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from gateway import private
 from gateway.store import slack
@@ -28,9 +30,9 @@ _SCRUBBED_AT_ONCE = 2 << 20
 _SCRUB_TRIES = 50
 
 
-class _Job(NamedTuple):
+class _Job(Struct):
     work: Callable[[sqlite3.Connection], Any]
-    done: "asyncio.Future[Any]"
+    done: asyncio.Future[Any]
     size: int
     frees: bool
     is_urgent: bool
@@ -142,17 +144,24 @@ class SqliteFile:
         self._writer.close()
 
     def _work(self) -> None:
-        while True:
+        is_closing = False
+        while not is_closing:
             batch = [self._jobs.get()]
             while not self._jobs.empty():
                 batch.append(self._jobs.get())
-            if jobs := [job for job in batch if job and not job.is_apart]:
-                self._report(jobs, self._outcomes(jobs))
+            together = []
+            apart = []
             for job in batch:
-                if job and job.is_apart:
-                    self._report([job], [self._outcome_apart(job)])
-            if None in batch:
-                return
+                if job is None:
+                    is_closing = True
+                elif job.is_apart:
+                    apart.append(job)
+                else:
+                    together.append(job)
+            if together:
+                self._report(together, self._outcomes(together))
+            for job in apart:
+                self._report([job], [self._outcome_apart(job)])
 
     def _report(self, jobs: list[_Job], outcomes: list[Any]) -> None:
         with suppress(RuntimeError):  # the loop has closed
@@ -195,8 +204,11 @@ class SqliteFile:
             reserve.refill()
 
     def _commit(self, jobs: list[_Job]) -> list[Any]:
-        size = sum(job.size for job in jobs)
-        frees = any(job.frees for job in jobs)
+        size = 0
+        frees = False
+        for job in jobs:
+            size += job.size
+            frees |= job.frees
         # A write that fits in the log, but not in the database as well, would stay in the log and block deleting.
         needs_room = size > _LARGE_BYTES and not all(job.is_urgent for job in jobs)
         if needs_room and shutil.disk_usage(self._folder).free < 2 * size:

@@ -13,6 +13,7 @@ import sqlite3
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,7 @@ _OF_OWNER = f"SELECT {_COLUMNS} FROM owners CROSS JOIN records USING (id) WHERE 
 _SCAN = f"{_OF_OWNER} AND name >= ? AND name < (? || x'ff') ORDER BY name LIMIT ?"
 _DUE = f"""SELECT {_COLUMNS} FROM records INDEXED BY by_due CROSS JOIN owners USING (id)
     WHERE kind = ? AND due <= ? AND owner IS NOT NULL AND {_ALIVE} ORDER BY due LIMIT ?"""
+_VALUE = f"SELECT value, first_piece, last_piece FROM records WHERE id = ? AND name = ? AND {_ALIVE}"
 _PUT = """INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id, name) DO UPDATE SET
     due = excluded.due, expires = excluded.expires, first_piece = excluded.first_piece,
     last_piece = excluded.last_piece, kind = excluded.kind, value = excluded.value"""
@@ -86,12 +88,14 @@ class SqliteStore(Store):
 
     async def get(self, owner: str, *names: str) -> list[bytes | None]:
         database = self._database or await self._opened()
-        sql = f"{_OF_OWNER} AND name IN ({', '.join('?' * len(names))})"
-        records = await _whole(database, database.read(sql, (owner, time.time(), *names)))
-        if records is None:
-            return await self.get(owner, *names)
-        values = {record.name: record.value for record in records}
-        return [values.get(name) for name in names]
+        values = {}
+        for name, value, first_piece, last_piece in database.read(_get(len(names)), (owner, time.time(), *names)):
+            if first_piece is not None:
+                value = await _from_pieces(database, first_piece, last_piece)
+                if value is None:
+                    return await self.get(owner, *names)
+            values[name] = value
+        return list(map(values.get, names))
 
     async def scan(self, owner: str, prefix: str, after: str = "", limit: int = 1000) -> list[Record]:
         database = self._database or await self._opened()
@@ -122,10 +126,16 @@ class SqliteStore(Store):
 
     async def commit(self, *changes: Change) -> bool:
         database = self._database or await self._opened()
-        size = sum(len(record.value) + _ROW_BYTES for change in changes for record in change.records)
-        is_urgent = all(change.is_urgent for change in changes)
-        drops = any(change.drops_all for change in changes)
-        may_cut_loose = drops or size > _LONGEST_ROW or any(change.deleted for change in changes)
+        size = 0
+        is_urgent = True
+        drops = False
+        deletes = False
+        for change in changes:
+            is_urgent &= change.is_urgent
+            drops |= change.drops_all
+            deletes |= bool(change.deleted)
+            for record in change.records:
+                size += len(record.value) + _ROW_BYTES
 
         def commit(db: sqlite3.Connection) -> bool:
             is_met = all(_apply(db, change) for change in changes)
@@ -134,9 +144,10 @@ class SqliteStore(Store):
             return is_met
 
         is_met = await database.write(commit, size, is_urgent=is_urgent, frees=drops)
-        with suppress(UnavailableError):  # the change is made, and `sweep` will finish this
-            if drops or (may_cut_loose and database.read(_ANY_LOOSE)):
-                await _erase(database)
+        if drops or deletes or size > _LONGEST_ROW:  # it may have cut something loose
+            with suppress(UnavailableError):  # the change is made, and `sweep` will finish this
+                if drops or database.read(_ANY_LOOSE):
+                    await _erase(database)
         return is_met
 
     async def sweep(self) -> None:
@@ -250,22 +261,35 @@ def _byte_for(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=7).digest())
 
 
+@lru_cache
+def _get(names: int) -> str:
+    """The query for so many names of one owner."""
+    return f"""SELECT name, value, first_piece, last_piece FROM owners CROSS JOIN records USING (id)
+        WHERE owner = ? AND {_ALIVE} AND name IN ({", ".join("?" * names)})"""
+
+
 async def _whole(database: SqliteFile, rows: Sequence[Any]) -> list[Record] | None:
     """The rows as records. None if a large value was deleted or replaced while it was being read."""
     records = []
     for owner, name, value, due, expires, first_piece, last_piece in rows:
-        if first_piece is None:
-            records.append(Record(owner, name, value, due, expires))
-            continue
-        found = []
-        for number in range(first_piece, last_piece + 1):
-            piece = database.read("SELECT piece FROM pieces WHERE number = ?", (number,))
-            if not piece:
+        if first_piece is not None:
+            value = await _from_pieces(database, first_piece, last_piece)
+            if value is None:
                 return None
-            found.append(piece[0][0])
-            await asyncio.sleep(0)
-        records.append(Record(owner, name, await joined(found), due, expires))
+        records.append(Record(owner, name, value, due, expires))
     return records
+
+
+async def _from_pieces(database: SqliteFile, first: int, last: int) -> bytes | None:
+    """None if it was deleted or replaced meanwhile."""
+    found = []
+    for number in range(first, last + 1):
+        piece = database.read("SELECT piece FROM pieces WHERE number = ?", (number,))
+        if not piece:
+            return None
+        found.append(piece[0][0])
+        await asyncio.sleep(0)
+    return await joined(found)
 
 
 async def _erase(database: SqliteFile) -> None:
@@ -297,8 +321,9 @@ def _apply(db: sqlite3.Connection, change: Change) -> bool:
 
 
 def _value(db: sqlite3.Connection, owner_id: int | None, name: str) -> bytes | None:
-    sql = f"SELECT value, first_piece, last_piece FROM records WHERE id = ? AND name = ? AND {_ALIVE}"
-    row = db.execute(sql, (owner_id, name, time.time())).fetchone()
+    if owner_id is None:
+        return None
+    row = db.execute(_VALUE, (owner_id, name, time.time())).fetchone()
     if row is None:
         return None
     if row[1] is None:
