@@ -5,7 +5,7 @@ replicas, and nothing that is kept here is any user's. A guess is scored whether
 has been dropped comes back if it begins to fit again.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -86,6 +86,8 @@ class ToolLearner:
     def __init__(self, name: str, known: Iterable[tuple[Pattern, TrackRecord]] = ()) -> None:
         self.name = name
         self.records = dict(known)
+        self.cues = self._cues_of(self.records)
+        """The sources whose sightings can lead to a guess."""
         self.reads = 0
         """The calls that it has been shown, repeats aside."""
         self.foreseen = 0
@@ -105,6 +107,8 @@ class ToolLearner:
 
     def foresee(self, sightings: Sequence[Sighting]) -> list[Forecast]:
         """The calls that the last sighting makes likely. Show each sighting once."""
+        if sightings[-1].source not in self.cues:
+            return []
         guesser = Guesser(sightings, self._vocabulary)
         likely = []
         for each in self._candidates(guesser, len(sightings) - 1, self._best_first()).values():
@@ -177,14 +181,25 @@ class ToolLearner:
             worst, _ = self._best_first().popitem()
             del self.records[worst]
         self.records[pattern] = record
+        self.cues = self._cues_of(self.records)
         return True
+
+    def _cues_of(self, patterns: Iterable[Pattern]) -> set[str]:
+        """The tool's own calls are among them, for the rest of a batch."""
+        cues = {place.source for pattern in patterns for place in pattern.places}
+        if cues:
+            cues.add(self.name)
+        return cues
 
     def _hits(self, call: bytes, guesser: Guesser, records: dict[Pattern, TrackRecord]) -> list[_Candidate]:
         """Each time that this call was guessed, since it was last made."""
         hits = []
+        cues = self._cues_of(records)
         for index, sighting in reversed(list(enumerate(guesser.sightings))):
-            if sighting.source == self.name and canonical(sighting.arguments) == call:
+            if sighting.source == self.name and sighting.call == call:
                 break
+            if sighting.source not in cues:
+                continue
             if hit := self._candidates(guesser, index, records).get(call):
                 hits.append(hit)
         return hits
@@ -207,22 +222,20 @@ class ToolLearner:
         sighting = guesser.sightings[index]
         if sighting.source != self.name or guesser.is_spent:
             return []
-        call = canonical(sighting.arguments)
+        call = sighting.call
         for earlier in range(index - 1, -1, -1):
             batch = guesser.guesses(pattern, earlier)
             if any(guess.call == call for guess in batch):
                 return [guess._replace(kind=_REST) for guess in batch]
         return []
 
-    def _made(self, sightings: Sequence[Sighting]) -> set[bytes]:
-        """The calls whose results the model has, with no write since."""
-        made = set()
+    def _made(self, sightings: Sequence[Sighting]) -> Iterator[bytes]:
+        """The calls whose results the model has, with no write since. The latest come first."""
         for sighting in reversed(sightings):
             if sighting.is_write:
                 break
             if sighting.source == self.name:
-                made.add(canonical(sighting.arguments))
-        return made
+                yield sighting.call
 
 
 def _credit(hits: list[_Candidate], records: dict[Pattern, TrackRecord]) -> None:

@@ -3,13 +3,13 @@
 import re
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
 
+from gateway.common.lazy import lazy
+from gateway.core.encoding import canonical
 from gateway.formatters.text import as_structure
 
 USER = ""
@@ -53,8 +53,7 @@ class Occurrence(NamedTuple):
     """The position taken at each step of the path."""
 
 
-@dataclass
-class Sighting:
+class Sighting(msgspec.Struct, dict=True):
     """A user's message, or a call with its result."""
 
     source: str
@@ -65,7 +64,7 @@ class Sighting:
     is_write: bool = False
     effort: int = 0
     """The values that have been looked at in following paths."""
-    _found: dict[Place, list[Occurrence]] = field(default_factory=dict)
+    _found: dict[Place, list[Occurrence]] = {}
 
     def at(self, place: Place) -> list[Occurrence]:
         if place.source != self.source:
@@ -93,7 +92,7 @@ class Sighting:
         for step in path:
             further = []
             for value, trail in reached[: 2 * MOST_ITEMS]:
-                if isinstance(value, dict | list):
+                if isinstance(value, (dict, list)):
                     self.effort += min(len(value), 4 * MOST_ITEMS) // 4 + 1
                     further += [(child, (*trail, position)) for position, child in _children(value, step)]
             reached = further
@@ -113,11 +112,16 @@ class Sighting:
             if room <= 0:
                 return
 
-    @cached_property
+    @lazy
+    def call(self) -> bytes:
+        """The arguments, to compare."""
+        return canonical(self.arguments)
+
+    @lazy
     def values(self) -> list[tuple[tuple[Step, ...], str]]:
         return list(islice(_walk(self._content, ()), _MOST_VALUES))
 
-    @cached_property
+    @lazy
     def _content(self) -> Any:
         if self.source == USER:
             return self.data

@@ -21,7 +21,7 @@ from gateway.executor.registry import Tools
 from gateway.prefetch.learner import Forecast, ToolLearner, TrackRecord
 from gateway.prefetch.pacing import Pacer
 from gateway.prefetch.patterns import MOST_GUESSES, Pattern
-from gateway.prefetch.places import Sighting
+from gateway.prefetch.places import USER, Sighting
 from gateway.prefetch.sightings import ENTRIES, sightings_of, with_results
 from gateway.records.activities import current_request
 from gateway.session import Entry
@@ -86,7 +86,7 @@ class Prefetcher:
     # What it is told
 
     def turn_began(self, site: CallSite) -> None:
-        if self._watched and site.history and site.history[-1].role == "user":
+        if self._watched and site.history and site.history[-1].role == "user" and self._is_a_cue(USER):
             self._begin(self._after_message(site, site.history[-ENTRIES:]))
 
     def call_ended(self, site: CallSite, listing: Listing, report: CallReport) -> None:
@@ -97,6 +97,8 @@ class Prefetcher:
         if not listing.why_not_ahead:
             self._count_read(listing)
         if not self._watched:
+            return
+        if listing.name not in self._watched and not self._is_a_cue(listing.name):
             return
         entry = Entry(kind="call", call=report.record())
         if not isinstance(site, DirectSite):
@@ -135,6 +137,10 @@ class Prefetcher:
         task.add_done_callback(self._tasks.discard)
 
     # Learning and guessing
+
+    def _is_a_cue(self, source: str) -> bool:
+        """Whether any guess could come of a sighting from this source."""
+        return any(source in self._learners[name].cues for name in self._watched)
 
     def _count_read(self, listing: Listing) -> None:
         name = listing.name

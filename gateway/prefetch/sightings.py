@@ -14,27 +14,31 @@ _MOST_RESTORED = 2
 
 
 def sightings_of(entries: Sequence[Entry], tools: Tools) -> list[Sighting]:
+    """The latest `WINDOW` of them."""
     sightings = []
     has_untrusted = False
     for entry in entries:
+        if entry.untrusted:
+            has_untrusted = True
         call = entry.call
-        has_untrusted |= bool(entry.untrusted)
-        if call:
-            listing = tools.get(call.tool_name)
-            has_untrusted |= bool(call.untrusted)
-            if listing is None or not isinstance(call.arguments, dict):
-                continue
-            is_untrusted = bool(call.untrusted) or listing.untrusted
-            has_untrusted |= is_untrusted
-            sighting = Sighting(call.tool_name, None, listing.with_real_names(call.arguments))
-            sighting.is_write = listing.writes(sighting.arguments)
-            # After untrusted text, the model may have copied its arguments from that.
-            sighting.may_reuse_arguments = call.success and not has_untrusted
-            if call.success and not is_untrusted:
-                sighting.data = listing.content_of(call.result)
-            sightings.append(sighting)
-        elif entry.role == "user" and entry.message and not entry.hidden:
-            sightings.append(Sighting(USER, text_of(entry.message)))
+        if call is None:
+            if entry.role == "user" and entry.message and not entry.hidden:
+                sightings.append(Sighting(USER, text_of(entry.message)))
+            continue
+        if call.untrusted:
+            has_untrusted = True
+        listing = tools.get(call.tool_name)
+        if listing is None or not isinstance(call.arguments, dict):
+            continue
+        data = None
+        if call.untrusted or listing.untrusted:
+            has_untrusted = True
+        elif call.success:
+            data = listing.content_of(call.result)
+        arguments = listing.with_real_names(call.arguments)
+        # After untrusted text, the model may have copied its arguments from that.
+        may_reuse_arguments = call.success and not has_untrusted
+        sightings.append(Sighting(call.tool_name, data, arguments, may_reuse_arguments, listing.writes(arguments)))
     return sightings[-WINDOW:]
 
 
