@@ -72,7 +72,7 @@ async def last_bytes(writer: ReplyWriter, ending: Ending, model: str) -> bytes:
         stand_in = copy.copy(calls[index].result)
         stand_in.data = f"{mark}:{index}"
         light[index] = replace(calls[index], result=stand_in)
-    written = writer.finish(ending._replace(report=replace(report, tool_results=light)), model)
+    written = writer.finish(replace(ending, report=replace(report, tool_results=light)), model)
     pieces = re.split(rb'"%b:(\d+)"' % mark.encode(), written)
     for place in range(1, len(pieces), 2):
         await make_way()
