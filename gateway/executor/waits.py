@@ -184,9 +184,9 @@ class Waits:
 
     async def is_open(self, home: str, approval: Approval) -> bool:
         """Nobody has decided, and there is still time to."""
-        return self._store.clock.now() < approval.expires_at and not await self._store.value(
-            home, answer_name(approval.id)
-        )
+        if self._store.clock.now() >= approval.expires_at:
+            return False
+        return not await self._store.value(home, answer_name(approval.id))
 
     async def withdraw(self, home: str, approval_id: str) -> None:
         closing = Change(home).delete(wait_name(approval_id), messages_name(approval_id))

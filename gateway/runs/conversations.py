@@ -187,7 +187,7 @@ class ConversationView:
         links = self.engine.executor.attachments.links
         if made and (made.files or made.sources):
             for file in made.files:  # the stored link may have expired
-                file["url"] = links and links.url(self._policy, file["path"])
+                file["url"] = links.url(self._policy, file["path"]) if links else None
             output[-1]["gateway"] = msgspec.to_builtins(made)
         return output
 

@@ -59,10 +59,8 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
         opening = held.message if held else None
         if not (parent or opening):
             opening = system
-        elif system and len(new) == len(sent) and text_of(system) not in text_of(opening or {}):
-            # In a chain or a conversation, instructions add up. Some clients send the same ones with every request.
-            results = list(takewhile(lambda message: message["role"] == "tool", new))
-            new = [*results, system, *new[len(results) :]]
+        elif system and len(new) == len(sent):
+            new = _with_instructions(new, system, opening)
         draft.set_system(opening)
     elif system or _is_whole_transcript(turn):
         draft.set_system(system)
@@ -76,6 +74,14 @@ async def lay_onto(tape: Tape, turn: Turn, sessions: SessionManager, notes: Note
     if not (draft.entries or draft.system or turn.ask.instructions):
         raise BadRequestError("messages holds nothing to answer.", param="messages")
     return draft
+
+
+def _with_instructions(new: list[Message], system: Message, opening: Message | None) -> list[Message]:
+    """In a chain or a conversation, instructions add up. Some clients send the same ones with every request."""
+    if text_of(system) in text_of(opening or {}):
+        return new
+    results = list(takewhile(lambda message: message["role"] == "tool", new))
+    return [*results, system, *new[len(results) :]]
 
 
 def _in_order(messages: list[Message], turn: Turn) -> list[Message]:
@@ -252,9 +258,11 @@ def _turn_in(call_id: str) -> str | None:
 async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager) -> Place:
     """That of a run which this one follows up, if that left files. Else its chain's, or else a new one."""
     workspaces = turn.policy.workspaces
-    folders = [workspaces / turn.folder] if turn.folder else []
-    if turn.folder and turn.chain:  # a chain that once found that folder missing has gone on in its own
-        folders.insert(0, turn.chain.workspace)
+    folders = []
+    if turn.folder:
+        if turn.chain:  # a chain that once found that folder missing has gone on in its own
+            folders.append(turn.chain.workspace)
+        folders.append(workspaces / turn.folder)
     if not (turn.position or turn.quoted):
         for turn_id in _followed_turns(turn, entries):
             run = await find_run(sessions, ids.of_response(turn_id))
@@ -276,7 +284,8 @@ async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager)
 def _followed_turns(turn: Turn, entries: list[Entry]) -> list[str]:
     """The latest turn whose items the request holds, that handed calls to the client, and that asked the user."""
     quoted = [steps.turn_id for steps in turn.ask.earlier.values() if steps.turn_id]
-    aliases = [alias for entry in entries[-_SEARCHED_ENTRIES:] for alias in entry.aliases or ()]
+    latest = entries[-_SEARCHED_ENTRIES:]
+    aliases = [alias for entry in latest for alias in entry.aliases or ()]
     handed_over = [turn_id for turn_id in map(_turn_in, aliases) if turn_id]
-    asked = [ids.turn_in(entry.asks[0]) or "" for entry in entries[-_SEARCHED_ENTRIES:] if entry.asks]
+    asked = [ids.turn_in(entry.asks[0]) or "" for entry in latest if entry.asks]
     return list(dict.fromkeys(quoted[-1:] + handed_over[-1:] + asked[-1:]))

@@ -62,9 +62,11 @@ class RelayedCopy:
 
     async def _adopt(self, provider_id: str) -> None:
         self._provider_id = provider_id
-        assert self._relay.route
-        self._run.log.run.upstream = self._relay.route.upstream.name
-        await self._run.engine.responses.adopt(self._run.log.writer, provider_id, self._relay.ask, self._items)
+        relay = self._relay
+        assert relay.route
+        writer = self._run.log.writer
+        writer.run.upstream = relay.route.upstream.name
+        await self._run.engine.responses.adopt(writer, provider_id, relay.ask, self._items)
         self._is_adopted = True
 
     def _under_our_id(self, data: bytes) -> bytes:

@@ -67,11 +67,14 @@ class Recalled:
         """The request's input, with the stored items in place of the references to them."""
         if self._items is None:
             self._items = asking.input_of(ask, self.referenced)
-            sizes = {item_id: len(msgspec.json.encode(item)) for item_id, item in self.referenced.items()}
-            if sizes and sum(sizes.get(str(item.get("id")), 0) for item in self._items) > limits.body_bytes:
+            if self.referenced and self._bytes_referenced_by(self._items) > limits.body_bytes:
                 problem = f"The items that input names come to over {limits.body_bytes} bytes (limits.body_bytes)."
                 raise TooLargeError(problem, param="input")
         return self._items
+
+    def _bytes_referenced_by(self, items: list[Item]) -> int:
+        sizes = {item_id: len(msgspec.json.encode(item)) for item_id, item in self.referenced.items()}
+        return sum(sizes.get(str(item.get("id")), 0) for item in items)
 
 
 class StoredResponses:
@@ -108,7 +111,9 @@ class StoredResponses:
         response_id: str | None = run.record.id
         while response_id:
             stored = await self._store.value(run.home, part_name(response_id, "input"))
-            piece = msgspec.json.decode(stored, type=Input) if stored else Input([])
+            if stored is None:
+                break
+            piece = msgspec.json.decode(stored, type=Input)
             pieces.append(piece.items)
             response_id = piece.after
         if run.record.transcript:
@@ -131,7 +136,8 @@ class StoredResponses:
                 recalled.has_unknown = True
         elif storage.quoted and storage.conversation is None:
             quoted = await self.load(storage.quoted)
-            recalled.quoted = quoted if quoted and quoted.is_for(principal) else None
+            if quoted and quoted.is_for(principal):
+                recalled.quoted = quoted
         owners = [await self._response_with(item_id) for item_id in dict.fromkeys(storage.references)]
         for response_id in dict.fromkeys(owners):
             await self._recall_items(recalled, principal, response_id, storage.references)
@@ -251,7 +257,10 @@ class StoredResponses:
                 await self._store.commit(Change(change.owner).put(RESPONSE, b"", expires=run.expires_at))
 
     async def _disown(self, response_id: str) -> None:
-        while (run := await self.load(response_id)) and run.record.upstream:
+        while True:
+            run = await self.load(response_id)
+            if run is None or not run.record.upstream:
+                return
             run.record.upstream = None
             change = Change(run.home).expect(run_name(response_id), run.encoded)
             change.put(run_name(response_id), msgspec.json.encode(run.record), expires=run.record.expires_at)
@@ -310,8 +319,12 @@ def item_home(item_id: str) -> str:
 
 
 def _output_in(body: bytes | None) -> list[Item]:
-    gist = objects.gist_of(Raw(body)) if body else None
-    return (gist and gist.output) or []
+    if not body:
+        return []
+    gist = objects.gist_of(Raw(body))
+    if gist is None:
+        return []
+    return gist.output or []
 
 
 def _digest(items: list[Item]) -> str:

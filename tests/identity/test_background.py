@@ -26,9 +26,10 @@ def refusals(gateway):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["agent", "test-model"])
-def test_runs_queue_for_a_budget_that_is_held_and_far_from_spent(serve, model, name):
-    admin = serve(keys=[OPS], limits={"run_tries": 1})
+@pytest.mark.parametrize(("name", "store"), [("agent", "sqlite"), ("test-model", "sqlite"), ("agent", "redis")])
+def test_runs_queue_for_a_budget_that_is_held_and_far_from_spent(serve, model, request, name, store):
+    config = {"redis_url": request.getfixturevalue("redis_url")} if store == "redis" else {}
+    admin = serve(keys=[OPS], limits={"run_tries": 1}, **config)
     web = new_key(admin, tokens_per_day=1000)
     go_on = threading.Event()
     model.always(say("Done.").but(until=go_on))
