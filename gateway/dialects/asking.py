@@ -2,14 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Collection
-from dataclasses import dataclass, field
+from collections.abc import Collection, Set
+from operator import itemgetter
 from typing import Any
 
 import msgspec
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from gateway.core.ask import Ask, HostedTool
+from gateway.core.encoding import text_or_json
 from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, one_system_message, parts_of, text_of
 from gateway.core.transcript import leading_instructions, order_with_results_first
 from gateway.dialects.parts import Part, as_content, text_part
@@ -18,6 +19,8 @@ from gateway.errors import BadRequestError
 SEAL = "toolway.1."
 """Begins what we give a client in place of sealed reasoning. The turn's id follows."""
 
+_encode = msgspec.json.Encoder().encode
+_role_of = itemgetter("role")
 _LEGAL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
 _PROVIDERS_FIELDS = (
     *("seed", "stop", "frequency_penalty", "presence_penalty", "repetition_penalty", "top_k", "min_p"),
@@ -26,15 +29,14 @@ _PROVIDERS_FIELDS = (
 """People add these to a request in any API, and they mean the same in Chat."""
 
 
-@dataclass
-class Translation:
+class Translation(Struct):
     """A request that is being put into Chat's words."""
 
-    fields: dict[str, Any] = field(default_factory=dict)
-    tools: dict[str, dict[str, Any]] = field(default_factory=dict)
+    fields: dict[str, Any] = {}
+    tools: dict[str, dict[str, Any]] = {}
     """By name."""
-    hosted: list[HostedTool] = field(default_factory=list)
-    ignored: list[str] = field(default_factory=list)
+    hosted: list[HostedTool] = []
+    ignored: list[str] = []
 
     def add(self, **fields: Any) -> None:
         for name, value in fields.items():
@@ -53,11 +55,15 @@ class Translation:
 
     def hide(self, names: Collection[str]) -> None:
         """Take tools out of the offer: the client's by their names, and hosted ones by their labels."""
+        if not names:
+            return
         self.tools = {name: tool for name, tool in self.tools.items() if name not in names}
         self.hosted = [each for each in self.hosted if each.label not in names]
 
-    def add_unknown(self, ask: Ask, known: Collection[str]) -> None:
+    def add_unknown(self, ask: Ask, known: Set[str]) -> None:
         """A field of one API would be refused by another, so those that we do not know are only named."""
+        if ask.fields.keys() <= known:
+            return
         for name in ask.fields:
             if name in known or not (value := ask.get(name)):
                 continue
@@ -67,7 +73,11 @@ class Translation:
                 self.ignored.append(name[:100])
 
     def choose(self, name: str) -> None:
-        self.fields["tool_choice"] = named(name)
+        self.fields["tool_choice"] = _named(name)
+
+    def allow(self, names: list[str], mode: str) -> None:
+        allowed = {"mode": mode, "tools": list(map(_named, names))}
+        self.fields["tool_choice"] = {"type": "allowed_tools", "allowed_tools": allowed}
 
     def force(self, label: str) -> str:
         """Insist on a hosted tool, and return the name of the tool of ours that serves it."""
@@ -84,7 +94,7 @@ class Translation:
             fields["tools"] = list(self.tools.values())
         return msgspec.structs.replace(
             given,
-            fields={name: Raw(msgspec.json.encode(value)) for name, value in fields.items()},
+            fields={name: Raw(_encode(value)) for name, value in fields.items()},
             is_raw=False,
             has_tools=bool(self.tools),
             max_tokens=fields.get("max_tokens"),
@@ -95,13 +105,18 @@ class Translation:
         )
 
 
-def named(name: str) -> dict[str, Any]:
+def _named(name: str) -> dict[str, Any]:
     return {"type": "function", "function": {"name": name}}
 
 
 def function_call(call_id: str, name: str, arguments: Any) -> dict[str, Any]:
-    text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text}}
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": text_or_json(arguments)}}
+
+
+def assistant_message(text: str, calls: list[dict[str, Any]]) -> Message:
+    if calls:
+        return {"role": "assistant", "content": text or None, "tool_calls": calls}
+    return {"role": "assistant", "content": text}
 
 
 def legal_name(name: str) -> str:
@@ -118,38 +133,42 @@ def in_order(messages: list[Message]) -> dict[int, Message]:
     """
     count = leading_instructions(messages)
     ordered = {}
-    if system := one_system_message(map(text_of, messages[:count])):
+    if count and (system := one_system_message(map(text_of, messages[:count]))):
         ordered[0] = system
-    rest = _with_one_result_each(messages[count:])
-    for index in order_with_results_first([message for _, message in rest]):
-        given_index, message = rest[index]
-        ordered[count + given_index] = message
+    rest = {
+        index: message
+        for index, message in enumerate(messages[count:], count)
+        if message["role"] not in SYSTEM_ROLES or text_of(message).strip()
+    }
+    if "tool" not in map(_role_of, messages):
+        return ordered | rest
+    rest = _with_one_result_each(rest)
+    indexes = list(rest)
+    for place in order_with_results_first(list(rest.values())):
+        ordered[indexes[place]] = rest[indexes[place]]
     return ordered
 
 
-def _with_one_result_each(messages: list[Message]) -> list[tuple[int, Message]]:
+def _with_one_result_each(messages: dict[int, Message]) -> dict[int, Message]:
     """A call that runs on can report several times. What the model has not yet seen joins the first result, and
     what comes later stays in its place, for the sake of the provider's cache."""
-    kept: list[tuple[int, Message]] = []
+    kept: dict[int, Message] = {}
     answered: dict[str, int] = {}
     last_reply = -1
-    for index, message in enumerate(messages):
-        if message["role"] in SYSTEM_ROLES and not text_of(message).strip():
-            continue
+    for index, message in messages.items():
         if message["role"] == "assistant":
-            last_reply = len(kept)
+            last_reply = index
             for call_id in call_ids(message):
                 answered.pop(call_id, None)
         elif message["role"] == "tool":
             call_id = message["tool_call_id"]
-            first = answered.setdefault(call_id, len(kept))
+            first = answered.setdefault(call_id, index)
             if first < last_reply:
                 message = tool_output(f"the call {call_id}", parts_of(message))
-            elif first < len(kept):
-                first_index, result = kept[first]
-                kept[first] = (first_index, result | {"content": as_content(parts_of(result) + parts_of(message))})
+            elif first < index:
+                kept[first] = kept[first] | {"content": as_content(parts_of(kept[first]) + parts_of(message))}
                 continue
-        kept.append((index, message))
+        kept[index] = message
     return kept
 
 

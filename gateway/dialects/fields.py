@@ -115,9 +115,9 @@ def take(fields: dict[str, Any], name: str, kind: Any) -> Any:
 
 
 def take_max_tokens(fields: dict[str, Any]) -> int | None:
-    older, newer = take(fields, "max_tokens", int), take(fields, "max_completion_tokens", int)
-    limit: int | None = newer or older
-    return limit
+    older: int | None = take(fields, "max_tokens", int)
+    newer: int | None = take(fields, "max_completion_tokens", int)
+    return newer or older
 
 
 def stops_of(prompt: Prompt) -> list[str]:
@@ -131,7 +131,9 @@ def wants_reasoning(prompt: Prompt) -> bool:
         return bool((prompt.own_fields["responses"].get("reasoning") or {}).get("summary"))
     if "messages" in prompt.own_fields:
         thinking = prompt.own_fields["messages"].get("thinking") or {}
-        return thinking.get("display", "summarized" if thinking.get("type") == "enabled" else None) == "summarized"
+        if "display" in thinking:
+            return bool(thinking["display"] == "summarized")
+        return thinking.get("type") == "enabled"
     return _value_of(prompt, "reasoning_effort") not in (None, "none")
 
 

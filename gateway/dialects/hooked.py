@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from gateway.core.encoding import json_text
 from gateway.core.messages import SYSTEM_ROLES, Message, text_of
+from gateway.dialects.cures import without
 
 Fields = dict[str, Any]
 
@@ -40,7 +42,7 @@ def shape_at(path: str) -> Shape | None:
 def _message(role: str, content: Any, **native: Any) -> Message:
     """A lone text part becomes a string, as most hooks expect."""
     if isinstance(content, list) and len(content) == 1 and content[0].get("type") == "text":
-        native["part"] = _without(content[0], "text")
+        native["part"] = without(content[0], "text")
         content = content[0]["text"]
     return {"role": role, "content": content, _NATIVE: native}
 
@@ -68,17 +70,13 @@ def _native(value: Fields) -> Fields:
     return value.get(_NATIVE) or {}
 
 
-def _without(fields: Fields, *names: str) -> Fields:
-    return {name: value for name, value in fields.items() if name not in names}
-
-
 # Messages
 
 
 def _read_messages(fields: Fields) -> list[Message]:
     messages = [_message("system", fields["system"])] if fields.get("system") else []
     for given in fields["messages"]:
-        rest = _without(given, "role", "content")
+        rest = without(given, "role", "content")
         if isinstance(given["content"], str):
             messages.append(_message(given["role"], given["content"], rest=rest))
             continue
@@ -86,11 +84,11 @@ def _read_messages(fields: Fields) -> list[Message]:
         calls = []
         for index, block in enumerate(given["content"]):
             if block["type"] == "tool_result":
-                result = _message("tool", block.get("content") or "", rest=_without(block, "tool_use_id", "content"))
+                result = _message("tool", block.get("content") or "", rest=without(block, "tool_use_id", "content"))
                 messages.append(result | {"tool_call_id": block["tool_use_id"]})
             elif block["type"] == "tool_use":
-                arguments = msgspec.json.encode(block["input"]).decode()
-                others = _without(block, "id", "name", "input")
+                arguments = json_text(block["input"])
+                others = without(block, "id", "name", "input")
                 calls.append(_call(block["id"], block["name"], arguments, rest=others, index=index))
             else:
                 blocks.append(block)
@@ -155,14 +153,14 @@ def _read_responses(fields: Fields) -> list[Message]:
 def _read_item(item: Fields) -> Message:
     kind = item.get("type")
     if kind in _INPUT_OF_CALL:
-        rest = _without(item, "call_id", "name", _INPUT_OF_CALL[kind])
+        rest = without(item, "call_id", "name", _INPUT_OF_CALL[kind])
         call = _call(item["call_id"], item["name"], item.get(_INPUT_OF_CALL[kind], ""), rest=rest)
         return _message("assistant", "") | {"tool_calls": [call]}
     if kind in _RESULTS:
-        result = _message("tool", _chat_parts(item["output"]), rest=_without(item, "call_id", "output"))
+        result = _message("tool", _chat_parts(item["output"]), rest=without(item, "call_id", "output"))
         return result | {"tool_call_id": item["call_id"]}
     if kind in (None, "message") and "role" in item:
-        return _message(item["role"], _chat_parts(item["content"]), rest=_without(item, "role", "content"))
+        return _message(item["role"], _chat_parts(item["content"]), rest=without(item, "role", "content"))
     return _message("assistant", "", item=item)
 
 

@@ -29,9 +29,12 @@ def is_pdf(url: str) -> bool:
 
 def as_content(parts: list[Part]) -> str | list[Part]:
     """Text alone becomes a string, which is the one form that every provider takes."""
-    if all(part["type"] == "text" for part in parts):
-        return "\n\n".join(part["text"] for part in parts)
-    return parts
+    texts = []
+    for part in parts:
+        if part["type"] != "text":
+            return parts
+        texts.append(part["text"])
+    return "\n\n".join(texts)
 
 
 def text_in(value: Any) -> str:

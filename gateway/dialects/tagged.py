@@ -3,10 +3,9 @@
 import re
 from typing import Any
 
-import msgspec
-
 from gateway.core.calls import Call, read_arguments
 from gateway.core.decoding import repaired
+from gateway.core.encoding import json_text
 from gateway.core.reply import Delta
 from gateway.dialects.cures import without
 from gateway.dialects.fields import ToolEntry
@@ -47,7 +46,9 @@ class TaggedCalls:
 
     def _feed(self, piece: str) -> str:
         """Returns the text to show."""
-        text, position, shown_before = self._held + piece, 0, len(self._shown)
+        text = self._held + piece
+        position = 0
+        shown_before = len(self._shown)
         while True:
             if self._awaited:
                 if (found := text.find(self._awaited, position)) < 0:
@@ -82,7 +83,8 @@ class TaggedCalls:
 
     def flush(self) -> str:
         """At the reply's end, what was held back is text after all."""
-        held, self._held = self._held, ""
+        held = self._held
+        self._held = ""
         self._add(held)
         return "" if self._awaited == _CLOSE else held
 
@@ -118,7 +120,7 @@ class TaggedCalls:
         for key, value in zip(pairs[::2], pairs[1::2], strict=True):
             text = value.rstrip().removesuffix("</parameter>").removeprefix("\n").removesuffix("\n")
             arguments[key] = self._typed(name, key, text)
-        return Call.read("", name, msgspec.json.encode(arguments).decode())
+        return Call.read("", name, json_text(arguments))
 
     def _typed(self, tool: str, key: str, text: str) -> Any:
         """XML has only text, so the tool's schema tells the number 7 from the string "7"."""
@@ -147,4 +149,4 @@ def _from_json(body: str) -> Call:
         named = _NAME.search(body)
         return Call("", named[1] if named else "unnamed", body, None)
     arguments = given.get("arguments", given.get("parameters"))
-    return Call.read("", given["name"], msgspec.json.encode(arguments).decode())
+    return Call.read("", given["name"], json_text(arguments))

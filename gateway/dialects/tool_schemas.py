@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from gateway.core.encoding import json_text
 from gateway.dialects.cures import Body, Cure, Remedy
 
 
@@ -16,12 +17,11 @@ def _as_text(tool: Any, name: str) -> Any:
     schema = function.get("parameters") or {}
     loose = {
         "type": "object",
-        "description": f"The arguments follow this JSON Schema: {msgspec.json.encode(schema).decode()}",
+        "description": f"The arguments follow this JSON Schema: {json_text(schema)}",
         "properties": {argument: {} for argument in schema.get("properties", {})},
     }
-    return (
-        entry | {"function": function | {"parameters": loose}} if "function" in entry else entry | {"parameters": loose}
-    )
+    loosened = function | {"parameters": loose}
+    return entry | {"function": loosened} if "function" in entry else loosened
 
 
 def _loosen(refusal: re.Match[str]) -> Cure:

@@ -15,6 +15,7 @@ from gateway.dialects.messages.content import Reader, Turn
 from gateway.dialects.messages.tools import Choice, read_tools
 
 _PLAIN_DISPLAYS = (None, "summarized", "omitted")
+_IN_BETA = {"thinking": "block_binding", "output_config": "task_budget"}
 _EFFORT_BY_BUDGET = ((4096, "low"), (16_384, "medium"))
 
 
@@ -69,17 +70,19 @@ class _Translated(Struct):
 
 
 _CHECKED = msgspec.json.Decoder(_Checked)
-_KNOWN = {*_Checked.__struct_fields__, *_Translated.__struct_fields__}
+_TRANSLATED = frozenset(_Translated.__struct_fields__)
+_KNOWN = _TRANSLATED.union(_Checked.__struct_fields__)
+_OUR_SIGNATURE = f'"{SEAL}'.encode()
 
 
 def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
-    checked, fields = decode(body, _CHECKED), fields_in(body)
+    checked = decode(body, _CHECKED)
     options, is_side_task = read_options(checked.gateway, headers)
     return Ask(
         api="messages",
-        fields=fields,
+        fields=fields_in(body),
         is_raw=True,
-        needs_translation=f'"{SEAL}'.encode() in body,  # Anthropic would refuse our signature
+        needs_translation=_OUR_SIGNATURE in body,  # Anthropic would refuse our signature
         options=options,
         is_side_task=is_side_task,
         message_count=len(checked.messages),
@@ -90,7 +93,7 @@ def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
 
 
 def translate(ask: Ask) -> Ask:
-    given = {name: ask.get(name) for name in _Translated.__struct_fields__ if name in ask.fields}
+    given = ask.decoded(_TRANSLATED)
     asked = convert(given, _Translated)
     translation = Translation()
     reader = Reader(translation.ignored)
@@ -100,13 +103,16 @@ def translate(ask: Ask) -> Ask:
         given["output_config"] = (given.get("output_config") or {}) | {"effort": reader.effort}
         asked.output_config = convert(given["output_config"], _Output)
     only_warms_the_cache = asked.max_tokens == 0  # other APIs insist on a token
-    translation.add(max_tokens=1 if only_warms_the_cache else asked.max_tokens)
-    translation.add(temperature=asked.temperature, top_p=asked.top_p)
-    translation.add(stop=asked.stop_sequences or None, reasoning_effort=_effort(asked))
+    translation.add(
+        max_tokens=1 if only_warms_the_cache else asked.max_tokens,
+        temperature=asked.temperature,
+        top_p=asked.top_p,
+        stop=asked.stop_sequences or None,
+        reasoning_effort=_effort(asked),
+    )
     if wanted := (asked.output_config and asked.output_config.format) or asked.output_format:
-        translation.add(
-            response_format={"type": "json_schema", "json_schema": {"name": "response", "schema": wanted.schema}}
-        )
+        described = {"name": "response", "schema": wanted.schema}
+        translation.add(response_format={"type": "json_schema", "json_schema": described})
     translation.add_unknown(ask, _KNOWN)
     thinks = bool(asked.thinking and asked.thinking.type != "disabled")
     own_fields = {} if asked.output_format else _own_fields(given, translation.ignored)
@@ -121,12 +127,12 @@ def translate(ask: Ask) -> Ask:
 
 def _own_fields(given: dict[str, Any], ignored: list[str]) -> dict[str, Any]:
     """Less what Anthropic takes only with an `anthropic-beta` header, which a translated request does not have."""
-    own: dict[str, Any] = {}
-    for name, in_beta in (("thinking", "block_binding"), ("output_config", "task_budget")):
-        setting = given.get(name) or {}
-        if setting.get(in_beta):
-            ignored.append(f"{name}.{in_beta}")
-        own[name] = without(setting, in_beta) or None
+    own: dict[str, Any] = dict.fromkeys(_IN_BETA)
+    for name, in_beta in _IN_BETA.items():
+        if setting := given.get(name):
+            own[name] = without(setting, in_beta) or None
+            if setting.get(in_beta):
+                ignored.append(f"{name}.{in_beta}")
     if own["thinking"] and own["thinking"].get("display") not in _PLAIN_DISPLAYS:
         own["thinking"]["display"] = "summarized"
         ignored.append("thinking.display")

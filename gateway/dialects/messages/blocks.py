@@ -36,7 +36,8 @@ def turns(messages: list[Message]) -> list[dict[str, Any]]:
         if role == "assistant":
             blocks = list(_assistant_blocks(message, with_thinking=index >= valid_from))
         elif role == "tool":
-            role, blocks = "user", [_result(message)]
+            role = "user"
+            blocks = [_result(message)]
         elif role == "user":
             blocks = _blocks(message)
         elif role == "function":
@@ -132,7 +133,10 @@ def _document(file: given.File) -> Block:
             source = {"type": "text", "media_type": "text/plain", "data": base64.b64decode(source["data"]).decode()}
         except ValueError:
             raise given.CannotCarryError("messages", "a text file that is not UTF-8 in base64") from None
-    return {"type": "document", "source": source} | ({"title": file.filename} if file.filename else {})
+    document: Block = {"type": "document", "source": source}
+    if file.filename:
+        document["title"] = file.filename
+    return document
 
 
 def _inline(url: str) -> dict[str, str] | None:

@@ -3,18 +3,15 @@
 import base64
 from typing import Any, Literal, NamedTuple
 
-import msgspec
 from msgspec import Struct
 
 from gateway.core.decoding import convert
+from gateway.core.encoding import json_text
 from gateway.core.messages import Message
-from gateway.dialects.asking import function_call, in_order, invalid, legal_name
+from gateway.dialects.asking import assistant_message, function_call, in_order, invalid, legal_name
+from gateway.dialects.messages.blocks import THINKING_BLOCKS, Block
 from gateway.dialects.parts import FAILED, Part, as_content, left_out, picture, text_in, text_part
 
-Block = dict[str, Any]
-
-_THINKING = {"thinking", "redacted_thinking"}
-"""The gateway has kept what its provider wants back of these."""
 _LEFT_OUT = {
     *("server_tool_use", "web_search_tool_result", "web_fetch_tool_result", "advisor_tool_result"),
     *("code_execution_tool_result", "bash_code_execution_tool_result", "text_editor_code_execution_tool_result"),
@@ -23,7 +20,7 @@ _LEFT_OUT = {
 """What the provider's own tools and features have left. They are named in `gateway.ignored`."""
 PLACED_BLOCKS = {
     *("text", "image", "document", "search_result", "tool_use", "tool_result", "browser_state"),
-    *("tool_reference", "tool_addition", "tool_removal", "compaction", *_THINKING, *_LEFT_OUT),
+    *("tool_reference", "tool_addition", "tool_removal", "compaction", *THINKING_BLOCKS, *_LEFT_OUT),
 }
 """Every type that has been given a place. A test holds this against Anthropic's SDK."""
 
@@ -85,34 +82,44 @@ class _ChangedTool(Struct):
 
 
 class Reader:
+    effort: str | None = None
+    """The latest that a system message has set."""
+
     def __init__(self, ignored: list[str]) -> None:
         self.tool_changes: list[ToolChange] = []
         self.documents: list[tuple[str, str]] = []
-        self.effort: str | None = None
-        """The latest that a system message has set."""
         self._ignored = ignored
 
     def read(self, system: str | list[Block] | None, turns: list[Turn]) -> list[Message]:
-        messages = self._said("system", _blocks(system, "system"), "system")
-        last_of_the_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
+        messages = self._said("system", system, "system")
+        last_of_the_user = 0
+        for index, turn in enumerate(turns):
+            if turn.role == "user":
+                last_of_the_user = index
         for index, turn in enumerate(turns):
             param = f"messages[{index}].content"
             if turn.content is None and turn.role != "system":
                 raise invalid(param, "is missing")
-            blocks = _blocks(turn.content, param)
             if turn.role == "assistant":
-                messages.append(self._reply(blocks, param))
+                messages.append(self._reply(_blocks(turn.content, param), param))
                 continue
             if turn.output_config:
                 self.effort = turn.output_config.effort or self.effort
-            said = self._said(turn.role, blocks, param)
+            said = self._said(turn.role, turn.content, param)
             if not (turn.clear_at == "next_user_message" and index < last_of_the_user):
                 messages += said
         return list(in_order(messages).values())
 
-    def _said(self, role: str, blocks: list[Block], param: str) -> list[Message]:
-        messages = [self._result(block, param) for block in blocks if block["type"] == "tool_result"]
-        rest = [block for block in blocks if block["type"] != "tool_result" and not _is_attribution(block)]
+    def _said(self, role: str, content: str | list[Block] | None, param: str) -> list[Message]:
+        if isinstance(content, str):
+            return [] if content.startswith(_ATTRIBUTION) else [{"role": role, "content": content}]
+        messages = []
+        rest = []
+        for block in _blocks(content, param):
+            if block["type"] == "tool_result":
+                messages.append(self._result(block, param))
+            elif not str(block.get("text")).startswith(_ATTRIBUTION):
+                rest.append(block)
         if messages:
             rest = [block for block in rest if block.get("text") != _AFTER_A_SEARCH]
         parts = self._parts(rest, param)
@@ -134,9 +141,7 @@ class Reader:
                 self._ignore(block["type"])
             else:
                 text += "".join(f"{part.get('text', '')}\n\n" for part in self._parts_of(block, param))
-        if calls:
-            return {"role": "assistant", "content": text or None, "tool_calls": calls}
-        return {"role": "assistant", "content": text}
+        return assistant_message(text, calls)
 
     def _call(self, block: Block, param: str) -> dict[str, Any]:
         use = convert(block, _Use, param)
@@ -179,8 +184,8 @@ class Reader:
             self._change_tools(block, param)
             return []
         if kind == "browser_state":
-            return [text_part(msgspec.json.encode(block).decode())]
-        if kind in _THINKING:
+            return [text_part(json_text(block))]
+        if kind in THINKING_BLOCKS:  # the gateway has kept what its provider wants back of these
             return []
         if kind == "compaction":
             for change in _blocks(block.get("tool_changes"), param):
@@ -231,13 +236,10 @@ def _blocks(content: Any, param: str) -> list[Block]:
     if isinstance(content, str):
         return [text_part(content)]
     blocks = convert(content or [], list[Block], param)
-    if not all(isinstance(block.get("type"), str) for block in blocks):
-        raise invalid(param, "has a block with no type")
+    for block in blocks:
+        if not isinstance(block.get("type"), str):
+            raise invalid(param, "has a block with no type")
     return blocks
-
-
-def _is_attribution(block: Block) -> bool:
-    return str(block.get("text")).startswith(_ATTRIBUTION)
 
 
 def _decoded(data: str, param: str) -> str:

@@ -73,10 +73,12 @@ def _usual_max_tokens(fields: dict[str, Any], window: int) -> int:
 
 
 def _tools_and_choice(prompt: Prompt, one_at_a_time: bool) -> Body:
-    tools, chosen = given.tools_of(prompt), given.read_tool_choice(prompt.tool_choice)
+    tools = given.tools_of(prompt)
+    chosen = given.read_tool_choice(prompt.tool_choice)
     if isinstance(chosen, given.AllowedToolsChoice):
         names = {tool.spec.name for tool in chosen.tools}
-        tools, chosen = [tool for tool in tools if tool.spec.name in names], chosen.mode
+        tools = [tool for tool in tools if tool.spec.name in names]
+        chosen = chosen.mode
     if not tools:
         return {}
     choice: dict[str, Any]
@@ -86,7 +88,10 @@ def _tools_and_choice(prompt: Prompt, one_at_a_time: bool) -> Body:
         choice = {"type": "tool", "name": chosen.spec.name}
     if one_at_a_time and chosen != "none":
         choice["disable_parallel_tool_use"] = True
-    return {"tools": list(map(_tool, tools))} | ({} if choice == {"type": "auto"} else {"tool_choice": choice})
+    fields: Body = {"tools": list(map(_tool, tools))}
+    if choice != {"type": "auto"}:
+        fields["tool_choice"] = choice
+    return fields
 
 
 def _tool(tool: given.ToolEntry) -> Block:

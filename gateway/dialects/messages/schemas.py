@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import msgspec
-
+from gateway.core.encoding import json_text
 from gateway.dialects.cures import without
 
 _ENFORCED = (
@@ -18,10 +17,11 @@ def as_plain_object(schema: dict[str, Any]) -> dict[str, Any]:
     """The API takes only a plain object at the top, so the properties of any alternatives are listed together."""
     combinators = ("anyOf", "oneOf", "allOf")
     properties: dict[str, Any] = {}
-    for option in [
-        schema,
-        *(each for name in combinators if isinstance(schema.get(name), list) for each in schema[name]),
-    ]:
+    options = [schema]
+    for name in combinators:
+        if isinstance(schema.get(name), list):
+            options += schema[name]
+    for option in options:
         if isinstance(option, dict) and isinstance(option.get("properties"), dict):
             properties |= {name: value for name, value in option["properties"].items() if name not in properties}
     return without(schema, *combinators) | {"type": "object", "properties": properties}
@@ -39,7 +39,7 @@ def enforceable(schema: Any) -> Any:
     if schema.get("format") in _FORMATS:
         changed["format"] = schema["format"]
     if rest := without(schema, *changed, *_SAYS_NOTHING):
-        in_words = ", ".join(f"{name}: {msgspec.json.encode(value).decode()}" for name, value in rest.items())
+        in_words = ", ".join(f"{name}: {json_text(value)}" for name, value in rest.items())
         changed["description"] = f"{schema.get('description', '')} ({in_words})".lstrip()
     if schema.get("type") == "object" or "properties" in schema:
         changed["additionalProperties"] = False

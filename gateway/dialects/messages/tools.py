@@ -85,12 +85,13 @@ def read_tools(
     if choice:
         tools.choose(choice)
     translation.hide(tools.hidden)
-    return {ours: theirs for ours, theirs in tools.names.items() if ours != theirs}
+    return tools.names
 
 
 class _Tools:
     def __init__(self, translation: Translation) -> None:
         self.names: dict[str, str] = {}
+        """The client's by the model's, where they differ."""
         self.hidden: set[str] = set()
         self._translation = translation
         self._labels: dict[str, str] = {}
@@ -100,7 +101,7 @@ class _Tools:
     def add(self, fields: dict[str, Any], param: str) -> None:
         translation = self._translation
         tool = convert(fields, _Tool, param)
-        label = undated(tool.type or "custom")
+        label = undated(tool.type) if tool.type else "custom"
         if label in _DEFINED:
             tool.name = tool.name or label
             tool.description, tool.input_schema = _DEFINED[label]
@@ -115,14 +116,16 @@ class _Tools:
         if not tool.name or tool.input_schema is None:
             raise invalid(param, "needs a name and an input_schema")
         name = legal_name(tool.name)
-        self.names[name] = tool.name
+        if name != tool.name:
+            self.names[name] = tool.name
         translation.add_function(name, tool.description, tool.input_schema, tool.strict)
         if tool.defer_loading:
             self._deferred.add(name)
 
     def defer(self) -> None:
         """Deferred tools are held back only where one of the client's own could be the search that finds them."""
-        if self._deferred < self.names.keys() and _PROVIDERS_SEARCHES.isdisjoint(self._labels.values()):
+        has_others = self._deferred < self._translation.tools.keys()
+        if self._deferred and has_others and _PROVIDERS_SEARCHES.isdisjoint(self._labels.values()):
             self.hidden |= self._deferred
 
     def change(self, change: ToolChange) -> None:

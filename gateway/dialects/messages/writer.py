@@ -6,6 +6,7 @@ import msgspec
 
 from gateway.core.ask import Ask
 from gateway.core.calls import read_arguments
+from gateway.core.encoding import json_text
 from gateway.core.reply import Delta, kinds_of_text
 from gateway.core.tokens import Usage, detail_of, estimate_body
 from gateway.dialects import sse
@@ -25,18 +26,19 @@ _NOT_REPORTED = dict.fromkeys(("cache_creation", "inference_geo", "server_tool_u
 
 
 class MessageWriter(ReplyWriter):
+    _pieces: list[str] | None = None
+    """Of the last block, while it is open."""
+    _early_calls = 0
+    """How many have begun before the turn's end. The last of those is still open."""
+    _has_begun = False
+
     def __init__(self, ask: Ask, facts: TurnFacts) -> None:
         self._ask = ask
         self._facts = facts
         self._blocks: list[Block] = []
-        self._pieces: list[str] | None = None
-        """Of the last block, while it is open."""
-        self._early_calls = 0
-        """How many have begun before the turn's end. The last of those is still open."""
         self._late_text: list[Delta] = []
-        """What the model has said since, which has to wait for that call's end."""
+        """What the model has said since an early call began, which has to wait for that call's end."""
         self._events: list[dict[str, Any]] = []
-        self._has_begun = False
 
     def render(self, event: Event, model: str) -> bytes:
         self._begin(model)
@@ -57,13 +59,14 @@ class MessageWriter(ReplyWriter):
         reason = "refusal" if ending.message.get("refusal") else _STOP_REASONS.get(ending.reason, "end_turn")
         if self._early_calls and not self._end_early_call(calls):
             reason = "max_tokens"  # the one way in which this API says that a call is not whole
-        self._write_texts(self._late_text)
+        if self._late_text:
+            self._write_texts(self._late_text)
         self._close()
         for call in calls[self._early_calls :]:
             arguments = read_arguments(call["function"]["arguments"]) or {}
             self._open_call(call)
             self._blocks[-1]["input"] = arguments
-            self._write_arguments(msgspec.json.encode(arguments).decode())
+            self._write_arguments(json_text(arguments))
             self._close()
         stop = _NOT_STOPPED | {"stop_reason": reason}
         if reason == "end_turn" and ending.stop_sequence is not None:
@@ -158,17 +161,21 @@ class MessageWriter(ReplyWriter):
         self._tell("start", content_block=dict(block))
 
     def _tell(self, kind: str, **fields: Any) -> None:
-        self._events.append({"type": f"content_block_{kind}", "index": len(self._blocks) - 1, **fields})
+        if self._ask.stream:
+            self._events.append({"type": f"content_block_{kind}", "index": len(self._blocks) - 1, **fields})
 
     def _flush(self) -> bytes:
-        events, self._events = self._events, []
-        return b"".join(map(sse.named_event, events)) if self._ask.stream else b""
+        data = b"".join(map(sse.named_event, self._events)) if self._ask.stream else b""
+        self._events.clear()
+        return data
 
 
 def usage_of(usage: Usage) -> dict[str, Any]:
     """This API's `input_tokens` leaves out what was read from the cache or written to it."""
-    read = detail_of(usage, "prompt_tokens_details", "cached_tokens") or 0
-    written = detail_of(usage, "prompt_tokens_details", "cache_write_tokens") or 0
+    read = written = 0
+    if "prompt_tokens_details" in usage:
+        read = detail_of(usage, "prompt_tokens_details", "cached_tokens") or 0
+        written = detail_of(usage, "prompt_tokens_details", "cache_write_tokens") or 0
     thinking = detail_of(usage, "completion_tokens_details", "reasoning_tokens")
     return {
         **_NOT_REPORTED,

@@ -1,6 +1,6 @@
 """A client's request to the Responses API."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -103,26 +103,31 @@ class _Translated(Struct):
 
 
 _CHECKED = msgspec.json.Decoder(_Checked)
-_KNOWN = {*_Checked.__struct_fields__, *_Translated.__struct_fields__}
+_TRANSLATED = frozenset(_Translated.__struct_fields__)
+_KNOWN = _TRANSLATED.union(_Checked.__struct_fields__)
+_ABOUT_THE_REQUEST = ("additional_tools", "tool_search_output", "configuration_update", compaction.TRIGGER)
+"""The items that change its tools or its settings."""
 _PASSED_ON = ("temperature", "top_p", "service_tier", "safety_identifier", "prompt_cache_key", "parallel_tool_calls")
+_NAMES_IN_CHAT = {name: name for name in _PASSED_ON} | {"max_output_tokens": "max_tokens"}
 
 
 def read_request(body: bytes, headers: Mapping[str, str]) -> Ask:
-    checked, fields = decode(body, _CHECKED), fields_in(body)
+    checked = decode(body, _CHECKED)
     options, is_side_task = read_options(checked.gateway, headers)
     items = checked.input if isinstance(checked.input, list) else []
+    named = [item for item in items if item.id or item.encrypted_content]
     return Ask(
         api="responses",
-        fields=fields,
+        fields=fields_in(body),
         is_raw=True,
-        needs_translation=any(compaction.is_ours(item.encrypted_content) for item in items if item.encrypted_content),
+        needs_translation=bool(named) and any(compaction.is_ours(item.encrypted_content) for item in named),
         options=options,
         is_side_task=is_side_task,
         message_count=len(items),
         model=checked.model,
         user=first_user(checked.user, checked.safety_identifier),
         stream=bool(checked.stream),
-        storage=_storage(checked, items),
+        storage=_storage(checked, named),
     )
 
 
@@ -141,20 +146,25 @@ def as_compaction(ask: Ask) -> Ask:
     )
 
 
-def _storage(checked: _Checked, items: list[_Skimmed]) -> Storage:
+def _storage(checked: _Checked, named: list[_Skimmed]) -> Storage:
+    """`named` are the items that have an id, or something sealed."""
     conversation = checked.conversation.id if isinstance(checked.conversation, _Named) else checked.conversation
     if conversation is not None and checked.previous_response_id:
         raise invalid("conversation", "cannot be given together with previous_response_id")
     if checked.background and checked.store is False:
         raise invalid("store", "cannot be false where background is true")
-    turns = (ids.turn_in(item.id) or ids.turn_in(item.encrypted_content) for item in reversed(items))
-    latest = next(filter(None, turns), None)
+    references = []
+    latest = None
+    for item in named:
+        latest = ids.turn_in(item.id) or ids.turn_in(item.encrypted_content) or latest
+        if item.id and item.is_reference:
+            references.append(item.id)
     return Storage(
         keep=checked.store is not False,
         background=bool(checked.background),
         previous=checked.previous_response_id or None,
         conversation=conversation,
-        references=[item.id for item in items if item.id and item.is_reference],
+        references=references,
         quoted=ids.of_response(latest) if latest else None,
     )
 
@@ -162,19 +172,26 @@ def _storage(checked: _Checked, items: list[_Skimmed]) -> Storage:
 def input_of(ask: Ask, stored: Mapping[str, Item]) -> list[Item]:
     """The request's items, with those that are `stored` in place of references to them."""
     given = ask.get("input")
-    items = [{"role": "user", "content": given}] if isinstance(given, str) else given or []
-    return [stored.get(str(item.get("id")), item) for item in items]
+    if isinstance(given, str):
+        return [{"role": "user", "content": given}]
+    items: list[Item] = given or []
+    return [stored.get(str(item.get("id")), item) for item in items] if stored else items
 
 
 def missing_reference(items: list[Item]) -> str | None:
-    return next((str(item.get("id")) for item in items if kind_of(item) == "item_reference"), None)
+    for item in items:
+        if kind_of(item) == "item_reference":
+            return str(item.get("id"))
+    return None
 
 
 def translate(ask: Ask, items: list[Item]) -> Ask:
     storage = ask.storage
     assert storage
-    given = {name: ask.get(name) for name in _Translated.__struct_fields__ if name in ask.fields}
-    _update_settings(given, items)
+    given = ask.decoded(_TRANSLATED)
+    changes = {index: item for index, item in enumerate(items) if item.get("type") in _ABOUT_THE_REQUEST}
+    if changes:
+        _update_settings(given, changes.values())
     asked = convert(given, _Translated)
     translation = Translation()
     if ask.get("prompt"):
@@ -183,22 +200,23 @@ def translate(ask: Ask, items: list[Item]) -> Ask:
     if not (transcript.messages or asked.instructions or storage.previous or storage.conversation):
         raise invalid("input", "is missing")
 
-    tools = _read_tools(translation, asked, items)
-    _read_settings(translation, asked)
-    translation.add(user=ask.get("user"))
+    tools = _read_tools(translation, asked, changes)
+    _read_settings(translation, asked, given)
+    if "user" in ask.fields:
+        translation.add(user=ask.get("user"))
     translation.add_unknown(ask, _KNOWN)
     translation.ignored += transcript.ignored
-    translation.ignored += [f"include.{name[:100]}" for name in asked.include or () if name != ENCRYPTED_REASONING]
-    for_writer: dict[str, Any] = {
-        "echo": _echo(given, storage),
-        "tools": msgspec.to_builtins(tools.theirs),
-        "seals": ENCRYPTED_REASONING in (asked.include or ()),
-    }
+    for_writer = {"echo": _echo(given, storage), "tools": msgspec.to_builtins(tools.theirs), "seals": False}
+    for name in asked.include or ():
+        if name == ENCRYPTED_REASONING:
+            for_writer["seals"] = True
+        else:
+            translation.ignored.append(f"include.{name[:100]}")
     if tools.server_labels:
         for_writer["labels"] = tools.server_labels
-    if found := _found_tools(items):
+    if changes and (found := _found_tools(changes.values())):
         for_writer["echo"][FOUND_TOOLS] = found
-    if any(item.get("type") == compaction.TRIGGER for item in items):
+    if changes and any(item["type"] == compaction.TRIGGER for item in changes.values()):
         for_writer["compacts"] = True
         for_writer["kept"] = list(filter(compaction.outlasts_compaction, items))
         _ask_only_for_text(translation)
@@ -226,21 +244,22 @@ def _narrowed(options: GatewayOptions, collections: list[str] | None) -> Gateway
     return msgspec.structs.replace(options, collections=[each for each in names if matches(options.collections, each)])
 
 
-def _read_tools(translation: Translation, asked: _Translated, items: list[Item]) -> RequestTools:
+def _read_tools(translation: Translation, asked: _Translated, changes: dict[int, Item]) -> RequestTools:
     tools = RequestTools(translation)
     tools.declare(asked.tools or [], "tools")
-    for index, item in enumerate(items):
-        kind = item.get("type")
+    for index, item in changes.items():
+        kind = item["type"]
         if kind in ("additional_tools", "tool_search_output"):
             tools.load(item.get("tools"), f"input[{index}].tools")
         elif kind == "configuration_update" and item.get("tools"):
             tools.update(item["tools"], f"input[{index}].tools")
-    tools.choose(asked.tool_choice)
+    if asked.tool_choice is not None:
+        tools.choose(asked.tool_choice)
     tools.settle()
     return tools
 
 
-def _found_tools(items: list[Item]) -> list[dict[str, Any]]:
+def _found_tools(items: Iterable[Item]) -> list[dict[str, Any]]:
     found = [tool for item in items if item.get("type") == "tool_search_output" for tool in item["tools"]]
     return list({msgspec.json.encode(tool): echoed(tool) for tool in found}.values())
 
@@ -251,7 +270,7 @@ def found_earlier(response: bytes) -> list[Item]:
     return [{"type": "tool_search_output", "tools": found}] if found else []
 
 
-def _update_settings(given: dict[str, Any], items: list[Item]) -> None:
+def _update_settings(given: dict[str, Any], items: Iterable[Item]) -> None:
     for item in items:
         if item.get("type") != "configuration_update":
             continue
@@ -267,10 +286,18 @@ def _ask_only_for_text(translation: Translation) -> None:
     translation.fields["tool_choice"] = "none"
 
 
-def _read_settings(translation: Translation, asked: _Translated) -> None:
-    translation.add(**{name: getattr(asked, name) for name in _PASSED_ON})
-    translation.add(max_tokens=asked.max_output_tokens, reasoning_effort=asked.reasoning and asked.reasoning.effort)
-    text = asked.text or _Text()
+def _read_settings(translation: Translation, asked: _Translated, given: Iterable[str]) -> None:
+    """`given` are the names of those that the request has."""
+    for name in given:
+        if name in _NAMES_IN_CHAT and getattr(asked, name) is not None:
+            translation.fields[_NAMES_IN_CHAT[name]] = getattr(asked, name)
+    if asked.reasoning:
+        translation.add(reasoning_effort=asked.reasoning.effort)
+    if asked.text:
+        _read_text_settings(translation, asked.text)
+
+
+def _read_text_settings(translation: Translation, text: _Text) -> None:
     translation.add(verbosity=text.verbosity)
     if not text.format or text.format.type == "text":
         return
@@ -286,9 +313,12 @@ def _read_settings(translation: Translation, asked: _Translated) -> None:
 def _echo(given: dict[str, Any], storage: Storage) -> dict[str, Any]:
     """The request's settings, as its response repeats them."""
     echo = {name: value for name, value in given.items() if value is not None and name != "include"}
+    text = {"format": {"type": "text"}}
+    if "text" in echo:
+        text |= {name: value for name, value in echo["text"].items() if value}
     return echo | {
         "tools": list(map(echoed, echo.get("tools", ()))),
-        "text": {"format": {"type": "text"}} | {name: value for name, value in echo.get("text", {}).items() if value},
+        "text": text,
         "reasoning": {"effort": None, "summary": None} | echo.get("reasoning", {}),
         "store": storage.keep,
         "background": storage.background,

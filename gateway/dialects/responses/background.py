@@ -59,7 +59,9 @@ class BackgroundWriter(ResponseWriter):
     def _waits(self) -> dict[str, Any]:
         waiting = list(self._waiting.values())
         links = {each.server: {"server": each.server, "url": each.url} for each in waiting if each.kind == "sign_in"}
-        return {"waiting_for": waiting, "sign_in": list(links.values())} if links else {"waiting_for": waiting}
+        if links:
+            return {"waiting_for": waiting, "sign_in": list(links.values())}
+        return {"waiting_for": waiting}
 
     def _changes_the_wait(self, event: Event) -> bool:
         if isinstance(event, ApprovalRequired):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, Literal
 
@@ -17,7 +16,7 @@ from gateway.core.reply import joined_texts
 from gateway.core.state import PROVIDER_STATE, ProviderState
 from gateway.core.state import Part as StatePart
 from gateway.core.transcript import recap
-from gateway.dialects.asking import function_call, in_order, invalid, legal_name, tool_output
+from gateway.dialects.asking import assistant_message, function_call, in_order, invalid, legal_name, tool_output
 from gateway.dialects.parts import FAILED, Part, as_content, left_out, picture, text_in, text_part
 from gateway.dialects.responses import compaction, defined_tools, ids
 from gateway.dialects.responses.request import input_part
@@ -124,14 +123,13 @@ def is_of_reply(item: Item) -> bool:
     return item.get("role") == "assistant" or kind_of(item) in ("reasoning", "mcp_call", *_CALLS)
 
 
-@dataclass
-class _Reply:
+class _Reply(Struct):
     """The items that one response gave, which a Chat client would have seen as one message."""
 
     turn_id: str | None = None
-    pieces: list[str | _McpCall] = field(default_factory=list)
+    pieces: list[str | _McpCall] = []
     """Its texts, and the calls that the gateway ran between them."""
-    calls: list[dict[str, Any]] = field(default_factory=list)
+    calls: list[dict[str, Any]] = []
     phase: str | None = None
     """Of its last text."""
 
@@ -144,6 +142,8 @@ class _Reply:
 
     def as_steps(self) -> list[Message]:
         """What the model saw, as far as the items tell. Empty where that is no more than the client saw."""
+        if _McpCall not in map(type, self.pieces):
+            return []
         steps: list[Message] = []
         texts: list[str] = []
         for _, group in groupby(self.pieces, key=type):
@@ -154,22 +154,24 @@ class _Reply:
                 ]
                 steps += [_assistant(texts, calls), *map(_result_of, ran)]
             texts = [each for each in row if isinstance(each, str)]
-        return [*steps, _assistant(texts, self.calls)] if steps else []
+        return [*steps, _assistant(texts, self.calls)]
 
 
-@dataclass
-class Transcript:
-    messages: list[Message] = field(default_factory=list)
+class Transcript(Struct):
+    messages: list[Message] = []
     """The opening instructions are one message."""
-    earlier: dict[int, EarlierSteps] = field(default_factory=dict)
-    ignored: list[str] = field(default_factory=list)
-    decisions: dict[str, Confirmed] = field(default_factory=dict)
+    earlier: dict[int, EarlierSteps] = {}
+    ignored: list[str] = []
+    decisions: dict[str, Confirmed] = {}
 
 
 def read_items(items: list[Item], within: str = "input") -> Transcript:
     """References must have been replaced by their items."""
     reader = _Reader(within)
-    summarised = max((index for index, item in enumerate(items) if compaction.summary_in(item)), default=0)
+    summarised = 0
+    for index, item in enumerate(items):
+        if "encrypted_content" in item and compaction.summary_in(item):
+            summarised = index
     for index, item in enumerate(items):
         if index >= summarised or compaction.outlasts_compaction(item):
             reader.read(item, f"{within}[{index}]")
@@ -177,22 +179,26 @@ def read_items(items: list[Item], within: str = "input") -> Transcript:
 
 
 class _Reader:
+    _summary: tuple[int, str] | None = None
+    """Its place among what was said, and its text."""
+    _answer: Message | None = None
+    """The user's message that stands for the latest decisions."""
+
     def __init__(self, within: str) -> None:
         self._within = within
         self._said: list[Message | _Reply] = []
-        self._summary: tuple[int, str] | None = None
-        """Its place among what was said, and its text."""
         self._ignored: list[str] = []
         self._decisions: dict[str, Confirmed] = {}
         """Since the last reply."""
-        self._answer: Message | None = None
-        """The user's message that stands for the latest of them."""
 
     def read(self, item: Item, param: str) -> None:
         kind = kind_of(item)
-        if kind in _SETTINGS or _is_the_providers_search(item, kind):
+        if kind == "message" and item.get("role") != "assistant":
+            message = convert(item, _Message, param)
+            self._say(message.role, self._content(message.content, param))
+        elif kind in _SETTINGS or _is_the_providers_search(item, kind):
             return
-        if kind == "mcp_approval_request" and ids.turn_in(str(item.get("id"))):
+        elif kind == "mcp_approval_request" and ids.turn_in(str(item.get("id"))):
             self._read_question(item, param)
         elif kind == "mcp_approval_response" and ids.turn_in(str(item.get("approval_request_id"))):
             self._read_decision(convert(item, _ApprovalResponse, param))
@@ -200,9 +206,6 @@ class _Reader:
             self._ignore(kind)
         elif kind in _RESULTS:
             self._said.append(self._result(item, kind, param))
-        elif kind == "message" and item.get("role") != "assistant":
-            message = convert(item, _Message, param)
-            self._say(message.role, as_content(self._parts(message.content, param)))
         elif kind in ("message", "reasoning", "mcp_call") or kind in _CALLS:
             self._add_to_reply(item, kind, param)
         elif kind == "agent_message":
@@ -224,15 +227,20 @@ class _Reader:
             place, summary = self._summary
             following = [each for each in said[place : place + 1] if isinstance(each, dict)]
             said[place:place] = recap(summary, following)
-        said = [each for each in said if isinstance(each, dict) or each.pieces or each.calls]
-        messages = [each if isinstance(each, dict) else each.as_seen() for each in said]
-        transcript = Transcript(ignored=self._ignored, decisions=self._decisions)
-        for index, message in in_order(messages).items():
-            reply = said[index]
-            if isinstance(reply, _Reply):
-                transcript.earlier[len(transcript.messages)] = EarlierSteps(reply.turn_id, reply.as_steps())
-            transcript.messages.append(message)
-        return transcript
+        messages = []
+        replies = {}
+        for each in said:
+            if isinstance(each, dict):
+                messages.append(each)
+            elif each.pieces or each.calls:
+                replies[len(messages)] = each
+                messages.append(each.as_seen())
+        ordered = in_order(messages)
+        earlier = {}
+        for place, index in enumerate(ordered):
+            if index in replies:
+                earlier[place] = EarlierSteps(replies[index].turn_id, replies[index].as_steps())
+        return Transcript(list(ordered.values()), earlier, self._ignored, self._decisions)
 
     def _read_question(self, item: Item, param: str) -> None:
         """Vercel's SDK puts each just before its answer, though they were all of one reply."""
@@ -310,6 +318,9 @@ class _Reader:
         elif kind in _CALLS:
             reply.calls.append(_call(item, kind, param))
 
+    def _content(self, content: _Content, param: str) -> _Content:
+        return content if isinstance(content, str) else as_content(self._parts(content, param))
+
     def _parts(self, content: _Content, param: str) -> list[Part]:
         if isinstance(content, str):
             return [text_part(content)]
@@ -358,17 +369,14 @@ def _object(arguments: str) -> str:
 
 
 def _assistant(texts: list[str], calls: list[dict[str, Any]]) -> Message:
-    text = joined_texts(texts)
-    return (
-        {"role": "assistant", "content": text or None, "tool_calls": calls}
-        if calls
-        else {"role": "assistant", "content": text}
-    )
+    return assistant_message(joined_texts(texts), calls)
 
 
 def _result_of(call: _McpCall) -> Message:
-    error = call.error.get("content") if isinstance(call.error, dict) else call.error
-    content = call.output if call.output is not None else f"Error: {error}" if error else _RESULT_IS_GONE
+    content = call.output
+    if content is None:
+        error = call.error.get("content") if isinstance(call.error, dict) else call.error
+        content = f"Error: {error}" if error else _RESULT_IS_GONE
     return {"role": "tool", "tool_call_id": short_id(call.id), "content": content}
 
 
@@ -393,15 +401,12 @@ def listed(items: Iterable[Item], turn_id: str) -> list[Item]:
     full = []
     for index, given in enumerate(items):
         kind = kind_of(given)
-        item = (
-            {"status": "completed"}
-            | given
-            | {"type": kind, "id": given.get("id") or ids.of_input(kind, turn_id, index)}
-        )
-        if kind == "message" and isinstance(text := item.get("content"), str):
-            item["content"] = [
-                output_text(text) if item.get("role") == "assistant" else {"type": "input_text", "text": text}
-            ]
+        item_id = given.get("id") or ids.of_input(kind, turn_id, index)
+        item = {"status": "completed", **given, "type": kind, "id": item_id}
+        text = item.get("content")
+        if kind == "message" and isinstance(text, str):
+            is_output = item.get("role") == "assistant"
+            item["content"] = [output_text(text) if is_output else {"type": "input_text", "text": text}]
         full.append(item)
     return full
 
@@ -423,5 +428,6 @@ def items_of(message: Message) -> Iterator[Item]:
         yield {"type": "message", "role": role, "content": [output_text(text_of(message))]}
     for call in message.get("tool_calls") or ():
         function = call.get("function") or {}
-        name, arguments = function.get("name", ""), function.get("arguments", "{}")
+        name = function.get("name", "")
+        arguments = function.get("arguments", "{}")
         yield {"type": "function_call", "call_id": call["id"], "name": name, "arguments": arguments}

@@ -56,5 +56,6 @@ def page(items: Sequence[Item], after: str | None, limit: int) -> dict[str, Any]
         if not start:
             raise NotFoundError(f"There is no item {after[:200]!r}.", param="after")
     data = items[start : start + limit]
-    first, last = (data[0]["id"], data[-1]["id"]) if data else ("", "")
+    first = data[0]["id"] if data else ""
+    last = data[-1]["id"] if data else ""
     return {"object": "list", "data": data, "first_id": first, "last_id": last, "has_more": len(items) > start + limit}

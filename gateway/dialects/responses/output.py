@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from gateway.core.calls import read_arguments
+from gateway.core.encoding import json_text
 from gateway.core.reply import moved_citation, without_separator
 from gateway.dialects.asking import SEAL
 from gateway.dialects.growing import rest_of
@@ -19,8 +20,16 @@ from gateway.events import ToolCalled
 from gateway.executor import Approval, CallReport
 
 WireEvent = dict[str, Any]
+KeptTools = dict[str, Sequence[Any]]
+"""The fields of each `ClientTool`, by the name that the model is given."""
 
 _OUR_LABEL = "gateway"
+_DELTAS: dict[str, WireEvent] = {
+    "content": {"type": "response.output_text.delta", "content_index": 0, "logprobs": []},
+    "refusal": {"type": "response.refusal.delta", "content_index": 0},
+    "reasoning": {"type": "response.reasoning_summary_text.delta", "summary_index": 0},
+}
+"""By the kind of text."""
 _INPUT_BEGINS = re.compile(r'\s*\{\s*"input"\s*:\s*"')
 _INSIDE_A_STRING = re.compile(r'(?:[^"\\]+|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+')
 
@@ -61,7 +70,18 @@ class OutputItems:
     """Text goes into the last item, which stays open until something else comes. The gateway's calls stay open until
     they return, several at once."""
 
-    def __init__(self, turn_id: str, seals: bool, *, has_events: bool = True) -> None:
+    _field: str | None = None
+    """The kind of text that the last item is taking: `content`, `refusal` or `reasoning`."""
+    _part: Item
+    """Where that text goes."""
+    _pieces: list[str]
+    _last_words = ""
+    """Of the latest message that is finished."""
+    _abandoned: frozenset[int] = frozenset()
+    _growing: _OpenCall | None = None
+    _holds_calls = False
+
+    def __init__(self, turn_id: str, seals: bool, *, has_events: bool) -> None:
         """`seals`: the client wants `encrypted_content`. Ours is a handle, by which the hidden steps are found."""
         self.events: list[WireEvent] = []
         """Those that have not been sent yet."""
@@ -69,20 +89,15 @@ class OutputItems:
         self._turn_id = turn_id
         self._seal = {"encrypted_content": SEAL + turn_id} if seals else {}
         self._items: list[Item] = []
-        self._abandoned: set[int] = set()
-        self._field: str | None = None
-        """The kind of text that the last item is taking: `content`, `refusal` or `reasoning`."""
-        self._pieces: list[str] = []
-        self._last_words = ""
-        """Of the latest message that is finished."""
         self._calls: dict[str, int] = {}
         self._theirs: dict[str, _OpenCall] = {}
-        self._growing: _OpenCall | None = None
-        self._holds_calls = False
 
     def items(self) -> list[Item]:
         """As they stand. One that a crash cut short is left out."""
-        self._fill_open_part()
+        if self._field:
+            self._fill_open_part()
+        if not self._abandoned:
+            return list(self._items)
         return [item for index, item in enumerate(self._items) if index not in self._abandoned]
 
     # Text
@@ -91,28 +106,23 @@ class OutputItems:
         if field != self._field:
             self.close_text()
             self._open_text(field)
-            text = without_separator(text, self._last_words) if field == "content" else text
+            if field == "content" and self._last_words:
+                text = without_separator(text, self._last_words)
         self._pieces.append(text)
-        kind = {"content": "output_text", "refusal": "refusal", "reasoning": "reasoning_summary_text"}[field]
-        self._tell_of_part(f"{kind}.delta", delta=text, **({"logprobs": []} if field == "content" else {}))
+        if self._has_events:
+            news = {"item_id": self._items[-1]["id"], "output_index": len(self._items) - 1, "delta": text}
+            self.events.append(_DELTAS[field] | news)
 
     def close_text(self, status: str = "completed", phase: str | None = None) -> None:
-        if not (part := self._fill_open_part()):
+        if not self._field:
             return
-        if phase and self._field == "content":
-            self._items[-1]["phase"] = phase
-        if self._field == "reasoning":
-            self._tell_of_part("reasoning_summary_text.done", text=part["text"])
-            self._tell_of_part("reasoning_summary_part.done", part=part)
-        else:
-            if self._field == "refusal":
-                self._tell_of_part("refusal.done", refusal=part["refusal"])
-            else:
-                for index, annotation in enumerate(part["annotations"]):
-                    self._tell_of_part("output_text.annotation.added", annotation_index=index, annotation=annotation)
-                self._tell_of_part("output_text.done", text=part["text"], logprobs=[])
-                self._last_words = part["text"]
-            self._tell_of_part("content_part.done", part=part)
+        self._fill_open_part()
+        if self._field == "content":
+            self._last_words = self._part["text"]
+            if phase:
+                self._items[-1]["phase"] = phase
+        if self._has_events:
+            self._tell_of_finished_part()
         self._field = None
         self._close(len(self._items) - 1, status)
 
@@ -122,7 +132,7 @@ class OutputItems:
         backwards = reversed(range(len(self._items)))
         texts = takewhile(lambda index: self._items[index]["type"] != "mcp_call", backwards)
         indexes = sorted(set(texts) - self._abandoned)
-        self._abandoned.update(indexes)
+        self._abandoned = self._abandoned.union(indexes)
         messages = [item["content"][0].get("text", "") for item in self.items() if item["type"] == "message"]
         self._last_words = messages[-1] if messages else ""
         return [self._items[index]["id"] for index in indexes]
@@ -132,8 +142,6 @@ class OutputItems:
 
         Events tell only of those in the open message, since the others have been sent.
         """
-        if not citations:
-            return
         end = 0
         messages = (item for item in self.items() if item["type"] == "message")
         for part in (part for item in messages for part in item["content"] if "text" in part):
@@ -147,29 +155,41 @@ class OutputItems:
             ]
 
     def _open_text(self, field: str) -> None:
-        self._field, self._pieces = field, []
+        self._field = field
+        self._pieces = []
         if field == "reasoning":
-            part = {"type": "summary_text", "text": ""}
+            self._part = {"type": "summary_text", "text": ""}
             item = self._open("reasoning", summary=[], **self._seal)
-            self._tell_of_part("reasoning_summary_part.added", part=dict(part))
-            item["summary"] = [part]
+            item["summary"] = [self._part]
+            event = "reasoning_summary_part.added"
         else:
-            part = output_text("") if field == "content" else {"type": "refusal", "refusal": ""}
+            self._part = output_text("") if field == "content" else {"type": "refusal", "refusal": ""}
             item = self._open("message", role="assistant", content=[])
-            self._tell_of_part("content_part.added", part=dict(part))
-            item["content"] = [part]
+            item["content"] = [self._part]
+            event = "content_part.added"
+        if self._has_events:
+            self._tell_of_part(event, part=dict(self._part))
 
-    def _fill_open_part(self) -> Item | None:
-        if not self._field:
-            return None
-        part: Item = self._items[-1]["summary" if self._field == "reasoning" else "content"][0]
-        part["refusal" if self._field == "refusal" else "text"] = "".join(self._pieces)
-        return part
+    def _fill_open_part(self) -> None:
+        self._part["refusal" if self._field == "refusal" else "text"] = "".join(self._pieces)
+
+    def _tell_of_finished_part(self) -> None:
+        part = self._part
+        if self._field == "reasoning":
+            self._tell_of_part("reasoning_summary_text.done", text=part["text"])
+            self._tell_of_part("reasoning_summary_part.done", part=part)
+            return
+        if self._field == "refusal":
+            self._tell_of_part("refusal.done", refusal=part["refusal"])
+        else:
+            for index, annotation in enumerate(part["annotations"]):
+                self._tell_of_part("output_text.annotation.added", annotation_index=index, annotation=annotation)
+            self._tell_of_part("output_text.done", text=part["text"], logprobs=[])
+        self._tell_of_part("content_part.done", part=part)
 
     def _tell_of_part(self, kind: str, **fields: Any) -> None:
-        if self._has_events:
-            place = "summary_index" if self._field == "reasoning" else "content_index"
-            self._tell(kind, len(self._items) - 1, **{place: 0}, **fields)
+        place = "summary_index" if self._field == "reasoning" else "content_index"
+        self._tell(kind, len(self._items) - 1, **{place: 0}, **fields)
 
     # The gateway's calls
 
@@ -181,7 +201,7 @@ class OutputItems:
         index = self._calls[call.call_id] = len(self._items)
         label = _label_of(call.tool_name)
         item = self._open("mcp_call", server_label=label, name=call.tool_name, arguments="", output=None, error=None)
-        item["arguments"] = msgspec.json.encode(call.arguments if isinstance(call.arguments, dict) else {}).decode()
+        item["arguments"] = json_text(call.arguments) if isinstance(call.arguments, dict) else "{}"
         if call.confirmation_id:
             item["approval_request_id"] = call.confirmation_id
         self._tell("mcp_call.in_progress", index)
@@ -205,7 +225,7 @@ class OutputItems:
         label = _label_of(approval.tool_name)
         if declared and label not in declared:
             label = declared[0]
-        arguments = msgspec.json.encode(approval.arguments).decode()
+        arguments = json_text(approval.arguments)
         index = len(self._items)
         self._open(
             "mcp_approval_request", id=approval.id, server_label=label, name=approval.tool_name, arguments=arguments
@@ -215,8 +235,9 @@ class OutputItems:
     def close_all(self) -> None:
         """Whatever the turn's end has left unfinished."""
         self.close_text("incomplete")
-        while self._calls:
-            self._close(self._calls.pop(next(iter(self._calls))), "incomplete")
+        for index in self._calls.values():
+            self._close(index, "incomplete")
+        self._calls.clear()
         for opened in self._theirs.values():
             # Codex runs even an incomplete call. As broken JSON, half of a custom input cannot pass for all of it.
             self._items[opened.index]["input" if opened.is_custom else "arguments"] = "".join(opened.arguments)
@@ -225,7 +246,7 @@ class OutputItems:
 
     # The client's calls
 
-    def grow_call(self, fragment: dict[str, Any], tools: dict[str, ClientTool]) -> None:
+    def grow_call(self, fragment: dict[str, Any], tools: KeptTools) -> None:
         """Its item is finished only with the turn, since a client may run it from then on."""
         if "id" in fragment:
             tool = _tool_of(fragment, tools)
@@ -234,7 +255,7 @@ class OutputItems:
         elif self._growing:
             self._send(self._growing, self._growing.take(fragment["function"]["arguments"]))
 
-    def add_call(self, call: dict[str, Any], tools: dict[str, ClientTool], status: str) -> None:
+    def add_call(self, call: dict[str, Any], tools: KeptTools, status: str) -> None:
         tool = _tool_of(call, tools)
         arguments = call["function"]["arguments"]
         if tool.is_defined and (fields := defined_tools.fields_of_call(tool.name, read_arguments(arguments))):
@@ -280,16 +301,20 @@ class OutputItems:
         index = len(self._items)
         item = {"id": ids.of_output(kind, self._turn_id, index), "type": kind, "status": "in_progress", **fields}
         self._items.append(item)
-        self.events.append({"type": "response.output_item.added", "output_index": index, "item": dict(item)})
+        if self._has_events:
+            self.events.append({"type": "response.output_item.added", "output_index": index, "item": dict(item)})
         return item
 
     def _close(self, index: int, status: str = "completed") -> None:
-        self._items[index]["status"] = status
-        self.events.append({"type": "response.output_item.done", "output_index": index, "item": self._items[index]})
+        item = self._items[index]
+        item["status"] = status
+        if self._has_events:
+            self.events.append({"type": "response.output_item.done", "output_index": index, "item": item})
 
     def _tell(self, kind: str, index: int, **fields: Any) -> None:
-        place = {"item_id": self._items[index]["id"], "output_index": index}
-        self.events.append({"type": f"response.{kind}", **place, **fields})
+        if self._has_events:
+            item_id = self._items[index]["id"]
+            self.events.append({"type": f"response.{kind}", "item_id": item_id, "output_index": index, **fields})
 
 
 def _label_of(tool_name: str) -> str:
@@ -297,9 +322,9 @@ def _label_of(tool_name: str) -> str:
     return server if has_server else _OUR_LABEL
 
 
-def _tool_of(call: dict[str, Any], tools: dict[str, ClientTool]) -> ClientTool:
+def _tool_of(call: dict[str, Any], tools: KeptTools) -> ClientTool:
     name = call["function"]["name"]
-    return tools.get(name) or ClientTool(name, None, is_custom=False)
+    return ClientTool(*tools[name]) if name in tools else ClientTool(name)
 
 
 def _input_in(arguments: str) -> str:

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from gateway.core.ask import HostedTool
 from gateway.core.decoding import convert
-from gateway.dialects.asking import Translation, invalid, legal_name, named
+from gateway.dialects.asking import Translation, invalid, legal_name
 from gateway.dialects.responses.defined_tools import DEFINED_TOOLS
 
 _SERVED_BY = {"web_search": "web_search", "code_interpreter": "python_exec", "file_search": "knowledge_search"}
-_HONOURED = ("type", "vector_store_ids", "server_label", "server_description", "allowed_tools", "require_approval")
-_SECRET = ("authorization", "headers")
+_HONOURED = (
+    *("type", "vector_store_ids", "external_web_access"),
+    *("server_label", "server_description", "allowed_tools", "require_approval"),
+)
+_UNSET_IN_A_FUNCTION = dict.fromkeys(("description", "parameters", "strict"))
 _NAMED = ("function", "custom", "namespace")
 PLACED_TOOLS = {
     *(*_NAMED, *DEFINED_TOOLS, *_SERVED_BY, "mcp"),
@@ -43,11 +45,13 @@ class _Tool(Struct):
 
     @property
     def is_the_clients(self) -> bool:
+        if self.type in _NAMED:
+            return True
         if self.type == "tool_search":
             return self.execution == "client"
         if self.type == "shell":  # or else it is in a container of the provider's
             return not isinstance(self.environment, dict) or self.environment.get("type") == "local"
-        return self.type in _NAMED or self.type in DEFINED_TOOLS
+        return self.type in DEFINED_TOOLS
 
 
 class _Change(Struct):
@@ -78,8 +82,8 @@ class ClientTool(Struct, array_like=True):
     """How a call goes back to the client."""
 
     name: str
-    namespace: str | None
-    is_custom: bool
+    namespace: str | None = None
+    is_custom: bool = False
     is_defined: bool = False
     """It is one of the `DEFINED_TOOLS`."""
 
@@ -97,31 +101,30 @@ def _flattened(
     given: Any, within: str, namespace: str | None = None
 ) -> Iterator[tuple[_Tool, str | None, dict[str, Any], str]]:
     """Each tool, with its namespace, its fields, and its place in the request."""
-    for index, fields in enumerate(convert(given, list[dict[str, Any]], within)):
+    for index, tool in enumerate(convert(given, list[_Tool], within)):
         param = f"{within}[{index}]"
-        tool = convert(fields, _Tool, param)
-        if tool.type in _NAMED and not tool.name:
+        if not tool.name and tool.type in _NAMED:
             raise invalid(f"{param}.name", "is missing")
         if tool.type == "namespace":
             yield from _flattened(tool.tools, f"{param}.tools", tool.name)
         else:
-            yield tool, namespace, fields, param
+            yield tool, namespace, given[index], param
 
 
 def echoed(tool: dict[str, Any]) -> dict[str, Any]:
-    """A tool as a response repeats it."""
-    required = dict.fromkeys(("description", "parameters", "strict")) if tool.get("type") == "function" else {}
-    echo = required | tool
-    for name in _SECRET:
-        echo.pop(name, None)
+    """A tool as a response repeats it, which is without its secrets."""
+    echo = _UNSET_IN_A_FUNCTION | tool if tool.get("type") == "function" else dict(tool)
+    echo.pop("authorization", None)
+    echo.pop("headers", None)
     return echo
 
 
 class RequestTools:
+    collections: list[str] | None = None
+
     def __init__(self, translation: Translation) -> None:
         self.theirs: dict[str, ClientTool] = {}
         """By the name that the model is given."""
-        self.collections: list[str] | None = None
         self.server_labels: list[str] = []
         self._translation = translation
         self._deferred: set[str] = set()
@@ -176,32 +179,29 @@ class RequestTools:
             return self._names_for(reference)
         return [_label(reference)]
 
-    def choose(self, choice: Any) -> None:
-        translation = self._translation
-        if choice is None:
-            return
+    def choose(self, choice: str | dict[str, Any]) -> None:
         if isinstance(choice, str):
-            translation.add(tool_choice=convert(choice, Literal["auto", "none", "required"], "tool_choice"))  # type: ignore[arg-type]
+            self._translation.add(tool_choice=convert(choice, Literal["auto", "none", "required"], "tool_choice"))  # type: ignore[arg-type]
         elif choice.get("type") == "allowed_tools":
             allowed = convert(choice, _Allowed, "tool_choice")
-            tools = [named(name) for each in allowed.tools for name in self._names_for(each)]
-            translation.add(
-                tool_choice={"type": "allowed_tools", "allowed_tools": {"mode": allowed.mode, "tools": tools}}
-            )
+            self._translation.allow([name for each in allowed.tools for name in self._names_for(each)], allowed.mode)
         else:
             self._force(convert(choice, _Tool, "tool_choice"))
 
     def _add_own(self, name: str, tool: _Tool, namespace: str | None, param: str) -> None:
-        defined = DEFINED_TOOLS.get(tool.type)
-        theirs = ClientTool(tool.name or tool.type, namespace, tool.type == "custom", bool(defined))
-        self.theirs[name] = theirs
-        if defined:
+        if tool.type == "function":
+            self.theirs[name] = ClientTool(tool.name or "", namespace)
+            self._translation.add_function(name, tool.description, tool.parameters, tool.strict)
+        elif tool.type == "custom":
+            self.theirs[name] = ClientTool(tool.name or "", namespace, is_custom=True)
+            self._add_custom(name, tool, param)
+        else:
+            self.theirs[name] = ClientTool(tool.name or tool.type, namespace, is_defined=True)
+            defined = DEFINED_TOOLS[tool.type]
             description = tool.description or defined.description
             self._translation.add_function(name, description, tool.parameters or defined.parameters)
-            return
-        if not theirs.is_custom:
-            self._translation.add_function(name, tool.description, tool.parameters, tool.strict)
-            return
+
+    def _add_custom(self, name: str, tool: _Tool, param: str) -> None:
         described = "The tool's whole input, as plain text."
         if grammar := (tool.format or {}).get("definition"):
             described += f" It must follow this grammar:\n{grammar}"
@@ -210,7 +210,8 @@ class RequestTools:
         self._translation.add_function(name, tool.description, parameters | {"required": ["input"]})
 
     def _add_hosted(self, tool: _Tool, fields: dict[str, Any], param: str) -> None:
-        label, names = _label(tool), _served_by(tool)
+        label = _label(tool)
+        names = _served_by(tool)
         if tool.type == "mcp" and tool.server_label:
             self.server_labels.append(tool.server_label)
         if not names or tool.external_web_access is False:  # ours has only the live web
@@ -220,10 +221,9 @@ class RequestTools:
         self._removed.discard(label)
         if tool.vector_store_ids is not None:
             self.collections = [*(self.collections or ()), *tool.vector_store_ids]
-        unread = [
-            name for name, value in fields.items() if name not in _HONOURED and value not in (None, {"type": "auto"})
-        ]
-        self._translation.ignored += [f"{param}.{name[:50]}" for name in unread if name != "external_web_access"]
+        for name, value in fields.items():
+            if name not in _HONOURED and value not in (None, {"type": "auto"}):
+                self._translation.ignored.append(f"{param}.{name[:50]}")
 
     def _names_for(self, chosen: _Tool) -> list[str]:
         if chosen.type in DEFINED_TOOLS and chosen.type in self.theirs:
@@ -244,13 +244,10 @@ class RequestTools:
             self._translation.choose(name)
             return
         self._translation.force(_label(chosen))
-        tools = list(map(named, _served_by(chosen)))
         if chosen.type == "mcp" and not chosen.name:
-            self._translation.add(
-                tool_choice={"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": tools}}
-            )
+            self._translation.allow(_served_by(chosen), "required")
         else:
-            self._translation.add(tool_choice=tools[0])
+            self._translation.choose(_served_by(chosen)[0])
 
 
 def _label(tool: _Tool) -> str:
@@ -262,7 +259,8 @@ def _label(tool: _Tool) -> str:
 def _served_by(tool: _Tool) -> list[str]:
     """Names or globs of the gateway's tools."""
     if tool.type != "mcp":
-        return [_SERVED_BY[label]] if (label := _label(tool)) in _SERVED_BY else []
+        ours = _SERVED_BY.get(_label(tool))
+        return [ours] if ours else []
     if not tool.server_label or legal_name(tool.server_label) != tool.server_label:
         return []
     allowed = [tool.name] if tool.name else tool.allowed_tools
@@ -281,7 +279,3 @@ def _unconfirmed(tool: _Tool, param: str) -> list[str] | None:
         return []
     never = convert(tool.require_approval, _ApprovalFilter, f"{param}.require_approval").never or _ToolFilter()
     return [legal_name(f"{tool.server_label}__{name}") for name in never.tool_names]
-
-
-def read_client_tools(kept: Any) -> dict[str, ClientTool]:
-    return msgspec.convert(kept or {}, dict[str, ClientTool])

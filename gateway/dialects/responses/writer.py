@@ -14,8 +14,7 @@ from gateway.dialects.base import Ending, ReplyWriter, TurnFacts, details_of
 from gateway.dialects.faults import is_overflow
 from gateway.dialects.responses import ids
 from gateway.dialects.responses.items import listed
-from gateway.dialects.responses.output import OutputItems, WireEvent
-from gateway.dialects.responses.tools import read_client_tools
+from gateway.dialects.responses.output import KeptTools, OutputItems, WireEvent
 from gateway.errors import GatewayError, SideEffectError, UpstreamError
 from gateway.events import Event, Output, ToolCalled, ToolReturned
 
@@ -39,29 +38,20 @@ _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"
 
 
 class ResponseWriter(ReplyWriter):
+    ended_at: float | None = None
+    """Set where the turn ended before now."""
+    _sent = 0
+    _has_begun = False
+
     def __init__(self, ask: Ask, facts: TurnFacts) -> None:
+        kept = ask.for_writer
         self._ask = ask
         self._facts = facts
-        self._compacts = bool(ask.for_writer.get("compacts"))
-        self._theirs = read_client_tools(ask.for_writer.get("tools"))
-        self._output = OutputItems(facts.id, bool(ask.for_writer.get("seals")), has_events=ask.stream)
-        self.ended_at: float | None = None
-        """Set where the turn ended before now."""
-        self._sent = 0
-        self._has_begun = False
-        self._fields: dict[str, Any] = {
-            "id": ids.of_response(facts.id),
-            "object": "response",
-            "created_at": int(facts.created_at),
-            "completed_at": None,
-            "status": "in_progress",
-            "model": ask.model or "",
-            "error": None,
-            "incomplete_details": None,
-            "usage": _NO_USAGE,  # OpenAI's specification refuses null here, and Open Responses needs the field
-            **_UNSET,
-            **ask.for_writer.get("echo", {}),
-        }
+        self._compacts = kept.get("compacts", False)
+        self._theirs: KeptTools = kept.get("tools", {})
+        self._output = OutputItems(facts.id, kept.get("seals", False), has_events=ask.stream)
+        own = {"id": ids.of_response(facts.id), "created_at": int(facts.created_at), "model": ask.model or ""}
+        self._fields: dict[str, Any] = _NEW_RESPONSE | own | kept.get("echo", {})
 
     def response(self) -> dict[str, Any]:
         """As it stands."""
@@ -77,34 +67,39 @@ class ResponseWriter(ReplyWriter):
                     self._output.write(field, text)
                 for fragment in delta.get("tool_calls", ()):
                     self._output.grow_call(fragment, self._theirs)
-        elif isinstance(event, ToolCalled):
+            return self._flush()
+        if isinstance(event, ToolCalled):
             self._output.open_call(event)
         elif isinstance(event, ToolReturned):
             self._output.close_call(event.report)
-        if self._ask.options.events and not isinstance(event, Output):
+        if self._ask.options.events:
             self._tell("in_progress", gateway=details_of(event))
         return self._flush()
 
     def finish(self, ending: Ending, model: str) -> bytes:
         self._begin(model)
+        output = self._output
         if self._compacts:
-            self._output.add_compaction(summary_of(ending))
+            output.add_compaction(summary_of(ending))
             return self._answer(ending, model, "completed")
-        reason = _INCOMPLETE.get(ending.reason)
-        status = "incomplete" if reason else "completed"
-        calls, output = ending.message.get("tool_calls") or (), self._output
+        status = "completed"
+        if ending.reason in _INCOMPLETE:
+            status = "incomplete"
+            self._fields["incomplete_details"] = {"reason": _INCOMPLETE[ending.reason]}
+        message = ending.message
+        text = text_of(message)
+        calls = message.get("tool_calls") or ()
         questions = (ending.report and ending.report.waiting_for) or ()
-        if not (calls or questions or reason or text_of(ending.message) or ending.message.get("refusal")):
+        if not (text or calls or questions or status == "incomplete" or message.get("refusal")):
             output.write("content", "")  # clients look for a message
-        notes = ending.message.get("annotations") or ()
-        output.annotate(text_of(ending.message), [each["url_citation"] for each in notes if "url_citation" in each])
+        if notes := message.get("annotations"):
+            output.annotate(text, [each["url_citation"] for each in notes if "url_citation" in each])
         output.close_text(status, "commentary" if calls or questions else "final_answer")
         for call in calls:
             output.add_call(call, self._theirs, status)
         for approval in questions:
             output.add_question(approval, self._ask.for_writer.get("labels", ()))
         output.close_all()  # any call that began, and was then cut short
-        self._fields["incomplete_details"] = reason and {"reason": reason}
         return self._answer(ending, model, status)
 
     def _answer(self, ending: Ending, model: str, status: str) -> bytes:
@@ -140,8 +135,9 @@ class ResponseWriter(ReplyWriter):
         if not self._has_begun:
             self._has_begun = True
             self._fields["model"] = model
-            self._tell("created")
-            self._tell("in_progress")
+            if self._ask.stream:
+                self._tell("created")
+                self._tell("in_progress")
 
     def _end(self, status: str, event: str | None = None) -> bytes:
         completed_at = int(self.ended_at or time.time()) if status == "completed" else None
@@ -156,8 +152,10 @@ class ResponseWriter(ReplyWriter):
         self._output.events.append({"type": f"response.{kind}", "response": self._fields | {"output": []}, **more})
 
     def _flush(self) -> bytes:
-        events, self._output.events = self._output.events, []
-        return b"".join(map(self._numbered, events)) if self._ask.stream else b""
+        events = self._output.events
+        data = b"".join(map(self._numbered, events)) if self._ask.stream else b""
+        events.clear()
+        return data
 
     def _numbered(self, event: WireEvent) -> bytes:
         event["sequence_number"] = self._sent
@@ -185,10 +183,11 @@ def summary_of(ending: Ending) -> str:
 
 
 def usage_of(usage: Usage) -> dict[str, Any]:
-    prompt, completion = usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0)
-    cache = {
-        name: detail_of(usage, "prompt_tokens_details", name) or 0 for name in ("cached_tokens", "cache_write_tokens")
-    }
+    prompt = usage.get("prompt_tokens", 0)
+    completion = usage.get("completion_tokens", 0)
+    cache = {"cached_tokens": 0, "cache_write_tokens": 0}
+    if "prompt_tokens_details" in usage:
+        cache = {name: detail_of(usage, "prompt_tokens_details", name) or 0 for name in cache}
     reasoning = detail_of(usage, "completion_tokens_details", "reasoning_tokens") or 0
     return {
         "input_tokens": prompt,
@@ -199,7 +198,18 @@ def usage_of(usage: Usage) -> dict[str, Any]:
     }
 
 
-_NO_USAGE = usage_of({})
+_NEW_RESPONSE = {
+    "id": "",
+    "object": "response",
+    "created_at": 0,
+    "completed_at": None,
+    "status": "in_progress",
+    "model": "",
+    "error": None,
+    "incomplete_details": None,
+    "usage": usage_of({}),  # OpenAI's specification refuses null here, and Open Responses needs the field
+    **_UNSET,
+}
 
 
 def _code_of(error: GatewayError) -> str:
@@ -208,4 +218,6 @@ def _code_of(error: GatewayError) -> str:
         return "invalid_prompt"
     if is_overflow(error):
         return "context_length_exceeded"
-    return "rate_limit_exceeded" if error.status == 429 else "invalid_prompt" if error.status < 500 else "server_error"
+    if error.status == 429:
+        return "rate_limit_exceeded"
+    return "invalid_prompt" if error.status < 500 else "server_error"
