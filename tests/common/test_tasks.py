@@ -1,6 +1,8 @@
+import asyncio
+
 import pytest
 
-from gateway.common.tasks import Background
+from gateway.common.tasks import Background, uninterrupted
 from gateway.errors import UnavailableError
 from tests.support.background import until
 
@@ -20,3 +22,36 @@ async def test_a_housekeeping_job_goes_on_after_any_failure(fault, caplog):
     await background.close()
 
     assert caplog.text.count("will be tried again") == 1
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("fails", [False, True])
+async def test_uninterrupted_work_ends_before_a_cancellation_takes_effect(fails):
+    began, may_end, steps = asyncio.Event(), asyncio.Event(), []
+
+    async def work():
+        began.set()
+        await may_end.wait()
+        steps.append("work")
+        if fails:
+            raise OSError
+
+    async def caller():
+        try:
+            await uninterrupted(work())
+        except asyncio.CancelledError:
+            steps.append("cancelled")
+            raise
+
+    task = asyncio.create_task(caller())
+    await began.wait()
+    for _ in range(3):
+        task.cancel()
+        await asyncio.sleep(0)
+    assert steps == []
+
+    may_end.set()
+    await asyncio.wait([task])
+
+    assert steps == ["work", "cancelled"]
+    assert task.cancelled()
