@@ -169,7 +169,9 @@ class MemoryCacheStore:
     end_for_all = end
 
     def count(self, tool: str, amounts: Mapping[str, int]) -> None:
-        self._counts[tool].update(amounts)
+        counts = self._counts[tool]
+        for name, amount in amounts.items():
+            counts[name] += amount
 
     async def flush(self) -> None:
         """No other process reads this store."""

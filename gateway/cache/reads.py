@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
@@ -21,8 +20,7 @@ from gateway.toolspec import Attachment, ToolResult
 _LONGEST_TTL = 1e9
 
 
-@dataclass(slots=True)
-class Read:
+class Read(msgspec.Struct):
     """A call that the cache may answer."""
 
     tool: str

@@ -3,6 +3,7 @@
 import secrets
 import time
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -55,12 +56,11 @@ def as_json(value: Any, name: str) -> Any:
         raise BadRequestError(f"{name} is not JSON: {error}.", param=name, code="invalid_value") from None
 
 
-def now() -> datetime:
-    return datetime.now(UTC)
+now = partial(datetime.now, UTC)
 
 
 def new_uid() -> str:
-    return secrets.token_hex(12)
+    return secrets.token_bytes(12).hex()
 
 
 class SessionSpec(Struct, kw_only=True, forbid_unknown_fields=True):

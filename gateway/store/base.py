@@ -5,9 +5,10 @@ import random
 import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import NamedTuple, Self
+from typing import Self
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from gateway.common.heavy import off_loop
 from gateway.errors import ConfigError
@@ -19,7 +20,7 @@ PIECE_BYTES = 1 << 20
 """How much a store moves at a time, so that other requests get their turn."""
 
 
-class Record(NamedTuple):
+class Record(Struct, frozen=True, order=True):
     owner: str
     """What it belongs to, such as a session. An owner's records change together, and can be dropped together."""
     name: str
@@ -160,31 +161,50 @@ class Store(ABC):
                 yield record
             after = page[-1].name
 
-    @asynccontextmanager
-    async def lease(self, name: str, wait: float | None = None, *, even_when_full: bool = False) -> AsyncIterator[None]:
-        """Hold a name against every process that shares the store. Raises TimeoutError after `wait` seconds.
+    def lease(self, name: str, wait: float | None = None, *, even_when_full: bool = False) -> "Lease":
+        """For `async with`: hold a name against every process that shares the store.
 
-        This process's own waiters queue in order, so only the first of them polls the store.
+        Raises TimeoutError after `wait` seconds.
         """
-        deadline = None if wait is None else asyncio.get_running_loop().time() + wait
-        queue = self._queues.get(name)
+        return Lease(self, name, wait, even_when_full)
+
+
+class Lease:
+    """This process's own waiters queue in order, so only the first of them polls the store."""
+
+    _queue: asyncio.Lock
+
+    def __init__(self, store: Store, name: str, wait: float | None, even_when_full: bool) -> None:
+        self._store = store
+        self._name = name
+        self._wait = wait
+        self._even_when_full = even_when_full
+
+    async def __aenter__(self) -> None:
+        loop = asyncio.get_running_loop()
+        deadline = None if self._wait is None else loop.time() + self._wait
+        queue = self._store._queues.get(self._name)
         if queue is None:
-            queue = self._queues[name] = asyncio.Lock()
+            queue = self._store._queues[self._name] = asyncio.Lock()
             await queue.acquire()
         else:
             async with asyncio.timeout_at(deadline):
                 await queue.acquire()
         try:
-            while not await self._claim(name, even_when_full):
-                if deadline is not None and asyncio.get_running_loop().time() >= deadline:
+            while not await self._store._claim(self._name, self._even_when_full):
+                if deadline is not None and loop.time() >= deadline:
                     raise TimeoutError
                 await asyncio.sleep(random.uniform(0.01, 0.04))
-            try:
-                yield
-            finally:
-                await self._release(name)
-        finally:
+        except BaseException:
             queue.release()
+            raise
+        self._queue = queue
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._store._release(self._name)
+        finally:
+            self._queue.release()
 
 
 def pieces(value: bytes) -> list[memoryview]:

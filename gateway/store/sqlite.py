@@ -315,8 +315,14 @@ def _apply(db: sqlite3.Connection, change: Change) -> bool:
             db.execute(_DELETE_IF_EMPTY, (owner_id,))
     if change.records and not owner_id:
         owner_id = db.execute("INSERT INTO owners (owner) VALUES (?)", (change.owner,)).lastrowid
-    for record in change.records:
-        _put(db, owner_id, record)
+    rows = []
+    for record in {record.name: record for record in change.records}.values():  # of one name, the last counts
+        kind = None if record.due is None else record.kind
+        if len(record.value) <= _LONGEST_ROW:
+            rows.append((owner_id, record.name, record.due, record.expires, None, None, kind, record.value))
+        else:
+            _put_in_pieces(db, owner_id, record, kind)
+    db.executemany(_PUT, rows)
     return True
 
 
@@ -332,17 +338,14 @@ def _value(db: sqlite3.Connection, owner_id: int | None, name: str) -> bytes | N
     return b"".join(piece for (piece,) in found)
 
 
-def _put(db: sqlite3.Connection, owner_id: int | None, record: Record) -> None:
-    _, name, value, due, expires = record
-    kind = None if due is None else record.kind
-    if len(value) <= _LONGEST_ROW:
-        db.execute(_PUT, (owner_id, name, due, expires, None, None, kind, value))
-    elif _value(db, owner_id, name) == value:  # such as a photo that is sent again
+def _put_in_pieces(db: sqlite3.Connection, owner_id: int | None, record: Record, kind: str | None) -> None:
+    if _value(db, owner_id, record.name) == record.value:  # such as a photo that is sent again
         sql = "UPDATE records SET due = ?, expires = ?, kind = ? WHERE id = ? AND name = ?"
-        db.execute(sql, (due, expires, kind, owner_id, name))
-    else:
-        numbers = [db.execute("INSERT INTO pieces (piece) VALUES (?)", (piece,)).lastrowid for piece in pieces(value)]
-        db.execute(_PUT, (owner_id, name, due, expires, numbers[0], numbers[-1], kind, b""))
+        db.execute(sql, (record.due, record.expires, kind, owner_id, record.name))
+        return
+    sql = "INSERT INTO pieces (piece) VALUES (?)"
+    numbers = [db.execute(sql, (piece,)).lastrowid for piece in pieces(record.value)]
+    db.execute(_PUT, (owner_id, record.name, record.due, record.expires, numbers[0], numbers[-1], kind, b""))
 
 
 def _erase_some(db: sqlite3.Connection) -> None:
