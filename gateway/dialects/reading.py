@@ -99,11 +99,12 @@ class IncomingReply(Reply, ABC):
         """Raises the error that the payload holds, if it holds one."""
 
     def _note_origin(self, fields: dict[str, Any]) -> None:
-        if isinstance(fields.get("model"), str):
-            self.model = fields["model"]
-        if isinstance(fields.get("id"), str):
-            self.id = fields["id"]
-        self.receipt.service_tier = fields.get("service_tier") or self.receipt.service_tier
+        if isinstance(model := fields.get("model"), str):
+            self.model = model
+        if isinstance(reply_id := fields.get("id"), str):
+            self.id = reply_id
+        if tier := fields.get("service_tier"):
+            self.receipt.service_tier = tier
 
     def _count_unstored(self, text: str) -> None:
         self._unstored_tokens += estimate(text)

@@ -3,8 +3,9 @@
 This is for a request that the gateway adds to, or translates. Any other is a `relay`.
 """
 
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
+
+from msgspec import Struct
 
 from gateway.core.calls import Call
 from gateway.core.messages import Message, gist
@@ -33,7 +34,7 @@ from gateway.upstream import Affinity, ModelCall, Question, Upstreams
 from gateway.upstream.route import Route
 
 
-class Answer(NamedTuple):
+class Answer(Struct, frozen=True):
     """A reply, of which the client has yet to get the end."""
 
     ending: Ending
@@ -48,8 +49,7 @@ class Answer(NamedTuple):
         return cls(Ending({}, "stop", usage, usage), relayed.ending, entry, is_complete)
 
 
-@dataclass
-class StandardMode:
+class StandardMode(Struct):
     turn: Turn
     sink: Sink
     writer: ReplyWriter | None
@@ -58,8 +58,8 @@ class StandardMode:
     notes: Notes
     conversation: Conversation | None
     """Without one, the messages are left as the client sent them."""
-    _window: Window | None = field(default=None, init=False)
-    _translation: "_Translation | None" = field(default=None, init=False)
+    _window: Window | None = None
+    _translation: "_Translation | None" = None
 
     @property
     def name(self) -> str:
@@ -121,7 +121,7 @@ class StandardMode:
 
     async def _translated(self, call: ModelCall) -> Question:
         turn = self.turn
-        ask = self.turn.ask
+        ask = turn.ask
         offer = self._offer()
         if self._window:
             fitted = await self._window.fit(call, offer.tokens)
@@ -135,7 +135,7 @@ class StandardMode:
                 if entry.message and entry.upstream == call.upstream.name:
                     messages[index] = entry.message
         self.writer = self.writer or DIALECTS[ask.api].new_writer(ask, turn.facts)
-        self._translation = translation = _Translation(self.writer, self.sink, call.model)
+        self._translation = translation = _Translation(self.writer, self.sink, call.model, VisibleReply())
         choice = turn.setting("tool_choice")
         own = turn.own_fields
         prompt = Prompt(messages, turn.fields(), offer.tools, choice, ask.stream, tokens, own_fields=own)
@@ -154,15 +154,15 @@ class StandardMode:
         calls = reply.calls(set())
         shown = translation.visible.message([each.for_client(each.id) for each in calls])
         entry = _entry_of(call, reply, calls, shown)
-        if not self._is_recorded:
+        is_recorded = self._is_recorded
+        if not is_recorded:
             await reasoning.keep(self.notes, answered.prompt.messages[-1], entry)
         reason = reply.cut_short or ("tool_calls" if calls else "stop")
         usage = call.usage or {}
         ignored = tuning.as_named_in(self.turn.ask, reply.ignored)
         ending = Ending(reply.public_extras() | shown, reason, usage, usage, None, ignored, reply.stop_sequence)
-        return Answer(
-            ending, translation.writer.finish(ending, translation.model), entry if self._is_recorded else None
-        )
+        last_bytes = translation.writer.finish(ending, translation.model)
+        return Answer(ending, last_bytes, entry if is_recorded else None)
 
     @property
     def _is_recorded(self) -> bool:
@@ -188,21 +188,20 @@ def _entry_of(call: ModelCall, reply: Reply, calls: list[Call], shown: Message) 
     return entry
 
 
-class _Translation:
+class _Translation(Struct):
     """A reply on its way to the client, in the client's API."""
 
-    def __init__(self, writer: ReplyWriter, sink: Sink, asked_for: str) -> None:
-        self.writer = writer
-        self.visible = VisibleReply()
-        self.reply = Reply()
-        self._sink = sink
-        self._asked_for = asked_for
+    writer: ReplyWriter
+    sink: Sink
+    asked_for: str
+    visible: VisibleReply
+    reply: Reply | None = None
 
     @property
     def model(self) -> str:
-        return self.reply.model or self._asked_for
+        return (self.reply and self.reply.model) or self.asked_for
 
     async def show(self, deltas: list[Delta]) -> None:
         self.visible.add(deltas)
         if deltas and (data := self.writer.render(Output(deltas), self.model)):
-            await self._sink.write(data)
+            await self.sink.write(data)

@@ -95,10 +95,24 @@ class Question(Attempt):
         reply = self.reply
         size = 0
         while not (events.done or reply.ended):
-            block = await self._next_block(response)
+            try:
+                if reply.drafts and self.growing:
+                    block = await self._next_block_with_calls(response, self.growing)
+                else:
+                    block = await response.next_lines()
+            except UpstreamError:
+                if not reply.finish_reason:
+                    raise
+                block = b""  # the reply is whole; at most its usage is lost
             size += len(block)
             response.check_size(size)
-            await self._feed(events.feed(block) if block else events.flush(), activity)
+            deltas: list[Delta] = []
+            try:
+                self._feed(events.feed(block) if block else events.flush(), deltas, activity)
+            except UpstreamError:
+                await self._pass_on(deltas)  # the text before an error goes out first, however the bytes were split
+                raise
+            await self._pass_on(deltas)
             if not block:
                 break
             if self._cutter and self._cutter.matched is not None and not reply.finish_reason:
@@ -109,19 +123,10 @@ class Question(Attempt):
         if block:
             await response.drain()
 
-    async def _next_block(self, response: Response) -> bytes:
-        try:
-            growing = self.growing
-            if growing and self.reply.drafts and not growing.is_released and growing.theirs(self.reply.drafts):
-                return await self._next_block_while_holding(response, growing)
-            return await response.next_lines()
-        except UpstreamError:
-            if self.reply.finish_reason:  # the reply is whole; at most its usage is lost
-                return b""
-            raise
-
-    async def _next_block_while_holding(self, response: Response, growing: GrowingCalls) -> bytes:
+    async def _next_block_with_calls(self, response: Response, growing: GrowingCalls) -> bytes:
         """The calls that are held go out if the model takes long over them."""
+        if growing.is_released or not growing.theirs(self.reply.drafts):
+            return await response.next_lines()
         self._release_at = self._release_at or asyncio.get_running_loop().time() + LONGEST_HOLD_SECONDS
         with suppress(TimeoutError):
             async with asyncio.timeout_at(self._release_at):
@@ -131,23 +136,18 @@ class Question(Attempt):
             await self._pass_on([news])
         return await response.next_lines()
 
-    async def _feed(self, payloads: list[object], activity: ModelActivity) -> None:
+    def _feed(self, payloads: list[object], deltas: list[Delta], activity: ModelActivity) -> None:
+        """`deltas` gains what the client may see."""
         reply = self.reply
-        deltas = []
-        try:
-            for payload in payloads:
-                if delta := reply.feed(payload):
-                    deltas.append(delta)
-                if reply.drafts and self.growing and (news := self.growing.news_in(reply.drafts)):
-                    deltas.append(news)
-                if activity.first_output is None and (delta or reply.has_output):
-                    activity.output_began()
-        except UpstreamError:
-            await self._pass_on(deltas)  # the text before an error goes out first, however the bytes were split
-            raise
+        for payload in payloads:
+            if delta := reply.feed(payload):
+                deltas.append(delta)
+            if reply.drafts and self.growing and (news := self.growing.news_in(reply.drafts)):
+                deltas.append(news)
+            if activity.first_output is None and (delta or reply.has_output):
+                activity.output_began()
         if reply.drafts and self.watch:
             self.watch(self)
-        await self._pass_on(deltas)
 
     async def _pass_on(self, deltas: list[Delta]) -> None:
         if self._cutter:

@@ -52,6 +52,19 @@ class CallCollector:
         if not isinstance(text, str):
             text = "" if text is None else json_text(text)
 
+        draft = self._by_index.get(index)
+        if draft is None or call_id or name or draft.named_again:
+            draft = self._by_index[index] = self._draft_for(index, call_id, name, text)
+        self._by_index[None] = draft  # with no index, the last call goes on
+        if text:
+            draft.append(text)
+        if not (fragment.keys() <= _CALL_KEYS and function.keys() <= _FUNCTION_KEYS):
+            merge(draft.extras, {key: value for key, value in fragment.items() if key not in _CALL_KEYS})
+            if inner := {key: value for key, value in function.items() if key not in _FUNCTION_KEYS and value}:
+                merge(draft.extras, {"function": inner})
+
+    def _draft_for(self, index: Any, call_id: str, name: str, text: str) -> _Draft:
+        """For a fragment that may begin a call."""
         draft = self._by_id.get((index, call_id)) or self._by_index.get(index)
         if draft and draft.named_again:
             name = name or draft.name
@@ -59,19 +72,13 @@ class CallCollector:
             draft = _Draft()
             self._drafts.append(draft)
             self._growing.append(draft)
-        self._by_index[index] = self._by_index[None] = draft  # with no index, the last call goes on
         if call_id and not draft.id:
             draft.id = call_id
             self._by_id[index, call_id] = self._by_id[None, call_id] = draft
         if name != draft.name:
             draft.name += name
         draft.named_again = bool(name and draft.pieces and not text)
-        if text:
-            draft.append(text)
-        if not (fragment.keys() <= _CALL_KEYS and function.keys() <= _FUNCTION_KEYS):
-            merge(draft.extras, {key: value for key, value in fragment.items() if key not in _CALL_KEYS})
-            if inner := {key: value for key, value in function.items() if key not in _FUNCTION_KEYS and value}:
-                merge(draft.extras, {"function": inner})
+        return draft
 
     def finish(self) -> list[Call]:
         return [Call.read(draft.id, draft.name, draft.text, draft.extras) for draft in _rejoined(self._drafts)]

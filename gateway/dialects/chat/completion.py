@@ -5,9 +5,7 @@ from typing import Any
 import msgspec
 
 from gateway.core.ask import Ask
-from gateway.core.messages import Message
 from gateway.core.reply import Delta
-from gateway.core.tokens import Usage
 from gateway.dialects import sse
 from gateway.dialects.base import Ending, ReplyWriter, TurnFacts, details_of
 from gateway.dialects.growing import rest_of
@@ -29,13 +27,15 @@ class Completion(ReplyWriter):
         """How every chunk begins. It is set with the first, which also carries the role."""
 
     def render(self, event: Event, model: str) -> bytes:
-        if isinstance(event, Output):
-            if self._ask.stream:
-                return self._opening(model) + b"".join(map(self._delta, event.deltas))
-            for delta in event.deltas:
-                self._logprobs += (delta.get("logprobs") or {}).get("content") or ()
-        elif self._ask.stream and self._ask.options.events:
-            return self._opening(model) + self._chunk({}, gateway=details_of(event))
+        if not isinstance(event, Output):
+            if self._ask.stream and self._ask.options.events:
+                return self._opening(model) + self._chunk({}, gateway=details_of(event))
+            return b""
+        if self._ask.stream:
+            return self._opening(model) + b"".join(map(self._delta, event.deltas))
+        for delta in event.deltas:
+            if "logprobs" in delta:
+                self._logprobs += delta["logprobs"].get("content") or ()
         return b""
 
     def fail(self, error: GatewayError, model: str) -> bytes:
@@ -45,20 +45,16 @@ class Completion(ReplyWriter):
         return sse.KEEP_ALIVE
 
     def finish(self, ending: Ending, model: str) -> bytes:
-        message = ending.message
-        reason = ending.reason
-        usage = ending.usage
-        ours = ending.ours_in_chat()
         if self._ask.stream:
-            return self._opening(model) + self._closing(message, reason, usage, ours)
+            return self._opening(model) + self._closing(ending)
         choice = {
             "index": 0,
-            "message": {"refusal": None} | message,
+            "message": {"refusal": None} | ending.message,
             "logprobs": {"content": self._logprobs, "refusal": None} if self._logprobs else None,
-            "finish_reason": reason,
+            "finish_reason": ending.reason,
         }
         head = {"id": self._id, "object": "chat.completion", "created": self._created, "model": model}
-        return _encode(head | {"choices": [choice], "usage": usage, **ours})
+        return _encode(head | {"choices": [choice], "usage": ending.usage} | ending.ours_in_chat())
 
     def _opening(self, model: str) -> bytes:
         if self._frame:
@@ -77,13 +73,14 @@ class Completion(ReplyWriter):
             return self._chunk({name: value for name, value in delta.items() if name != "logprobs"}, logprobs=logprobs)
         return b'%b"choices":[{"index":0,"delta":%b,"finish_reason":null}]}\n\n' % (self._frame, _encode(delta))
 
-    def _closing(self, message: Message, reason: str, usage: Usage, ours: dict[str, Any]) -> bytes:
+    def _closing(self, ending: Ending) -> bytes:
+        message = ending.message
         calls = enumerate(message.get("tool_calls") or ())
         chunks = [self._chunk({"tool_calls": [self._unsent(index, call)]}) for index, call in calls]
         last: Delta = {name: message[name] for name in ("annotations", "images") if name in message}
-        chunks.append(self._chunk(last, reason, **ours))
+        chunks.append(self._chunk(last, ending.reason, **ending.ours_in_chat()))
         if self._ask.wants_streamed_usage:
-            chunks.append(self._framed({"choices": [], "usage": usage}))
+            chunks.append(self._framed({"choices": [], "usage": ending.usage}))
         return b"".join([*chunks, sse.DONE])
 
     def _unsent(self, index: int, call: dict[str, Any]) -> dict[str, Any]:
@@ -94,7 +91,9 @@ class Completion(ReplyWriter):
 
     def _chunk(self, delta: Delta, finish_reason: str | None = None, logprobs: Any = None, **more: Any) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
-        return self._framed({"choices": [choice | {"logprobs": logprobs} if logprobs else choice], **more})
+        if logprobs:
+            choice["logprobs"] = logprobs
+        return self._framed({"choices": [choice], **more})
 
     def _framed(self, fields: dict[str, Any]) -> bytes:
         return b"%b%b\n\n" % (self._frame, _encode(fields)[1:])

@@ -106,7 +106,7 @@ class ChatReply(IncomingReply):
             elif value and name not in ("role", "index"):
                 self._structure(name, value, visible, whole)
         logprobs = choice.get("logprobs")
-        if logprobs is not None and visible and isinstance(logprobs, dict):
+        if logprobs and visible and isinstance(logprobs, dict):
             visible["logprobs"] = logprobs
 
     def _finish(self, choice: dict[str, Any]) -> None:
