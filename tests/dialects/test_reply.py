@@ -111,3 +111,9 @@ def test_a_stream_that_is_read_as_one_body_gives_one_delta_with_every_piece():
         "reasoning_details": piece["reasoning_details"] * 2,
         "logprobs": {"content": logprobs["content"] * 2, "refusal": None},
     }
+
+
+def test_empty_logprobs_are_left_out_of_a_stream_that_is_read_whole():
+    body = event(choice(delta={"content": "A"})) + event(choice(delta={"content": "B"}, logprobs={})) + DONE
+
+    assert ChatReply().feed_body(body) == {"content": "AB"}

@@ -41,8 +41,10 @@ def _with_reasoning_content(message: Message) -> Message:
 
 def _with_signature(message: Message) -> Message:
     """Gemini signs only the first call of a step."""
-    first, *rest = message.get("tool_calls") or [None]
-    return message | {"tool_calls": [{"extra_content": _STAND_IN_SIGNATURE} | first, *rest]} if first else message
+    calls = message.get("tool_calls")
+    if not calls:
+        return message
+    return message | {"tool_calls": [{"extra_content": _STAND_IN_SIGNATURE} | calls[0], *calls[1:]]}
 
 
 def _with_new_signature(message: Message) -> Message:

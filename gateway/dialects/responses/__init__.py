@@ -13,7 +13,6 @@ from typing import Any
 from gateway.core.ask import Ask
 from gateway.core.prompt import Prompt
 from gateway.core.tokens import Usage
-from gateway.dialects import sse
 from gateway.dialects.base import Destination, Dialect, TurnFacts, status_that_is_not_retried
 from gateway.dialects.costs import read_responses_usage
 from gateway.dialects.cures import Body
@@ -21,7 +20,7 @@ from gateway.dialects.responses import asking
 from gateway.dialects.responses.remedies import REMEDIES
 from gateway.dialects.responses.reply import ResponsesReply
 from gateway.dialects.responses.request import write_request
-from gateway.dialects.responses.writer import CompactedWriter, ResponseWriter
+from gateway.dialects.responses.writer import CompactedWriter, ResponseWriter, error_event
 from gateway.errors import GatewayError
 
 _AFTER_ANY_RELAYED_EVENT = 2**31 - 1
@@ -80,11 +79,7 @@ class ResponsesDialect(Dialect):
         return status_that_is_not_retried(error), envelope
 
     def error_event(self, error: GatewayError) -> bytes:
-        """The specification has the error's fields at the top. SDKs raise only for those under `error`."""
-        envelope = error.envelope()
-        return sse.named_event(
-            envelope["error"] | envelope | {"type": "error", "sequence_number": _AFTER_ANY_RELAYED_EVENT}
-        )
+        return error_event(error, sequence_number=_AFTER_ANY_RELAYED_EVENT)
 
 
 class CompactingDialect(ResponsesDialect):

@@ -3,10 +3,9 @@
 from typing import Any
 
 from gateway.core.ask import Ask
-from gateway.dialects import sse
 from gateway.dialects.base import Ending, TurnFacts
 from gateway.dialects.responses.output import WireEvent
-from gateway.dialects.responses.writer import ResponseWriter
+from gateway.dialects.responses.writer import ResponseWriter, error_event
 from gateway.errors import GatewayError
 from gateway.events import Abandoned, ApprovalDecided, ApprovalRequired, Event, ToolReturned
 from gateway.executor import Approval
@@ -83,5 +82,4 @@ class BackgroundWriter(ResponseWriter):
 
 def broken_off(error: GatewayError) -> bytes:
     """Ends one reader's stream, though the response goes on. It has no number, since each belongs to the response."""
-    envelope = error.envelope()
-    return sse.named_event(envelope["error"] | envelope | {"type": "error"})
+    return error_event(error)

@@ -52,8 +52,9 @@ def _text_settings(fields: dict[str, Any]) -> dict[str, Any]:
     if verbosity := given.take(fields, "verbosity", str):
         text["verbosity"] = verbosity
     if wanted := given.take(fields, "response_format", given.ResponseFormat):
-        schema = {"name": "response"} | msgspec.to_builtins(wanted.json_schema)
-        text["format"] = {"type": wanted.type} | (schema if wanted.type == "json_schema" else {})
+        text["format"] = {"type": wanted.type}
+        if wanted.type == "json_schema":
+            text["format"] |= {"name": "response"} | msgspec.to_builtins(wanted.json_schema)
     return text
 
 

@@ -174,6 +174,12 @@ class CompactedWriter(ResponseWriter):
         return msgspec.json.encode(fields | {"object": "response.compaction", "output": kept + response["output"]})
 
 
+def error_event(error: GatewayError, **more: Any) -> bytes:
+    """The specification has the error's fields at the top. SDKs raise only for those under `error`."""
+    envelope = error.envelope()
+    return sse.named_event(envelope["error"] | envelope | {"type": "error", **more})
+
+
 def summary_of(ending: Ending) -> str:
     """A client throws its history away for the summary, so half of one is a failure."""
     summary = text_of(ending.message).strip()
