@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 
 from gateway.api.failures import as_gateway_error
-from gateway.api.request import ApiRequest
+from gateway.api.request import Incoming
 from gateway.dialects import CHAT, sse
 from gateway.dialects.sink import JSON_HEADERS, STREAM_HEADERS
 from gateway.errors import GatewayError, TurnTimeoutError
@@ -23,7 +23,7 @@ _OVERTIME_SECONDS = 2  # the turn's own checks come first, since they know more 
 class Exchange:
     """An ASGI app, for a route to return, and the `Sink` that its work writes to."""
 
-    def __init__(self, request: ApiRequest, work: Callable[["Exchange"], Awaitable[None]]) -> None:
+    def __init__(self, request: Incoming, work: Callable[["Exchange"], Awaitable[None]]) -> None:
         self.keep_alive: Callable[[], Awaitable[None]] | None = None
         """Set by work that may have something to write while a stream is quiet."""
         self.last_event: Callable[[GatewayError], bytes] = CHAT.broken_off
@@ -41,7 +41,7 @@ class Exchange:
         self._wrote = False
         self._stopped = False
         self._cause: GatewayError | None = None
-        self._helpers: dict[str, asyncio.Task[None] | asyncio.TimerHandle] = {}
+        self._helpers: dict[str, asyncio.Task[None]] = {}
 
     @property
     def principal(self) -> Principal:
@@ -56,10 +56,11 @@ class Exchange:
         gate = self._services.gate
         try:
             gate.enter(self.stop)
-            self._helpers["timer"] = task.get_loop().call_later(_WATCH_AFTER_SECONDS, self._watch)
+            gate.alarms.set(self._watch, self._began + _WATCH_AFTER_SECONDS)
             try:
                 await self._work(self)
             finally:
+                gate.alarms.clear(self._watch)
                 while self._helpers:
                     self._helpers.popitem()[1].cancel()
                 self._task = self.keep_alive = None
@@ -91,14 +92,14 @@ class Exchange:
 
     async def write(self, data: bytes) -> None:
         if not self._started:
-            await self._start()
+            await self._send(self._start())
         self._wrote = True
         await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def end(self, data: bytes, *, complete: bool = True) -> None:
         self.keep_alive = None
         if not self._started:
-            await self._start(len(data))
+            await self._send(self._start(len(data)))
         await self._send({"type": "http.response.body", "body": data})
         self._ended = True
 
@@ -106,12 +107,12 @@ class Exchange:
         self.begin(200, JSON_HEADERS)
         await self.end(msgspec.json.encode(value))
 
-    async def _start(self, length: int | None = None) -> None:
+    def _start(self, length: int | None = None) -> dict[str, Any]:
         self._started = True
         headers = [(name.encode(), value.encode(errors="replace")) for name, value in self._headers.items()]
         if length is not None and self._status != 204:
             headers.append((b"content-length", b"%d" % length))
-        await self._send({"type": "http.response.start", "status": self._status, "headers": headers})
+        return {"type": "http.response.start", "status": self._status, "headers": headers}
 
     async def _fail(self, error: GatewayError) -> None:
         """Before the reply has begun, an error is answered like any route's. After that, only a stream can tell."""
@@ -128,8 +129,9 @@ class Exchange:
 
     def _watch(self) -> None:
         limits = self._services.config.limits
-        left = self._began + limits.turn_seconds + _OVERTIME_SECONDS - monotonic() if self.has_time_limit else inf
-        if left <= 0:
+        now = monotonic()
+        deadline = self._began + limits.turn_seconds + _OVERTIME_SECONDS if self.has_time_limit else inf
+        if now >= deadline:
             self.stop(TurnTimeoutError.after(limits.turn_seconds))
             return
         if "listener" not in self._helpers:
@@ -137,8 +139,7 @@ class Exchange:
         elif self.keep_alive and not self._wrote and "comment" not in self._helpers:
             self._helpers["comment"] = asyncio.create_task(self._comment())
         self._wrote = False
-        wait = min(limits.keep_alive_seconds / 2, left)
-        self._helpers["timer"] = asyncio.get_running_loop().call_later(wait, self._watch)
+        self._services.gate.alarms.set(self._watch, min(now + limits.keep_alive_seconds / 2, deadline))
 
     async def _listen(self) -> None:
         """The body has been read, so all that can be received is the end of the connection."""

@@ -13,7 +13,7 @@ from litestar import Litestar
 
 from gateway.api import mcp, turns
 from gateway.api.failures import answer_error, dialect_of
-from gateway.api.request import CONTEXT, ApiRequest
+from gateway.api.request import CONTEXT, ApiRequest, Incoming
 from gateway.api.services import Services
 from gateway.api.urls import with_whole_ids
 from gateway.common.hosts import is_loopback
@@ -80,10 +80,9 @@ class Front:
 
     async def _turn(self, scope: Any, receive: Any, send: Any) -> None:
         """What Litestar would do for these routes. Its own way there costs a fifth of a relayed request."""
-        request = ApiRequest(scope, receive, send)
+        request = Incoming(scope, receive)
         try:
-            await request.authenticate(may_count_later=True)
-            principal = request.principal
+            principal = await request.authenticate(may_count_later=True)
             try:
                 respond = await turns.take_turn(request, turns.TURN_PATHS[scope["path"]])
                 await respond(scope, receive, send)
@@ -92,7 +91,7 @@ class Front:
                     with suppress(GatewayError):
                         await self._services.access.count(principal)
         except Exception as error:
-            await answer_error(request, error).to_asgi_response(None, request)(scope, receive, send)
+            await _answer_error(ApiRequest(scope, receive, send), error)
 
     def _cors(self, origin: str) -> Headers:
         if not matches(self._origins, origin.lower()):
@@ -128,7 +127,11 @@ async def _mcp_message(scope: Any, receive: Any, send: Any) -> None:
         respond = await mcp.take_message(request, None, False)
         await respond(scope, receive, send)
     except Exception as error:
-        await answer_error(request, error).to_asgi_response(None, request)(scope, receive, send)
+        await _answer_error(request, error)
+
+
+async def _answer_error(request: ApiRequest, error: Exception) -> None:
+    await answer_error(request, error).to_asgi_response(None, request)(request.scope, request.receive, request.send)
 
 
 def _new_id() -> str:

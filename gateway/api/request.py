@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 import msgspec
 from litestar import Request
+from litestar.types import HTTPScope, Receive
 
 from gateway.api.services import Services
 from gateway.common.heavy import HEAVY_BYTES, off_loop
@@ -27,9 +28,12 @@ _HOST = re.compile(r"[\w.:\[\]-]+", re.ASCII)
 _COMPRESSED = re.compile(r"gzip|deflate|zstd|compress|\bbr\b", re.IGNORECASE)
 
 
-class ApiRequest(Request[Any, Principal, Any]):
-    def __init__(self, scope: Any, receive: Any, send: Any) -> None:
-        super().__init__(scope, receive, send)
+class Incoming:
+    """A request, as far as the gateway reads it itself. A turn needs no more."""
+
+    def __init__(self, scope: Any, receive: Any) -> None:
+        self.scope: HTTPScope = scope
+        self.receive: Receive = receive
         self.services: Services = scope[CONTEXT][0]
         self.activity: RequestActivity = scope[CONTEXT][1]
         self.plain_headers = self.activity.headers
@@ -40,15 +44,14 @@ class ApiRequest(Request[Any, Principal, Any]):
         principal: Principal = self.scope["auth"]
         return principal
 
-    async def authenticate(self, *, may_count_later: bool = False, counts: bool = True) -> None:
+    async def authenticate(self, *, may_count_later: bool = False, counts: bool = True) -> Principal:
         principal = await self.services.access.authenticate(
             self.plain_headers, may_count_later=may_count_later, counts=counts
         )
-        self.scope["auth"] = principal
-        self.activity.key = principal.key.name
-        own_url.set(
-            partial(url_as_named, self.plain_headers, self.scope.get("scheme"), self.scope.get("root_path", ""))
-        )
+        scope = self.scope
+        scope["auth"] = principal
+        own_url.set(partial(url_as_named, self.plain_headers, scope.get("scheme"), scope.get("root_path", "")))
+        return principal
 
     def own_url(self) -> str:
         """Where clients reach the gateway, with no slash at its end."""
@@ -89,10 +92,18 @@ class ApiRequest(Request[Any, Principal, Any]):
         return decode(await self.read_json(upload=upload), msgspec.json.Decoder(kind))
 
 
+class ApiRequest(Incoming, Request[Any, Principal, Any]):
+    """With all that Litestar reads of it."""
+
+    def __init__(self, scope: Any, receive: Any, send: Any) -> None:
+        Request.__init__(self, scope, receive, send)
+        Incoming.__init__(self, scope, receive)
+
+
 class _Body:
     """A body while it is read. One that says it is past the limit is refused unread."""
 
-    def __init__(self, request: ApiRequest, upload: bool) -> None:
+    def __init__(self, request: Incoming, upload: bool) -> None:
         self.has_more = True
         self._request = request
         self._limit_name = "upload_bytes" if upload else "body_bytes"

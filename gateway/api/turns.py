@@ -10,7 +10,7 @@ from litestar.types import ASGIApp
 
 from gateway.api.exchange import Exchange
 from gateway.api.following import follow
-from gateway.api.request import ApiRequest
+from gateway.api.request import ApiRequest, Incoming
 from gateway.common.patterns import matches
 from gateway.dialects import DIALECTS, RESPONSES, Dialect
 from gateway.dialects.asking import invalid
@@ -35,11 +35,11 @@ _NOTHING_RECALLED = Recalled()
 """Only a request to Responses names what is stored, or writes to what has been recalled for it."""
 
 
-async def take_turn(request: ApiRequest, dialect: Dialect) -> ASGIApp:
+async def take_turn(request: Incoming, dialect: Dialect) -> ASGIApp:
     return Exchange(request, partial(_answer, request, dialect, await request.read_json()))
 
 
-async def _answer(request: ApiRequest, dialect: Dialect, body: bytes, exchange: Exchange) -> None:
+async def _answer(request: Incoming, dialect: Dialect, body: bytes, exchange: Exchange) -> None:
     """As a plain relay, where the gateway adds nothing to the request and keeps nothing of it. Else with a run."""
     services = request.services
     engine = services.engine
@@ -160,5 +160,5 @@ def _passthrough(request: ApiRequest, path: str, body: bytes, upstream: str | No
     return Passthrough(method=request.method, path=path, query=query, headers=headers, body=body, upstream=upstream)
 
 
-def _query(request: ApiRequest) -> str:
+def _query(request: Incoming) -> str:
     return request.scope["query_string"].decode("latin-1")

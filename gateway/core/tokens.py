@@ -10,6 +10,7 @@ from gateway.core.state import PROVIDER_STATE, ProviderState
 
 Usage = dict[str, Any]
 
+_NUMBERS = (int, float)
 _PER_MESSAGE = 4
 _PER_ATTACHMENT = 800
 _NOT_COUNTED_AS_JSON = ("role", "content", PROVIDER_STATE)
@@ -123,8 +124,11 @@ def cache_counts(usage: dict[str, Any], details: dict[str, Any]) -> dict[str, in
 def add_usage(total: Usage, usage: Usage) -> None:
     """Add one step's usage to a turn's, details included."""
     for name, value in usage.items():
-        if isinstance(value, dict):
-            if isinstance(details := total.setdefault(name, {}), dict):
+        if type(value) in _NUMBERS:
+            earlier = total.get(name, 0)
+            if type(earlier) is not dict:
+                total[name] = earlier + value
+        elif isinstance(value, dict):
+            details = total.setdefault(name, {})
+            if isinstance(details, dict):
                 add_usage(details, value)
-        elif type(value) in (int, float) and not isinstance(total.get(name), dict):
-            total[name] = total.get(name, 0) + value

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from gateway.config import KeySettings
-from gateway.errors import RateLimitError
+from gateway.errors import ForbiddenError, RateLimitError
 from gateway.session import Session
 from gateway.session.records import PER_DOLLAR
 
@@ -24,10 +24,9 @@ MOST_COUNTED = 2**53
 _DAY = 86400
 
 
-class Cost(NamedTuple):
+class Cost(Struct, frozen=True):
     tokens: int
-    usd: float | None
-    """None where the model has no known price."""
+    usd: float
 
 
 NOTHING = Cost(0, 0)
@@ -54,7 +53,7 @@ class Budget(NamedTuple):
 
     def amount_of(self, cost: Cost) -> int:
         if self.is_money:
-            return min(round((cost.usd or 0) * PER_DOLLAR), MOST_COUNTED)
+            return min(round(cost.usd * PER_DOLLAR), MOST_COUNTED)
         return min(cost.tokens, MOST_COUNTED)
 
     def in_dollars(self, amount: int) -> float:
@@ -68,6 +67,14 @@ class Budget(NamedTuple):
             headers["retry-after"] = str(math.ceil(self.renews.timestamp() - time.time()))
         problem = f"{self.owner} has spent its {limit}{period} ({self.setting})."
         return RateLimitError(problem, code="insufficient_quota", headers=headers)
+
+    def needs_price(self, model: str) -> ForbiddenError:
+        return ForbiddenError(
+            f"{self.owner} has a budget in dollars ({self.setting}), and the model {model[:200]!r} has "
+            "no known price. An admin can give it one under its upstream's `prices`.",
+            param="model",
+            code="model_not_priced",
+        )
 
     def taken(self) -> RateLimitError:
         problem = f"{self.owner} has calls in flight that may use the rest of its {self.setting}. Try again after them."
@@ -86,6 +93,13 @@ class Hold(Struct, eq=False):
     """What is to be set aside. With None, it is enough that no budget is spent, whatever others hold of it."""
     unstored: int = 0
     """Tokens that the session has spent, and that its run has yet to store."""
+
+    def in_dollars(self) -> Budget | None:
+        """The first of its budgets that is."""
+        for budget in (*self.of_key, *self.of_session):
+            if budget.is_money:
+                return budget
+        return None
 
 
 def too_many_requests(key: KeySettings, seconds_left: float) -> RateLimitError:

@@ -27,7 +27,8 @@ async def count_earlier_spend(keys: Iterable[KeySettings], meter: Meter, spend_s
         spend = await spend_since(began)
         for name, budget in budgets:
             if name in spend:
-                await meter.raise_to(budget, budget.amount_of(Cost(*spend[name])))
+                tokens, usd = spend[name]
+                await meter.raise_to(budget, budget.amount_of(Cost(tokens, usd or 0)))
 
 
 class ConfiguredBudgets:

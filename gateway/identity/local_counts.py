@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from gateway.common.tasks import uninterrupted
+from gateway.config import KeySettings
 from gateway.errors import GoneError, UnavailableError
 from gateway.identity.budgets import NOTHING, SESSION_TOKENS, SPEND_OF_KEYS, Budget, Cost, Hold, too_many_requests
 from gateway.session import layout
@@ -39,10 +40,19 @@ class LocalCounts:
         self._tallies: dict[str, _Tally] = {}
         self._held: dict[Hold, list[_Tally]] = {}
 
-    async def take(self, hold: Hold, budgets: Sequence[Budget], *, counts_requests: bool) -> Budget | None:
+    def count_request(self, key: KeySettings) -> None:
+        limit = key.requests_per_minute
+        assert limit
+        times = self._requests[key.account]
+        now = time.monotonic()
+        while times and times[0] <= now - 60:
+            times.popleft()
+        if len(times) >= limit:
+            raise too_many_requests(key, times[-limit] + 60 - now)
+        times.append(now)
+
+    async def take(self, hold: Hold, budgets: Sequence[Budget]) -> Budget | None:
         """Returns a budget whose rest others hold, if there is one. Then nothing is held."""
-        if counts_requests and hold.is_request:
-            self._count_request(hold)
         if not budgets:
             return None
         tallies = self._held[hold] = []
@@ -56,7 +66,6 @@ class LocalCounts:
 
         # Nothing is awaited from here on, so no other call can take the same room.
         full = None
-        amounts = []
         for budget, tally in zip(budgets, tallies, strict=True):
             left = budget.limit - tally.stored - tally.unstored
             held = sum(tally.holds.values())
@@ -64,19 +73,15 @@ class LocalCounts:
             if budget.setting == SESSION_TOKENS:
                 left -= hold.unstored
             elif hold.most:
-                amount = budget.amount_of(hold.most)
+                amount = tally.holds[hold] = budget.amount_of(hold.most)
             tally.is_fresh = held + amount < left * _UNSTORED_SHARE and not budget.counter.session
             if left <= 0:
                 raise budget.used_up()
             if hold.most and held >= left:
                 full = budget
-            amounts.append(amount)
-        if full or hold.most in (None, NOTHING):
+        if full or hold.most is None or hold.most is NOTHING:
             self.add(hold, (), NOTHING)
-            return full
-        for tally, amount in zip(tallies, amounts, strict=True):
-            tally.holds[hold] = amount
-        return None
+        return full
 
     def add(self, hold: Hold, budgets: Sequence[Budget], cost: Cost) -> list[Budget]:
         """Free the hold, and count the cost. Returns the budgets whose spend must be stored now."""
@@ -136,18 +141,6 @@ class LocalCounts:
         for tally in list(self._tallies.values()):
             if tally.unstored:
                 await uninterrupted(self.store(tally.budget))
-
-    def _count_request(self, hold: Hold) -> None:
-        hold.is_request = False
-        limit = hold.key.requests_per_minute
-        assert limit
-        times = self._requests[hold.key.account]
-        now = time.monotonic()
-        while times and times[0] <= now - 60:
-            times.popleft()
-        if len(times) >= limit:
-            raise too_many_requests(hold.key, times[-limit] + 60 - now)
-        times.append(now)
 
     async def _store_tally(self, tally: _Tally) -> None:
         if not tally.unstored:

@@ -56,8 +56,12 @@ class Meter:
 
     async def count_request(self, key: KeySettings) -> None:
         """By itself. It needs no settling."""
-        if key.requests_per_minute:
+        if not key.requests_per_minute:
+            return
+        if self._redis:
             await self.reserve(Hold(key, is_request=True))
+        else:
+            self._local.count_request(key)
 
     def gains_by_counting_later(self, key: KeySettings) -> bool:
         """Whether to count a request along with its model call. A key that has lately been too fast is counted at
@@ -85,10 +89,13 @@ class Meter:
     async def _take(self, hold: Hold) -> Budget | None:
         """All or nothing. Returns a budget whose rest others hold, if there is one."""
         if self._redis is None:
-            return await self._local.take(hold, (*hold.of_key, *hold.of_session), counts_requests=True)
+            if hold.is_request:
+                hold.is_request = False
+                self._local.count_request(hold.key)
+            return await self._local.take(hold, (*hold.of_key, *hold.of_session))
         full = None
         if hold.of_session:
-            full = await self._local.take(hold, hold.of_session, counts_requests=False)
+            full = await self._local.take(hold, hold.of_session)
         if not full and (hold.of_key or hold.is_request):
             full = await self._redis.take(hold)
         if full:

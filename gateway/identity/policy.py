@@ -4,10 +4,10 @@ import copy
 import math
 import time
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct, field
 
 from gateway.common.patterns import matches, matching
 from gateway.config import KeySettings
@@ -23,8 +23,7 @@ current_policy: ContextVar["Policy | None"] = ContextVar("current_policy", defau
 """Of the request that this task works for. A tool that asks a model is handed none, and is charged by this."""
 
 
-@dataclass
-class Policy:
+class Policy(Struct, eq=False):
     """A tool may run only if the key, the session and every list in `limits` allow it.
 
     Admission narrows it, and the whole run then shares it. The key is read again only when the keyring's version has
@@ -38,7 +37,7 @@ class Policy:
     workspaces: Path = Path(".toolway/workspaces")
     keyring: Keyring | None = None
     meter: Meter | None = None
-    limits: list[list[str] | None] = field(default_factory=list)
+    limits: list[list[str] | None] = []
     """The agent's tools and the request's."""
     collection_limits: tuple[list[str], ...] = ()
     """The agent's collections and the request's."""
@@ -46,6 +45,7 @@ class Policy:
     """The `user`, to store their records through. Their erasure ends every permission."""
     reads_afresh: bool = False
     """No cached result answers its calls."""
+    _owner: str = ""
     _place: Place | None = None
     _key: KeySettings | None = None
     _version: int | None = None
@@ -113,15 +113,16 @@ class Policy:
         if self.session:
             await self.session.refresh()
 
-    @cached_property
+    @property
     def owner(self) -> str:
         """Names the caller, a key plus a user, for what is private to it.
 
         A token is a caller of its own, named by its session's uid, so that what is its goes with the session.
         """
-        if session := self.principal.session:
-            return session.record.uid
-        return digest_of(self.principal.key.name, self.user)
+        if not self._owner:
+            session = self.principal.session
+            self._owner = session.record.uid if session else digest_of(self.principal.key.name, self.user)
+        return self._owner
 
     @property
     def needs_place(self) -> bool:

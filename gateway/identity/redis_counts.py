@@ -100,7 +100,7 @@ class RedisCounts:
         hold_id = ""
         amounts = ""
         if hold.most and hold.of_key:
-            money = round((hold.most.usd or 0) * PER_DOLLAR)
+            money = round(hold.most.usd * PER_DOLLAR)
             amounts = f"{min(hold.most.tokens, MOST_COUNTED)} {min(money, MOST_COUNTED)}"
         if amounts and hold.most != NOTHING:
             # It is noted first, so that it is freed even if Redis's answer is never read.

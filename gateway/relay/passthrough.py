@@ -60,7 +60,11 @@ class _Passed(Tapped):
 
     def outcome(self) -> Outcome:
         """A stored response tells its usage each time that it is read, and was paid for once."""
-        return super().outcome()._replace(usage=None, receipt=Receipt()) if self.only_reads else super().outcome()
+        outcome = super().outcome()
+        if self.only_reads:
+            outcome.usage = None
+            outcome.receipt = Receipt()
+        return outcome
 
     async def read(self, response: Response, activity: ModelActivity) -> None:
         streamed = response.is_stream(asked=False)

@@ -1,7 +1,6 @@
 """A request to which the gateway adds nothing. It goes up as its client wrote it, and so its reply comes back."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -20,8 +19,7 @@ from gateway.upstream import Affinity, ModelCall, Upstreams
 from gateway.upstream.route import Route
 
 
-@dataclass(slots=True)
-class Relay:
+class Relay(msgspec.Struct):
     ask: Ask
     policy: Policy
     model: str

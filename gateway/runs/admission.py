@@ -282,7 +282,7 @@ def _mode(
 
 
 def _check_pinned(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings | None, mode: Mode) -> None:
-    whole = replace(policy, limits=[])  # whatever this request narrows it to
+    whole = structs.replace(policy, limits=[])  # whatever this request narrows it to
     if agent:
         whole.narrow(agent.tools)
     tools = engine.executor.tools_of(policy)

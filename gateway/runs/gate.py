@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
+from gateway.common.alarms import Alarms
 from gateway.errors import GatewayError, UnavailableError
 from gateway.records.activities import RequestActivity, current_request
 
@@ -14,6 +15,8 @@ Stop = Callable[[GatewayError], None]
 class Gate:
     def __init__(self, capacity: int) -> None:
         self.closed = False
+        self.alarms = Alarms()
+        """For watching over the turns."""
         self._capacity = capacity
         self._running: dict[Stop, RequestActivity | None] = {}
         self._empty = asyncio.Event()

@@ -1,7 +1,8 @@
 """One try at one upstream: what is sent, how the reply is read, and what it cost."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.core.tokens import Usage
 from gateway.dialects.costs import Receipt
@@ -11,7 +12,7 @@ from gateway.upstream.client import Request
 from gateway.upstream.response import Response
 
 
-class Outcome(NamedTuple):
+class Outcome(Struct):
     """What is known of a reply once it has ended, however it did."""
 
     id: str | None

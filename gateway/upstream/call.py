@@ -17,7 +17,7 @@ from gateway.dialects.tagged import TaggedCalls
 from gateway.errors import UpstreamError
 from gateway.executor.plugins import Plugins
 from gateway.identity import Bill
-from gateway.identity.budgets import Cost
+from gateway.identity.budgets import Cost, Hold
 from gateway.records import ModelActivity, Recorder
 from gateway.records.activities import current_request
 from gateway.upstream.adapting import Adapter
@@ -116,7 +116,7 @@ class ModelCall:
                     self._plugins, attempt.request, self.model, self.upstream.name, policy
                 )
             try:
-                await self._make_within_budget(attempt)
+                await self._make(attempt)
             except UpstreamError as error:
                 await self._recover(error, attempt, shrink)
                 continue
@@ -143,30 +143,29 @@ class ModelCall:
         if self.route.upstream is not upstream:
             self._move()
 
-    async def _make_within_budget(self, attempt: Attempt) -> None:
-        bill = self._bill
-        if bill is None:
-            return await self._make(attempt)
-        most = None
-        if bill.has_budget and not attempt.is_free:
-            most = await self._most(attempt)
-        hold = await bill.hold(self.model, most, self.route.deadline)
-        try:
-            return await self._make(attempt)
-        finally:
-            await bill.release(hold)
-
-    async def _most(self, attempt: Attempt) -> Cost:
-        """What a try may cost."""
+    async def _most(self, attempt: Attempt, hold: Hold) -> Cost:
+        """What a try may cost. Its price matters only to a budget in dollars."""
         prompt, _ = attempt.estimate() or (0, 0)
         allowed = allowance(attempt.request.body)
         tokens = Tokens.capped(int(prompt * self.upstream.token_scale(self.model)), allowed.output_tokens)
+        in_dollars = hold.in_dollars()
+        if in_dollars is None:
+            return Cost(tokens.prompt + tokens.output, 0)
         price = await self.upstream.prices.of(self.model, allowed.terms)
-        return Cost(tokens.prompt + tokens.output, price.of(tokens, Receipt()) if price else None)
+        if price is None:
+            raise in_dollars.needs_price(self.model)
+        return Cost(tokens.prompt + tokens.output, price.of(tokens, Receipt()))
 
     async def _make(self, attempt: Attempt) -> None:
+        """One try, within the budgets."""
         upstream = self.upstream
         bill = self._bill
+        deadline = self.route.deadline
+        if bill:
+            hold = bill.new_hold(is_free=attempt.is_free)
+            if hold.of_key or hold.of_session:
+                hold.most = await self._most(attempt, hold)
+            await bill.reserve(hold, deadline)
         activity = ModelActivity(
             self._recorder,
             key=bill.key_name if bill else "",
@@ -176,17 +175,21 @@ class ModelCall:
             model=self.model,
             is_fallback=self.route.fell_back,
         )
-        with activity, await upstream.send(attempt.request, self.route.deadline, activity) as response:
-            if self._recorder.keeps_content:
-                response.copy = bytearray()
-            try:
-                await attempt.read(response, activity)
-            except BaseException as error:
-                # The provider bills a reply that we hang up on, and one that breaks off, like any other.
-                if attempt.has_output() or not isinstance(error, UpstreamError):
-                    await uninterrupted(self._account(attempt, response, activity))
-                raise
-            await self._account(attempt, response, activity)
+        try:
+            with activity, await upstream.send(attempt.request, deadline, activity) as response:
+                if self._recorder.keeps_content:
+                    response.copy = bytearray()
+                try:
+                    await attempt.read(response, activity)
+                except BaseException as error:
+                    # The provider bills a reply that we hang up on, and one that breaks off, like any other.
+                    if attempt.has_output() or not isinstance(error, UpstreamError):
+                        await uninterrupted(self._account(attempt, response, activity))
+                    raise
+                await self._account(attempt, response, activity)
+        finally:
+            if bill:
+                await bill.release(hold)
 
     async def _account(self, attempt: Attempt, response: Response, activity: ModelActivity) -> None:
         outcome = attempt.outcome()

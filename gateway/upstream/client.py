@@ -12,8 +12,10 @@ from urllib.parse import parse_qsl
 
 import aiohttp
 from cachetools import TTLCache
+from msgspec import Struct, structs
 from yarl import URL
 
+from gateway.common.alarms import Alarms, TimeLimit
 from gateway.common.patterns import matches
 from gateway.common.redaction import Secrets
 from gateway.config import Limits, UpstreamSettings
@@ -28,15 +30,15 @@ from gateway.upstream import listing, providers
 from gateway.upstream.health import Health
 from gateway.upstream.oauth import TokenSource
 from gateway.upstream.prices import Prices
+from gateway.upstream.providers import MOST_MODELS
 from gateway.upstream.response import Response
 from gateway.upstream.windows import Windows
 
 _WANTS_A_BEARER = re.compile(r"bearer|authorization header|no (cookie )?auth|missing auth", re.IGNORECASE)
-_MOST_MODELS = 1000  # a client can name any model
 _HABIT_SECONDS = 86400  # providers change
 
 
-class Request(NamedTuple):
+class Request(Struct, frozen=True):
     url: URL
     headers: Mapping[str, str]
     body: bytes | None
@@ -68,11 +70,12 @@ class Upstream:
         self.windows = Windows(self)
         self.first_habits = Habits(self.apis, _configured_cures(settings))
         """Of a model that has taught us nothing yet."""
-        self.habits: TTLCache[str, Habits] = TTLCache(_MOST_MODELS, _HABIT_SECONDS)
+        self.habits: TTLCache[str, Habits] = TTLCache(MOST_MODELS, _HABIT_SECONDS)
         self.ready = asyncio.Event()
         """Requests wait for this. It is cleared only while the local model is starting."""
         self.ready.set()
         self._limits = limits
+        self._alarms = Alarms()
         self._proxy = _proxy_for(self.base)
         self._token_scales: dict[str, float] = {}
         self._own_headers = {"user-agent": "toolway"} | {name.lower(): each for name, each in settings.headers.items()}
@@ -80,7 +83,6 @@ class Upstream:
             self._own_headers.setdefault(settings.api_key_header.lower(), settings.api_key)
         self._key = None if settings.api_key_header else settings.api_key
         """Where it goes in each API's usual header."""
-        self._may_move_key = bool(self._key)
         self._endpoints = self._new_endpoints()
         self._http = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=_trusting(settings)),
@@ -119,7 +121,7 @@ class Upstream:
         """Make one try, and return the reply if its status is a success."""
         patience = self._limits.upstream_header_seconds
         try:
-            async with asyncio.timeout(min(patience, deadline - monotonic())):
+            with TimeLimit(self._alarms, min(monotonic() + patience, deadline)):
                 if not self.ready.is_set():
                     await self.ready.wait()
                 if self._oauth:
@@ -133,7 +135,7 @@ class Upstream:
                 raise TurnTimeoutError.after(self._limits.turn_seconds) from None
             problem = f"did not answer within {patience:g} s (limits.upstream_header_seconds)"
             raise UpstreamError(problem, status=504, code="upstream_timeout") from None
-        response = Response(raw, self._limits, deadline)
+        response = Response(raw, self._limits, deadline, self._alarms)
         if activity:
             activity.status = response.status
             activity.provider_request_id = response.request_id
@@ -141,8 +143,7 @@ class Upstream:
             return response
         with response:
             refusal = error_of(response.status, self.secrets.redact_bytes(await response.read()), response.headers)
-        may_move_key = refusal.status == 401 and self._may_move_key and "x-api-key" in request.headers
-        if may_move_key and _WANTS_A_BEARER.search(refusal.message):
+        if refusal.status == 401 and self._may_move_key(request) and _WANTS_A_BEARER.search(refusal.message):
             return await self._send_with_bearer(request, deadline, activity)
         try:
             raise refusal
@@ -168,15 +169,19 @@ class Upstream:
         if estimated >= 100:  # a short prompt is mostly the provider's template
             seen = min(max(reported / estimated, 0.85), 5.0)
             held = self._token_scales.get(model, 1.0)
-            if len(self._token_scales) > _MOST_MODELS:
+            if len(self._token_scales) > MOST_MODELS:
                 self._token_scales.clear()
             self._token_scales[model] = max(seen, held + (seen - held) / 4)
+
+    def _may_move_key(self, request: Request) -> bool:
+        """Only where we chose its header, and the operator did not."""
+        return bool(self.settings.api_key) and not self.settings.api_key_header and "x-api-key" in request.headers
 
     async def _send_with_bearer(self, request: Request, deadline: float, activity: ModelActivity | None) -> Response:
         """Some providers of Messages take the key only as Chat has it. Others refuse a request that has it twice."""
         bearer = CHAT.headers(self.settings.api_key)
         headers = without(dict(request.headers), "x-api-key") | bearer
-        response = await self.send(request._replace(headers=headers), deadline, activity)
+        response = await self.send(structs.replace(request, headers=headers), deadline, activity)
         self._key = None
         self._own_headers = bearer | self._own_headers
         self._endpoints = self._new_endpoints()

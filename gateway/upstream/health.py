@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from time import monotonic
 
+from gateway.upstream.providers import MOST_MODELS
+
 _LONGEST = 6  # times the first rest
-_MOST_RESTS = 1000  # a client can name any model
 _EVERY_MODEL = None
 
 
@@ -41,7 +42,7 @@ class Health:
         """None stands for every model."""
         if not self._first_rest:
             return
-        if len(self._rests) >= _MOST_RESTS:
+        if len(self._rests) >= MOST_MODELS:
             self._rests.clear()
         rest = self._rests.setdefault(model, _Rest(self._first_rest, 0))
         rest.until = monotonic() + rest.seconds

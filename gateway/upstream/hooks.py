@@ -46,7 +46,7 @@ async def through_hooks(
     except ToolError as error:
         raise ForbiddenError(str(error), code="refused_by_plugin") from None
     changed = await compute(lambda: _written(shape, fields, shown))
-    return request if changed is None else request._replace(body=changed)
+    return request if changed is None else msgspec.structs.replace(request, body=changed)
 
 
 def _read(shape: Shape, fields: dict[str, Raw]) -> list[dict[str, Any]]:

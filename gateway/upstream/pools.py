@@ -3,16 +3,16 @@
 import hashlib
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 from cachetools import LRUCache
+from msgspec import Struct
 
 from gateway.upstream.client import Upstream
 
 _MOST_MOVED = 10_000
 
 
-class Affinity(NamedTuple):
+class Affinity(Struct, frozen=True):
     """What keeps a conversation on one member, where its prompt is cached and its reasoning can be read."""
 
     key: Callable[[], str]

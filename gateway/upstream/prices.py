@@ -26,13 +26,12 @@ from gateway.common.patterns import matches
 from gateway.config.upstreams import PriceSettings
 from gateway.core.tokens import Usage
 from gateway.dialects.costs import STANDARD_TERMS, Receipt, Terms
-from gateway.upstream.providers import OLLAMA_TAG, is_on_this_machine
+from gateway.upstream.providers import MOST_MODELS, OLLAMA_TAG, is_on_this_machine
 from gateway.upstream.rates import Price, Tokens
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
 
-_MOST_MODELS = 1000  # a client can name any model
 _LONGEST_NAME = 200
 _BEDROCK_PREFIX = re.compile(r"([a-z-]+\.)+(?=[a-z])")
 _ONLY_AS_A_SERVICE = re.compile(
@@ -61,7 +60,7 @@ class Prices:
 
     async def of(self, model: str, terms: Terms = STANDARD_TERMS) -> Price | None:
         minute = int(time.time() // 60)
-        if minute != self._minute or len(self._known) > _MOST_MODELS:  # some prices change with the time of day
+        if minute != self._minute or len(self._known) > MOST_MODELS:  # some prices change with the time of day
             self._known = {}
             self._minute = minute
         wanted = model[:_LONGEST_NAME], terms

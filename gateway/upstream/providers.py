@@ -4,6 +4,9 @@ import re
 
 from yarl import URL
 
+MOST_MODELS = 1000
+"""That anything is remembered of, for one provider. A client can name any model."""
+
 _NAMES = {
     "api.openai.com": "openai",
     "openai.azure.com": "azure.ai.openai",

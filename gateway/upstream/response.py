@@ -1,6 +1,7 @@
 """A provider's reply while it is being read, under the limits on silence and size."""
 
 import asyncio
+import re
 from contextlib import suppress
 from functools import cached_property
 from time import monotonic
@@ -8,12 +9,14 @@ from typing import Self
 
 import aiohttp
 
+from gateway.common.alarms import Alarms
 from gateway.config import Limits
 from gateway.dialects import sse
 from gateway.errors import GatewayError, TurnTimeoutError, UpstreamError
 
-_PASSED_HEADERS = frozenset(
-    ("content-type", "content-disposition", "retry-after", "retry-after-ms", "x-should-retry", "openai-processing-ms")
+_PASSED_HEADERS = re.compile(
+    "content-(type|disposition)|retry-after(-ms)?|x-should-retry|openai-processing-ms|(x|anthropic)-ratelimit-.*",
+    re.IGNORECASE,
 )
 _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requestid")
 _MOST_COPIED = 1024 * 1024
@@ -22,7 +25,7 @@ _MOST_COPIED = 1024 * 1024
 class Response:
     """Nothing is read ahead of the caller, so a slow client slows the provider and memory stays bounded."""
 
-    def __init__(self, raw: aiohttp.ClientResponse, limits: Limits, deadline: float) -> None:
+    def __init__(self, raw: aiohttp.ClientResponse, limits: Limits, deadline: float, alarms: Alarms) -> None:
         self.status = raw.status
         self.request_id = next(filter(None, map(raw.headers.get, _ID_HEADERS)), None)
         """What the provider's support asks for."""
@@ -32,25 +35,22 @@ class Response:
         self._limits = limits
         self._deadline = deadline
         self._waiting_since: float | None = None
-        self._watchdog: asyncio.TimerHandle | None = None
+        self._alarms = alarms
+        self._is_watched = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._watchdog:
-            self._watchdog.cancel()
+        if self._is_watched:
+            self._alarms.clear(self._watch)
         self._raw.release()  # closes the connection if the reply is unfinished, which stops the provider
 
     @property
     def headers(self) -> dict[str, str]:
         """Those that may go on to the client. The body is decoded by now, so `content-encoding` must not."""
-        passed = {}
-        for given, value in self._raw.headers.items():
-            name = given.lower()
-            if name in _PASSED_HEADERS or name.startswith(("x-ratelimit-", "anthropic-ratelimit-")):
-                passed[name] = value
-        return passed
+        given = self._raw.headers
+        return {name.lower(): given[name] for name in filter(_PASSED_HEADERS.fullmatch, given)}
 
     def is_stream(self, asked: bool) -> bool:
         """The content type decides, where it says either."""
@@ -64,7 +64,8 @@ class Response:
     async def next_bytes(self) -> bytes:
         """What has arrived; empty at the end."""
         content = self._raw.content
-        if self._watchdog is None and not content.is_eof():
+        if not (self._is_watched or content.is_eof()):
+            self._is_watched = True
             self._watch()
         self._waiting_since = monotonic()
         try:
@@ -112,7 +113,7 @@ class Response:
             raise UpstreamError(problem, code="reply_too_large", headers={"x-should-retry": "false"})
 
     def _watch(self) -> None:
-        """One timer that re-arms itself costs far less than a time-out around the read of every chunk."""
+        """One alarm that sets itself again costs far less than a time-out around the read of every chunk."""
         now = monotonic()
         silence = self._limits.stream_silence_seconds
         silent_at = (self._waiting_since or now) + silence
@@ -122,4 +123,4 @@ class Response:
             problem = f"was silent for {silence:g} s (limits.stream_silence_seconds)"
             self._raw.content.set_exception(UpstreamError(problem, status=504, code="upstream_timeout"))
         else:
-            self._watchdog = asyncio.get_running_loop().call_later(min(silent_at, self._deadline) - now, self._watch)
+            self._alarms.set(self._watch, min(silent_at, self._deadline))

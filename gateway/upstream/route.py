@@ -11,7 +11,8 @@ import logging
 import random
 from collections.abc import Callable
 from time import monotonic
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from gateway.common.retry_after import retry_after
 from gateway.dialects import faults
@@ -23,7 +24,7 @@ log = logging.getLogger("toolway")
 _WHOLE_UPSTREAM_IS_OUT = ("upstream_unreachable", "oauth_failed")
 
 
-class Stop(NamedTuple):
+class Stop(Struct, frozen=True):
     upstream: Upstream
     model: str
     is_fallback: bool = False

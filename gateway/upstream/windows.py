@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.errors import GatewayError
 from gateway.upstream.listing import LISTING_SECONDS, Model
-from gateway.upstream.providers import OLLAMA_TAG
+from gateway.upstream.providers import MOST_MODELS, OLLAMA_TAG
 
 if TYPE_CHECKING:
     from gateway.upstream.client import Upstream
@@ -31,7 +31,6 @@ _NUM_CTX = re.compile(r"^num_ctx +(\d{1,9})", re.MULTILINE)
 _LOADING_SECONDS = 120
 _KEPT_SECONDS = 600
 _KEPT_AFTER_A_FAILURE = 60
-_MOST_MODELS = 1000  # a client can name any model
 
 
 class Windows:
@@ -58,7 +57,7 @@ class Windows:
         if model in self._known and (is_fresh or self._asking.locked()):
             return self._known[model]
         async with self._asking:
-            if time.monotonic() >= self._good_until or len(self._known) > _MOST_MODELS:
+            if time.monotonic() >= self._good_until or len(self._known) > MOST_MODELS:
                 await self._list()
             if model not in self._known:
                 self._known[model] = await self._find(model)
@@ -110,7 +109,7 @@ class Windows:
         upstream = self._upstream
         body = msgspec.json.encode({"model": model}) if model else b""
         request = upstream.request_for_path("POST" if model else "GET", "", "", {}, body)
-        request = request._replace(url=upstream.base.parent / "api" / route)
+        request = msgspec.structs.replace(request, url=upstream.base.parent / "api" / route)
         with await upstream.send(request, time.monotonic() + seconds) as response:
             return msgspec.json.decode(await response.read(), type=dict[str, Any])
 
