@@ -92,7 +92,7 @@ class Incoming:
         return decode(await self.read_json(upload=upload), msgspec.json.Decoder(kind))
 
 
-class ApiRequest(Incoming, Request[Any, Principal, Any]):
+class ApiRequest(Incoming, Request[Any, Principal, Any]):  # type: ignore[misc]  # Litestar narrows `scope` too
     """With all that Litestar reads of it."""
 
     def __init__(self, scope: Any, receive: Any, send: Any) -> None:

@@ -14,6 +14,9 @@ PER_VALUE = 40
 HEAVY_BYTES = 1 << 20
 """JSON that takes some milliseconds to decode or to encode."""
 
+_TEXT = (str, bytes)
+_HOLDERS = (dict, list, tuple)
+_WEIGHTLESS = (int, float, type(None))
 _BATCH = 2000
 _WAY_SECONDS = 0.003
 
@@ -26,24 +29,21 @@ def weight(data: Any, most: int) -> int:
     """The characters of the data, plus `PER_VALUE` for each value in it. Counting stops once it is past `most`."""
     if isinstance(data, bytes):
         return len(data)
-    total, waiting = 0, [data]
-    while waiting and total <= most:
-        value = waiting.pop()
-        if isinstance(value, (str, bytes)):
+    total = 0
+    waiting = [data]
+    for value in waiting:  # which grows as it is read
+        if isinstance(value, _TEXT):
             total += len(value)
-        elif isinstance(value, dict):
+        elif isinstance(value, _HOLDERS):
             total += PER_VALUE * len(value)
             if total <= most:
                 waiting += value
-                waiting += value.values()
-        elif value is None or isinstance(value, (int, float)):
-            continue
-        elif isinstance(value, (list, tuple)):
-            total += PER_VALUE * len(value)
-            if total <= most:
-                waiting += value
-        else:
+                if isinstance(value, dict):
+                    waiting += value.values()
+        elif not isinstance(value, _WEIGHTLESS):
             total += _foreign_weight(value, most)
+        if total > most:
+            break
     return total
 
 

@@ -36,7 +36,7 @@ def matching(patterns: Collection[str], names: list[str]) -> list[str]:
     if "*" in patterns:
         return names
     if not is_glob("".join(patterns)):
-        return [name for name in names if name in patterns]
+        return list(filter(patterns.__contains__, names))
     accepts = _automaton(tuple(patterns)).accepts
     return [name for name in names if name in patterns or (len(name) <= MAX_NAME_CHARS and accepts(name))]
 

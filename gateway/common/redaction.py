@@ -31,7 +31,8 @@ def is_secret_argument(name: str) -> bool:
 class Secrets:
     def __init__(self, values: Iterable[str | None] = ()) -> None:
         self._values: list[str] = []
-        self.add(values)
+        if values:
+            self.add(values)
 
     def add(self, values: Iterable[str | None], shortest: int = SHORTEST) -> None:
         found = {form for value in values if value and len(value) >= shortest for form in _spellings(value)}

@@ -117,7 +117,7 @@ class ToolExecutor:
         return found
 
     def permitted(self, policy: Policy) -> list[Listing]:
-        listings = {listing.name: listing for listing in self.tools_of(policy)}
+        listings = self.tools_of(policy).by_name()
         return [listings[name] for name in policy.allowed(list(listings))]
 
     def search(self, policy: Policy) -> Find:
@@ -152,8 +152,8 @@ class ToolExecutor:
 
     def instructions(self, policy: Policy) -> list[str]:
         """What the plugins, and the tools that are permitted, add to the system prompt."""
-        texts = {each.name: each.tool.instructions for each in self.tools_of(policy) if each.tool.instructions}
-        return [*self.plugins.prompts, *dict.fromkeys(texts[name] for name in policy.allowed(list(texts)))]
+        texts = [each.tool.instructions for each in self.permitted(policy) if each.tool.instructions]
+        return [*self.plugins.prompts, *dict.fromkeys(texts)]
 
     async def execute(self, site: CallSite, asked: Call) -> CallReport:
         """Whatever is wrong with the call or the tool becomes an error result. Only a failing store raises."""

@@ -1,6 +1,6 @@
 """Cutting a result that is too long for the model, with a notice that says how to go on."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from gateway.core.tokens import clip, estimate
 
@@ -10,7 +10,7 @@ _NOTICE_CHARS, _NOTICE_TOKENS = 200, 60
 _CAN_GO_ON = " for the rest.]"
 
 
-class PageSize(NamedTuple):
+class PageSize(Struct, frozen=True):
     """How much of a result the model sees."""
 
     chars: int

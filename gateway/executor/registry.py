@@ -206,14 +206,17 @@ class Tools:
 
     def __init__(self, listings: dict[str, Listing]) -> None:
         self._listings = listings
-        self._in_order: list[Listing] | None = None
+        self._in_order: dict[str, Listing] | None = None
 
     def __iter__(self) -> Iterator[Listing]:
+        return iter(self.by_name().values())
+
+    def by_name(self) -> Mapping[str, Listing]:
         """In the same order on every replica, whichever source answered first, since prompts list the tools."""
         if self._in_order is None:
-            for_models = [each for each in self._listings.values() if not each.tool.is_for_apps]
-            self._in_order = sorted(for_models, key=lambda each: _prefix_of(each.name))
-        return iter(self._in_order)
+            for_models = [name for name, each in self._listings.items() if not each.tool.is_for_apps]
+            self._in_order = {name: self._listings[name] for name in sorted(for_models, key=_prefix_of)}
+        return self._in_order
 
     def of_apps(self) -> list[Listing]:
         """Those that only an MCP app calls. Iteration leaves them out."""

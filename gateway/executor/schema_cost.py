@@ -21,8 +21,9 @@ _CHOICES_A_STEP = 20
 _SMALL_AND_LINEAR = jsonschema_rs.RegexOptions(size_limit=200_000)
 
 _NOT_FOLLOWED = {"unevaluatedProperties", "unevaluatedItems", "$dynamicRef", "$recursiveRef"}
-_ON_THE_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
-_ON_ITEMS = ("items", "prefixItems", "additionalItems", "contains")
+_ON_THE_VALUE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+_ON_ITEMS = {"items", "prefixItems", "additionalItems", "contains"}
+_ON_DEPENDENTS = {"dependentSchemas", "dependencies"}
 
 Step = tuple[Any, Any]
 """A schema, and the value that it is applied to."""
@@ -78,9 +79,10 @@ def _next_steps(root: dict[str, Any], schema: dict[str, Any], value: Any) -> Ite
 
 
 def _steps_into_object(schema: dict[str, Any], value: dict[str, Any]) -> Iterator[Step]:
-    for keyword in ("dependentSchemas", "dependencies"):
+    for keyword in _ON_DEPENDENTS & schema.keys():
         yield from ((inner, value) for inner in _mapping(schema, keyword).values())
-    properties, by_pattern = _mapping(schema, "properties"), _mapping(schema, "patternProperties")
+    properties = _mapping(schema, "properties")
+    by_pattern = _mapping(schema, "patternProperties")
     for name, item in value.items():
         yield properties.get(name, schema.get("additionalProperties")), item
         if "propertyNames" in schema:
@@ -90,10 +92,9 @@ def _steps_into_object(schema: dict[str, Any], value: dict[str, Any]) -> Iterato
             yield inner, item
 
 
-def _schemas(schema: dict[str, Any], keywords: tuple[str, ...]) -> Iterator[Any]:
-    for keyword in keywords:
-        if keyword in schema:
-            yield from schema[keyword] if isinstance(schema[keyword], list) else [schema[keyword]]
+def _schemas(schema: dict[str, Any], keywords: set[str]) -> Iterator[Any]:
+    for keyword in keywords & schema.keys():
+        yield from schema[keyword] if isinstance(schema[keyword], list) else [schema[keyword]]
 
 
 def _mapping(schema: dict[str, Any], keyword: str) -> dict[str, Any]:

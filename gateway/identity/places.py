@@ -6,16 +6,16 @@ session nor a user gets the key's.
 
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
+from msgspec import Struct
+
 from gateway.session import Session
 
 
-@dataclass(frozen=True, slots=True)
-class Place:
+class Place(Struct, frozen=True):
     kind: Literal["session", "user", "conversation", "key", "program"]
     """Whose it is. A program that uses the library may give a folder of its own."""
     folder: Path

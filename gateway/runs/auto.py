@@ -121,7 +121,8 @@ class AutoMode:
             # A call is forced only at the first step. Forced at every step, the model could never answer.
             answered = await self._ask_once(offer, self._toolset.choice if self._is_only_step else None, emit)
             calls = _calls_of(answered)
-        await self._release_held(answered, calls, emit)
+        if answered.held:
+            await self._release_held(answered, calls, emit)
         if self._turn.agent and self._asked == 1:
             self._runner.prompts.note(self._turn.name, self._turn.conversation_key(), offer.tools, answered.messages)
         self._messages = without_system_prompt(answered.messages)
@@ -230,9 +231,9 @@ class AutoMode:
         return [entry.message for entry in entries if entry.message]
 
     async def _end_step(self) -> None:
-        outcomes = await steps.outcomes(self._state, self._runner.is_write)
-        repeated = {call_id for call_id, outcome in outcomes.items() if outcome in self._state.outcomes}
-        await self._log.end_step(steps.result_entries(self._step, repeated), Stepped(list(outcomes.values())))
+        repeated = steps.repeated_calls(self._state, self._runner.is_write)
+        stepped = Stepped(is_idle=len(repeated) == len(self._step.our_calls))
+        await self._log.end_step(steps.result_entries(self._step, repeated), stepped)
 
     # Calls that the user confirms between two turns
 

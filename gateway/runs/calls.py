@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections import deque
 from collections.abc import Sequence
 from time import monotonic
 from typing import Any
@@ -48,8 +49,9 @@ class CallRunner(CallSite):
         self._log = log
         self._executor = executor
         self._notes = notes
-        self._news: asyncio.Queue[Event | Exception | None] = asyncio.Queue()
+        self._news: deque[Event | Exception | None] = deque()
         """For the client. None: a worker has done all that it can."""
+        self._has_news: asyncio.Event | None = None
         self._names: dict[str, str] = {}
         self.waits = executor.waits
         self.deferred: dict[str, Wait] = {}
@@ -67,7 +69,9 @@ class CallRunner(CallSite):
         calls = [self.toolset.unwrapped(call) for call in action.calls]
         self.messages = messages
         self.open_step = self._log.step_entry
-        self.untrusted |= {name: report.untrusted for name, report in self._step.reports.items() if report.untrusted}
+        for call_id, report in self._step.reports.items():
+            if report.untrusted:
+                self.untrusted[call_id] = report.untrusted
         self._names = {call.id: call.name for call in calls}
         if self._turn.ask.parallel_tool_calls is False:
             workers = [asyncio.create_task(self._work(calls))]
@@ -85,8 +89,11 @@ class CallRunner(CallSite):
             self._names = {}
 
     async def _pass_on_news(self, emit: Emit, working: int) -> None:
-        while working or not self._news.empty():
-            news = await self._next()
+        await asyncio.sleep(0)  # a cached result is there after this, and needs no timer
+        while working or self._news:
+            if not self._news:
+                await self._wait_for_news()
+            news = self._news.popleft()
             if isinstance(news, Exception):
                 raise news
             if news is None:
@@ -94,16 +101,18 @@ class CallRunner(CallSite):
             else:
                 await emit(news)
 
-    async def _next(self) -> Event | Exception | None:
-        if self._news.empty():
-            await asyncio.sleep(0)  # a cached result is there after this, and needs no timer
-        if not self._news.empty():
-            return self._news.get_nowait()
+    async def _wait_for_news(self) -> None:
+        self._has_news = asyncio.Event()
         try:
             async with asyncio.timeout(self.seconds_left()):
-                return await self._news.get()
+                await self._has_news.wait()
         except TimeoutError:
-            return TurnTimeoutError.after(self._executor.limits.turn_seconds)
+            raise TurnTimeoutError.after(self._executor.limits.turn_seconds) from None
+
+    def _post(self, news: Event | Exception | None) -> None:
+        self._news.append(news)
+        if self._has_news:
+            self._has_news.set()
 
     def title_of(self, name: str) -> str:
         return self._executor.title_of(self.policy, name)
@@ -132,9 +141,9 @@ class CallRunner(CallSite):
             for call in calls:
                 is_done = is_done and await self._make(call) is not None
         except Exception as error:
-            self._news.put_nowait(error)
+            self._post(error)
             return False
-        self._news.put_nowait(None)
+        self._post(None)
         return is_done
 
     async def _make(self, call: Call) -> CallReport | None:
@@ -160,7 +169,7 @@ class CallRunner(CallSite):
 
     def _tell(self, event: Event) -> None:
         self._log.add(event)
-        self._news.put_nowait(event)
+        self._post(event)
 
     # What the executor asks of a site
 

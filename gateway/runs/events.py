@@ -69,8 +69,8 @@ class Stepped(Struct):
     """The open step is over, and on the tape."""
 
     kind: ClassVar = "stepped"
-    outcomes: list[str] = []
-    """A digest of each call with its result, to notice a model that goes round in circles."""
+    is_idle: bool = False
+    """An earlier step had each of its calls, with the same result. The model may be going round in circles."""
 
 
 class Paused(Struct):

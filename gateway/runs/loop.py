@@ -3,8 +3,9 @@
 So a run that is read back from its log, on any replica, goes on exactly as one that was never put down.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from gateway.core.calls import Call
 from gateway.core.reply import Delta
@@ -22,25 +23,35 @@ from gateway.executor import Approval, CallReport
 from gateway.executor.calls import WaitKind
 from gateway.runs.events import Attached, Began, Ended, LogEvent, Paused, Replied, Started, Stepped
 
+_HEADWAY = (Replied, ToolReturned, Stepped, Paused)
+_ABOUT_A_CALL = (ToolCalled, ToolReturned, Started, ApprovalRequired, ApprovalDecided, Attached)
 
-@dataclass(slots=True)
-class Step:
+
+class Step(Struct):
     """A reply of the model's, and what is known of its calls, by their ids."""
 
     reply: Replied
-    announced: set[str] = field(default_factory=set)
-    approvals: dict[str, Approval] = field(default_factory=dict)
+    our_calls: list[Call]
+    clients_calls: list[Call]
+    announced: set[str] = set()
+    approvals: dict[str, Approval] = {}
     """The latest question about each."""
-    questions: dict[tuple[str, WaitKind], Approval] = field(default_factory=dict)
+    questions: dict[tuple[str, WaitKind], Approval] = {}
     """Those that the run has been put down for, with their kinds."""
-    decided: set[str] = field(default_factory=set)
-    started: dict[str, Started] = field(default_factory=dict)
-    reports: dict[str, CallReport] = field(default_factory=dict)
-    contents: dict[str, Any] = field(default_factory=dict)
+    decided: set[str] = set()
+    started: dict[str, Started] = {}
+    reports: dict[str, CallReport] = {}
+    contents: dict[str, Any] = {}
 
-    @property
-    def our_calls(self) -> list[Call]:
-        return [call for call in self.reply.calls if call.id not in self.reply.clients_calls]
+    @classmethod
+    def of(cls, reply: Replied) -> "Step":
+        step = cls(reply, [], [])
+        for call in reply.calls:
+            if call.id in reply.clients_calls:
+                step.clients_calls.append(call)
+            else:
+                step.our_calls.append(call)
+        return step
 
     @property
     def results(self) -> list[CallReport]:
@@ -81,23 +92,20 @@ class Step:
                 self.contents[event.call_id] = event.content
 
 
-@dataclass(slots=True)
-class State:
+class State(Struct):
     steps: int = 0
     """How many times the model has answered."""
     step: Step | None = None
     """The latest, until it is over."""
-    usage: Usage = field(default_factory=dict)
-    said: list[Delta] = field(default_factory=list)
-    unconfirmed: list[Delta] = field(default_factory=list)
+    usage: Usage = {}
+    said: list[Delta] = []
+    unconfirmed: list[Delta] = []
     """What the model has said of a reply that it has yet to finish."""
-    results: list[list[CallReport]] = field(default_factory=list)
+    results: list[list[CallReport]] = []
     """Of each step that is over."""
-    outcomes: set[str] = field(default_factory=set)
-    """Their digests."""
     idle_steps: int = 0
     """The latest steps in a row in which every call, and its result, had been seen before."""
-    side_effects: list[str] = field(default_factory=list)
+    side_effects: list[str] = []
     is_waiting: bool = False
     """Nothing is left to do until a person answers."""
     tries: int = 0
@@ -119,15 +127,21 @@ class State:
             said = self.said if event.is_step_line else self.unconfirmed
             said += event.deltas
             return
-        if isinstance(event, Replied | ToolReturned | Stepped | Paused):
+        if isinstance(event, _HEADWAY):
             self.tries = 0
+        if isinstance(event, _ABOUT_A_CALL):
+            if isinstance(event, Started):
+                self.side_effects.append(event.tool_name)
+            if self.step:
+                self.step.add(event)
+            return
         match event:
             case Replied():
                 self._open_step(event)
             case Stepped():
                 self._close_step(event)
-            case Started():
-                self.side_effects.append(event.tool_name)
+            case Ended():
+                self.ended = event
             case Began():
                 self.tries += 1
                 self.is_waiting = False
@@ -135,14 +149,10 @@ class State:
                 self.unconfirmed = []
             case Paused():
                 self.is_waiting = event.is_waiting
-            case Ended():
-                self.ended = event
-        if self.step:
-            self.step.add(event)
 
     def _open_step(self, reply: Replied) -> None:
         self.steps += 1
-        self.step = Step(reply)
+        self.step = Step.of(reply)
         self.is_waiting = False
         self.usage = reply.usage
         self.said += self.unconfirmed
@@ -152,14 +162,13 @@ class State:
         assert self.step
         self.results.append(self.step.results)
         self.step = None
-        if self.outcomes.issuperset(stepped.outcomes) and stepped.outcomes:
+        if stepped.is_idle:
             self.idle_steps += 1
         else:
             self.idle_steps = 0
-        self.outcomes.update(stepped.outcomes)
 
 
-class Rules(NamedTuple):
+class Rules(Struct, frozen=True):
     """What a run may do. They are settled before it begins."""
 
     max_steps: int
@@ -170,27 +179,27 @@ class Rules(NamedTuple):
     """False where `tool_choice` is `none`."""
 
 
-class AskModel(NamedTuple):
+class AskModel(Struct, frozen=True):
     last: StopReason | None = None
     """Why this step must be the last, if it must."""
 
 
-class RunCalls(NamedTuple):
+class RunCalls(Struct, frozen=True):
     calls: list[Call]
     too_many: list[Call]
     reason: str
     """What the model is told of those."""
 
 
-class EndStep(NamedTuple):
+class EndStep(Struct, frozen=True):
     """Give the calls their results."""
 
 
-class Pause(NamedTuple):
+class Pause(Struct, frozen=True):
     """Until a person answers."""
 
 
-class Finish(NamedTuple):
+class Finish(Struct, frozen=True):
     stop_reason: StopReason
     clients_calls: list[Call]
 
@@ -204,13 +213,12 @@ def next_action(state: State, rules: Rules) -> Action:
         return AskModel(_why_last(state, rules))
     if state.is_waiting:
         return Pause()
-    ours = step.our_calls
-    theirs = [call for call in step.reply.calls if call.id in step.reply.clients_calls]
-    if any(call.id not in step.reports for call in ours):
-        return _run_calls(state, rules, step, ours)
-    if theirs:
-        return Finish("client_tools", theirs)
-    if ours:
+    for call in step.our_calls:
+        if call.id not in step.reports:
+            return _run_calls(state, rules, step)
+    if step.clients_calls:
+        return Finish("client_tools", step.clients_calls)
+    if step.our_calls:
         return EndStep()
     return Finish(step.reply.stop_reason or "answered", [])
 
@@ -226,15 +234,15 @@ def _why_last(state: State, rules: Rules) -> StopReason | None:
     return None
 
 
-def _run_calls(state: State, rules: Rules, step: Step, ours: list[Call]) -> RunCalls:
+def _run_calls(state: State, rules: Rules, step: Step) -> RunCalls:
     limit = rules.calls_per_step
     reason = f"A step can make {limit} calls (limits.calls_per_step), so this one did not run."
     left = _calls_left(state, rules)
     if left is not None and left < limit:
         limit = left
         reason = "The request allows no more calls (max_tool_calls), so this one did not run."
-    allowed = [call for call in ours[:limit] if call.id not in step.reports]
-    too_many = [call for call in ours[limit:] if call.id not in step.reports]
+    allowed = [call for call in step.our_calls[:limit] if call.id not in step.reports]
+    too_many = [call for call in step.our_calls[limit:] if call.id not in step.reports]
     return RunCalls(allowed, too_many, reason)
 
 

@@ -1,14 +1,9 @@
 """A step as entries of the tape: the model's message, and a result for each call."""
 
-import hashlib
 from collections.abc import Callable, Set
 from typing import Any
 
-import msgspec
-
-from gateway.common.heavy import HEAVY_BYTES, off_loop_if_heavy
 from gateway.core.calls import Call
-from gateway.executor import CallReport
 from gateway.runs.loop import State, Step
 from gateway.session import Entry
 from gateway.session.records import INTERRUPTED
@@ -40,32 +35,31 @@ def interrupted(step: Step, has_reply_entry: bool) -> list[Entry]:
     return [entry, *result_entries(step)]
 
 
-async def outcomes(state: State, is_write: Callable[[str, Any], bool]) -> dict[str, str]:
-    """By the id of each call of the open step: a digest of it, its result, and the last other write before it.
+def repeated_calls(state: State, is_write: Callable[[str, Any], bool]) -> set[str]:
+    """The ids of the open step's calls that an earlier step had, with the same result, and after the same write.
 
     So to ask again after a write is no repeat, while a round of the same writes and reads still is.
     """
     assert state.step
+    if not state.results:
+        return set()
     reports = state.reports
-    found = {}
-    for index in range(len(reports) - len(state.step.reports), len(reports)):
-        call = _call_of(reports[index])
-        earlier = map(_call_of, reversed(reports[:index]))
-        write = next((each for each in earlier if is_write(*each) and each != call), None)
-        found[reports[index].call_id] = await _outcome_of(reports[index], write)
-    return found
+    calls = [(report.metadata.tool_name, report.arguments) for report in reports]
 
+    def last_other_write(index: int) -> tuple[str, Any] | None:
+        return next((call for call in reversed(calls[:index]) if is_write(*call) and call != calls[index]), None)
 
-def _call_of(report: CallReport) -> tuple[str, Any]:
-    return report.metadata.tool_name, report.arguments
+    def are_alike(one: int, other: int) -> bool:
+        if calls[one] != calls[other] or reports[one].result != reports[other].result:
+            return False
+        return last_other_write(one) == last_other_write(other)
 
-
-async def _outcome_of(report: CallReport, write: tuple[str, Any] | None) -> str:
-    def digest() -> str:
-        whole = [*_call_of(report), report.result, *(write or ())]
-        return hashlib.sha256(msgspec.json.encode(whole, order="sorted")).hexdigest()[:32]
-
-    return await off_loop_if_heavy([report.arguments, report.result.data, write], digest, HEAVY_BYTES)
+    first = len(reports) - len(state.step.reports)
+    repeated = set()
+    for index in range(first, len(reports)):
+        if any(are_alike(earlier, index) for earlier in range(first)):
+            repeated.add(reports[index].call_id)
+    return repeated
 
 
 def _result_entry(step: Step, call: Call, is_repeated: bool = False) -> Entry:

@@ -1,8 +1,9 @@
 """One step of the auto loop: the conversation so far goes to the model, and a reply comes back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.core.messages import Message
 from gateway.core.prompt import Prompt
@@ -20,8 +21,7 @@ from gateway.turn.window import Window
 from gateway.upstream import Affinity, Question, Upstreams
 
 
-@dataclass
-class Answered:
+class Answered(Struct):
     reply: Reply
     upstream: str
     messages: list[Message]
@@ -44,6 +44,7 @@ class UpstreamModel:
         self._window = Window(turn, conversation)
         self._reply = Reply()
         self._asked_for = turn.model
+        self._given_fields = turn.fields()
 
     @property
     def name(self) -> str:
@@ -75,13 +76,16 @@ class UpstreamModel:
             fitted = await self._window.fit(call, offer.tokens)
             if fitted.compacted:
                 await emit(fitted.compacted)
-            stream, own = turn.ask.stream, turn.own_fields
-            prompt = Prompt(fitted.messages, self._fields(), offer.tools, choice, stream, fitted.tokens, own_fields=own)
+            fields = self._fields()
+            prompt = Prompt(
+                fitted.messages, fields, offer.tools, choice, turn.ask.stream, fitted.tokens, own_fields=turn.own_fields
+            )
             question = call.question(prompt, show if live else None)
             if growing:
                 question.growing = growing()
             question.watch = watch
-            self._reply, self._asked_for = question.reply, call.model
+            self._reply = question.reply
+            self._asked_for = call.model
             return question
 
         try:
@@ -94,7 +98,8 @@ class UpstreamModel:
 
     def _fields(self) -> dict[str, Any]:
         """Under a limit for the whole turn, a step may write what the earlier ones have left."""
-        fields, limit = self._turn.fields(), self._turn.ask.max_turn_tokens
-        if limit:
-            fields["max_tokens"] = max(limit - self._written_before - self._bill.usage.get("completion_tokens", 0), 1)
-        return fields
+        limit = self._turn.ask.max_turn_tokens
+        if not limit:
+            return self._given_fields
+        left = limit - self._written_before - self._bill.usage.get("completion_tokens", 0)
+        return self._given_fields | {"max_tokens": max(left, 1)}

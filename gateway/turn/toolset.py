@@ -1,7 +1,7 @@
 """The tools that the model is offered in a turn: the client's, and those of ours that are permitted."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
@@ -45,7 +45,7 @@ _DECLARED = msgspec.json.Decoder(list[_Declared])
 _RAW = msgspec.json.Decoder(list[msgspec.Raw])
 
 
-class Offer(NamedTuple):
+class Offer(msgspec.Struct, frozen=True):
     """The tools of one request."""
 
     tools: list[msgspec.Raw]
@@ -82,11 +82,15 @@ class Catalogue:
         if (count := len(self.theirs) + len(ours) + len(own)) > MOST_TOOLS:
             problem = f"There are {count} tools, with the gateway's, and a request can have {MOST_TOOLS}."
             raise BadRequestError(problem, param="tools", code="too_many_tools")
-        has_code = any(each.tool.calls_tools for each in ours)
-        shown: list[Listing | Offered] = [*(each.beside_code if has_code else each for each in ours), *own]
-        return Offer(
-            self.theirs + [each.wire for each in shown], self.their_tokens + sum(each.tokens for each in shown)
-        )
+        shown: Sequence[Listing | Offered] = ours
+        if any(each.tool.calls_tools for each in ours):
+            shown = [each.beside_code for each in ours]
+        tools = list(self.theirs)
+        tokens = self.their_tokens
+        for each in (*shown, *own):
+            tools.append(each.wire)
+            tokens += each.tokens
+        return Offer(tools, tokens)
 
     def keep_only(self, names: list[str]) -> None:
         pairs = zip(self.declared, self.theirs, strict=True)
@@ -107,6 +111,9 @@ class Toolset:
         self._reader = None if catalogue.is_taken(pages.READ_RESULT) else ReadResult(notes, page_size)
         self._search: SearchTools | None = None
         self._own: dict[str, Tool] = {}
+        self._offered: list[Listing] = []
+        self._offer: Offer | None = None
+        """The latest, which was made of those."""
         self._chosen: list[str] = []
         """The tools that `tool_choice` names. They need no search."""
         self._hosted = {name for each in turn.ask.hosted for name in each.tools}
@@ -130,20 +137,30 @@ class Toolset:
         return name in self._catalogue.their_names
 
     def offer(self) -> Offer:
+        ours = self._catalogue.permitted()
+        if self._offer is None or ours != self._offered:
+            self._offer = self._offer_of(ours)
+            self._offered = ours
+        return self._offer
+
+    def _offer_of(self, ours: list[Listing]) -> Offer:
         catalogue = self._catalogue
-        ours, room = catalogue.permitted(), MOST_TOOLS - len(catalogue.theirs)
+        room = MOST_TOOLS - len(catalogue.theirs)
         if not self._search and room >= _SEARCH_PAIR and len(ours) > min(self._executor.limits.tools_shown, room):
             self._search = SearchTools(
                 self._executor.search(catalogue.policy), ours, catalogue.allows, catalogue.is_taken
             )
-        own: list[Tool] = []
+        self._own = {}
+        own = []
         if self._search:
-            own = [self._search, self._search.call_tool]
+            for tool in (self._search, self._search.call_tool):
+                self._own[tool.name] = tool
+                own.append(_offered(tool))
             ours = [each for each in ours if each.name in self._chosen][: room - _SEARCH_PAIR]
         if self._reader and 0 < len(ours) + len(own) < room:
-            own.append(self._reader)
-        self._own = {tool.name: tool for tool in own}
-        return catalogue.offer(ours, [_offered(tool) for tool in own])
+            self._own[self._reader.name] = self._reader
+            own.append(_OFFERED_READER)
+        return catalogue.offer(ours, own)
 
     def own_tool(self, name: str) -> Listing | None:
         """Made only for a call, since that compiles the tool's schema."""
@@ -184,8 +201,11 @@ class Toolset:
         return names
 
 
-def _offered(tool: Tool) -> Offered:
+def _offered(tool: Tool | type[Tool]) -> Offered:
     """For a tool whose schema every provider accepts as it is."""
     function = {"name": tool.name, "description": tool.description, "parameters": without_rules(dict(tool.parameters))}
     wire = msgspec.json.encode({"type": "function", "function": function})
     return Offered(msgspec.Raw(wire), estimate(wire.decode()))
+
+
+_OFFERED_READER = _offered(ReadResult)

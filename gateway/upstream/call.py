@@ -203,9 +203,9 @@ class ModelCall:
             activity.is_estimate = outcome.usage != usage and usage["total_tokens"] > 0
             if activity.is_estimate:  # a client that hangs up must not escape the price of the tier that it chose
                 receipt = receipt.or_else(allowance(attempt.request.body).terms)
-            activity.usd, activity.saved_usd = await self.upstream.prices.charge(
-                usage, receipt, self.model, outcome.model
-            )
+            charge = await self.upstream.prices.charge(usage, receipt, self.model, outcome.model)
+            activity.usd = charge.usd
+            activity.saved_usd = charge.saved_usd
         if response.copy is not None:
             activity.prompt, activity.answer = content_of(attempt.request, bytes(response.copy))
         if outcome.failure:

@@ -18,8 +18,9 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from yarl import URL
 
 from gateway.common.patterns import matches
@@ -40,7 +41,7 @@ _ONLY_AS_A_SERVICE = re.compile(
 """Names that no downloaded model has. On this machine, only a proxy can serve them."""
 
 
-class Charge(NamedTuple):
+class Charge(Struct, frozen=True):
     usd: float | None
     """None where no price is known."""
     saved_usd: float | None

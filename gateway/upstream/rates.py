@@ -2,7 +2,9 @@
 
 from contextlib import suppress
 from decimal import Decimal
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Self
+
+from msgspec import Struct
 
 from gateway.config.upstreams import PriceSettings
 from gateway.core.tokens import Usage, detail_of
@@ -23,7 +25,7 @@ _MEDIA_RATES = [f"{side}_{medium}" for side in ("input", "output") for medium in
 _SEARCHES = ("web_searches", "storage_searches")
 
 
-class Tokens(NamedTuple):
+class Tokens(Struct, frozen=True):
     prompt: int
     output: int
     read: int = 0
@@ -80,10 +82,9 @@ class Price:
         if media and self._listed:
             with suppress(ValueError):  # the counts contradict each other
                 return float(self._listed.calc_price(_units(tokens, media))["total_price"])
-        prompt, output, read, written = tokens
-        total = (prompt - read - written) * rates.input + output * rates.output
-        total += read * (rates.input if rates.cached_input is None else rates.cached_input)
-        total += written * (rates.input if rates.cache_write is None else rates.cache_write)
+        total = (tokens.prompt - tokens.read - tokens.written) * rates.input + tokens.output * rates.output
+        total += tokens.read * (rates.input if rates.cached_input is None else rates.cached_input)
+        total += tokens.written * (rates.input if rates.cache_write is None else rates.cache_write)
         return total / 1e6 + self._per_request
 
 

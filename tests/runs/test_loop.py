@@ -9,22 +9,24 @@ from gateway.events import Abandoned, Output, ToolCalled, ToolReturned
 from gateway.executor import CallReport
 from gateway.runs.events import Batch, Began, Paused, Replied, Started, Stepped
 from gateway.runs.loop import AskModel, EndStep, Finish, Pause, Rules, RunCalls, State, next_action
+from gateway.runs.steps import repeated_calls
 
 RULES = Rules(max_steps=5, calls_per_step=2)
 A, B, C = (Call.read(name, "stock", "{}") for name in "abc")
+WRITE = Call.read("w", "order", "{}")
 
 
 def replied(*calls, **fields):
     return Replied(message={"role": "assistant", "content": None}, calls=list(calls), **fields)
 
 
-def returned(call):
-    shown = ToolResultFormatter().format_result(ToolResult(data=3), tool_name=call.name)
+def returned(call, data=3):
+    shown = ToolResultFormatter().format_result(ToolResult(data=data), tool_name=call.name)
     return ToolReturned(CallReport(call.id, {}, shown.result, shown.formatted, shown.metadata))
 
 
-def whole_step(call, outcome):
-    return replied(call), returned(call), Stepped([outcome])
+def whole_step(call, is_idle=False):
+    return replied(call), returned(call), Stepped(is_idle)
 
 
 def state_after(*events):
@@ -35,11 +37,11 @@ def state_after(*events):
 
 
 def action_after(*events, **rules):
-    return next_action(state_after(*events), RULES._replace(**rules))
+    return next_action(state_after(*events), msgspec.structs.replace(RULES, **rules))
 
 
 def test_it_asks_runs_the_calls_and_asks_again_until_there_is_an_answer():
-    events = [replied(A, B), returned(B), returned(A), Stepped(["a", "b"]), replied()]
+    events = [replied(A, B), returned(B), returned(A), Stepped(), replied()]
 
     first, both, rest, end, again, last = (action_after(*events[:count]) for count in range(6))
 
@@ -62,7 +64,7 @@ def test_calls_past_the_limit_of_a_step_do_not_run():
 
 
 def test_max_tool_calls_counts_over_all_steps():
-    action = action_after(*whole_step(A, "a"), replied(B, C), max_tool_calls=2)
+    action = action_after(*whole_step(A), replied(B, C), max_tool_calls=2)
 
     assert (action.calls, action.too_many, "max_tool_calls" in action.reason) == ([B], [C], True)
 
@@ -71,16 +73,33 @@ def test_max_tool_calls_counts_over_all_steps():
     ("events", "rules", "why"),
     [
         ((), {"may_call": False}, "answered"),
-        (whole_step(A, "a"), {"max_steps": 2}, "max_steps"),
-        (whole_step(A, "a"), {"max_tool_calls": 1}, "max_steps"),
-        (whole_step(A, "a"), {"max_tool_calls": 1, "client_has_tools": True}, None),
-        (whole_step(A, "same") * 2, {}, None),
-        (whole_step(A, "same") * 3, {}, "repeated"),
-        (whole_step(A, "same") * 2 + whole_step(A, "other"), {}, None),
+        (whole_step(A), {"max_steps": 2}, "max_steps"),
+        (whole_step(A), {"max_tool_calls": 1}, "max_steps"),
+        (whole_step(A), {"max_tool_calls": 1, "client_has_tools": True}, None),
+        (whole_step(A) + whole_step(A, is_idle=True), {}, None),
+        (whole_step(A) + whole_step(A, is_idle=True) * 2, {}, "repeated"),
+        (whole_step(A, is_idle=True) + whole_step(B) + whole_step(B, is_idle=True), {}, None),
     ],
 )
 def test_why_a_step_must_be_the_last(events, rules, why):
     assert action_after(*events, **rules) == AskModel(why)
+
+
+@pytest.mark.parametrize(
+    ("earlier", "data", "repeated"),
+    [
+        ((), 3, set()),
+        (whole_step(A), 3, {"b"}),
+        (whole_step(A), 4, set()),
+        (whole_step(A) + whole_step(WRITE), 3, set()),
+        ((whole_step(WRITE) + whole_step(A) + whole_step(WRITE)), 3, {"b"}),
+    ],
+    ids=["first", "same", "another result", "after a write", "after the same write"],
+)
+def test_which_calls_are_repeats(earlier, data, repeated):
+    state = state_after(*earlier, replied(B), returned(B, data))
+
+    assert repeated_calls(state, lambda name, _: name == "order") == repeated
 
 
 def test_a_run_that_waits_for_a_person_goes_on_when_it_is_taken_up():
@@ -102,7 +121,7 @@ def test_only_workers_that_get_no_further_count_as_tries():
 
 
 def test_events_that_were_stored_give_the_same_action():
-    events = [Began(), *whole_step(A, "a"), replied(B, C), Started("b", "stock", False), returned(C)]
+    events = [Began(), *whole_step(A), replied(B, C), Started("b", "stock", False), returned(C)]
     batch = Batch("m", 0, [(event.kind, msgspec.Raw(msgspec.json.encode(event))) for event in events])
 
     state = state_after(*msgspec.json.decode(msgspec.json.encode(batch), type=Batch).events())
