@@ -43,6 +43,8 @@ def without_separator(text: str, before: str) -> str:
 
 def joined_texts(texts: list[str]) -> str:
     """Those of a turn's steps, as one reply has them."""
+    if len(texts) == 1:
+        return texts[0]
     texts = list(filter(None, texts))
     return "".join(map(with_separator, texts, ["", *texts]))
 

@@ -92,16 +92,15 @@ class Reader:
 
     def read(self, system: str | list[Block] | None, turns: list[Turn]) -> list[Message]:
         messages = self._said("system", system, "system")
-        last_of_the_user = 0
-        for index, turn in enumerate(turns):
-            if turn.role == "user":
-                last_of_the_user = index
+        last_of_the_user = len(turns) - 1
+        while last_of_the_user > 0 and turns[last_of_the_user].role != "user":
+            last_of_the_user -= 1
         for index, turn in enumerate(turns):
             param = f"messages[{index}].content"
             if turn.content is None and turn.role != "system":
                 raise invalid(param, "is missing")
             if turn.role == "assistant":
-                messages.append(self._reply(_blocks(turn.content, param), param))
+                messages.append(self._reply(turn.content, param))
                 continue
             if turn.output_config:
                 self.effort = turn.output_config.effort or self.effort
@@ -129,10 +128,12 @@ class Reader:
             messages.append({"role": role, "content": as_content(parts)})
         return messages
 
-    def _reply(self, blocks: list[Block], param: str) -> Message:
+    def _reply(self, content: str | list[Block] | None, param: str) -> Message:
+        if isinstance(content, str):
+            return assistant_message(content, [])
         calls = []
         text = ""
-        for block in blocks:
+        for block in _blocks(content, param):
             if block["type"] == "tool_use":
                 calls.append(self._call(block, param))
             elif block["type"] == "text":

@@ -34,7 +34,7 @@ def of_input(kind: str, turn_id: str, index: int) -> str:
 
 def turn_in(identifier: str | None) -> str | None:
     """From the id of a response or an item, or from our stand-in for sealed reasoning. None for a provider's."""
-    found = _OURS.fullmatch(identifier or "")
+    found = identifier and _OURS.fullmatch(identifier)
     return found[1] if found else None
 
 

@@ -193,9 +193,8 @@ class _Reader:
 
     def read(self, item: Item, param: str) -> None:
         kind = kind_of(item)
-        if kind == "message" and item.get("role") != "assistant":
-            message = convert(item, _Message, param)
-            self._say(message.role, self._content(message.content, param))
+        if kind == "message":
+            self._read_message(item, param)
         elif kind in _SETTINGS or _is_the_providers_search(item, kind):
             return
         elif kind == "mcp_approval_request" and ids.turn_in(str(item.get("id"))):
@@ -206,8 +205,8 @@ class _Reader:
             self._ignore(kind)
         elif kind in _RESULTS:
             self._said.append(self._result(item, kind, param))
-        elif kind in ("message", "reasoning", "mcp_call") or kind in _CALLS:
-            self._add_to_reply(item, kind, param)
+        elif kind in _CALLS or kind in ("reasoning", "mcp_call"):
+            self._read_work(item, kind, param)
         elif kind == "agent_message":
             sent = convert(item, _AgentMessage, param)
             label = text_part(f"[A message from the agent {sent.author[:200]}]")
@@ -242,11 +241,31 @@ class _Reader:
                 earlier[place] = EarlierSteps(replies[index].turn_id, replies[index].as_steps())
         return Transcript(list(ordered.values()), earlier, self._ignored, self._decisions)
 
+    def _read_message(self, item: Item, param: str) -> None:
+        message = convert(item, _Message, param)
+        content = message.content
+        if message.role != "assistant":
+            self._say(message.role, content if isinstance(content, str) else as_content(self._parts(content, param)))
+            return
+        reply = self._reply_of(item, param)
+        reply.pieces.append(content if isinstance(content, str) else text_of({"content": self._parts(content, param)}))
+        reply.phase = message.phase
+
+    def _read_work(self, item: Item, kind: str, param: str) -> None:
+        """A call, or reasoning, of which only its place matters."""
+        reply = self._reply_of(item, param)
+        if kind == "mcp_call":
+            reply.pieces.append(convert(item, _McpCall, param))
+        elif kind in _CALLS:
+            reply.calls.append(_call(item, kind, param))
+
     def _read_question(self, item: Item, param: str) -> None:
         """Vercel's SDK puts each just before its answer, though they were all of one reply."""
         turn_id = ids.turn_in(item["id"])
         if not any(ids.turn_in(answered) == turn_id for answered in self._decisions):
-            self._add_to_reply(item, "mcp_approval_request", param)
+            reply = self._reply_of(item, param)
+            if not reply.pieces:
+                reply.pieces.append("")
 
     def _read_decision(self, given: _ApprovalResponse) -> None:
         """The model reads those that come together as one message of the user's."""
@@ -270,7 +289,7 @@ class _Reader:
         if not text:
             self._ignore(kind)
         elif role == "assistant":
-            self._add_to_reply({"role": role, "content": text}, "message", param)
+            self._read_message({"role": role, "content": text}, param)
         elif kind.endswith(("_call", "_output", "_result")):
             self._said.append(tool_output(f"a tool ({kind})", [text_part(text)]))
         else:
@@ -298,28 +317,19 @@ class _Reader:
             return tool_output(f"the tool {result.name}" if result.name else "a tool", parts)
         return {"role": "tool", "tool_call_id": call_id, "content": as_content(parts)}
 
-    def _add_to_reply(self, item: Item, kind: str, param: str) -> None:
-        given = convert(item, _Ids, param)
-        turn_id = ids.turn_in(given.id) or ids.turn_in(given.encrypted_content)
+    def _reply_of(self, item: Item, param: str) -> _Reply:
+        """The one that the item belongs to, which it may begin."""
+        turn_id = None
+        if "id" in item or "encrypted_content" in item:
+            given = convert(item, _Ids, param)
+            turn_id = ids.turn_in(given.id) or ids.turn_in(given.encrypted_content)
         reply = self._said[-1] if self._said else None
         if not isinstance(reply, _Reply) or (turn_id and reply.turn_id not in (None, turn_id) and not reply.calls):
             reply = _Reply()
             self._said.append(reply)
             self._decisions = {}
         reply.turn_id = reply.turn_id or turn_id
-        if kind == "message":
-            message = convert(item, _Message, param)
-            reply.pieces.append(text_of({"content": self._parts(message.content, param)}))
-            reply.phase = message.phase
-        elif kind == "mcp_call":
-            reply.pieces.append(convert(item, _McpCall, param))
-        elif kind == "mcp_approval_request" and not reply.pieces:
-            reply.pieces.append("")
-        elif kind in _CALLS:
-            reply.calls.append(_call(item, kind, param))
-
-    def _content(self, content: _Content, param: str) -> _Content:
-        return content if isinstance(content, str) else as_content(self._parts(content, param))
+        return reply
 
     def _parts(self, content: _Content, param: str) -> list[Part]:
         if isinstance(content, str):
