@@ -76,8 +76,7 @@ class Claim:
         self.outcome: Outcome | None = None
         """Set this before the run's last write."""
         self._store = store
-        self._person = policy.person
-        self._is_rate_limited = bool(policy.principal.key.requests_per_minute)
+        self._policy = policy
         self._seconds = seconds
         self._is_exclusive = is_exclusive
         self._stored: bytes | None = None
@@ -134,7 +133,9 @@ class Claim:
         if self.earlier_outcome.report or (is_marked and not earlier.has_ended):
             raise SideEffectError("the first try at this request did not finish.", earlier.side_effects)
         # A request that is too fast is refused unread. So its retry looks like that of an earlier one with its words.
-        if is_marked and not self._is_rate_limited:
+        meter = self._policy.meter
+        may_follow_a_429 = meter and meter.was_lately_too_fast(self._policy.principal.key)
+        if is_marked and not may_follow_a_429:
             cause = "this retry is the same as a request that has ended, and whose reply may have been lost."
             raise SideEffectError(cause, earlier.side_effects)
 
@@ -147,7 +148,7 @@ class Claim:
                 await self._store.commit(change.delete(self.name, outcome_name(self.name)))
 
     async def _try_write(self, run: RunRecord) -> bool:
-        is_written = await commit_for(self._person, self._store, self.add_to(Change(self.home), run))
+        is_written = await commit_for(self._policy.person, self._store, self.add_to(Change(self.home), run))
         if is_written:
             self._stored = _claimant(run)
             self._is_written = True

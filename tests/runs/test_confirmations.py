@@ -122,16 +122,17 @@ def test_a_resent_yes_confirms_nothing(shop, model, paid, session):
     assert "may have run the first time" in told
 
 
-def test_an_sdks_retry_of_a_yes_does_not_confirm_the_next_question(shop, model, paid):
-    """Under a rate limit, where the retry is not refused outright."""
-    chat = Chat(shop(keys=[KEYS[0] | {"requests_per_minute": 100}]), "s1")
+@pytest.mark.parametrize(("side_effects", "status"), [(True, 424), (False, 200)])
+def test_an_sdks_retry_of_a_yes_does_not_confirm_the_next_question(shop, model, paid, side_effects, status):
+    chat = Chat(shop(tools={"pay": {"side_effects": side_effects}}), "s1")
     model.will(call("pay", amount=50), call("pay", amount=60), say("Shall I go on?"))
     chat.say("Pay")
     chat.say("yes")
 
-    chat.say("yes", headers={"x-stainless-retry-count": "1"})
+    headers = {"x-stainless-retry-count": "1", "x-session-id": "s1"}
+    retried = chat.gateway.post_chat("yes", model="agent", headers=headers)
 
-    assert paid == [50]
+    assert (retried.status_code, paid) == (status, [50])
 
 
 @in_and_out_of_a_session

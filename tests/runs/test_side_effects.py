@@ -9,6 +9,7 @@ import openai
 import pytest
 
 from gateway import MemoryStore
+from gateway.config import KeySettings
 from tests.support.apis import every_api
 from tests.support.background import eventually
 from tests.support.gateways import payloads, user
@@ -129,14 +130,17 @@ def test_in_a_session_an_sdks_retry_goes_on_with_the_turn_that_it_gave_up_on(sho
 
 
 @pytest.mark.slow
-def test_a_retry_that_may_follow_a_429_is_not_mistaken_for_one_of_an_earlier_request(shop, model):
-    gateway = shop.open(keys=[{"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 100}])
+def test_under_a_rate_limit_a_retry_runs_again_only_if_it_may_follow_a_429(shop, model):
+    key = {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 2}
+    gateway = shop.open(keys=[key])
     model.will(call("pay"), say("Paid."), call("pay"), say("Paid again."))
 
-    for number in (0, 1):
-        assert gateway.post_chat("Pay", model="agent", headers=as_try(number)).status_code == 200
+    def pay(number):
+        return gateway.post_chat("Pay", model="agent", headers=as_try(number)).status_code
 
-    assert shop.paid == [1, 1]
+    assert [pay(0), pay(1), pay(0)] == [200, 424, 429]
+    gateway.kit.access.keyring.replace([KeySettings(**key | {"requests_per_minute": 100})])
+    assert (pay(1), shop.paid) == (200, [1, 1])
 
 
 @pytest.mark.parametrize("session", [None, pytest.param("s", marks=pytest.mark.slow)])
