@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -14,6 +14,7 @@ from gateway.api.services import Services
 from gateway.assembly.toolbox import Toolbox
 from gateway.cache import ToolCallCache
 from gateway.cache.redis import CHECK_IN_SECONDS
+from gateway.common.lazy import lazy
 from gateway.common.redaction import Secrets
 from gateway.common.redis_link import RedisLink
 from gateway.common.secret_key import SecretKey
@@ -65,7 +66,7 @@ class Kit(Services):
     toolbox: Toolbox
     _stack: AsyncExitStack
 
-    @cached_property
+    @lazy
     def app(self) -> "Front":
         """The ASGI app, to serve or to mount. From here on, this process also works on background responses."""
         from gateway.assembly.asgi import create_app

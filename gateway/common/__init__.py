@@ -1,1 +1,1 @@
-"""Small parts that several layers share: globs, masking secrets, background and heavy work, the link to Redis."""
+"""Small parts that several layers share: globs, masking secrets, timers, background and heavy work, Redis."""

@@ -12,6 +12,7 @@ class lazy(Generic[T]):  # noqa: N801
     def __init__(self, work_out: Callable[[Any], T]) -> None:
         self._work_out = work_out
         self._name = work_out.__name__
+        self.__doc__ = work_out.__doc__
 
     def __get__(self, instance: object, owner: type | None = None) -> T:
         if instance is None:

@@ -5,10 +5,10 @@ import os
 import secrets
 import tempfile
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from gateway import private
+from gateway.common.lazy import lazy
 from gateway.errors import UnavailableError
 
 
@@ -22,7 +22,7 @@ class SecretKey:
         """The key to use, and then any earlier ones that are still accepted."""
         return [hmac.digest(each.encode(), purpose.encode(), "sha256") for each in self._secrets]
 
-    @cached_property
+    @lazy
     def _secrets(self) -> list[str]:
         try:
             text = self._configured or self._generated()

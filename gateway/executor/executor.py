@@ -4,13 +4,14 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from time import monotonic
 from typing import Any, TypeVar
 
 from gateway.cache import ToolCallCache
 from gateway.common.heavy import LIGHT, off_loop_if_heavy
+from gateway.common.lazy import lazy
 from gateway.common.redaction import Secrets
 from gateway.common.tasks import Background, uninterrupted
 from gateway.common.words import in_words
@@ -77,7 +78,7 @@ class ToolExecutor:
     on_result: Callable[[CallSite, Listing, CallReport], None] | None = None
     """Told of each call that ran or came from the cache."""
 
-    @cached_property
+    @lazy
     def _search(self) -> ToolSearch:
         return ToolSearch()
 

@@ -3,12 +3,12 @@
 import inspect
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 import msgspec
 from cachetools import LRUCache
 
+from gateway.common.lazy import lazy
 from gateway.common.patterns import is_glob, matches
 from gateway.core.decoding import explain
 from gateway.core.tokens import estimate
@@ -165,16 +165,16 @@ class Listing:
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "description": self.tool.description, "parameters": dict(self.tool.parameters)}
 
-    @cached_property
+    @lazy
     def wire(self) -> msgspec.Raw:
         """Its entry in a request's `tools`. Encoded on first use, since starting may change the description."""
         return self._wire(self.tool.description)
 
-    @cached_property
+    @lazy
     def tokens(self) -> int:
         return estimate(bytes(self.wire).decode())
 
-    @cached_property
+    @lazy
     def beside_code(self) -> Offered:
         """For a model that can also call the tool from code, and so needs to know what it returns."""
         if not self.tool.returns:
@@ -190,7 +190,7 @@ class Listing:
         real = self._portable.real_names
         return {real.get(name, name): value for name, value in arguments.items()} if real else arguments
 
-    @cached_property
+    @lazy
     def _portable(self) -> PortableSchema:
         return PortableSchema(self.tool.parameters)
 

@@ -2,11 +2,11 @@
 
 import time
 from enum import StrEnum
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from gateway.common.lazy import lazy
 from gateway.core.encoding import json_text
 from gateway.errors import BadRequestError
 from gateway.formatters.layouts import MarkdownLayout, TextLayout
@@ -114,7 +114,7 @@ class ToolResultFormatter:
             return self._html.from_text(_lay_out(result, TextLayout()), failed=not result.success)
         return self._html.from_markdown(markdown, failed=not result.success)
 
-    @cached_property
+    @lazy
     def _html(self) -> "HtmlRenderer":
         from gateway.formatters.html import HtmlRenderer
 

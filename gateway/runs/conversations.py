@@ -2,12 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
 from typing import Any, NamedTuple
 
 import msgspec
 
+from gateway.common.lazy import lazy
 from gateway.core.messages import SYSTEM_ROLES, Message, check_messages, one_system_message
 from gateway.dialects.responses import ids
 from gateway.dialects.responses.items import PLACED_ITEMS, Item, items_of, listed, read_items
@@ -55,7 +55,7 @@ class ConversationView:
     shows_system: bool = True
     """False for a pinned token, which may read only the visible conversation."""
 
-    @cached_property
+    @lazy
     def _policy(self) -> Policy:
         return Policy(self.principal, self.session, keyring=self.engine.access.keyring)
 

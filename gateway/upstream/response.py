@@ -3,13 +3,13 @@
 import asyncio
 import re
 from contextlib import suppress
-from functools import cached_property
 from time import monotonic
 from typing import Self
 
 import aiohttp
 
 from gateway.common.alarms import Alarms
+from gateway.common.lazy import lazy
 from gateway.config import Limits
 from gateway.dialects import sse
 from gateway.errors import GatewayError, TurnTimeoutError, UpstreamError
@@ -57,7 +57,7 @@ class Response:
         kind = self._raw.headers.get("content-type", "")
         return sse.CONTENT_TYPE in kind or (asked and "json" not in kind)
 
-    @cached_property
+    @lazy
     def _lines(self) -> sse.WholeLines:
         return sse.WholeLines()
 

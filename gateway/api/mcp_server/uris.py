@@ -1,10 +1,10 @@
 """Which server has a resource. A URI stays as it is, unless it would lead to another server, or to several."""
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 from gateway.api.mcp_server.messages import Json, McpRequest
+from gateway.common.lazy import lazy
 from gateway.tools.mcp.offer import ServerOffer
 from gateway.tools.mcp.reading import reader_name
 from gateway.tools.source import Source
@@ -33,7 +33,7 @@ class Uris:
     def __init__(self, request: McpRequest) -> None:
         self._request = request
 
-    @cached_property
+    @lazy
     def holders(self) -> list[ResourceHolder]:
         policy = self._request.policy
         tools = self._request.services.executor.tools_of(policy)
@@ -93,7 +93,7 @@ class Uris:
         fitting = {holder.reader: holder for beginning, holder in self._beginnings if uri.startswith(beginning)}
         return list(fitting.values())
 
-    @cached_property
+    @lazy
     def _listed(self) -> dict[str, dict[str, ResourceHolder]]:
         listed: dict[str, dict[str, ResourceHolder]] = {}
         for holder in self.holders:
@@ -101,7 +101,7 @@ class Uris:
                 listed.setdefault(resource.uri, {})[holder.reader] = holder
         return listed
 
-    @cached_property
+    @lazy
     def _beginnings(self) -> list[tuple[str, ResourceHolder]]:
         return [(_beginning(each.uri_template), holder) for holder in self.holders for each in holder.offer.templates]
 

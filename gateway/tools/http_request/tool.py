@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 from urllib.parse import quote
 
 import msgspec
 
+from gateway.common.lazy import lazy
 from gateway.common.redaction import Secrets
 from gateway.core.decoding import as_data
 from gateway.core.encoding import json_text, text_or_json
@@ -93,7 +93,7 @@ class HttpRequest(Tool):
             raise ToolError(self._redact(str(error))) from None
         return await in_thread(lambda: self._result(reply, ctx))
 
-    @cached_property
+    @lazy
     def _client(self) -> "GuardedClient":
         from gateway.tools.http_request.client import GuardedClient
 
