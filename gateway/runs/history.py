@@ -283,9 +283,11 @@ async def find_place(turn: Turn, entries: list[Entry], sessions: SessionManager)
 
 def _followed_turns(turn: Turn, entries: list[Entry]) -> list[str]:
     """The latest turn whose items the request holds, that handed calls to the client, and that asked the user."""
+    marked = [entry for entry in entries[-_SEARCHED_ENTRIES:] if entry.aliases or entry.asks]
+    if not (marked or turn.ask.earlier):
+        return []
     quoted = [steps.turn_id for steps in turn.ask.earlier.values() if steps.turn_id]
-    latest = entries[-_SEARCHED_ENTRIES:]
-    aliases = [alias for entry in latest for alias in entry.aliases or ()]
+    aliases = [alias for entry in marked for alias in entry.aliases or ()]
     handed_over = [turn_id for turn_id in map(_turn_in, aliases) if turn_id]
-    asked = [ids.turn_in(entry.asks[0]) or "" for entry in latest if entry.asks]
+    asked = [ids.turn_in(entry.asks[0]) or "" for entry in marked if entry.asks]
     return list(dict.fromkeys(quoted[-1:] + handed_over[-1:] + asked[-1:]))

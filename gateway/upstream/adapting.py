@@ -75,7 +75,7 @@ class Adapter:
     def __init__(self, upstream: Upstream, model: str) -> None:
         self._upstream = upstream
         self._model = model
-        self._known = upstream.habits.get(model) or upstream.first_habits
+        self._known = upstream.habits_of(model)
         self._apis, self._cures, self._guess, self._misses = self._known
 
     @property
@@ -122,7 +122,7 @@ class Adapter:
             return
         model = self._model
         name = self._upstream.name
-        before = self._upstream.habits.get(model) or self._upstream.first_habits
+        before = self._upstream.habits_of(model)
         known = {(api, cure.name) for api, cure in before.cures}
         proven = [(api, cure) for api, cure in self._cures if cure.lasting and cure.name not in self._unproven]
         learnt = tuple((api, cure) for api, cure in proven if (api, cure.name) not in known)
@@ -133,7 +133,7 @@ class Adapter:
             log.info("The model %r of the upstream %r is reached by the %s API", model[:200], name, self._apis[0])
         configured = self._upstream.first_habits.cures
         newest = (before.cures[len(configured) :] + learnt)[-_MOST_CURES:]
-        self._upstream.habits[model] = Habits(self._apis, configured + newest, self._guess, self._misses)
+        self._upstream.learn(model, Habits(self._apis, configured + newest, self._guess, self._misses))
 
     @property
     def _apis_left(self) -> tuple[str, ...]:

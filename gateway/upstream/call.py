@@ -32,7 +32,7 @@ from gateway.upstream.route import Route
 
 A = TypeVar("A", bound=Attempt)
 
-_SET_BY_THE_PROMPT = ("model", "messages", "stream", "stream_options", "tools", "tool_choice")
+_SET_BY_THE_PROMPT = {"model", "messages", "stream", "stream_options", "tools", "tool_choice"}
 
 
 class ModelCall:
@@ -77,10 +77,11 @@ class ModelCall:
     def question(self, prompt: Prompt, show: Show | None = None) -> Question:
         """Put a prompt to the present upstream, in the first of its APIs that can carry it."""
         settings = self.upstream.settings
-        left_out = _SET_BY_THE_PROMPT if prompt.tools else (*_SET_BY_THE_PROMPT, "parallel_tool_calls")
         fields = with_defaults(settings.params, prompt.fields)
-        for name in left_out:
-            fields.pop(name, None)
+        for name in _SET_BY_THE_PROMPT & fields.keys():
+            del fields[name]
+        if not prompt.tools:
+            fields.pop("parallel_tool_calls", None)
         prompt = msgspec.structs.replace(prompt, fields=fields)
         adapter = self.adapter
         dialect, body = adapter.write(prompt)
@@ -88,7 +89,9 @@ class ModelCall:
         reply.follows_dropped_reasoning = adapter.drops_reasoning
         tagged = TaggedCalls(tools_of(prompt)) if settings.text_tool_calls and prompt.concerns_tools else None
         reply.ignored = adapter.changed
-        stops = stops_of(prompt) if any(name in tuning.STOPS for name in adapter.changed) else None
+        stops = None
+        if adapter.changed and any(name in tuning.STOPS for name in adapter.changed):
+            stops = stops_of(prompt)
         request = self.upstream.request(dialect, msgspec.json.encode(body))
         return Question(prompt, request, reply, show, tagged, StopCutter(stops) if stops else None)
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 import aiohttp
-from cachetools import TTLCache
+from cachetools import LRUCache
 from msgspec import Struct, structs
 from yarl import URL
 
@@ -70,13 +70,14 @@ class Upstream:
         self.windows = Windows(self)
         self.first_habits = Habits(self.apis, _configured_cures(settings))
         """Of a model that has taught us nothing yet."""
-        self.habits: TTLCache[str, Habits] = TTLCache(MOST_MODELS, _HABIT_SECONDS)
         self.ready = asyncio.Event()
         """Requests wait for this. It is cleared only while the local model is starting."""
         self.ready.set()
         self._limits = limits
         self._alarms = Alarms()
         self._proxy = _proxy_for(self.base)
+        self._habits: LRUCache[str, tuple[Habits, float]] = LRUCache(MOST_MODELS)
+        """Each with the time at which it is forgotten."""
         self._token_scales: dict[str, float] = {}
         self._own_headers = {"user-agent": "toolway"} | {name.lower(): each for name, each in settings.headers.items()}
         if settings.api_key and settings.api_key_header:
@@ -159,6 +160,16 @@ class Upstream:
         error.param = error.param and redact(error.param)
         error.args = (error.message,)
         return error
+
+    def habits_of(self, model: str) -> Habits:
+        if model in self._habits:
+            habits, until = self._habits[model]
+            if monotonic() < until:
+                return habits
+        return self.first_habits
+
+    def learn(self, model: str, habits: Habits) -> None:
+        self._habits[model] = habits, monotonic() + _HABIT_SECONDS
 
     def token_scale(self, model: str) -> float:
         """What to multiply an estimate by, to get this model's own count."""

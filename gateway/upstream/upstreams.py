@@ -80,9 +80,10 @@ class Upstreams:
         return self._upstreams.get(name)
 
     def default_model(self) -> str:
+        for upstream in self:
+            if upstream.settings.default_model:
+                return upstream.settings.default_model
         self.first()
-        if model := next((u.settings.default_model for u in self if u.settings.default_model), None):
-            return model
         raise BadRequestError("There is no default model. Name one, or set LLM_MODEL or default_model.", param="model")
 
     def serving(self, model: str) -> Upstream:
@@ -98,9 +99,7 @@ class Upstreams:
 
     def first_api(self, model: str) -> str:
         """The one that the gateway's own calls to this model try first."""
-        upstream = self.serving(model)
-        habits = upstream.habits.get(model)
-        return (habits.apis if habits else upstream.apis)[0]
+        return self.serving(model).habits_of(model).apis[0]
 
     def call(self, model: str, deadline: float, bill: Bill | None = None, affinity: Affinity = _ANYWHERE) -> ModelCall:
         """A call that may go to any member of the model's pool, and then to their fallbacks."""
