@@ -6,6 +6,8 @@ import pytest
 
 from gateway.common.alarms import Alarms, TimeLimit
 
+pytestmark = pytest.mark.anyio
+
 whose = ContextVar("whose")
 
 
