@@ -63,6 +63,8 @@ class _Handler(NamedTuple):
 
 class Queue:
     def __init__(self, store: Store, background: Background) -> None:
+        self.clock = store.clock
+        """Due times are by this one."""
         self._store = store
         self._background = background
         self._handlers: dict[str, _Handler] = {}
@@ -110,7 +112,7 @@ class Queue:
 
     async def _read(self) -> None:
         before = dict(self._due)
-        stored = self._jobs_among(await self._store.due(KIND, time.time(), _MOST_READ))
+        stored = self._jobs_among(await self._store.due(KIND, self.clock.now(), _MOST_READ))
         noticed = {name: job for name, job in self._due.items() if before.get(name) is not job}
         self._due = {job.name: job for job in stored} | noticed
         self._put_off.clear()

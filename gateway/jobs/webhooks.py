@@ -16,6 +16,7 @@ from msgspec import Raw, Struct
 
 from gateway.common.retry_after import retry_after
 from gateway.config import WebhookSettings
+from gateway.core.encoding import json_text
 from gateway.jobs.queue import Job, Queue
 from gateway.records.metrics import Metrics
 from gateway.session.records import new_uid
@@ -44,6 +45,7 @@ class _Failure(Struct):
 class Webhooks:
     def __init__(self, settings: Sequence[WebhookSettings], queue: Queue, metrics: Metrics | None = None) -> None:
         self._metrics = metrics
+        self._clock = queue.clock
         self._by_digest = {_digest(each.url): each for each in settings}  # a URL may hold a secret, so none is stored
         if settings:
             queue.handle(KIND, self._deliver, _WORKERS)
@@ -54,7 +56,7 @@ class Webhooks:
             return []
         event_id = f"evt_{_digest(f'{kind} {subject}')}"
         event = {"id": event_id, "object": "event", "type": kind, "created_at": int(time.time()), "data": data}
-        body = _body(Delivery(event_id, msgspec.json.encode(event).decode()))
+        body = _body(Delivery(event_id, json_text(event)))
         return [
             Job(home=home, kind=KIND, subject=f"{event_id}:{receiver}", party=receiver, body=body).record()
             for receiver in self._by_digest
@@ -79,7 +81,7 @@ class Webhooks:
         delay = max(delay, min(failure.retry_after or 0, RETRY_SECONDS[-1]))
         log.warning("A webhook %s. It gets %s again in %d s.", problem, delivery.event_id, delay)
         delivery.tries += 1
-        return msgspec.structs.replace(job, body=_body(delivery), nonce=new_uid()).record(time.time() + delay)
+        return msgspec.structs.replace(job, body=_body(delivery), nonce=new_uid()).record(self._clock.now() + delay)
 
 
 def user_in(job: Job) -> tuple[str, str] | None:

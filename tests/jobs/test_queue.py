@@ -10,7 +10,7 @@ import pytest
 
 from gateway.common.tasks import Background
 from gateway.jobs import Job, Queue, queue
-from gateway.store import Change, MemoryStore, SqliteStore
+from gateway.store import Change, MemoryStore, SqliteStore, base
 from tests.support.background import until
 
 pytestmark = pytest.mark.anyio
@@ -20,8 +20,9 @@ HOUR = 3600
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock = SimpleNamespace(now=time.time(), time=lambda: clock.now, monotonic=time.monotonic)
-    monkeypatch.setattr(queue, "time", clock)
+    """A change to `now` is time that passes, and one to `ahead` is a jump."""
+    clock = SimpleNamespace(now=time.time(), ahead=0, time=lambda: clock.now + clock.ahead, monotonic=lambda: clock.now)
+    monkeypatch.setattr(base, "time", clock)
     monkeypatch.setattr(queue, "_POLL_SECONDS", 0.01)
     return clock
 
@@ -74,10 +75,10 @@ async def test_a_job_for_tomorrow_is_done_once_after_restarts(clock, tmp_path):
 async def test_jobs_are_done_after_the_clock_was_an_hour_fast(clock):
     store, done = MemoryStore(), []
     async with replica(store, noting(done)):
-        clock.now += HOUR
+        clock.ahead = HOUR
         await put(store, "meanwhile")
         await until(lambda: done, 10)
-        clock.now -= HOUR
+        clock.ahead = 0
 
         await put(store, "a time-out", clock.now + 60)
         clock.now += 61

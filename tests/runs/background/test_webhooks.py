@@ -1,6 +1,8 @@
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import openai
 import pytest
@@ -80,6 +82,45 @@ def test_a_receiver_says_when_to_try_again(serve, model, receiver, caplog, statu
 
     eventually(lambda: logged in caplog.text)
     assert len(receiver.posts) == 1
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The time of day is `clock.ahead` seconds fast."""
+    clock = SimpleNamespace(ahead=0)
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() + clock.ahead)
+    return clock
+
+
+@pytest.mark.slow
+def test_a_clock_that_is_fast_for_a_moment_does_not_put_a_retry_off(serve, model, receiver, caplog, clock):
+    receiver.statuses = [503]
+    gateway = serve(webhooks=[{"url": receiver.url, "secret": SECRET}])
+    model.will(say("Done."))
+
+    clock.ahead = 3600
+    start(gateway)
+    eventually(lambda: "answered 503" in caplog.text)
+    clock.ahead = 0
+
+    eventually(lambda: len(receiver.posts) == 2, 10)
+
+
+@pytest.mark.slow
+def test_nor_does_it_delete_a_response(serve, model, receiver, clock):
+    gateway = serve(webhooks=[{"url": receiver.url, "secret": SECRET}], sessions={"ttl": 600})
+    model.will(say("Kept."), say("Done."))
+    response = ended(gateway, start(gateway))
+    eventually(lambda: receiver.posts)
+
+    clock.ahead = 3600
+    receiver.statuses = [503, 503]
+    start(gateway)
+    eventually(lambda: len(receiver.posts) == 3)  # a retry shows that the queue has been read
+    clock.ahead = 0
+
+    assert gateway.openai.responses.retrieve(response.id).output_text == "Kept."
 
 
 def test_a_secret_that_is_not_base64_is_refused_without_showing_it(serve):
