@@ -91,6 +91,13 @@ def test_an_upstream_that_will_not_be_back_soon_is_left_for_the_fallback_at_once
     assert pair().chat("Hi").text == "Spare."
 
 
+@pytest.mark.slow
+def test_a_date_that_is_out_of_range_asks_for_no_wait(pair, model):
+    model.will(fail(429, headers={"retry-after": "Thu, 01 Jan 99999999999999999999 00:00:00 GMT"}), say("Hello."))
+
+    assert pair().chat("Hi").text == "Hello."
+
+
 @MODES
 def test_after_the_retries_the_fallback_answers_with_its_default_model(pair, model, spare, mode, streamed):
     model.always(fail(503, headers=AT_ONCE))
