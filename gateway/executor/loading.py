@@ -8,8 +8,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
-from typing import Any
+from types import ModuleType, UnionType
+from typing import Any, TypeGuard
 
 import msgspec
 import msgspec.inspect
@@ -41,9 +41,9 @@ def load(entry: PluginSettings) -> list[Tool | type[Tool] | Plugin]:
 
 def prepare(found: Any, entry: PluginSettings) -> Tool | type[Tool] | Plugin:
     """A plugin as an instance that has its settings, however its `__init__` is written. A tool as it is."""
-    if isinstance(found, Tool) or (inspect.isclass(found) and issubclass(found, Tool)):
+    if isinstance(found, Tool) or _extends(found, Tool):
         return found
-    if inspect.isclass(found) and issubclass(found, Plugin):
+    if _extends(found, Plugin):
         if _takes_settings(found):
             return found(_settings(found, entry))
         found = found()
@@ -100,20 +100,24 @@ def _import_file(path: Path) -> ModuleType:
 
 def _members(module: ModuleType) -> list[Any]:
     public = {id(value): value for name, value in vars(module).items() if not name.startswith("_")}.values()
-    instances = [value for value in public if isinstance(value, Tool | Plugin)]
-    classes = [value for value in public if inspect.isclass(value) and issubclass(value, Tool | Plugin)]
+    members = [value for value in public if isinstance(value, Tool | Plugin) or _extends(value, Tool | Plugin)]
+    classes = [each for each in members if inspect.isclass(each)]
 
     def stands_alone(kind: type) -> bool:
         """Not imported as a base, and with no instance or subclass of its own here."""
         if kind.__module__.partition(".")[0] != module.__name__.partition(".")[0]:
             return False
-        if any(type(each) is kind for each in instances):
+        if any(type(each) is kind for each in members):
             return False
-        if issubclass(kind, Tool):
-            return hasattr(kind, "name") or not any(kind in other.__mro__[1:] for other in classes)
+        if issubclass(kind, Tool) and hasattr(kind, "name"):
+            return True
         return not any(kind in other.__mro__[1:] for other in classes)
 
-    return [value for value in public if value in instances or (value in classes and stands_alone(value))]
+    return [each for each in members if not inspect.isclass(each) or stands_alone(each)]
+
+
+def _extends(value: Any, base: type | UnionType) -> TypeGuard[type[Any]]:
+    return inspect.isclass(value) and issubclass(value, base)
 
 
 def _takes_settings(kind: type[Plugin]) -> bool:

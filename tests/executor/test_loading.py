@@ -79,6 +79,16 @@ def test_every_public_tool_of_a_file_is_registered(serve, write, model):
     assert names(gateway) - built_in == {"stock", "refund"}
 
 
+def test_a_file_may_keep_an_array_beside_its_tools(serve, write):
+    source = """
+        import gateway, numpy
+        PRICES = numpy.array([5, 7])
+        total = gateway.tool(name="total")(lambda: int(PRICES.sum()))
+    """
+
+    assert serve(plugins=[write("prices.py", source)]).call_tool("total")["result"]["data"] == 12
+
+
 def test_a_file_saved_on_windows_loads(serve, write):
     assert "stock" in names(serve(plugins=[write("my tools.py", dedent(TOOLS).replace("\n", "\r\n"), "utf-8-sig")]))
 
