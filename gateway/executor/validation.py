@@ -9,6 +9,7 @@ from collections.abc import Collection
 from decimal import Decimal
 from itertools import islice
 from typing import Any
+from urllib.parse import unquote
 
 import jsonschema_rs
 import msgspec
@@ -34,10 +35,17 @@ class Verdict(msgspec.Struct):
     problem: str | None = None
 
 
+class _Parts(msgspec.Struct):
+    properties: dict[str, Any]
+    """Empty where the schema offers a choice of objects."""
+    defaults: dict[str, Any]
+    items: Any
+
+
 class Validator:
     def __init__(self, root: dict[str, Any]) -> None:
         self._root = root
-        self._parts: dict[int, tuple[dict[str, Any], Any]] = {}
+        self._parts: dict[int, _Parts] = {}
         """By the `id` of a part of the root."""
         self._validator = jsonschema_rs.validator_for(root, retriever=_no_remote_schemas)
 
@@ -57,33 +65,38 @@ class Validator:
         """With the default of each property that is left out, at any depth."""
         if not isinstance(value, dict | list):
             return value
-        properties, items = self._parts.get(id(schema)) or self._parts.setdefault(id(schema), self._parts_of(schema))
+        parts = self._parts.get(id(schema))
+        if parts is None:
+            parts = self._parts[id(schema)] = self._parts_of(schema)
         if isinstance(value, list):
-            return [self.with_defaults(item, items, {}) for item in value] if items else value
+            return [self.with_defaults(item, parts.items, {}) for item in value] if parts.items else value
         filled = {}
-        for name in only or value | properties:
-            described = properties.get(name)
+        for name in only or value | parts.defaults:
             if name in value:
-                filled[name] = self.with_defaults(value[name], described, only.get(name, {}))
-            elif isinstance(described, dict) and "default" in described:
-                filled[name] = described["default"]
+                filled[name] = self.with_defaults(value[name], parts.properties.get(name), only.get(name, {}))
+            elif name in parts.defaults:
+                filled[name] = parts.defaults[name]
         return filled
 
-    def _parts_of(self, schema: Any) -> tuple[dict[str, Any], Any]:
-        """Its properties, unless it offers a choice of objects, and the schema of its items."""
+    def _parts_of(self, schema: Any) -> _Parts:
         forms = self._forms(schema, 0)
-        objects = [form["properties"] for form in forms if "properties" in form]
-        items = next((form["items"] for form in forms if "items" in form), None)
-        return objects[0] if len(objects) == 1 else {}, items
+        properties = _only_object(forms).get("properties", {})
+        defaults: dict[str, Any] = {}
+        for name, described in properties.items():
+            for form in self._forms(described, 0):
+                if "default" in form:
+                    defaults.setdefault(name, form["default"])
+        return _Parts(properties, defaults, _items(forms))
 
     def _convert(self, value: Any, schema: Any, depth: int) -> Any:
         forms = self._forms(schema, depth)
         if wanted := {name for form in forms for name in _types(form)}:
             value = _as_one_of(wanted, value)
-        if isinstance(value, list) and (items := next((form["items"] for form in forms if "items" in form), None)):
+        if isinstance(value, list) and (items := _items(forms)):
             return [self._convert(item, items, depth + 1) for item in value]
-        if isinstance(value, dict) and len(objects := [form for form in forms if "properties" in form]) == 1:
-            properties, required = objects[0]["properties"], objects[0].get("required", ())
+        if isinstance(value, dict) and (described := _only_object(forms)):
+            properties = described["properties"]
+            required = described.get("required", ())
             return {
                 name: self._convert(item, properties.get(name), depth + 1)
                 for name, item in value.items()
@@ -97,13 +110,33 @@ class Validator:
         if not isinstance(schema, dict) or depth > _DEEPEST:
             return []
         nested = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
-        if (reference := schema.get("$ref", "")).count("/") == 2:
-            _, section, name = reference.split("/")
-            nested.append(self._root.get(section, {}).get(name))
+        if "$ref" in schema:
+            nested.append(self._target(schema["$ref"]))
         return [schema, *(form for each in nested for form in self._forms(each, depth + 4))]
+
+    def _target(self, reference: str) -> Any:
+        """None unless it is a pointer into the root."""
+        start, *path = reference.split("/")
+        target: Any = self._root if start == "#" else None
+        try:
+            for part in path:
+                name = unquote(part).replace("~1", "/").replace("~0", "~")
+                target = target[int(name) if isinstance(target, list) else name]
+        except (LookupError, ValueError, TypeError):
+            return None
+        return target
 
     def _takes_null(self, schema: Any, depth: int) -> bool:
         return any("null" in _types(form) for form in self._forms(schema, depth))
+
+
+def _only_object(forms: list[dict[str, Any]]) -> dict[str, Any]:
+    objects = [form for form in forms if "properties" in form]
+    return objects[0] if len(objects) == 1 else {}
+
+
+def _items(forms: list[dict[str, Any]]) -> Any:
+    return next((form["items"] for form in forms if "items" in form), None)
 
 
 def _types(form: dict[str, Any]) -> set[str]:

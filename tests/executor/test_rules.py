@@ -4,7 +4,7 @@ from typing import Any
 
 import pytest
 
-from gateway import Plugin, ToolContext, tool
+from gateway import Plugin, Tool, ToolContext, tool
 from gateway.errors import ConfigError
 from tests.support.model import call, say
 
@@ -157,3 +157,25 @@ def test_a_rule_sees_all_that_it_reads(serve, shop, rule):
     gateway = serve(shop.pay, tools={"pay": {"deny": f"!({rule})"}})
 
     assert error_of(gateway, "pay", {"note": {"a": 1, "b": {"c": 2}}}) is None
+
+
+@pytest.mark.parametrize("pointer", ["#/$defs/how", "#/$defs/a~1b%20c", "#/$defs/deep/items", "#/anyOf/0"])
+def test_a_rule_and_a_conversion_follow_any_pointer_into_the_schema(serve, pointer):
+    how = {"properties": {"depth": {"$ref": "#/$defs/depth"}}}
+
+    class Delete(Tool):
+        name = "delete"
+        deny = "has(arguments.how.depth) && arguments.how.depth > 5"
+        parameters = {
+            "properties": {"how": {"$ref": pointer}},
+            "anyOf": [how],
+            "$defs": {"how": how, "a/b c": how, "deep": {"items": how}, "depth": {"type": "integer", "default": 9}},
+        }
+
+        async def execute(self, how):
+            return how
+
+    gateway = serve(Delete())
+
+    assert DENIED in error_of(gateway, "delete", {"how": {}})
+    assert gateway.call_tool("delete", {"how": {"depth": "2"}})["result"]["data"] == {"depth": 2}
