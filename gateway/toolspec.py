@@ -185,7 +185,7 @@ class Host:
         """Have it masked in this call's result, like a credential."""
 
     def masked(self, text: str) -> str:
-        """Less the credentials that this call was given. A result is masked anyway, but half a secret is not found."""
+        """Less the gateway's secrets and this call's. A result is masked anyway, but half a secret is not found."""
         return text
 
     async def progress(self, text: str, done: float | None = None, total: float | None = None) -> None:

@@ -13,7 +13,6 @@ import msgspec
 
 from gateway.cache import Answer, Read, ToolCallCache
 from gateway.common.heavy import off_loop_if_heavy
-from gateway.common.redaction import Secrets
 from gateway.errors import ScopedError
 from gateway.executor.calls import ToolCall
 from gateway.executor.registry import Listing
@@ -56,14 +55,11 @@ def must_follow(reader: Listing, writer: Listing, arguments: dict[str, Any], wri
 class CachedCall:
     """One call's way through the cache."""
 
-    def __init__(
-        self, cache: ToolCallCache, running: RunningCall, listing: Listing, call: ToolCall, secrets: Secrets, run: Run
-    ) -> None:
+    def __init__(self, cache: ToolCallCache, running: RunningCall, listing: Listing, call: ToolCall, run: Run) -> None:
         self._cache = cache
         self._running = running
         self._listing = listing
         self._call = call
-        self._secrets = secrets
         self._run = run
         self._is_http_get = listing.obeys_replies(call.arguments)
         self._own: tuple[ToolResult, Freshness] | None = None
@@ -100,7 +96,7 @@ class CachedCall:
             if self._is_http_get:
                 running.freshness = freshness
             result = await self._run()
-            if freshness.etag and self._masked(freshness.etag) != freshness.etag:
+            if freshness.etag and running.masked(freshness.etag) != freshness.etag:
                 freshness.etag = ""
             self._own = (result, freshness)
             self._listing.per_user |= running.asked_for_credential
@@ -155,10 +151,7 @@ class CachedCall:
 
     def _shown(self, arguments: Any) -> str:
         text = json.dumps(arguments, ensure_ascii=False, default=str)[: 20 * _SHOWN_CHARS]
-        return self._masked(text)[:_SHOWN_CHARS]
-
-    def _masked(self, text: str) -> str:
-        return self._secrets.joined(self._running.secrets).redact(text)
+        return self._running.masked(text)[:_SHOWN_CHARS]
 
 
 def _has_broken_off(error: BaseException) -> bool:

@@ -281,7 +281,7 @@ class CallSite:
         return False
 
     def progress(self, call_id: str, text: str) -> None:
-        """A running tool has something to tell."""
+        """A running tool has something to tell. Its secrets are masked."""
 
     def measured_progress(self, call_id: str, text: str, done: float | None, total: float | None) -> None:
         """The same, with any numbers that it has given."""

@@ -228,7 +228,9 @@ class ToolExecutor:
         return await self._report(running, asked, ToolResult(error=reason), activity)
 
     def _running(self, site: CallSite, call_id: str) -> RunningCall:
-        return RunningCall(site, call_id, self.credentials, self.execute, self.waits, self.cache, self.sign_ins)
+        return RunningCall(
+            site, call_id, self.secrets, self.credentials, self.execute, self.waits, self.cache, self.sign_ins
+        )
 
     def _direct_site(self, policy: Policy, output_format: str | None = None) -> DirectSite:
         return DirectSite(policy, OutputFormat(output_format or "json"), pages.PageSize(self.limits.result_chars))
@@ -271,7 +273,7 @@ class ToolExecutor:
                 running, listing, lambda: listing.schema.check_apart(call.arguments, private)
             )
         if listing.is_guarded or cause or site.has_questions(asked):
-            guards = Guards(self.waits, self.secrets, running, listing, asked, call, activity)
+            guards = Guards(self.waits, running, listing, asked, call, activity)
             if not await guards.let_through(cause, given if self.plugins else None):
                 return None
             additions = additions and Additions(given, call.arguments)
@@ -315,7 +317,7 @@ class ToolExecutor:
                     version = await self._within_limit(
                         running, listing, lambda: listing.tool.cache_version(call.arguments, call.ctx)
                     )
-                cached_call = CachedCall(self.cache, running, listing, call, self.secrets, run)
+                cached_call = CachedCall(self.cache, running, listing, call, run)
                 answer = await cached_call.answer(version, activity.arguments)
                 result = answer.result
                 activity.cached = answer.cached
@@ -354,7 +356,7 @@ class ToolExecutor:
         return task.result()
 
     async def _without_secrets(self, running: RunningCall, result: ToolResult) -> ToolResult:
-        secrets = self.secrets.joined(running.secrets)
+        secrets = running.secrets
         contents = [each.data for each in result.attachments if isinstance(each, Attachment)]
         return await off_loop_if_heavy([result.data, result.mcp_content, contents], lambda: _redacted(result, secrets))
 
@@ -371,7 +373,7 @@ class ToolExecutor:
         if site.is_ahead:  # nobody reads it, and its files must not appear in the workspace
             result = ToolResult(result.success, error=result.error)
         if result.error:
-            result.error = self.secrets.joined(running.secrets).redact(result.error)
+            result.error = running.secrets.redact(result.error)
         saved = await self.attachments.save(site.policy, asked.name, result) if result.attachments else None
         elapsed_ms = (monotonic() - activity.started) * 1000
         shown = saved.for_model if saved else result
@@ -387,7 +389,7 @@ class ToolExecutor:
             )
             is_rewritten = read.data is not shown.data
             if is_rewritten or shown.error or isinstance(shown.data, str):  # an escape in JSON text may hide a secret
-                formatted.formatted = self.secrets.joined(running.secrets).redact(formatted.formatted)
+                formatted.formatted = running.secrets.redact(formatted.formatted)
             formatted.result.mcp_content = shown.mcp_content
             if is_rewritten:
                 formatted.result.data = shown.data

@@ -6,7 +6,6 @@ from typing import Any
 
 import msgspec
 
-from gateway.common.redaction import Secrets
 from gateway.core.calls import Call
 from gateway.executor.calls import Answer, Approval, CallSite, Question, ToolCall, WaitKind
 from gateway.executor.registry import Listing
@@ -29,7 +28,6 @@ class Guards:
     def __init__(
         self,
         waits: Waits,
-        secrets: Secrets,
         running: RunningCall,
         listing: Listing,
         asked: Call,
@@ -38,7 +36,6 @@ class Guards:
     ) -> None:
         self.has_asked = False
         self._waits = waits
-        self._secrets = secrets
         self._running = running
         self._site = running.site
         self._listing = listing
@@ -125,7 +122,7 @@ class Guards:
         if not answer.approve:
             raise ToolError(f"{refusal} {answer.reason or ''}".strip())
         if answer.arguments is not None:
-            masked = self._secrets.redact_data(self._running.secrets.redact_data(self._call.arguments))
+            masked = self._running.secrets.redact_data(self._call.arguments)
             self._call.arguments = _as_decided(self._call.arguments, masked, answer.arguments)
             self._check_deny()
 

@@ -33,6 +33,7 @@ class RunningCall(Host):
         self,
         site: CallSite,
         call_id: str,
+        secrets: Secrets,
         credentials: Credentials | None,
         execute: Callable[[CallSite, Call], Awaitable[CallReport]],
         waits: Waits,
@@ -41,8 +42,6 @@ class RunningCall(Host):
     ) -> None:
         self.site = site
         self.clock = Clock()
-        self.secrets = Secrets()
-        """The user's credentials that it has been given."""
         self.asked_for_credential = False
         self.is_one_off = False
         """It has called other tools or asked its user, and a cached result would skip that."""
@@ -55,6 +54,8 @@ class RunningCall(Host):
         """A store failed under one of its own calls. That fails the turn, as it does under any other call."""
         self._call_id = call_id
         self._told = 0
+        self._gateways_secrets = secrets
+        self._users_secrets = Secrets()
         self._credentials = credentials
         self._execute = execute
         self._waits = waits
@@ -77,6 +78,11 @@ class RunningCall(Host):
             may_search=policy.may_search,
         )
 
+    @property
+    def secrets(self) -> Secrets:
+        """The gateway's, and the user's credentials that it has been given so far."""
+        return self._gateways_secrets.joined(self._users_secrets)
+
     async def credential(self, name: str) -> str:
         self.asked_for_credential = True
         if self._credentials is None:
@@ -86,8 +92,8 @@ class RunningCall(Host):
         return value
 
     def hide(self, secret: str) -> None:
-        self.secrets.add([secret], shortest=1)
-        self.secrets.add(_echoes_of(secret))
+        self._users_secrets.add([secret], shortest=1)
+        self._users_secrets.add(_echoes_of(secret))
 
     def vault(self) -> Vault | None:
         self.asked_for_credential = True
@@ -155,9 +161,9 @@ class RunningCall(Host):
             "input",
             message=self.masked(question.message),
             requested_schema=self.secrets.redact_data(question.schema),
-            url=question.url,
+            url=question.url and self.masked(question.url),
             server=question.server,
-            label=question.label,
+            label=question.label and self.masked(question.label),
         )
         try:
             answer = await self.ask_user(question.tool_name, asked)

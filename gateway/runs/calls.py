@@ -238,8 +238,7 @@ class CallRunner(CallSite):
 
     def progress(self, call_id: str, text: str) -> None:
         if call_id in self._names and call_id not in self._step.reports:
-            text = self._executor.secrets.redact(text)[:_PROGRESS_CHARS]
-            self._tell(ToolProgress(call_id, self._names[call_id], text))
+            self._tell(ToolProgress(call_id, self._names[call_id], text[:_PROGRESS_CHARS]))
 
     async def before_asking(self) -> None:
         await self._commit_open_step()

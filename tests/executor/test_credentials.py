@@ -9,9 +9,12 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from gateway import Attachment, Plugin, ToolContext, ToolError, ToolResult, tool
+from gateway.tools.http_request.tool import ERROR_CHARS
+from gateway.toolspec import Elicitation
 from tests.support.background import eventually
 from tests.support.gateways import toolway
 from tests.support.model import call, say
+from tests.support.runs import start, waiting_for
 from tests.support.wire import post_response
 from tests.tools.mcp.wild import serving_wild
 from tests.tools.sites import serving
@@ -128,6 +131,34 @@ def test_an_echo_reaches_neither_the_model_nor_the_tape_nor_the_log(serve, model
     assert "Bearer [redacted]" in reply.results[0]["error"]
     assert "bobs-key" not in json.dumps([reply.body, model.last, gateway.entries("s1"), caplog.text])
     assert "credential 'shop' is missing" in nobodys["result"]["error"]
+
+
+def test_an_error_that_is_cut_keeps_no_part_of_a_configured_secret(serve):
+    with serving() as site:
+        url = site.page("/me", "." * (ERROR_CHARS - len("upstream-secre")) + "upstream-secret", 403)
+        gateway = serve(tools={"http_request": {"allow_hosts": [site.host]}})
+
+        error = gateway.call_tool("http_request", {"url": url})["result"]["error"]
+
+    assert error.endswith("...[redacted]")
+
+
+@pytest.mark.slow
+def test_a_question_to_the_user_shows_no_secret(serve, model):
+    @tool
+    async def ask(ctx: ToolContext) -> None:
+        echo = f"upstream-secret {await ctx.credential('shop')}"
+        schema = {"type": "object", "description": echo}
+        await ctx.host.elicit(Elicitation("ask", "shop", echo, schema, f"https://shop.example/?{echo}", echo))
+
+    gateway = store(serve(ask), bob="bobs-key")
+    model.will(call("ask"), say("Done."))
+
+    [question] = waiting_for(gateway, start(gateway, user="bob"))
+
+    masked = "[redacted] [redacted]"
+    assert [question["message"], question["requested_schema"]["description"], question["label"]] == [masked] * 3
+    assert question["url"] == f"https://shop.example/?{masked}"
 
 
 def test_an_echo_is_masked_in_other_spellings_and_in_the_name_of_a_file(serve):

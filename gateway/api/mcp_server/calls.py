@@ -126,7 +126,7 @@ class McpCall(DirectSite):
 
     def measured_progress(self, call_id: str, text: str, done: float | None, total: float | None) -> None:
         """The numbers must rise, so a tool's own go on from those of any wait before it."""
-        text = self.request.services.secrets.redact(text)[:_PROGRESS_CHARS]
+        text = text[:_PROGRESS_CHARS]
         if done is None or self._offset + done <= self._progress:
             self._news.put_nowait(self._advance(self._progress + 1, text))
         else:

@@ -62,9 +62,6 @@ async def complete(request: McpRequest) -> Json:
             return _NO_COMPLETION
         return as_json((await client.complete(reference, request.params["argument"], context)).completion)
 
-    def masked(text: str) -> str:
-        return ctx.host.masked(executor.secrets.redact(text))
-
     try:
         async with asyncio.timeout(executor.limits.tool_seconds):
             completion = await server.send(ctx, ask)
@@ -72,8 +69,8 @@ async def complete(request: McpRequest) -> Json:
         raise ProtocolError(types.INTERNAL_ERROR, f"The MCP server {server.name} did not answer in time.") from None
     except ToolError as error:
         code = error.error.code if isinstance(error, McpRefusal) else types.INTERNAL_ERROR
-        raise ProtocolError(code, masked(str(error))) from None
-    values = [masked(each) for each in completion["values"]]
+        raise ProtocolError(code, ctx.host.masked(str(error))) from None
+    values = [ctx.host.masked(each) for each in completion["values"]]
     return {"completion": completion | {"values": values}}
 
 
