@@ -15,6 +15,7 @@ import jsonschema_rs
 import msgspec
 
 _DEEPEST = 16  # of conversions, so that a schema that refers to itself ends
+_COMBINING = ("anyOf", "oneOf", "allOf")
 _TYPE_NAMES = {
     str: {"string"},
     bool: {"boolean"},
@@ -37,7 +38,6 @@ class Verdict(msgspec.Struct):
 
 class _Parts(msgspec.Struct):
     properties: dict[str, Any]
-    """Empty where the schema offers a choice of objects."""
     defaults: dict[str, Any]
     items: Any
 
@@ -80,13 +80,17 @@ class Validator:
 
     def _parts_of(self, schema: Any) -> _Parts:
         forms = self._forms(schema, 0)
-        properties = _only_object(forms).get("properties", {})
-        defaults: dict[str, Any] = {}
-        for name, described in properties.items():
-            for form in self._forms(described, 0):
-                if "default" in form:
-                    defaults.setdefault(name, form["default"])
-        return _Parts(properties, defaults, _items(forms))
+        parts = _Parts({}, {}, _items(forms))
+        if not _only_object(forms):  # which of several choices applies is not known
+            forms = self._forms(schema, 0, ("allOf",))
+        for form in forms:
+            for name, described in form.get("properties", {}).items():
+                earlier = parts.properties.get(name)
+                parts.properties[name] = {"allOf": [earlier, described]} if earlier else described
+                for each in self._forms(described, 0):
+                    if "default" in each:
+                        parts.defaults.setdefault(name, each["default"])
+        return parts
 
     def _convert(self, value: Any, schema: Any, depth: int) -> Any:
         forms = self._forms(schema, depth)
@@ -105,14 +109,14 @@ class Validator:
             }
         return value
 
-    def _forms(self, schema: Any, depth: int) -> list[dict[str, Any]]:
+    def _forms(self, schema: Any, depth: int, through: tuple[str, ...] = _COMBINING) -> list[dict[str, Any]]:
         """The schema and its alternatives, with local references followed."""
         if not isinstance(schema, dict) or depth > _DEEPEST:
             return []
-        nested = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+        nested = [each for keyword in through for each in schema.get(keyword, ())]
         if "$ref" in schema:
             nested.append(self._target(schema["$ref"]))
-        return [schema, *(form for each in nested for form in self._forms(each, depth + 4))]
+        return [schema, *(form for each in nested for form in self._forms(each, depth + 4, through))]
 
     def _target(self, reference: str) -> Any:
         """None unless it is a pointer into the root."""

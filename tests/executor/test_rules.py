@@ -159,7 +159,7 @@ def test_a_rule_sees_all_that_it_reads(serve, shop, rule):
     assert error_of(gateway, "pay", {"note": {"a": 1, "b": {"c": 2}}}) is None
 
 
-@pytest.mark.parametrize("pointer", ["#/$defs/how", "#/$defs/a~1b%20c", "#/$defs/deep/items", "#/anyOf/0"])
+@pytest.mark.parametrize("pointer", ["#/$defs/how", "#/$defs/a~1b%20c", "#/$defs/deep/anyOf/0"])
 def test_a_rule_and_a_conversion_follow_any_pointer_into_the_schema(serve, pointer):
     how = {"properties": {"depth": {"$ref": "#/$defs/depth"}}}
 
@@ -168,8 +168,7 @@ def test_a_rule_and_a_conversion_follow_any_pointer_into_the_schema(serve, point
         deny = "has(arguments.how.depth) && arguments.how.depth > 5"
         parameters = {
             "properties": {"how": {"$ref": pointer}},
-            "anyOf": [how],
-            "$defs": {"how": how, "a/b c": how, "deep": {"items": how}, "depth": {"type": "integer", "default": 9}},
+            "$defs": {"how": how, "a/b c": how, "deep": {"anyOf": [how]}, "depth": {"type": "integer", "default": 9}},
         }
 
         async def execute(self, how):
@@ -179,3 +178,24 @@ def test_a_rule_and_a_conversion_follow_any_pointer_into_the_schema(serve, point
 
     assert DENIED in error_of(gateway, "delete", {"how": {}})
     assert gateway.call_tool("delete", {"how": {"depth": "2"}})["result"]["data"] == {"depth": 2}
+
+
+def test_a_rule_sees_the_defaults_of_every_part_of_an_object_but_not_of_a_choice(serve):
+    def part(name, **keywords):
+        return {"properties": {name: keywords}}
+
+    class Delete(Tool):
+        name = "delete"
+        deny = "has(arguments.depth) && arguments.depth > 5 && !has(arguments.dry_run)"
+        parameters = {
+            "allOf": [part("depth", type="integer"), part("depth", default=9), part("path")],
+            "anyOf": [part("dry_run", default=True), part("other")],
+        }
+
+        async def execute(self, **arguments):
+            return "Deleted."
+
+    gateway = serve(Delete())
+
+    assert DENIED in error_of(gateway, "delete")
+    assert error_of(gateway, "delete", {"depth": 1}) is None
