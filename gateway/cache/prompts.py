@@ -3,11 +3,12 @@
 Only hashes are kept. Each process compares the prompts that it sends, and adds to counts that all of them share.
 """
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import takewhile
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from cachetools import LRUCache
 from msgspec import Raw
 
 from gateway.cache.store import Counts
@@ -17,7 +18,6 @@ _SUBJECT = "agent:"
 _MOST_REMEMBERED = 10_000
 _MOST_LINES = 500
 
-T = TypeVar("T")
 Message = Mapping[str, Any]
 
 
@@ -41,9 +41,9 @@ class PromptChanges(NamedTuple):
 class PromptWatch:
     def __init__(self, count: Callable[[str, Mapping[str, int]], None]) -> None:
         self._count = count
-        self._beginnings: OrderedDict[int, bool] = OrderedDict()
+        self._beginnings: LRUCache[int, None] = LRUCache(_MOST_REMEMBERED)
         """A provider keeps many, so to go back and forth among a few is no change."""
-        self._histories: OrderedDict[int, tuple[int, int]] = OrderedDict()
+        self._histories: LRUCache[int, tuple[int, int]] = LRUCache(_MOST_REMEMBERED)
         """By conversation: how many messages it last had, and their hash."""
         self._lines: dict[str, list[int]] = {}
         """By agent: of its latest new system message."""
@@ -52,8 +52,8 @@ class PromptWatch:
         """The first prompt of a turn."""
         system = list(map(_text, takewhile(_is_system, messages)))
         of_tools = hash((agent, b"".join(map(memoryview, tools))))
-        has_new_tools = not _swap(self._beginnings, of_tools, True)
-        has_new_system = not _swap(self._beginnings, hash((of_tools, *system)), True)
+        has_new_tools = self._is_new(of_tools)
+        has_new_system = self._is_new(hash((of_tools, *system)))
         is_rewritten = self._is_rewritten(hash((agent, conversation)), messages[len(system) :])
         is_first = agent not in self._lines
         line = self._first_new_line(agent, system) if has_new_system else 0
@@ -67,10 +67,16 @@ class PromptWatch:
             amounts = {"history" if is_rewritten else "nowhere": 1}
         self._count(_SUBJECT + agent, amounts)
 
+    def _is_new(self, beginning: int) -> bool:
+        is_new = beginning not in self._beginnings
+        self._beginnings[beginning] = None
+        return is_new
+
     def _is_rewritten(self, conversation: int, messages: Sequence[Message]) -> bool:
         """The last message is left out, since a client may send another in its place."""
         texts = tuple(map(_text, messages[:-1]))
-        before = _swap(self._histories, conversation, (len(texts), hash(texts)))
+        before = self._histories.get(conversation)
+        self._histories[conversation] = (len(texts), hash(texts))
         if not (texts and before):
             return False
         length, earlier = before
@@ -94,15 +100,6 @@ def changes_in(counts: Counts) -> list[PromptChanges]:
             parts = (of_agent["tools"], of_agent["system"], of_agent["history"], of_agent["nowhere"])
             found.append(PromptChanges(subject.removeprefix(_SUBJECT), *parts, line))
     return found
-
-
-def _swap(latest: OrderedDict[int, T], key: int, value: T) -> T | None:
-    """Put the value in, and return the one that was there. The key that has gone unused for longest makes room."""
-    earlier = latest.pop(key, None)
-    latest[key] = value
-    if len(latest) > _MOST_REMEMBERED:
-        latest.popitem(last=False)
-    return earlier
 
 
 def _is_system(message: Message) -> bool:
