@@ -184,7 +184,7 @@ class Tape:
         return True
 
     def _remove(self, ids: set[int]) -> None:
-        """Index the tree again without these messages. A call that stays must still have a result."""
+        """Index the tree again without these messages. A call and its result stay or go together."""
         entries = [node.entry for node in self._nodes.values()]
         self._nodes = {}
         self._followers = {}
@@ -194,12 +194,15 @@ class Tape:
         self.answered = 0
         self.reviewed = None
         for entry in entries:
-            if entry.id not in ids:
-                self._index(entry)
-            elif entry.role == "tool" and entry.parent_id not in ids:
-                self._index(_emptied(entry))
-            else:
+            goes = entry.id in ids
+            if entry.role == "tool":  # it follows its call, or another result of the same step
+                if goes:
+                    entry = _emptied(entry)
+                goes = entry.parent_id in self._removed
+            if goes:
                 self._removed[entry.id] = self._survivor(entry.parent_id)
+            else:
+                self._index(entry)
 
     def _survivor(self, entry_id: int | None) -> int | None:
         """This message, or else the latest before it that has not been removed."""

@@ -192,6 +192,25 @@ def test_a_conversation_is_changed_and_deleted(gateway, model):
     assert post_response(gateway, conversation=made.id).status_code == 404
 
 
+@pytest.mark.slow
+def test_calls_whose_results_were_deleted_still_have_one_each_after_a_restart(serve, model):
+    first = serve()
+    calls = [{"type": "function_call", "call_id": name, "name": "locate", "arguments": "{}"} for name in "ab"]
+    results = [output_of(each, "Oslo") for each in calls]
+    conversations = first.openai.conversations
+    made = conversations.create(items=[user("Where?"), *calls, *results, assistant("There.")])
+    for item in conversations.items.list(made.id):
+        if item.type == "function_call_output":
+            conversations.items.delete(item.id, conversation_id=made.id)
+    first.stop()
+    model.will(say("Gone."))
+
+    respond(serve(), "Again", conversation=made.id)
+
+    assert model.last.roles.count("tool") == 2
+    assert "Oslo" not in model.last.texts
+
+
 def test_a_conversation_with_a_bad_item_is_not_made(gateway):
     answer = gateway.http.post("/v1/conversations", json={"items": [{"role": "robot", "content": "Hi"}]})
 
