@@ -79,7 +79,7 @@ class BackgroundRuns:
         await run.check()
         async with run.placed():
             task = Task.of(run.turn, is_the_programs)
-            job = Job(home=writer.home, kind=RUN, subject=writer.run.id, party=task.key).record()
+            job = Job(home=writer.home, kind=RUN, subject=writer.run.id, party=writer.run.key).record()
             await writer.start_side_effect("a background response")
             writer.keep("task", msgspec.json.encode(task))
             writer.put(job)

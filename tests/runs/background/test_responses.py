@@ -8,6 +8,7 @@ import pytest
 from gateway import Attachment, ToolContext, ToolResult, tool
 from tests.support.background import eventually
 from tests.support.gateways import function
+from tests.support.issuer import STAFF
 from tests.support.model import call, fail, say
 from tests.support.runs import ended, events_of, start, tool_results
 from tests.support.stores import WatchedStore
@@ -180,6 +181,23 @@ def test_a_keys_queue_is_bounded_and_starves_no_other_key(shop, model):
     assert gateway.openai.responses.cancel(held[2].id).status == "cancelled"
     shop.go_on.set()
     assert [ended(gateway, each).status for each in held] == ["completed", "completed", "cancelled"]
+
+
+@pytest.mark.slow
+def test_each_persons_queue_is_bounded_and_starves_no_other_person(shop, model, issuer):
+    limits = {"queued_runs": 2, "background_runs": 1}
+    gateway = shop.open(keys=KEYS, identity=issuer.settings, roles={"staff": STAFF}, limits=limits)
+    alice = gateway.using(issuer.token("alice"))
+    bob = gateway.using(issuer.token("bob"))
+    model.always(lambda request: call("wait") if request.texts[-1] == "Wait" else say("Done."))
+
+    held = [start(alice, "Wait") for _ in range(2)]
+    with pytest.raises(openai.RateLimitError, match="queued_runs"):
+        start(alice, "Wait")
+    assert ended(bob, start(bob)).status == "completed"
+
+    shop.go_on.set()
+    assert [ended(alice, each).status for each in held] == ["completed", "completed"]
 
 
 def test_a_tools_progress_is_an_event_without_secrets(serve, model):
