@@ -70,7 +70,8 @@ class MemoryStore(Store):
         record = self._records.pop((owner, name), None)
         if record is None:
             return
-        self._with_due[record.kind].pop((owner, name), None)
+        if record.due is not None:
+            del self._with_due[record.kind][owner, name]
         names = self._names[owner]
         del names[bisect_left(names, name)]
         if not names:

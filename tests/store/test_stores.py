@@ -4,6 +4,7 @@ import asyncio
 import os
 import random
 import time
+import tracemalloc
 
 import pytest
 
@@ -28,6 +29,21 @@ async def test_records_come_back_as_they_were_put(store):
         assert await store.get(owner, "job:é\0", "missing", "empty", "empty") == [value, None, b"", b""]
         assert await store.scan(owner, "job:") == [Record(owner, "job:é\0", value, 1.5, later)]
     assert (await store.get("a"), await store.commit()) == ([], True)
+
+
+async def test_a_store_in_memory_holds_nothing_of_what_was_deleted():
+    store = MemoryStore()
+    names = [f"user {number}" for number in range(1000)]
+    tracemalloc.start()
+    try:
+        for name in names:
+            await store.commit(Change("users").put(name, b""))
+            await store.commit(Change("users").delete(name))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert held < 20_000
 
 
 async def test_a_scan_is_in_the_order_of_utf_8(store):
