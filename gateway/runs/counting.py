@@ -17,6 +17,8 @@ async def count_tokens(engine: Engine, turn: Turn) -> int:
         tape = await turn.session.tape()
         parent, messages = place_of(tape, messages, turn)
         tokens += sum(entry.tokens for entry in tape.path_to(parent))
+        if tape.system and not opening:
+            opening = tape.system.message
     if system := one_system_message([*turn.instructions, opening]):
         messages = [system, *messages]
     catalogue = Catalogue(turn, engine.executor)

@@ -282,3 +282,5 @@ def test_tokens_are_estimated_with_the_history_and_the_tools(gateway, model):
 
     assert 0 < count(model="test-model") < 20 < count(model="agent")
     assert count(model="test-model", previous_response_id=previous) > 400
+    conversation = gateway.openai.conversations.create(items=[{"role": "system", "content": "word " * 500}])
+    assert count(model="test-model", conversation=conversation.id) > 400
