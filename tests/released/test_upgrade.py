@@ -150,7 +150,8 @@ async def contents(old):
         [relayed] = [home for home, name in found if name == "run:resp_1"]
         del found[relayed, "settings"], found[relayed, "session"]
         return found, [
-            sorted(record[:2] for record in await store.due(kind, 1e12)) for kind in ("job", "wait", "session")
+            sorted((record.owner, record.name) for record in await store.due(kind, 1e12))
+            for kind in ("job", "wait", "session")
         ]
 
     return await old.use(read)
