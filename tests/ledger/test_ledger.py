@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from gateway import tool
-from gateway.records.ledger.rows import RequestRecord
+from gateway.records.ledger.rows import AuditEvent, RequestRecord, Rows
 from tests.support.background import eventually
 from tests.support.model import CUT, DONE, call, chunk, say, stream, whole
 
@@ -203,6 +203,24 @@ def test_old_detail_goes_and_its_daily_totals_stay(start, model):
 
     assert len(requests(gateway)) == 1
     assert [row["usd"] for row in usage(gateway, group_by="day", since=time.time() - 3 * 86400)] == [0.02, 0.02]
+
+
+def test_old_figures_of_every_kind_leave_the_charts(start):
+    gateway = start(ledger={"days": 2})
+    ledger = gateway.kit.ledger
+    long_ago = datetime.now(UTC) - timedelta(days=3)
+    event = AuditEvent(id="e", kind="tool_call", created_at=long_ago, key="web", outcome="ok", duration_ms=1)
+    event.prefetch = True
+
+    def kinds():
+        rows = gateway.run(ledger.database.read("SELECT kind FROM slots WHERE kind IN ('tool', 'prefetch')"))
+        return {kind for (kind,) in rows}
+
+    gateway.run(ledger.writer.keep(Rows(events=[event])))
+    assert kinds() == {"tool", "prefetch"}
+    gateway.run(ledger.prune())
+
+    assert kinds() == set()
 
 
 def test_a_turn_and_the_model_calls_inside_its_tools_are_one_record(start, model):

@@ -53,14 +53,14 @@ def people_in(rows: Iterable[RequestRecord | AuditEvent]) -> set[tuple[str, str]
     people = set()
     for row in rows:
         if row.user:
-            people.add((_key_of_user(row), row.user))
+            people.add((key_of_user(row), row.user))
         for call in row.tool_calls if isinstance(row, RequestRecord) else [row]:
             if call.approver_key and call.approver:
                 people.add((call.approver_key, call.approver))
     return {person for person in people if not _PSEUDONYM.fullmatch(person[1])}
 
 
-def _key_of_user(row: RequestRecord | AuditEvent) -> str:
+def key_of_user(row: RequestRecord | AuditEvent) -> str:
     if isinstance(row, AuditEvent) and row.user_key:
         return row.user_key
     return row.key or ""
@@ -84,7 +84,7 @@ def scrubbed(row: Row, erasures: Erasures) -> Row:
         message = None if call.outcome == "refused" else call.message  # it quotes the reason
         return replace(call, approver=pseudonym, reason=None, message=message)
 
-    asker = pseudonym_of(_key_of_user(row), row.user)
+    asker = pseudonym_of(key_of_user(row), row.user)
     if isinstance(row, AuditEvent):
         row = decided(row)
         return _event_without_words(row, asker) if asker else row

@@ -9,10 +9,8 @@ from typing import Any, Literal, NamedTuple
 from gateway.errors import BadRequestError, UnavailableError
 from gateway.records.histograms import quantile
 from gateway.records.ledger.database import Database
-from gateway.records.ledger.schema import PERIODS, SLOT_COUNTS, SLOT_SUMS
+from gateway.records.ledger.schema import PERIODS, SLOT_COUNTS, SLOT_SUMS, SlotKind
 
-Kind = Literal["request", "call", "first_token", "tool", "prefetch"]
-"""A prefetch counts under `tool` too."""
 Label = Literal["key", "model", "name"]
 """`name` is a call's upstream, or a tool."""
 
@@ -51,14 +49,14 @@ class History:
     """One kind of thing, over a period that ends now. It is empty while the database is away."""
 
     database: Database
-    kind: Kind
+    kind: SlotKind
     period: str
     step: int
     slots: range
     only: Mapping[Label, Sequence[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, database: Database, kind: Kind, period: str) -> "History":
+    def of(cls, database: Database, kind: SlotKind, period: str) -> "History":
         if period not in PERIODS:
             raise BadRequestError(f"period must be one of {', '.join(PERIODS)}.", param="period")
         step, length = PERIODS[period]

@@ -15,7 +15,7 @@ from gateway.records.activities import RequestActivity, ToolActivity
 from gateway.records.ledger import erasing, reading
 from gateway.records.ledger.aside import Aside
 from gateway.records.ledger.database import Database, NoDatabase
-from gateway.records.ledger.history import History, Kind
+from gateway.records.ledger.history import History
 from gateway.records.ledger.making import RowMaker
 from gateway.records.ledger.masking import Mask
 from gateway.records.ledger.ranges import Range, read_range
@@ -23,19 +23,20 @@ from gateway.records.ledger.reading import Filter, Found
 from gateway.records.ledger.rows import (
     MOST_TOOL_CALLS,
     AuditEvent,
+    Kind,
     ModelCallRecord,
     Outcome,
     RequestRecord,
     RequestSummary,
     Rows,
 )
-from gateway.records.ledger.rows import Kind as EventKind
-from gateway.records.ledger.schema import position_of
+from gateway.records.ledger.schema import SlotKind, position_of
 from gateway.records.ledger.sqlite import SqliteDatabase
 from gateway.records.ledger.usage import UsageQuery, UsageRow, read_usage
 from gateway.records.ledger.writer import Writer
 from gateway.store import MemoryStore, Store
 
+_EVENT = msgspec.json.Decoder(AuditEvent)
 _API = ("/v1", "/openai", "/anthropic", "/api", "/mcp", "/dashboard/api", "/dashboard/chat")
 _WATCHING = (
     "/api/requests",
@@ -125,7 +126,7 @@ class Ledger:
         if len(request.tool_calls) < MOST_TOOL_CALLS:
             request.tool_calls.append(call.event)
 
-    def add_event(self, kind: EventKind, key: str, **about: Unpack[About]) -> None:
+    def add_event(self, kind: Kind, key: str, **about: Unpack[About]) -> None:
         self.writer.add_event(self._event(kind, key, about))
 
     # What is on a disk before the work goes on
@@ -161,10 +162,10 @@ class Ledger:
         event.request_id = self.rows.mask.text(request_id)
         await self._keep(event)
 
-    async def keep_event(self, kind: EventKind, key: str, **about: Unpack[About]) -> None:
+    async def keep_event(self, kind: Kind, key: str, **about: Unpack[About]) -> None:
         await self._keep(self._event(kind, key, about))
 
-    def _event(self, kind: EventKind, key: str, about: About) -> AuditEvent:
+    def _event(self, kind: Kind, key: str, about: About) -> AuditEvent:
         mask = self.rows.mask
         event = self.rows.event(kind, about.get("outcome", "ok"), key, about.get("user"), about.get("arguments"))
         if event.user and about.get("user_key", key) != key:
@@ -205,8 +206,15 @@ class Ledger:
     async def rows_of(self, table: Literal["requests", "events"], key: str, user: str) -> AsyncIterator[list[str]]:
         """Pages of them as JSON, the oldest first."""
         await self._save()
-        async for page in erasing.rows_of(self.database, table, "user_id", self.rows.mask.labels[user] or "", key):
-            yield [row.record for row in page]
+        name = self.rows.mask.labels[user] or ""
+        if table == "requests":
+            async for page in erasing.rows_of(self.database, table, "user_id", name, key):
+                yield [row.record for row in page]
+            return
+        # An admin's change to their things is under the admin's key.
+        async for page in erasing.rows_of(self.database, table, "user_id", name, None):
+            if theirs := [row.record for row in page if erasing.key_of_user(_EVENT.decode(row.record)) == key]:
+                yield theirs
 
     async def sessions_of(self, key: str, user: str) -> list[str]:
         await self._save()
@@ -292,7 +300,7 @@ class Ledger:
         rows = await self.usage(UsageQuery(group_by=["key"], since=since))
         return {row.key: (row.input_tokens + row.output_tokens, row.usd) for row in rows if isinstance(row.key, str)}
 
-    async def history(self, kind: Kind, period: str) -> History:
+    async def history(self, kind: SlotKind, period: str) -> History:
         await self._save()
         return History.of(NoDatabase() if self.writer.problem else self.database, kind, period)
 

@@ -7,7 +7,7 @@ rare combination is found without reading the rows.
 
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gateway.records.histograms import BOUNDS
 
@@ -26,6 +26,8 @@ KEPT_STEP = PERIODS["24h"][0]
 TOTAL_LABELS = ("step", "slot", "key", "user_id", "model", "role", "agent")
 """`key_totals` repeats the days of `totals` with all users as one, in far fewer rows."""
 TOTAL_SUMS = ("requests", "input_tokens", "cached_tokens", "output_tokens", "unpriced_tokens", "usd")
+SlotKind = Literal["request", "call", "first_token", "tool", "prefetch"]
+"""A prefetch counts under `tool` too."""
 SLOT_LABELS = ("step", "kind", "slot", "key", "model", "name")
 SLOT_COUNTS = ("total", "failures", "cached", "microseconds", "input_tokens", "output_tokens", "saved")
 """`cached` is a tool's hits, or the input tokens that a provider had cached. `saved` is in billionths of a dollar."""

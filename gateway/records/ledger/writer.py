@@ -5,6 +5,7 @@ import logging
 import time
 from collections import deque
 from contextlib import suppress
+from typing import get_args
 
 from gateway.common.heavy import off_loop
 from gateway.errors import UnavailableError
@@ -149,7 +150,8 @@ class Writer:
         if left and self._aside and await self._aside.add(self._unwritten()):
             log.warning("%d records never reached the ledger, and wait in the store. %s", left, self.problem or "")
             left = 0
-        if left := left + self.unreported:
+        left += self.unreported
+        if left:
             log.error("%d records never reached the ledger, and are lost. %s", left, self.problem or "")
 
     def _unwritten(self) -> Rows:
@@ -163,13 +165,15 @@ class Writer:
 
     async def prune(self, days: float) -> None:
         """Delete what is past its time, a little at once, so that records are written in between."""
-        now, write = time.time(), self._database.write
+        now = time.time()
+        write = self._database.write
         oldest = max(int(now - days * schema.DAY), 0)
         for table in ("requests", "events"):
             some = f"SELECT position FROM {table} WHERE position < ? ORDER BY position LIMIT {_PRUNED_AT_ONCE}"
             while await write([Statement(f"DELETE FROM {table} WHERE position IN ({some})", [oldest * 10**9])]):
                 pass
-        slots = "DELETE FROM slots WHERE step = ? AND kind IN ('request', 'call', 'first_token', 'tool') AND slot < ?"
+        # Naming every kind lets the database use the primary key.
+        slots = f"DELETE FROM slots WHERE step = ? AND kind IN {get_args(schema.SlotKind)} AND slot < ?"
         first_slots = {step: int(now // step) - kept for step, kept in schema.PERIODS.values()}
         first_slots[schema.KEPT_STEP] = min(first_slots[schema.KEPT_STEP], oldest // schema.KEPT_STEP)
         await write(
@@ -225,7 +229,8 @@ class Writer:
             self._lose(size)
         if self.problem:
             log.warning("The ledger is taking records again")
-        self._batch = self.problem = None
+        self._batch = None
+        self.problem = None
 
     async def _try(self, batch: Batch, is_retry: bool) -> None:
         database = self._database
