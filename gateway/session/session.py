@@ -184,11 +184,15 @@ class Session:
             entries += more
         return entries
 
+    async def writes(self) -> list[layout.Write]:
+        """Where it has no `user`: those that named users have made, the earliest first."""
+        stored = self._store.records(self.home, layout.WRITES)
+        return [msgspec.json.decode(record.value, type=layout.Write) async for record in stored]
+
     async def author_of(self, entry: Entry) -> str | None:
         """The named user whose request added this entry."""
         if self.record.users:
-            async for record in self._store.records(self.home, layout.WRITES):
-                write = msgspec.json.decode(record.value, type=layout.Write)
+            for write in await self.writes():
                 if write.after < entry.id <= write.last:
                     return write.user
         return self.record.user

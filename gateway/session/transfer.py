@@ -41,12 +41,22 @@ class _Header(msgspec.Struct):
     version: int
     session: SessionRecord
     usd_spent: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0
+    writes: list[layout.Write] | msgspec.UnsetType = msgspec.UNSET
+    """They say whose part is whose, should one of its users be erased."""
+
+
+class _Parsed(msgspec.Struct):
+    header: _Header
+    entries: list[Entry] = []
+    line_numbers: list[int] = []
+    """Of the entries."""
 
 
 async def export_session(session: Session, zone: ZoneInfo) -> AsyncIterator[bytes]:
     record = replace(session.record, response_id=msgspec.UNSET, created_at=session.record.created_at.astimezone(zone))
     spent = int(await session.reader.store.value(session.home, layout.SPEND) or 0)
-    header = _Header("toolway-session", EXPORT_VERSION, record, spent / PER_DOLLAR)
+    writes = [write for write in await session.writes() if _is_part_of(record, write)]  # a turn may be adding more
+    header = _Header("toolway-session", EXPORT_VERSION, record, spent / PER_DOLLAR, writes or msgspec.UNSET)
     yield msgspec.json.encode(header) + b"\n"
     after = 0
     while after < record.last_entry and (page := await session.reader.page(after, _PAGE)):
@@ -64,7 +74,7 @@ async def import_sessions(
     must also be one that a server can read without keeping its other callers waiting.
     """
     parsed = await asyncio.to_thread(_parse, data, limits)
-    records = [header.session for header, _ in parsed]
+    records = [each.header.session for each in parsed]
     for record in records:
         record.key = key or record.key
     for (owner, session_id), count in Counter((record.key, record.session_id) for record in records).items():
@@ -72,22 +82,26 @@ async def import_sessions(
             raise ConflictError(f"The export has the session {session_id!r} twice, so nothing was imported.")
         if await sessions.get_session(session_id, key=owner):
             raise ConflictError(f"The session {session_id!r} already exists, so nothing was imported.")
-    for header, entries in parsed:
-        await _add(sessions, header.session, entries, header.usd_spent)
+    for each in parsed:
+        await _add(sessions, each.header, each.entries)
     return [record.session_id for record in records if not record.gone]
 
 
-async def _add(sessions: SessionManager, record: SessionRecord, entries: list[Entry], usd_spent: float) -> None:
+async def _add(sessions: SessionManager, header: _Header, entries: list[Entry]) -> None:
     record = replace(
-        record, response_id=msgspec.UNSET, uid=new_uid(), stamp=new_uid(), last_entry=0, last_active=time.time()
+        header.session, response_id=msgspec.UNSET, uid=new_uid(), stamp=new_uid(), last_entry=0, last_active=time.time()
     )
     store = sessions.store
     home = layout.home_of(record.key, record.session_id)
     async with store.lease(home):  # no turn may see half a tape
         session = await sessions.add(record)
         try:
-            if usd_spent:
-                await store.commit(session.change().put(layout.SPEND, b"%d" % round(usd_spent * PER_DOLLAR)))
+            change = session.change()
+            if header.usd_spent:
+                change.put(layout.SPEND, b"%d" % round(header.usd_spent * PER_DOLLAR))
+            for write in header.writes or ():
+                write.add_to(change)
+            await store.commit(change)
             for done in range(0, len(entries), _PAGE):
                 packed = await values.pack(entries[done : done + _PAGE])
                 change = Change(home).expect(layout.STATE, layout.state_of(record))
@@ -102,9 +116,8 @@ async def _add(sessions: SessionManager, record: SessionRecord, entries: list[En
             raise
 
 
-def _parse(data: bytes, limits: Limits | None) -> list[tuple[_Header, list[Entry]]]:
-    parsed: list[tuple[_Header, list[Entry]]] = []
-    line_numbers: dict[tuple[int, int], int] = {}  # by the session's number and the entry's id
+def _parse(data: bytes, limits: Limits | None) -> list[_Parsed]:
+    parsed: list[_Parsed] = []
     for number, line in enumerate(_lines(data), 1):
         if not line.strip():
             continue
@@ -112,12 +125,13 @@ def _parse(data: bytes, limits: Limits | None) -> list[tuple[_Header, list[Entry
             check_body(line, _MAX_DEPTH, limits.json_values if limits else None)
             fields = decode(line, _LINE)
             if "format" in fields or not parsed:
-                parsed.append((_header(fields), []))
+                latest = _Parsed(_header(fields))
+                parsed.append(latest)
                 if limits:
-                    check_context(parsed[-1][0].session.context)
+                    check_context(latest.header.session.context)
             else:
-                parsed[-1][1].append(_entry(fields, parsed[-1][1]))
-                line_numbers[len(parsed), len(parsed[-1][1])] = number
+                latest.entries.append(_entry(fields, latest.entries))
+                latest.line_numbers.append(number)
         except TooLargeError as error:
             problem = error.message.replace("The body", "It") + " `toolway sessions import` has no such limit."
             raise TooLargeError(f"Line {number} of the export: {problem}") from None
@@ -126,10 +140,11 @@ def _parse(data: bytes, limits: Limits | None) -> list[tuple[_Header, list[Entry
             raise BadRequestError(f"Line {number} of the export: {problem}", code="invalid_export") from None
     if not parsed:
         raise BadRequestError("The export is empty.", code="invalid_export")
-    for position, (header, entries) in enumerate(parsed, 1):
-        record = header.session
+    for each in parsed:
+        record = each.header.session
+        entries = each.entries
         for entry, problem in _out_of_order(entries):
-            number = line_numbers[position, entry.id]
+            number = each.line_numbers[entry.id - 1]
             raise BadRequestError(f"Line {number} of the export: {problem}", code="invalid_export")
         if len(entries) != record.last_entry:
             problem = f"has {len(entries)} of the {record.last_entry} entries of the session {record.session_id!r}"
@@ -155,7 +170,15 @@ def _header(fields: dict[str, Any]) -> _Header:
     _check_time(record.created_at)
     if not (0 <= record.tokens_spent <= 2**53 and 0 <= record.ttl <= 1e9):
         raise BadRequestError("session.tokens_spent or session.ttl is out of range.")
+    writes = header.writes or []
+    written = sum(write.last - write.after for write in writes)
+    if written > record.last_entry or not all(_is_part_of(record, write) for write in writes):
+        raise BadRequestError("writes names a user or an entry that the session does not have.")
     return header
+
+
+def _is_part_of(record: SessionRecord, write: layout.Write) -> bool:
+    return write.user in record.everybody and 0 <= write.after <= write.last <= record.last_entry
 
 
 def _entry(fields: dict[str, Any], earlier: list[Entry]) -> Entry:

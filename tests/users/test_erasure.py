@@ -14,9 +14,9 @@ from gateway import ToolContext, tool
 from tests.dashboard.pages import Page
 from tests.support import runs
 from tests.support.background import eventually
-from tests.support.gateways import function, toolway
+from tests.support.gateways import function, result, toolway
 from tests.support.issuer import STAFF
-from tests.support.model import say
+from tests.support.model import call, say
 from tests.users.conftest import ADMIN, KEYS
 
 pytestmark = pytest.mark.slow
@@ -186,6 +186,55 @@ def test_a_shared_session_loses_only_that_users_part(start, site, model):
     assert asked == [f"One from {BOB}", f"Two from {BOB}", "Three"]
     copy = gateway.http.get("/api/sessions/room/export").content
     assert gateway.using(ADMIN).api("POST", "/api/session-imports", content=copy) == {"imported": ["room"]}
+
+
+@only_sqlite
+@pytest.mark.parametrize("erased", [ANN, BOB])
+def test_each_call_keeps_its_one_result_where_another_user_gave_that(start, model, erased):
+    gateway = start()
+    fields = {"session": "room", "model": "agent", "tools": [function("locate")]}
+    gateway.chat("Hello", user="cyril", **fields)
+    model.will(call("locate") + call("locate"))
+    calls = gateway.chat(f"Asked by {ANN}", user=ANN, **fields).calls
+    gateway.chat([result(each["id"], f"From {BOB}") for each in calls], user=BOB, **fields)
+    gateway.chat("Thanks", user="cyril", **fields)
+
+    erase(gateway, erased)
+
+    assert gateway.chat("Again", user="cyril", **fields).text == "You said: Again"
+    assert model.last.roles.count("tool") == {ANN: 0, BOB: 2}[erased]
+
+
+@only_sqlite
+def test_an_imported_session_still_knows_whose_part_is_whose(start, site, model):
+    gateway = start()
+    gateway.chat(f"One from {BOB}", session="room", user=BOB, model="agent")
+    gateway.chat(f"look_up from {ANN}", session="room", user=ANN, model="agent")
+    gateway.chat("From nobody", session="room", model="agent")
+    copy = gateway.http.get("/api/sessions/room/export").content
+    gateway.api("DELETE", "/api/sessions/room")
+    damaged = copy.replace(f'"writes":[["{BOB}"'.encode(), b'"writes":[["stranger"')
+    assert "writes names a user or an entry" in gateway.http.post("/api/session-imports", content=damaged).text
+    gateway.api("POST", "/api/session-imports", content=copy)
+
+    assert f"look_up from {ANN}" in exported(gateway, ANN)["sessions/room/entries.jsonl"]
+    erase(gateway, ANN)
+
+    assert site.traces(ANN) == []
+    gateway.chat("Two", session="room", user=BOB, model="agent")
+    asked = [each["content"] for each in model.last["messages"] if each["role"] == "user"]
+    assert asked == [f"One from {BOB}", "From nobody", "Two"]
+
+
+def test_an_admins_change_is_exported_for_the_user_whom_it_concerns_and_for_no_namesake(start):
+    gateway = start()
+    admin = gateway.using(ADMIN)
+    gateway.chat("Hi", session="hers", user=ANN, model="agent")
+    admin.chat("Hi", user=ANN)
+    admin.api("DELETE", "/api/sessions/hers", params={"key": "web"})
+
+    assert "/api/sessions/hers" not in "".join(exported(admin, ANN).values())
+    assert "/api/sessions/hers" in exported(gateway, ANN)["ledger/audit.jsonl"]
 
 
 @pytest.mark.parametrize("kind", ["sqlite", "redis", "redis with a disk each"])

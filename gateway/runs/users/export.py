@@ -73,7 +73,7 @@ class _Export:
         folder = f"sessions/{quote(session.session_id, safe='')}"
         await self.add_lines(f"{folder}/metadata.json", self._metadata_of(session))
         if belongings.is_shared(session.record, self._user):
-            share = await UserShare.of(self._engine.store, session, self._user)
+            share = await UserShare.of(session, self._user)
             await self.add_lines(f"{folder}/entries.jsonl", self._entries_in(share))
             await self.add_lines(f"{folder}/responses.jsonl", self._responses_in(session, self._user.digest))
             await self.add_files(f"{folder}/files", session.workspace, await share.files())

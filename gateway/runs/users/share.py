@@ -32,9 +32,8 @@ class UserShare:
     """Everybody's, in order."""
 
     @classmethod
-    async def of(cls, store: Store, session: Session, user: User) -> "UserShare":
-        stored = store.records(session.home, layout.WRITES)
-        return cls(session, user, [msgspec.json.decode(record.value, type=layout.Write) async for record in stored])
+    async def of(cls, session: Session, user: User) -> "UserShare":
+        return cls(session, user, await session.writes())
 
     @property
     def entry_ids(self) -> set[int]:
@@ -55,7 +54,7 @@ class UserShare:
 
 async def take_out(store: Store, session: Session, user: User) -> None:
     """Their entries are blanked in place, and leave the conversation. Doing it again is harmless."""
-    share = await UserShare.of(store, session, user)
+    share = await UserShare.of(session, user)
     workspace = Workspace(session.workspace, 0)
     for path in await share.files():
         with suppress(WorkspaceError):
