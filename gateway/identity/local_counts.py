@@ -35,8 +35,6 @@ class _Tally(Struct):
 
 class LocalCounts:
     def __init__(self, store: Store) -> None:
-        self.too_fast_at: dict[str, float] = {}
-        """By account: when it was last refused for its rate."""
         self._store = store
         self._requests: defaultdict[str, deque[float]] = defaultdict(deque)
         self._tallies: dict[str, _Tally] = {}
@@ -50,7 +48,6 @@ class LocalCounts:
         while times and times[0] <= now - 60:
             times.popleft()
         if len(times) >= limit:
-            self.too_fast_at[key.account] = now
             raise too_many_requests(key, times[-limit] + 60 - now)
         times.append(now)
 

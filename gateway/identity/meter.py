@@ -17,7 +17,6 @@ from gateway.store import Store
 
 log = logging.getLogger("toolway")
 
-_LATELY_SECONDS = 90  # a client is told to wait for up to a minute
 _ROOM_WAIT_SECONDS = 30
 _ROOM_POLL_SECONDS = 0.02
 
@@ -69,12 +68,7 @@ class Meter:
         once, so that a flood is refused before its bodies are read."""
         if self._redis is None or not key.requests_per_minute:
             return False
-        return bool(budgets_of_key(key)) and not self.was_lately_too_fast(key)
-
-    def was_lately_too_fast(self, key: KeySettings) -> bool:
-        """Whether this process has refused it for its rate, so recently that the retry may yet come."""
-        refused_at = (self._redis or self._local).too_fast_at.get(key.account)
-        return refused_at is not None and time.monotonic() < refused_at + _LATELY_SECONDS
+        return bool(budgets_of_key(key)) and self._redis.too_fast_until.get(key.account, 0) < time.monotonic()
 
     async def spent(self, budget: Budget) -> int:
         """Of a key's budget."""

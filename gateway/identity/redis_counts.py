@@ -88,7 +88,7 @@ class _Held(Struct):
 
 class RedisCounts:
     def __init__(self, redis: RedisLink) -> None:
-        self.too_fast_at: dict[str, float] = {}
+        self.too_fast_until: dict[str, float] = {}
         """By the key's name: a minute after its latest request that was refused."""
         self._redis = redis
         self._held: dict[Hold, _Held] = {}
@@ -117,7 +117,7 @@ class RedisCounts:
             return None
         self._held.pop(hold, None)
         if outcome == b"too fast":
-            self.too_fast_at[hold.key.account] = time.monotonic()
+            self.too_fast_until[hold.key.account] = time.monotonic() + 60
             raise too_many_requests(hold.key, number / 1000)
         budget = hold.of_key[int(number)]
         if outcome == b"spent":

@@ -7,6 +7,7 @@ from gateway.executor import ToolExecutor
 from gateway.identity import Access
 from gateway.prefetch import Prefetcher
 from gateway.records import Recorder
+from gateway.runs.repeats import TurnedAway
 from gateway.runs.responses import StoredResponses
 from gateway.session import SessionManager
 from gateway.store import Store
@@ -25,6 +26,7 @@ class Engine:
     recorder: Recorder
     agents: dict[str, AgentSettings] = field(init=False)
     responses: StoredResponses = field(init=False)
+    turned_away: TurnedAway = field(init=False, default_factory=TurnedAway)
 
     def __post_init__(self) -> None:
         self.set_agents(self.config.agents)

@@ -13,6 +13,7 @@ from time import monotonic
 from typing import Any
 
 import msgspec
+from cachetools import LRUCache
 from msgspec import Struct
 
 from gateway.config import Limits
@@ -28,6 +29,7 @@ from gateway.errors import (
     UnavailableError,
 )
 from gateway.identity import Policy
+from gateway.records import RequestActivity
 from gateway.runs.records import DAY, RunRecord
 from gateway.store import Change, Store
 from gateway.store.users import commit_for
@@ -36,7 +38,11 @@ REPLAYED = {"idempotent-replayed": "true"}
 FINGERPRINT = "fingerprint"
 """Of the request, under the owner `request:DIGEST`. Where it is empty, any request matches."""
 
+RETRY_COUNT = "x-stainless-retry-count"
+
 _LONGEST_KEY = 256
+_MOST_TURNED_AWAY = 10_000
+_TELLING_HEADERS = ("content-length", "user-agent", "x-user-id", "x-session-id")
 
 
 class SentReply(Struct, frozen=True):
@@ -63,6 +69,25 @@ class Claimant(Struct):
     """Its client has been sent an answer or an error."""
     is_deleted: bool = False
     """Its response has been deleted, and the reply that was kept for a repeat with it."""
+    began: float = 0
+    is_retry: bool = False
+    """Its SDK has marked it as one."""
+
+
+class TurnedAway:
+    """The first tries that this process has refused, perhaps unread, for being too many. They leave no claim, so their
+    retries look like those of earlier requests with the same words. Only their headers can tell them apart."""
+
+    def __init__(self) -> None:
+        self._times: LRUCache[int, float] = LRUCache(_MOST_TURNED_AWAY)
+
+    def add(self, request: RequestActivity) -> None:
+        if request.headers.get(RETRY_COUNT) == "0":
+            self._times[_looks_of(request)] = time.time()
+
+    def latest_like(self, retry: RequestActivity) -> float:
+        """When that was, or 0."""
+        return self._times.get(_looks_of(retry), 0)
 
 
 class Claim:
@@ -75,8 +100,10 @@ class Claim:
         self.earlier_outcome = Outcome()
         self.outcome: Outcome | None = None
         """Set this before the run's last write."""
+        self.is_retry = False
+        self._began = time.time()
         self._store = store
-        self._policy = policy
+        self._person = policy.person
         self._seconds = seconds
         self._is_exclusive = is_exclusive
         self._stored: bytes | None = None
@@ -100,7 +127,7 @@ class Claim:
         """Returns the reply to an earlier request, if it has one. Raises if that has side effects and no reply."""
         run.claim = (self.home, self.name)
         while not (self.earlier_outcome.reply or self.earlier.side_effects or self.earlier.is_deleted):
-            if await self._try_write(run):
+            if await self._try_write(run, Change(self.home)):
                 return None
             await self.load()
         if self.earlier.is_deleted:
@@ -112,30 +139,44 @@ class Claim:
         raise SideEffectError(cause, self.earlier.side_effects, self.earlier_outcome.report)
 
     async def write(self, run: RunRecord) -> None:
-        if not await self._try_write(run):
+        if not await self._try_write(run, Change(self.home)):
             raise taken_over()
+
+    async def write_side_effects(self, run: RunRecord) -> None:
+        """Before the last of them starts. A proxy can keep a first try running beside its retry, and only the one that
+        comes here first may go on. Two first tries are two requests."""
+        if self._is_exclusive or self._is_written:
+            await self.write(run)
+            return
+        at_start = self._stored
+        while True:
+            await self.load()
+            other = self.earlier
+            may_be_its_first_try = self.is_retry and self._stored != at_start
+            may_be_its_retry = other.is_retry and other.began > self._began
+            if other.side_effects and (may_be_its_first_try or may_be_its_retry):
+                raise SideEffectError("another try at this request has overtaken this one.", other.side_effects)
+            if await self._try_write(run, Change(self.home).expect(self.name, self._stored)):
+                return
 
     def add_to(self, change: Change, run: RunRecord) -> Change:
         expires = time.time() + self._seconds
         if self._is_exclusive:
             change.expect(self.name, self._stored)
-        change.put(self.name, _claimant(run), expires=expires)
+        change.put(self.name, self._claimant(run), expires=expires)
         if self.outcome:
             change.put(outcome_name(self.name), msgspec.json.encode(self.outcome), expires=expires)
         return change
 
-    async def refuse_a_repeat(self, *, is_marked: bool) -> None:
-        """For the claim of a retry. Raises if an earlier try may have had side effects."""
+    async def refuse_a_repeat(self, turned_away_at: float) -> None:
+        """Raises if an earlier try may have had side effects. See `TurnedAway` for the time."""
         await self.load()
         earlier = self.earlier
         if not earlier.side_effects:
             return
-        if self.earlier_outcome.report or (is_marked and not earlier.has_ended):
+        if self.earlier_outcome.report or (self.is_retry and not earlier.has_ended):
             raise SideEffectError("the first try at this request did not finish.", earlier.side_effects)
-        # A request that is too fast is refused unread. So its retry looks like that of an earlier one with its words.
-        meter = self._policy.meter
-        may_follow_a_429 = meter and meter.was_lately_too_fast(self._policy.principal.key)
-        if is_marked and not may_follow_a_429:
+        if self.is_retry and turned_away_at <= earlier.began:
             cause = "this retry is the same as a request that has ended, and whose reply may have been lost."
             raise SideEffectError(cause, earlier.side_effects)
 
@@ -143,16 +184,21 @@ class Claim:
         """For a first try that has failed. Its retry must not be taken for that of a request which has ended."""
         with suppress(UnavailableError):
             await self.load()
-            if self.earlier.has_ended:
+            if self.earlier.has_ended and self.earlier.began < self._began:  # a later one may be its own retry
                 change = Change(self.home).expect(self.name, self._stored)
                 await self._store.commit(change.delete(self.name, outcome_name(self.name)))
 
-    async def _try_write(self, run: RunRecord) -> bool:
-        is_written = await commit_for(self._policy.person, self._store, self.add_to(Change(self.home), run))
+    async def _try_write(self, run: RunRecord, change: Change) -> bool:
+        is_written = await commit_for(self._person, self._store, self.add_to(change, run))
         if is_written:
-            self._stored = _claimant(run)
+            self._stored = self._claimant(run)
             self._is_written = True
         return is_written
+
+    def _claimant(self, run: RunRecord) -> bytes:
+        has_ended = run.outcome in ("answered", "failed")
+        claimant = Claimant(run.id, run.side_effects, run.caller, has_ended, began=self._began, is_retry=self.is_retry)
+        return msgspec.json.encode(claimant)
 
 
 @asynccontextmanager
@@ -231,6 +277,5 @@ def outcome_name(claim_name: str) -> str:
     return f"{claim_name}:outcome"
 
 
-def _claimant(run: RunRecord) -> bytes:
-    has_ended = run.outcome in ("answered", "failed")
-    return msgspec.json.encode(Claimant(run.id, run.side_effects, run.caller, has_ended))
+def _looks_of(request: RequestActivity) -> int:
+    return hash((request.key, *map(request.headers.get, _TELLING_HEADERS)))

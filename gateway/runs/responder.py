@@ -23,13 +23,11 @@ from gateway.runs.events import Ended, cancelled
 from gateway.runs.following import Feed
 from gateway.runs.outgoing import Outgoing, last_bytes
 from gateway.runs.relayed_copy import RelayedCopy
-from gateway.runs.repeats import REPLAYED, Claim, Outcome
+from gateway.runs.repeats import REPLAYED, RETRY_COUNT, Claim, Outcome
 from gateway.runs.responses import Recalled
 from gateway.runs.run import Run, reason_for
 from gateway.runs.standard import Answer
 from gateway.turn import Turn
-
-_RETRIES = "x-stainless-retry-count"
 
 
 class Responder:
@@ -51,6 +49,7 @@ class Responder:
         self._claim: Claim | None = None
         """Where a repeat is to get the reply, or the report of its failure."""
         self._claim_of_retry: Claim | None = None
+        self._may_be_a_repeat = False
         self._writer: ReplyWriter | None = None
         """Set once the gateway is writing a reply of its own."""
         self._outgoing = Outgoing(sink)
@@ -89,7 +88,7 @@ class Responder:
                 self._claim = run.log.writer.claim = claim
                 self._outgoing.keep_for_a_repeat(limits.reply_bytes)
                 return await self._reply()
-        if _RETRIES in self._request.headers and turn.mode == "auto":
+        if RETRY_COUNT in self._request.headers and turn.mode == "auto":
             await self._reply_unless_repeated(repeats.claim_of_retry(engine.store, limits, turn.policy, turn.ask))
             return True
         return await self._reply()
@@ -97,13 +96,12 @@ class Responder:
     async def _reply_unless_repeated(self, claim: Claim) -> None:
         run = self._run
         ask = run.turn.ask
-        is_retry = self._request.headers[_RETRIES] != "0"
+        claim.is_retry = self._request.headers[RETRY_COUNT] != "0"
         # In a session, a retry goes on with a turn that has no answer, unless it names the response that it follows.
         can_resume = run.turn.policy.session and not run.log.run.parent
         # Claude Code sends a stream that has failed once more, unstreamed and unmarked.
         may_be_unmarked = ask.api == "messages" and not can_resume
-        if is_retry or (may_be_unmarked and not ask.stream):
-            await claim.refuse_a_repeat(is_marked=is_retry)
+        self._may_be_a_repeat = claim.is_retry or (may_be_unmarked and not ask.stream)
         self._claim_of_retry = claim
         if not can_resume:
             run.log.writer.claim = claim
@@ -111,14 +109,19 @@ class Responder:
             self._claim = claim
         try:
             await self._reply()
+        except SideEffectError:
+            raise  # it has been refused, and the claim that says why must stay
         except BaseException:
-            if not (is_retry or claim.is_taken):
+            if not (claim.is_retry or claim.is_taken):
                 await uninterrupted(claim.forget_earlier())
             raise
 
     async def _reply(self) -> bool:
         run = self._run
         async with run.accounted(), run.placed():
+            if self._may_be_a_repeat:  # only now, since in a session it may have queued behind its first try
+                assert self._claim_of_retry
+                await self._claim_of_retry.refuse_a_repeat(self._engine.turned_away.latest_like(self._request))
             try:
                 replied = await self._get_reply()
                 if replied is None:
@@ -186,7 +189,8 @@ class Responder:
         if run.log.state.ended:
             return
         reason = run.explain(reason_for(error) if isinstance(error, Exception) else cancelled())
-        if self._claim and isinstance(reason, SideEffectError) and isinstance(error, Exception):
+        has_side_effects = bool(run.log.run.side_effects)
+        if self._claim and has_side_effects and isinstance(reason, SideEffectError) and isinstance(error, Exception):
             self._claim.outcome = Outcome(report=reason.report)
         if run.log.writer.claim and isinstance(error, Exception):
             self._keep_end_for_a_retry()
@@ -225,10 +229,10 @@ class Responder:
                 if feed is None:
                     await claim.take(run.log.run)
                     return await self._submit_under(claim)
-        elif _RETRIES in headers:
+        elif RETRY_COUNT in headers:
             claim = repeats.claim_of_retry(engine.store, limits, turn.policy, turn.ask)
             async with repeats.in_turn(engine.store, limits, claim, turn.deadline):
-                feed = await self._feed_of_earlier(claim) if headers[_RETRIES] != "0" else None
+                feed = await self._feed_of_earlier(claim) if headers[RETRY_COUNT] != "0" else None
                 if feed is None:
                     return await self._submit_under(claim)
         else:

@@ -115,7 +115,7 @@ class RunWriter:
                 return
             side_effects = [*self.run.side_effects, tool_name]
             if self.claim:
-                await self.claim.write(msgspec.structs.replace(self.run, side_effects=side_effects))
+                await self.claim.write_side_effects(msgspec.structs.replace(self.run, side_effects=side_effects))
             self.run.side_effects = side_effects
 
     async def _write_at_home(self, draft: Draft | None, tokens: int) -> None:

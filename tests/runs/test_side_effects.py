@@ -140,7 +140,77 @@ def test_under_a_rate_limit_a_retry_runs_again_only_if_it_may_follow_a_429(shop,
 
     assert [pay(0), pay(1), pay(0)] == [200, 424, 429]
     gateway.kit.access.keyring.replace([KeySettings(**key | {"requests_per_minute": 100})])
-    assert (pay(1), shop.paid) == (200, [1, 1])
+    assert (pay(1), pay(2), shop.paid) == (200, 424, [1, 1])
+
+
+@pytest.mark.slow
+def test_a_429_of_another_request_does_not_let_a_retry_run_again(shop, model):
+    key = {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 1}
+    gateway = shop.open(keys=[key])
+    model.will(call("pay"), say("Paid."))
+    gateway.post_chat("Pay", model="agent", headers=as_try(0))
+    assert gateway.post_chat("Something else", model="agent", headers=as_try(0)).status_code == 429
+    gateway.kit.access.keyring.replace([KeySettings(**key | {"requests_per_minute": 100})])
+
+    retried = gateway.post_chat("Pay", model="agent", headers=as_try(1))
+
+    assert (retried.status_code, shop.paid) == (424, [1])
+
+
+@pytest.mark.slow
+def test_the_retry_of_a_request_that_found_the_gateway_full_runs(shop, model):
+    gateway = shop.open(limits={"concurrent_turns": 1})
+    model.will(
+        call("pay"), say("Paid."), say("Busy now.").but(until=threading.Event()), call("pay"), say("Paid again.")
+    )
+    gateway.post_chat("Pay", model="agent", headers=as_try(0))
+    eventually(lambda: not gateway.kit.gate)
+    with gateway.open_stream():
+        assert gateway.post_chat("Pay", model="agent", headers=as_try(0)).status_code == 503
+    eventually(lambda: not gateway.kit.gate)
+
+    retried = gateway.post_chat("Pay", model="agent", headers=as_try(1))
+
+    assert (retried.status_code, shop.paid) == (200, [1, 1])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tries", "winner", "statuses"), [((0, 1), 0, [200, 424]), ((0, 1), 1, [424, 200]), ((0, 0), 1, [200, 200])]
+)
+def test_of_a_first_try_that_a_proxy_keeps_running_and_its_retry_only_one_pays(shop, model, tries, winner, statuses):
+    gateway = shop.open()
+    signals = [threading.Event(), threading.Event()]
+    model.will(*(call("pay").but(until=signal) for signal in signals))
+    model.always(say("Paid."))
+
+    with ThreadPoolExecutor() as pool:
+        sent = []
+        for number in tries:
+            sent.append(pool.submit(gateway.post_chat, "Pay", model="agent", headers=as_try(number)))
+            eventually(lambda: len(model.requests) == len(sent))
+        for index in (winner, 1 - winner):
+            signals[index].set()
+            sent[index].result()
+
+    assert [each.result().status_code for each in sent] == statuses
+    assert gateway.post_chat("Pay", model="agent", headers=as_try(2)).status_code == 424
+    assert len(shop.paid) == statuses.count(200)
+
+
+@pytest.mark.slow
+def test_in_a_session_a_retry_that_queued_behind_its_first_try_gets_424(shop, model):
+    gateway = shop.open()
+    model.will(call("pay"), call("wait"), say("Paid."))
+
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(gateway.post_chat, "Pay", model="agent", headers=as_try(0, "s"))
+        shop.waiting.wait()
+        retried = pool.submit(gateway.post_chat, "Pay", model="agent", headers=as_try(1, "s"))
+        eventually(lambda: len(gateway.kit.gate) == 2)
+        shop.go_on.set()
+
+    assert (first.result().status_code, retried.result().status_code, shop.paid) == (200, 424, [1])
 
 
 @pytest.mark.parametrize("session", [None, pytest.param("s", marks=pytest.mark.slow)])
