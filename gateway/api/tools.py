@@ -59,7 +59,7 @@ async def call_tool(
     async def work(exchange: Exchange) -> None:
         options = asked.gateway or GatewayOptions()
         policy = await request.policy(options)
-        call = direct.DirectCall(request.services.engine, policy, name, asked.arguments, options, asked.confirmed)
+        call = direct.DirectRun(request.services.engine, policy, name, asked.arguments, options, asked.confirmed)
         exchange.explain = call.explain
         await call.answer(exchange, request.plain_headers.get("idempotency-key"))
 

@@ -9,6 +9,7 @@ import typer
 
 from gateway.cli.options import ConfigFile, Local, MaxSteps, Model, SessionId, Tools, Verbosity, Workspace, load
 from gateway.cli.text import safe
+from gateway.core.encoding import json_text
 from gateway.errors import ConfigError, GatewayError
 
 if TYPE_CHECKING:
@@ -74,6 +75,5 @@ def _read(task: str) -> str:
 
 
 def _print_json(value: Any) -> None:
-    import msgspec
 
-    print(safe(msgspec.json.encode(value).decode()), flush=True)
+    print(safe(json_text(value)), flush=True)

@@ -1,5 +1,6 @@
-"""Writing JSON."""
+"""Writing JSON, and naming data by it."""
 
+import hashlib
 from typing import Any
 
 import msgspec
@@ -17,3 +18,8 @@ def text_or_json(value: Any) -> str:
 def canonical(value: Any) -> bytes:
     """The same for equal data, whatever the order of its keys. It is for comparing and hashing."""
     return msgspec.json.encode(value, order="sorted")
+
+
+def json_digest(value: Any) -> str:
+    """A short name for data, with its keys in the order that they have. These are stored, so it must never change."""
+    return hashlib.sha256(msgspec.json.encode(value)).hexdigest()[:32]

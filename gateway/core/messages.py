@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from gateway.core.decoding import convert
+from gateway.core.encoding import canonical
 from gateway.errors import BadRequestError
 
 Message = dict[str, Any]
@@ -15,8 +16,6 @@ Message = dict[str, Any]
 SYSTEM_ROLES = ("system", "developer")
 
 role_of = itemgetter("role")
-
-_SORTED = msgspec.json.Encoder(order="sorted")
 
 
 class _Part(msgspec.Struct):
@@ -93,7 +92,7 @@ def gist(message: Message) -> str:
     role = message["role"]
     attached = attachments_of(message) if role == "user" else None
     same = (role, text_of(message).strip(), message.get("tool_call_id"), call_ids(message), attached)
-    return hashlib.sha256(_SORTED.encode(same)).hexdigest()[:32]
+    return hashlib.sha256(canonical(same)).hexdigest()[:32]
 
 
 def one_system_message(parts: Iterable[Message | str | None]) -> Message | None:

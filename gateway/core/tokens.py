@@ -11,6 +11,8 @@ from gateway.core.state import PROVIDER_STATE, ProviderState
 Usage = dict[str, Any]
 
 _NUMBERS = (int, float)
+MOST_TOKENS = 10**9
+"""The most that one call counts for. A provider can report any number, and sums must stay exact in Lua's doubles."""
 _PER_MESSAGE = 4
 _PER_ATTACHMENT = 800
 _NOT_COUNTED_AS_JSON = ("role", "content", PROVIDER_STATE)

@@ -9,10 +9,10 @@ from time import perf_counter
 from typing import Any
 
 import httpx
-import msgspec
 
 from gateway.cache import Answer, Read, ToolCallCache
 from gateway.common.heavy import off_loop_if_heavy
+from gateway.core.encoding import canonical
 from gateway.errors import ScopedError
 from gateway.executor.calls import ToolCall
 from gateway.executor.registry import Listing
@@ -142,7 +142,7 @@ class CachedCall:
             session = policy.place.session
             read.scope = session.record.uid if session else policy.owner
             private = [policy.user, plain(policy.context), str(policy.workspace)]
-            read.variant = msgspec.json.encode(private, order="sorted").decode()
+            read.variant = canonical(private).decode()
         elif listing.cache_scope == "caller" or listing.per_user:
             read.scope = policy.owner
         elif listing.cache_scope == "key":

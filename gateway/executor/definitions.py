@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from gateway.common.redaction import Secrets
+from gateway.core.encoding import canonical
 from gateway.errors import ConflictError
 from gateway.records.ledger import Ledger
 from gateway.store import Change, Store
@@ -223,7 +224,7 @@ def _lines(body: Any) -> list[str]:
     """A character that cannot be seen is written as its escape, since instructions can be hidden in those."""
     if body is None:
         return []
-    text = msgspec.json.format(msgspec.json.encode(body, order="sorted")).decode()
+    text = msgspec.json.format(canonical(body)).decode()
     return [line if line.isprintable() else "".join(map(_visible, line)) for line in text.split("\n")]
 
 

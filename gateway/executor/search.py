@@ -15,6 +15,7 @@ from cachetools import LRUCache
 
 from gateway.common.heavy import off_loop
 from gateway.core.calls import Call
+from gateway.core.encoding import json_text, text_or_json
 from gateway.executor.ranking import ToolIndex
 from gateway.executor.registry import Listing, Tools
 from gateway.toolspec import Tool, ToolError
@@ -77,7 +78,7 @@ class SearchTools(Tool):
     def _line(self, listing: Listing) -> str:
         function = msgspec.json.decode((listing.beside_code if self._has_code else listing).wire)["function"]
         description = " ".join(function["description"].split())
-        return f"- {listing.name}: {description} Arguments: {msgspec.json.encode(function['parameters']).decode()}"
+        return f"- {listing.name}: {description} Arguments: {json_text(function['parameters'])}"
 
 
 class CallTool(Tool):
@@ -104,7 +105,7 @@ class CallTool(Tool):
         name, arguments = given.get("name"), given.get("arguments")
         if call.name != self.name or not isinstance(name, str) or given.keys() - {"name", "arguments"}:
             return call
-        text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
+        text = text_or_json(arguments)
         return Call.read(call.id, name, text)
 
     async def execute(self, name: str, arguments: dict[str, Any]) -> str:

@@ -12,6 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from gateway.common import tickets
+from gateway.core.encoding import json_text
 from gateway.errors import ConflictError, ForbiddenError, NotFoundError
 from gateway.executor.calls import CallSite, Question, ToolCall
 from gateway.executor.credentials import Credentials, UserVault
@@ -68,7 +69,7 @@ class SignIns:
 
     async def link(self, policy: Policy, user: str, server: str, challenge: str | None = None) -> SignInLink:
         errand = Errand(policy.principal.key.keeper, user, server)
-        record = msgspec.json.encode(_LinkRecord(Holder.of(policy), challenge)).decode()
+        record = json_text(_LinkRecord(Holder.of(policy), challenge))
         await self.vault(errand).swap(f"link/{errand.nonce}", None, record, time.time() + LINK_SECONDS)
         base = self._public_url or own_url.get()()
         return SignInLink(server, f"{base.rstrip('/')}{ROUTE}?ticket={quote(self._seal(_LINKS, errand))}")

@@ -1,14 +1,13 @@
 """Prometheus's counters. Each is a row of whole numbers, so that replicas can add theirs up in Redis."""
 
 import secrets
-from collections.abc import Iterable
-from operator import add
 from typing import Literal, NamedTuple
 
 import msgspec
 
 from gateway.common.redis_link import RedisLink
-from gateway.records.histograms import BOUNDS
+from gateway.core.encoding import json_text
+from gateway.records.histograms import BOUNDS, add_row
 
 Kind = Literal["request", "turn", "model", "first_token", "tool", "cached_tokens", "billionths", "failed_webhook"]
 """The last three have only a `COUNT`. Billionths are of a dollar."""
@@ -36,18 +35,11 @@ Row = list[int]
 Table = dict[Series, Row]
 
 
-def merge(into: Table, rows: Iterable[tuple[Series, Row]]) -> None:
-    """Rows are replaced, never changed, so tables may share them."""
-    for series, row in rows:
-        into[series] = list(map(add, held, row)) if (held := into.get(series)) else row
-
-
 def sums_by(table: Table, kind: Kind, labels: tuple[str, ...]) -> list[tuple[tuple[str, ...], Row]]:
     sums: dict[tuple[str, ...], Row] = {}
     for series, row in table.items():
         if series.kind == kind:
-            values = tuple(getattr(series, label) for label in labels)
-            sums[values] = list(map(add, sums[values], row)) if values in sums else row
+            add_row(sums, tuple(getattr(series, label) for label in labels), row)
     return sorted(sums.items())
 
 
@@ -84,8 +76,10 @@ class SharedCounters:
         """A batch whose reply was lost may have been added. It goes again under its number, and is added only once."""
         while self._batch or self.unsent:
             if not self._batch:
-                self._batch, self.unsent, self._number = self.unsent, {}, self._number + 1
-            rows = {msgspec.json.encode(series).decode(): row for series, row in self._batch.items()}
+                self._batch = self.unsent
+                self.unsent = {}
+                self._number += 1
+            rows = {json_text(series): row for series, row in self._batch.items()}
             keys = [f"{_PREFIX}:writer:{self.writer}", _TOTALS]
             await self._redis.script(_ADD, keys, [self._number, msgspec.json.encode(rows)])
             self._batch = {}

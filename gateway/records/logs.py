@@ -26,7 +26,7 @@ _COLOURS = {"debug": "2", "info": "32", "warning": "33", "error": "31", "critica
 _encode = msgspec.json.Encoder().encode
 
 
-class Output(logging.Handler):
+class LogOutput(logging.Handler):
     """Writes to standard error."""
 
     def __init__(self, secrets: Secrets, as_json: bool) -> None:
@@ -69,12 +69,14 @@ class Output(logging.Handler):
 
     def _as_text(self, line: Line) -> str:
         """Only a real line begins in the first column, and no text can move the cursor."""
-        clock, level = time.strftime("%H:%M:%S", time.localtime(line.pop("time"))), line.pop("level")
+        clock = time.strftime("%H:%M:%S", time.localtime(line.pop("time")))
+        level = line.pop("level")
         del line["logger"]
-        message, exception = line.pop("message"), line.pop("exception", None)
+        message = line.pop("message")
+        exception = line.pop("exception", None)
         fields = " ".join(f"{name}={_quoted(value)}" for name, value in line.items())
-        parts = [f"{self._paint(clock, '2')} {self._paint(f'{level.upper():7}', _COLOURS.get(level, '0'))}"]
-        parts.append(self._tame(message))
+        label = self._paint(f"{level.upper():7}", _COLOURS.get(level, "0"))
+        parts = [self._paint(clock, "2"), label, self._tame(message)]
         if fields:
             parts.append(self._paint(self._tame(fields), "2"))
         return " ".join(parts) + (self._tame(f"\n{exception}") if exception else "") + "\n"
@@ -92,15 +94,15 @@ def set_up(secrets: Secrets, level: int = logging.INFO) -> None:
     if style not in ("text", "json"):
         raise ConfigError(f"TOOLWAY_LOG_FORMAT must be text or json, not {style!r}.")
     libraries = logging.INFO if level < logging.DEBUG else logging.WARNING
-    logging.basicConfig(level=libraries, handlers=[Output(secrets, style == "json")], force=True)
+    logging.basicConfig(level=libraries, handlers=[LogOutput(secrets, style == "json")], force=True)
     for name in _OURS:
         logging.getLogger(name).setLevel(max(level, 1))  # 0 would mean the root's level
 
 
-def output() -> Output | None:
+def output() -> LogOutput | None:
     """What `set_up` installed. None where a host program looks after the logs."""
     handlers = logging.root.handlers
-    return handlers[0] if len(handlers) == 1 and isinstance(handlers[0], Output) else None
+    return handlers[0] if len(handlers) == 1 and isinstance(handlers[0], LogOutput) else None
 
 
 def _as_json(line: Line) -> str:

@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from gateway.common.redis_link import RedisLink
-from gateway.core.tokens import Usage, detail_of
+from gateway.core.tokens import MOST_TOKENS, Usage, detail_of
 from gateway.errors import UnavailableError
 from gateway.records.activities import Activity, ModelActivity, RequestActivity, ToolActivity, TurnActivity
 from gateway.records.counters import (
@@ -22,16 +23,14 @@ from gateway.records.counters import (
     Series,
     SharedCounters,
     Table,
-    merge,
 )
-from gateway.records.histograms import BOUNDS
+from gateway.records.histograms import BOUNDS, add_row
 from gateway.records.labels import OTHER, ModelLabels
 
 log = logging.getLogger("toolway")
 
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"))
 _LONGEST_MODEL = 200
-_MOST_TOKENS = 10**9  # a provider may report anything, and the sums must stay exact in Lua's doubles
 _OUTCOMES = {None: "ok", "cancelled": "cancelled", "upstream_unreachable": "unreachable"}
 _STATUS_OUTCOMES = {408: "timeout", 429: "rate_limited", 504: "timeout"}
 _LABELS = {
@@ -57,7 +56,7 @@ class Metrics:
         self.labels = labels
         self.catch_up: Callable[[], None] = lambda: None
         """Has the recorder hand over what it holds."""
-        self._fresh: dict[tuple[Any, ...], Row] = {}
+        self._fresh: defaultdict[tuple[Any, ...], Row] = defaultdict(lambda: [0] * WIDTH)
         """By kind and the values of its `_LABELS`, with models still as their clients named them."""
         self._own: Table = {}
         self._shared = SharedCounters(redis) if redis else None
@@ -83,7 +82,7 @@ class Metrics:
                     self._add(("billionths", activity.key, model, activity.upstream), round(activity.usd * 1e9))
                 if activity.usage and "prompt_tokens_details" in activity.usage:
                     cached = detail_of(activity.usage, "prompt_tokens_details", "cached_tokens") or 0
-                    self._add(("cached_tokens", activity.key, model, activity.upstream), min(cached, _MOST_TOKENS))
+                    self._add(("cached_tokens", activity.key, model, activity.upstream), min(cached, MOST_TOKENS))
                 if activity.first_output is not None:
                     self._count(("first_token", model, activity.upstream), activity.first_output)
             elif isinstance(activity, ToolActivity) and not activity.is_parked:
@@ -93,9 +92,8 @@ class Metrics:
         self._add(("failed_webhook", "given_up" if is_last_try else "retrying"), 1)
 
     async def flush(self) -> None:
-        self.catch_up()
         async with self._flushing:
-            fresh, self._fresh = self._fresh, {}
+            fresh = self._take_fresh()
             try:
                 await self.labels.learn((each[4], each[3]) for each in fresh if each[:2] == ("model", "ok"))
             finally:
@@ -109,44 +107,38 @@ class Metrics:
         if self._shared and not self._away:
             with suppress(UnavailableError):
                 return Reading(await self._shared.read())
-        self._enter_fresh()
+        self._enter(self._take_fresh())
         return Reading(dict(self._own), self._shared.writer if self._shared else None)
 
     async def close(self) -> None:
         async with self._flushing:
-            self._enter_fresh()
+            self._enter(self._take_fresh())
             await self._send()
 
     def _count(self, labels: tuple[Any, ...], seconds: float, usage: Usage | None = None) -> None:
-        row = self._fresh.get(labels)
-        if row is None:
-            row = self._fresh[labels] = [0] * WIDTH
+        row = self._fresh[labels]
         row[COUNT] += 1
         row[MICROSECONDS] += int(seconds * 1e6)
         row[BUCKETS + bisect_left(BOUNDS, seconds)] += 1
         if usage:
-            row[INPUT_TOKENS] += min(usage["prompt_tokens"], _MOST_TOKENS)
-            row[OUTPUT_TOKENS] += min(usage["completion_tokens"], _MOST_TOKENS)
+            row[INPUT_TOKENS] += min(usage["prompt_tokens"], MOST_TOKENS)
+            row[OUTPUT_TOKENS] += min(usage["completion_tokens"], MOST_TOKENS)
 
     def _add(self, labels: tuple[Any, ...], amount: int) -> None:
-        row = self._fresh.get(labels)
-        if row is None:
-            row = self._fresh[labels] = [0] * WIDTH
-        row[COUNT] += max(amount, 0)
+        self._fresh[labels][COUNT] += max(amount, 0)
 
-    def _enter_fresh(self) -> None:
+    def _take_fresh(self) -> dict[tuple[Any, ...], Row]:
         self.catch_up()
-        fresh, self._fresh = self._fresh, {}
-        self._enter(fresh)
+        fresh = dict(self._fresh)
+        self._fresh.clear()
+        return fresh
 
     def _enter(self, fresh: dict[tuple[Any, ...], Row]) -> None:
-        if not fresh:
-            return
-        counts: Table = {}
-        merge(counts, ((self._series(*labels), row) for labels, row in fresh.items()))
-        merge(self._own, counts.items())
-        if self._shared:
-            merge(self._shared.unsent, counts.items())
+        for labels, row in fresh.items():
+            series = self._series(*labels)
+            add_row(self._own, series, row)
+            if self._shared:
+                add_row(self._shared.unsent, series, row)
 
     def _series(self, kind: Any, *values: Any) -> Series:
         series = Series(kind, **dict(zip(_LABELS[kind], map(str, values), strict=True)))

@@ -77,7 +77,8 @@ class AgentResult:
         """From all the events of a turn."""
         finished = events[-1]
         assert isinstance(finished, Finished)
-        report, message = finished.report, finished.message
+        report = finished.report
+        message = finished.message
         last_step = max(
             (index for index, event in enumerate(events) if isinstance(event, ToolReturned | Abandoned)), default=0
         )

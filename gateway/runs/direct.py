@@ -18,7 +18,7 @@ from gateway.runs.writer import RunWriter
 
 
 @dataclass
-class DirectCall:
+class DirectRun:
     engine: Engine
     policy: Policy
     name: str
@@ -48,7 +48,7 @@ class DirectCall:
                 return
             self._writer.claim = claim
             body = await self._call()
-            claim.outcome = repeats.Outcome(reply=repeats.SentReply(200, JSON_HEADERS["content-type"], body))
+            claim.outcome = repeats.ClaimOutcome(reply=repeats.SentReply(200, JSON_HEADERS["content-type"], body))
             await self._writer.write()
             await _send(sink, body)
 

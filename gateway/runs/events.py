@@ -130,7 +130,7 @@ LogEvent = Event | Began | Replied | Started | Attached | Stepped | Paused | End
 _BY_KIND = {each.kind: each for each in get_args(LogEvent)}
 
 
-class Batch(Struct):
+class EventBatch(Struct):
     """Events as they are stored."""
 
     model: str

@@ -19,7 +19,7 @@ from gateway.events import ToolReturned
 from gateway.identity import Bill
 from gateway.records.ledger.carrying import CarriedWork, Work
 from gateway.runs import history, steps
-from gateway.runs.events import Attached, Batch, Ended, LogEvent, Paused, Started, Stepped, cancelled
+from gateway.runs.events import Attached, Ended, EventBatch, LogEvent, Paused, Started, Stepped, cancelled
 from gateway.runs.loop import State
 from gateway.runs.records import StoredRun, batch_name, part_name
 from gateway.runs.writer import RunWriter
@@ -195,7 +195,7 @@ class Log:
         self.check()
         if self._unwritten:
             work = await self._work_to_carry()
-            batch = msgspec.json.encode(Batch(self.model, self.seconds, self._unwritten, work))
+            batch = msgspec.json.encode(EventBatch(self.model, self.seconds, self._unwritten, work))
             self.writer.put(Record(self.writer.home, batch_name(self.run.id, self.run.batches), batch))
             self.run.batches += 1
             self._unwritten = []
@@ -222,7 +222,7 @@ class Log:
 
 async def read_batches(
     store: Store, home: str, run_id: str, first: int, end: int | None = None
-) -> AsyncIterator[Batch]:
+) -> AsyncIterator[EventBatch]:
     """From the one of that number, up to `end` or to the last that there is."""
     number = first
     while number != end:
@@ -233,5 +233,5 @@ async def read_batches(
             return
         for record in page:
             number += 1
-            yield msgspec.json.decode(record.value, type=Batch)
+            yield msgspec.json.decode(record.value, type=EventBatch)
             await asyncio.sleep(0)  # a long log must not hold up other requests

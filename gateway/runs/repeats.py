@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from gateway.config import Limits
 from gateway.core.ask import Ask
+from gateway.core.encoding import canonical
 from gateway.dialects.sink import Sink
 from gateway.errors import (
     BadRequestError,
@@ -55,7 +56,7 @@ class SentReply(Struct, frozen=True):
         await sink.end(self.body)
 
 
-class Outcome(Struct, kw_only=True):
+class ClaimOutcome(Struct, kw_only=True):
     reply: SentReply | None = None
     report: Any = None
     """The `gateway` object of a turn that failed after a side effect."""
@@ -97,8 +98,8 @@ class Claim:
         self.home = policy.session.home if policy.session else self.name
         """In a session, the outcome is written together with the turn's messages, and goes with them."""
         self.earlier = Claimant()
-        self.earlier_outcome = Outcome()
-        self.outcome: Outcome | None = None
+        self.earlier_outcome = ClaimOutcome()
+        self.outcome: ClaimOutcome | None = None
         """Set this before the run's last write."""
         self.is_retry = False
         self._began = time.time()
@@ -121,7 +122,7 @@ class Claim:
     async def load(self) -> None:
         self._stored, outcome = await self._store.get(self.home, self.name, outcome_name(self.name))
         self.earlier = msgspec.json.decode(self._stored or b"{}", type=Claimant)
-        self.earlier_outcome = msgspec.json.decode(outcome or b"{}", type=Outcome)
+        self.earlier_outcome = msgspec.json.decode(outcome or b"{}", type=ClaimOutcome)
 
     async def take(self, run: RunRecord) -> SentReply | None:
         """Returns the reply to an earlier request, if it has one. Raises if that has side effects and no reply."""
@@ -209,7 +210,7 @@ async def claim_of_key(
     if len(key) > _LONGEST_KEY:
         raise BadRequestError(f"Idempotency-Key is longer than {_LONGEST_KEY} characters.", param="Idempotency-Key")
     claim = Claim(store, policy, key, DAY, is_exclusive=True)
-    fingerprint = hashlib.sha256(msgspec.json.encode(request, order="sorted")).hexdigest().encode()
+    fingerprint = hashlib.sha256(canonical(request)).hexdigest().encode()
     first = Change(claim.name).expect(FINGERPRINT, None).put(FINGERPRINT, fingerprint, expires=time.time() + DAY)
     if not await commit_for(policy.person, store, first):
         known = await store.value(claim.name, FINGERPRINT)

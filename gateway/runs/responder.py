@@ -23,7 +23,7 @@ from gateway.runs.events import Ended, cancelled
 from gateway.runs.following import Feed
 from gateway.runs.outgoing import Outgoing, last_bytes
 from gateway.runs.relayed_copy import RelayedCopy
-from gateway.runs.repeats import REPLAYED, RETRY_COUNT, Claim, Outcome
+from gateway.runs.repeats import REPLAYED, RETRY_COUNT, Claim, ClaimOutcome
 from gateway.runs.responses import Recalled
 from gateway.runs.run import Run, reason_for
 from gateway.runs.standard import Answer
@@ -172,7 +172,7 @@ class Responder:
         elif run.log.run.is_response and (body := objects.response_in(data)):
             self._keep_response(bytes(body))
         if self._claim and replied.is_complete and (reply := self._outgoing.whole(data)):
-            self._claim.outcome = Outcome(reply=reply)
+            self._claim.outcome = ClaimOutcome(reply=reply)
         self._keep_end_for_a_retry()
         return data
 
@@ -180,7 +180,7 @@ class Responder:
         """The reply may be lost on its way."""
         claim = self._claim_of_retry
         if claim and self._run.log.run.side_effects:
-            claim.outcome = claim.outcome or Outcome()
+            claim.outcome = claim.outcome or ClaimOutcome()
             self._run.log.writer.claim = claim
 
     def _keep_failure(self, error: BaseException) -> None:
@@ -191,7 +191,7 @@ class Responder:
         reason = run.explain(reason_for(error) if isinstance(error, Exception) else cancelled())
         has_side_effects = bool(run.log.run.side_effects)
         if self._claim and has_side_effects and isinstance(reason, SideEffectError) and isinstance(error, Exception):
-            self._claim.outcome = Outcome(report=reason.report)
+            self._claim.outcome = ClaimOutcome(report=reason.report)
         if run.log.writer.claim and isinstance(error, Exception):
             self._keep_end_for_a_retry()
         is_worth_keeping = self._outgoing.has_sent or run.log.state.has_called_tools

@@ -37,7 +37,8 @@ def place(tape: Tape, sent: list[Message], *, replace: bool = False) -> tuple[En
         return tape.head, sent[matched:]  # the head, so that the hidden steps of an unfinished turn stay
     parent = seen[start + matched - 1] if start + matched else None
     while matched < len(sent) and (earlier := tape.follower(parent, gists[matched])):  # back to an old branch
-        parent, matched = earlier, matched + 1
+        parent = earlier
+        matched += 1
     return parent, sent[matched:]
 
 
@@ -87,5 +88,6 @@ def _runs(seen: list[Entry], gists: list[str]) -> list[int]:
             run += 1
         runs[start] = run
         if start + run > right:
-            left, right = start, start + run
+            left = start
+            right = start + run
     return runs[len(gists) + 1 :]

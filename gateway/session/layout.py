@@ -22,6 +22,7 @@ import msgspec
 
 from gateway.session.records import SessionRecord
 from gateway.store import Change, Store, users
+from gateway.store.users import SEPARATOR
 
 SETTINGS = "settings"
 STATE = "session"
@@ -38,7 +39,6 @@ MARKED = b"marked"
 """With `UNLISTED`, what a user's index may say of a session."""
 
 _NOBODY = "nobody"
-_SEPARATOR = "\x01"  # it sorts before any character of a name
 _SETTINGS = msgspec.json.Decoder(SessionRecord)
 _STATE = msgspec.json.Decoder(tuple[str, int, float, int, str | None])
 
@@ -157,7 +157,7 @@ async def _has_anything(store: Store, digest: str) -> bool:
 
 
 def link_of(record: SessionRecord) -> str:
-    return f"{users.SESSIONS}{record.session_id}{_SEPARATOR}{record.uid}"
+    return f"{users.SESSIONS}{record.session_id}{SEPARATOR}{record.uid}"
 
 
 def link_after(session_id: str) -> str:
@@ -166,23 +166,23 @@ def link_after(session_id: str) -> str:
 
 def read_link(link: str) -> tuple[str, str]:
     """An id and a uid."""
-    session_id, uid = link.removeprefix(users.SESSIONS).split(_SEPARATOR)
+    session_id, uid = link.removeprefix(users.SESSIONS).split(SEPARATOR)
     return session_id, uid
 
 
 def lines_of_key(key: str | None) -> str:
     """What the lines of a key's sessions begin with."""
-    return "" if key is None else key + _SEPARATOR
+    return "" if key is None else key + SEPARATOR
 
 
 def line_after(key: str, session_id: str) -> str:
     """It sorts after that session's line, and before the next session's."""
-    return f"{key}{_SEPARATOR}{session_id}\x02"
+    return f"{key}{SEPARATOR}{session_id}\x02"
 
 
 def read_line(line: str) -> tuple[str, str, str]:
     """A key, an id and a uid."""
-    key, session_id, uid = line.rsplit(_SEPARATOR, 2)
+    key, session_id, uid = line.rsplit(SEPARATOR, 2)
     return key, session_id, uid
 
 
@@ -191,4 +191,4 @@ def _list_of(record: SessionRecord) -> str:
 
 
 def _line_of(record: SessionRecord) -> str:
-    return _SEPARATOR.join((record.key, record.session_id, record.uid))
+    return SEPARATOR.join((record.key, record.session_id, record.uid))

@@ -143,9 +143,8 @@ class SessionManager:
                 if not record.expired(self.store.clock.now()):
                     yield self.handle(record)
             return
-        records = [record async for record in living] + [
-            record async for record in self._listed(layout.GONE, key, after)
-        ]
+        records = [record async for record in living]
+        records += [record async for record in self._listed(layout.GONE, key, after)]
         for record in sorted(records, key=lambda record: (record.key, record.session_id)):
             yield self.handle(record)
 
@@ -195,9 +194,9 @@ class SessionManager:
             before = [*layout.linking(new, new.everybody), layout.listing(new)]
             if new.everybody:
                 commit = User(self.store, users.key_of(new.key), new.everybody[0]).commit_unless_erased
-        after = [layout.unlisting(old)] if old else []
+        after: list[Change] = []
         if old:
-            after += layout.unlinking(old, leaves_marker=bool(new and new.gone))
+            after = [layout.unlisting(old), *layout.unlinking(old, leaves_marker=bool(new and new.gone))]
         if await commit(*before, change, *after):
             return True
         if new:

@@ -23,7 +23,8 @@ PAGE_BYTES = 32 << 20
 
 _REVIEW_BYTES = 1 << 20
 _SHORT_ENTRIES = 30
-_NEEDED, _BOOKMARKED = 1.2, 1.5
+_NEEDED = 1.2
+_BOOKMARKED = 1.5
 """In windows. A model may count fewer tokens than we do, and a turn may go back a little."""
 
 _apart_of = attrgetter("apart")

@@ -60,7 +60,7 @@ now = partial(datetime.now, UTC)
 
 
 def new_uid() -> str:
-    return secrets.token_bytes(12).hex()
+    return secrets.token_hex(12)
 
 
 class SessionSpec(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -44,7 +44,9 @@ class Packed(msgspec.Struct):
         for entry, row in self.large:
             if entry.kind != "system":
                 small = unpack(row)
-                entry.message, entry.shown, entry.call = small.message, small.shown, small.call
+                entry.message = small.message
+                entry.shown = small.shown
+                entry.call = small.call
                 vars(entry).update(vars(small))
 
 
@@ -90,7 +92,8 @@ async def restored(entry: Entry, wanted: list[Value], read: Callable[[str], Awai
 
 def _take_values(entry: Entry, values: dict[str, bytes]) -> bytes:
     """The entry's row."""
-    fields, taken = _fields(entry), []
+    fields = _fields(entry)
+    taken = []
     for holder, place in _places(fields):
         held = holder[place[-1]]
         if len(encoded := msgspec.json.encode(held)) > LARGE_BYTES:

@@ -19,7 +19,7 @@ _TIME = struct.Struct(">d")
 _ID_BYTES = 8
 
 
-class Batch(NamedTuple):
+class StepBatch(NamedTuple):
     """As much of a change as Redis does at once."""
 
     steps: bytes
@@ -84,12 +84,12 @@ def count_bytes(change: Change) -> int:
     return sum(len(record.value) for record in change.records)
 
 
-def whole_batch(change: Change) -> Batch:
+def whole_batch(change: Change) -> StepBatch:
     lines: list[bytes] = []
-    return Batch(b"".join(_steps(change, lines)), lines)
+    return StepBatch(b"".join(_steps(change, lines)), lines)
 
 
-def batches_of(change: Change) -> Iterator[Batch]:
+def batches_of(change: Change) -> Iterator[StepBatch]:
     lines: list[bytes] = []
     steps: list[bytes] = []
     size = 0
@@ -97,12 +97,12 @@ def batches_of(change: Change) -> Iterator[Batch]:
         steps.append(each)
         size += len(each)
         if size >= PIECE_BYTES or len(steps) == STEPS_AT_ONCE:
-            yield Batch(b"".join(steps), lines.copy())
+            yield StepBatch(b"".join(steps), lines.copy())
             lines.clear()
             steps.clear()
             size = 0
     if steps:
-        yield Batch(b"".join(steps), lines)
+        yield StepBatch(b"".join(steps), lines)
 
 
 def step(letter: bytes, name: bytes = b"", meta: bytes = b"", value: bytes | memoryview = b"") -> bytes:

@@ -26,7 +26,7 @@ OWNERS = "owner:"
 ERASED = "erased"
 UNDER_WAY = b"inf"
 """As the time of an erasure that has yet to end."""
-SEPARATOR = "\x01"
+SEPARATOR = "\x01"  # it sorts before any character of a name
 
 _HOUR = 3600
 _LONGEST_LISTED = 256

@@ -3,11 +3,11 @@
 It is kept for a day, and found again by the reply that it belongs to and the message before that.
 """
 
-import hashlib
 from contextlib import suppress
 
 import msgspec
 
+from gateway.core.encoding import json_digest
 from gateway.core.messages import Message, call_ids, text_of, without_extras
 from gateway.core.state import PROVIDER_STATE, without_state
 from gateway.errors import UnavailableError
@@ -47,9 +47,11 @@ def _merged(kept: Message, sent: Message) -> Message:
     calls = zip(kept.get("tool_calls") or (), sent.get("tool_calls") or (), strict=False)
     if PROVIDER_STATE in kept:
         sent = without_state(sent)
-    return kept | sent | ({"tool_calls": [old | new for old, new in calls]} if "tool_calls" in sent else {})
+    merged = kept | sent
+    if "tool_calls" in sent:
+        merged["tool_calls"] = [old | new for old, new in calls]
+    return merged
 
 
 def _name(before: Message, reply: Message) -> str:
-    sameness = [text_of(before).strip(), text_of(reply).strip(), call_ids(reply)]
-    return hashlib.sha256(msgspec.json.encode(sameness)).hexdigest()[:32]
+    return json_digest([text_of(before).strip(), text_of(reply).strip(), call_ids(reply)])

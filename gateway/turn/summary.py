@@ -1,10 +1,10 @@
 """Summarising older messages with the model."""
 
-import hashlib
 from contextlib import suppress
 
 import msgspec
 
+from gateway.core.encoding import json_digest
 from gateway.core.messages import text_of
 from gateway.core.prompt import Prompt
 from gateway.core.tokens import clip, estimate, estimate_message
@@ -73,7 +73,7 @@ async def kept_summary(notes: Notes, entries: list[Entry]) -> Summary | None:
 
 
 def _digest(entries: list[Entry]) -> str:
-    return hashlib.sha256(msgspec.json.encode([_line(entry) for entry in entries])).hexdigest()[:32]
+    return json_digest([_line(entry) for entry in entries])
 
 
 async def _parts(turn: Turn, entries: list[Entry], size: int) -> list[str]:

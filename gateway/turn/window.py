@@ -24,8 +24,8 @@ from gateway.upstream.windows import ContextWindow
 log = logging.getLogger("toolway")
 
 _AFTER_OVERFLOW = 0.6
-_LONGEST_STRIDE, _LEAST_KEPT = 2 / 3, 1 / 4
-"""Shares of the room: the most that one trim drops, and the least that it leaves."""
+_LONGEST_STRIDE = 2 / 3  # of the room: the most that one trim drops
+_LEAST_KEPT = 1 / 4  # and the least that it leaves
 _DEFAULT_SETTINGS = ContextSettings()
 
 _tokens_of = attrgetter("tokens")
@@ -246,7 +246,8 @@ class Window:
 
 def _first_and_last_of_the_user(entries: list[Entry], start: int) -> list[int]:
     """The indexes of the task and of the latest user message, which may be one and the same."""
-    first, last = start, len(entries) - 1
+    first = start
+    last = len(entries) - 1
     while first <= last and entries[first].role != "user":
         first += 1
     while last > first and entries[last].role != "user":

@@ -124,7 +124,7 @@ class _Notes:
         if home is None:
             return []
         claimant = repeats.Claimant(side_effects=progress.side_effects or await self._side_effect_begun(digest))
-        outcome = repeats.Outcome(reply=progress.reply, report=progress.report)
+        outcome = repeats.ClaimOutcome(reply=progress.reply, report=progress.report)
         if progress.reply and claimant.side_effects == ["a background response"]:  # the reply is the queued response
             claimant.run_id = msgspec.json.decode(progress.reply.body)["id"]
             outcome.reply = None

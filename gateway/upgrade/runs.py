@@ -16,7 +16,7 @@ from gateway.dialects.responses import ids
 from gateway.jobs import Job
 from gateway.jobs.queue import AT_ONCE, RUN
 from gateway.runs import records
-from gateway.runs.events import Batch, Ended, LogEvent, Paused, Replied, Started, Stepped
+from gateway.runs.events import Ended, EventBatch, LogEvent, Paused, Replied, Started, Stepped
 from gateway.runs.following import final_response
 from gateway.runs.records import RunRecord, part_name
 from gateway.runs.task import Task
@@ -185,7 +185,7 @@ class Runs:
                     change.put(name.replace(":1:", ":", 1), note.value, expires=note.expires)
 
     async def _as_events(
-        self, batch: Batch, run: RunRecord, task: Task, session: SessionRecord
+        self, batch: EventBatch, run: RunRecord, task: Task, session: SessionRecord
     ) -> list[tuple[str, Raw]]:
         """It moves the run's position as it goes."""
         encoded = []
@@ -224,10 +224,10 @@ async def is_unfinished(old: OldData, response_id: str) -> bool:
     return all(kind != "ended" for batch in await _journal(old, response_id) for kind, _ in batch.encoded)
 
 
-async def _journal(old: OldData, response_id: str) -> list[Batch]:
-    batches: list[Batch] = []
+async def _journal(old: OldData, response_id: str) -> list[EventBatch]:
+    batches: list[EventBatch] = []
     while note := await old.note(f"run:1:{response_id}:{len(batches)}"):
-        batches.append(msgspec.json.decode(note.value, type=Batch))
+        batches.append(msgspec.json.decode(note.value, type=EventBatch))
     return batches
 
 

@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Self
 from msgspec import Struct
 
 from gateway.config.upstreams import PriceSettings
-from gateway.core.tokens import Usage, detail_of
+from gateway.core.tokens import MOST_TOKENS, Usage, detail_of
 from gateway.dialects.costs import Receipt
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, TieredPrices
 
-_MOST = 10**9  # a provider can report any number
 _PLAIN_RATES = {
     "input": "input_mtok",
     "cached_input": "cache_read_mtok",
@@ -34,13 +33,13 @@ class Tokens(Struct, frozen=True):
 
     @classmethod
     def capped(cls, prompt: int, output: int) -> Self:
-        return cls(min(prompt, _MOST), min(output, _MOST))
+        return cls(min(prompt, MOST_TOKENS), min(output, MOST_TOKENS))
 
     @classmethod
     def of(cls, usage: Usage) -> Self:
-        prompt = min(usage["prompt_tokens"], _MOST)
+        prompt = min(usage["prompt_tokens"], MOST_TOKENS)
         # Some providers count the reasoning only in the total.
-        output = min(max(usage["completion_tokens"], usage["total_tokens"] - prompt), _MOST)
+        output = min(max(usage["completion_tokens"], usage["total_tokens"] - prompt), MOST_TOKENS)
         if "prompt_tokens_details" not in usage:
             return cls(prompt, output)
         read = min(max(detail_of(usage, "prompt_tokens_details", "cached_tokens") or 0, 0), prompt)
@@ -74,7 +73,7 @@ class Price:
             rate = _rate_from(self._long_write, start) if self._long_write else 2 * rates.input
             usd += min(receipt.count("cache_write_1h_tokens"), tokens.written) * (rate - (rates.cache_write or 0)) / 1e6
         for unit, rate in self._per_search.items():
-            usd += min(receipt.count(unit), _MOST) * rate
+            usd += min(receipt.count(unit), MOST_TOKENS) * rate
         return usd
 
     def _of_tokens(self, tokens: Tokens, rates: PriceSettings, receipt: Receipt) -> float:

@@ -7,7 +7,7 @@ from gateway import ToolResult, ToolResultFormatter
 from gateway.core.calls import Call
 from gateway.events import Abandoned, Output, ToolCalled, ToolReturned
 from gateway.executor import CallReport
-from gateway.runs.events import Batch, Began, Paused, Replied, Started, Stepped
+from gateway.runs.events import Began, EventBatch, Paused, Replied, Started, Stepped
 from gateway.runs.loop import AskModel, EndStep, Finish, Pause, Rules, RunCalls, State, next_action
 from gateway.runs.steps import repeated_calls
 
@@ -122,9 +122,9 @@ def test_only_workers_that_get_no_further_count_as_tries():
 
 def test_events_that_were_stored_give_the_same_action():
     events = [Began(), *whole_step(A), replied(B, C), Started("b", "stock", False), returned(C)]
-    batch = Batch("m", 0, [(event.kind, msgspec.Raw(msgspec.json.encode(event))) for event in events])
+    batch = EventBatch("m", 0, [(event.kind, msgspec.Raw(msgspec.json.encode(event))) for event in events])
 
-    state = state_after(*msgspec.json.decode(msgspec.json.encode(batch), type=Batch).events())
+    state = state_after(*msgspec.json.decode(msgspec.json.encode(batch), type=EventBatch).events())
 
     assert next_action(state, RULES) == action_after(*events)
     assert (state.side_effects, state.step.has_side_effect_under_way) == (["stock"], True)

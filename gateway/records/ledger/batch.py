@@ -4,18 +4,19 @@ import os
 import random
 import time
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import chain
-from operator import add
 from typing import Any
 
 import msgspec
 
-from gateway.records.histograms import BOUNDS
+from gateway.core.encoding import json_text
+from gateway.records.histograms import BOUNDS, add_row
 from gateway.records.ledger import erasing, schema
-from gateway.records.ledger.database import Statement
+from gateway.records.ledger.database import Statement, placeholders
 from gateway.records.ledger.joining import Joined, JoinedEvent
 from gateway.records.ledger.rows import AuditEvent, RequestRecord
 from gateway.records.ledger.usage import Share, add_shares
@@ -30,8 +31,8 @@ _REPLACING_AN_EVENT = "ON CONFLICT (id) DO UPDATE SET " + ", ".join(
     f"{name} = excluded.{name}" for name in ("user_id", "session_id", "failed", "record", "approver")
 )
 _FAILURES = ("failed", "denied")
-
-_encode = msgspec.json.Encoder().encode
+_Place = tuple[str, int, str, str, str]
+"""A kind, a finest slot, a key, a model and a name."""
 
 
 @dataclass
@@ -88,8 +89,8 @@ class _Sums:
 
     def __init__(self) -> None:
         self._hours: dict[tuple[Any, ...], Share] = {}
-        self.finest: dict[tuple[str, int, str, str, str], list[int]] = {}
-        """Rows of `SLOT_SUMS`, by kind, finest slot, key, model and name."""
+        self.finest: defaultdict[_Place, list[int]] = defaultdict(lambda: [0] * len(schema.SLOT_SUMS))
+        """Rows of `SLOT_SUMS`."""
 
     def add_requests(self, requests: list[RequestRecord], sign: int = 1) -> None:
         for request in requests:
@@ -122,10 +123,8 @@ class _Sums:
                 if event.prefetch:
                     self._count(("prefetch", *place[1:]), 0, 1)[_CACHED] += event.outcome == "cached"
 
-    def _count(self, place: tuple[str, int, str, str, str], ms: float, sign: int) -> list[int]:
-        row = self.finest.get(place)
-        if row is None:
-            row = self.finest[place] = [0] * len(schema.SLOT_SUMS)
+    def _count(self, place: _Place, ms: float, sign: int) -> list[int]:
+        row = self.finest[place]
         row[_TOTAL] += sign
         row[_MICROSECONDS] += sign * int(ms * 1000)
         row[_BUCKETS + bisect_left(BOUNDS, ms / 1000)] += sign
@@ -150,8 +149,7 @@ class _Sums:
             for step, length in schema.PERIODS.values():
                 if step != schema.KEPT_STEP and slot * _FINEST_STEP < now - step * (length + 1):
                     continue  # it has waited so long that this chart no longer reaches it
-                place = (step, kind, slot * _FINEST_STEP // step, *labels)
-                rows[place] = list(map(add, rows[place], row)) if place in rows else row
+                add_row(rows, (step, kind, slot * _FINEST_STEP // step, *labels), row)
         return [(*place, *rows[place]) for place in sorted(rows)]
 
 
@@ -187,9 +185,9 @@ def _request_rows(requests: list[RequestRecord], positions: list[int]) -> list[t
         for call in request.model_calls:
             if call.error and call.failed:
                 failed_at.add(call.upstream)
-        failed_upstreams = _encode(sorted(failed_at)).decode() if failed_at else None
+        failed_upstreams = json_text(sorted(failed_at)) if failed_at else None
         labels = (request.id, request.key or "", request.user, request.session_id, request.model or "")
-        rows.append((position, *labels, int(request.failed), failed_upstreams, _encode(request).decode()))
+        rows.append((position, *labels, int(request.failed), failed_upstreams, json_text(request)))
     return rows
 
 
@@ -197,7 +195,7 @@ def _event_rows(events: list[AuditEvent], positions: list[int]) -> list[tuple[An
     rows = []
     for position, event in zip(positions, events, strict=True):
         labels = (event.id, event.kind, event.key, event.user, event.session_id, event.tool_name)
-        rows.append((position, *labels, int(event.outcome in _FAILURES), _encode(event).decode(), event.approver))
+        rows.append((position, *labels, int(event.outcome in _FAILURES), json_text(event), event.approver))
     return rows
 
 
@@ -212,5 +210,5 @@ def _inserts(table: str, rows: Sequence[tuple[Any, ...]], ending: str = "") -> I
 
 @lru_cache
 def _insert(table: str, rows: int, columns: int, ending: str) -> str:
-    row = f"({', '.join('?' * columns)})"
+    row = f"({placeholders(columns)})"
     return f"INSERT INTO {table} VALUES {', '.join([row] * rows)} {ending}"

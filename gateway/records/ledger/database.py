@@ -57,6 +57,10 @@ class NoDatabase(Database):
         pass
 
 
+def placeholders(count: int) -> str:
+    return ", ".join("?" * count)
+
+
 def unavailable(cause: object) -> UnavailableError:
     return UnavailableError(f"The ledger is unavailable: {str(cause).rstrip('.') or type(cause).__name__}.")
 

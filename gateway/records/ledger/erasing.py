@@ -13,12 +13,12 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from gateway.core.encoding import json_text
 from gateway.records.ledger import schema
-from gateway.records.ledger.database import Database, Statement
-from gateway.records.ledger.rows import AuditEvent, RequestRecord, ToolCallRecord
+from gateway.records.ledger.database import Database, Statement, placeholders
+from gateway.records.ledger.rows import AuditEvent, CallRow, RequestRecord
 
 Row = TypeVar("Row", RequestRecord, AuditEvent)
-Decided = TypeVar("Decided", ToolCallRecord, AuditEvent)
 
 PSEUDONYM_SECONDS = 3600
 
@@ -29,13 +29,13 @@ _NOTE = """INSERT INTO erasures VALUES (?, ?, ?) ON CONFLICT (digest) DO UPDATE 
     position = CASE WHEN excluded.position > erasures.position THEN excluded.position ELSE erasures.position END"""
 
 
-class Erased(NamedTuple):
+class Erasure(NamedTuple):
     position: int
     """Rows that began up to here are affected."""
     pseudonym: str
 
 
-Erasures = Mapping[str, Erased]
+Erasures = Mapping[str, Erasure]
 """By the users' digests."""
 
 
@@ -77,7 +77,7 @@ def scrubbed(row: Row, erasures: Erasures) -> Row:
         erased = erasures.get(digest_of(key, user)) if key and user else None
         return erased.pseudonym if erased and position <= erased.position else None
 
-    def decided(call: Decided) -> Decided:
+    def decided(call: CallRow) -> CallRow:
         pseudonym = pseudonym_of(call.approver_key, call.approver)
         if pseudonym is None:
             return call
@@ -108,9 +108,9 @@ def _event_without_words(event: AuditEvent, pseudonym: str) -> AuditEvent:
 # The database
 
 
-async def erasures_since(database: Database, position: int) -> dict[str, Erased]:
+async def erasures_since(database: Database, position: int) -> dict[str, Erasure]:
     rows = await database.read("SELECT digest, position, pseudonym FROM erasures WHERE position >= ?", [position])
-    return {digest: Erased(until, pseudonym or new_pseudonym()) for digest, until, pseudonym in rows}
+    return {digest: Erasure(until, pseudonym or new_pseudonym()) for digest, until, pseudonym in rows}
 
 
 async def is_erased(database: Database, digest: str, position: int) -> bool:
@@ -122,7 +122,7 @@ async def erase(database: Database, digest: str, position: int) -> str:
     note = Statement(_NOTE, [digest, position, new_pseudonym()])
     await database.write([note])
     [(pseudonym,)] = await database.read("SELECT pseudonym FROM erasures WHERE digest = ?", [digest])
-    erasures = {digest: Erased(position, pseudonym)}
+    erasures = {digest: Erasure(position, pseudonym)}
     last = []
     for key, user in await database.read("SELECT key, user_id FROM users WHERE digest = ?", [digest]):
         async for requests in rows_of(database, "requests", "user_id", user, key):
@@ -147,7 +147,7 @@ async def drop_prompts(database: Database, key: str, session_id: str) -> None:
             row = msgspec.json.decode(stored.record, type=RequestRecord)
             if any(call.prompt for call in row.model_calls):
                 row.model_calls = [replace(call, prompt=None) for call in row.model_calls]
-                statements.append(Statement(sql, [msgspec.json.encode(row).decode(), *stored]))
+                statements.append(Statement(sql, [json_text(row), *stored]))
         await database.write(statements)
 
 
@@ -174,7 +174,7 @@ async def _scrub_requests(database: Database, page: list[Stored], erasures: Eras
     statements = []
     for stored in page:
         row = scrubbed(msgspec.json.decode(stored.record, type=RequestRecord), erasures)
-        statements.append(Statement(sql, [row.user, row.session_id, msgspec.json.encode(row).decode(), *stored]))
+        statements.append(Statement(sql, [row.user, row.session_id, json_text(row), *stored]))
     await database.write(statements)
 
 
@@ -188,7 +188,7 @@ async def _scrub_events(database: Database, page: list[Stored], erasures: Erasur
         row = scrubbed(event, erasures)
         if row == event:  # of another key's user of that name
             continue
-        values = [row.user, row.session_id, row.approver, msgspec.json.encode(row).decode(), *stored]
+        values = [row.user, row.session_id, row.approver, json_text(row), *stored]
         statements.append(Statement(sql, values))
     await database.write(statements)
 
@@ -196,7 +196,7 @@ async def _scrub_events(database: Database, page: list[Stored], erasures: Erasur
 async def _requests_around(database: Database, events: list[Stored]) -> list[Stored]:
     """A request's record repeats who decided its calls."""
     ids = {msgspec.json.decode(stored.record, type=AuditEvent).request_id or "" for stored in events}
-    sql = f"SELECT position, record FROM requests WHERE id IN ({', '.join('?' * len(ids))})"
+    sql = f"SELECT position, record FROM requests WHERE id IN ({placeholders(len(ids))})"
     return [Stored(*row) for row in await database.read(sql, sorted(ids))]
 
 

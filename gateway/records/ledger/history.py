@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from gateway.errors import BadRequestError, UnavailableError
 from gateway.records.histograms import quantile
-from gateway.records.ledger.database import Database
+from gateway.records.ledger.database import Database, placeholders
 from gateway.records.ledger.schema import PERIODS, SLOT_COUNTS, SLOT_SUMS, SlotKind
 
 Label = Literal["key", "model", "name"]
@@ -84,7 +84,7 @@ class History:
         where = "step = ? AND kind = ? AND slot >= ? AND slot < ?"
         values: list[Any] = [self.step, self.kind, self.slots.start, self.slots.stop]
         for label, names in self.only.items():
-            where += f" AND {label} IN ({', '.join('?' * len(names)) or 'NULL'})"
+            where += f" AND {label} IN ({placeholders(len(names)) or 'NULL'})"
             values += [name.replace("\0", "") for name in names]
         sums = ", ".join(f"CAST(sum({column}) AS BIGINT)" for column in columns)
         try:

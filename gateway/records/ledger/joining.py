@@ -1,16 +1,14 @@
 """Joining rows to what the database has of them, so that one which comes in parts, or comes again, counts once."""
 
 from collections.abc import Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from gateway.records.ledger.database import Database
-from gateway.records.ledger.rows import MOST_TOOL_CALLS, AuditEvent, RequestRecord, ToolCallRecord
+from gateway.records.ledger.database import Database, placeholders
+from gateway.records.ledger.rows import MOST_TOOL_CALLS, AuditEvent, CallRow, RequestRecord, ToolCallRecord
 from gateway.records.ledger.schema import POSITIONS_OF_A_MOMENT, position_of
-
-Call = TypeVar("Call", AuditEvent, ToolCallRecord)
 
 _STAGES = {"waiting": 0, "unfinished": 1, "cancelled": 2}
 """A call's row only moves forward. A background run that stops with its replica makes its cancelled calls again."""
@@ -63,7 +61,7 @@ async def join_events(database: Database, events: list[AuditEvent]) -> list[Join
     stored: dict[str, AuditEvent] = {}
     for start in range(0, len(events), _IDS_AT_ONCE):
         ids = [event.id for event in events[start : start + _IDS_AT_ONCE]]
-        found = await database.read(f"SELECT id, record FROM events WHERE id IN ({', '.join('?' * len(ids))})", ids)
+        found = await database.read(f"SELECT id, record FROM events WHERE id IN ({placeholders(len(ids))})", ids)
         stored |= {event_id: msgspec.json.decode(record, type=AuditEvent) for event_id, record in found}
     joined = []
     for event in events:
@@ -83,7 +81,7 @@ def supersedes(outcome: str, earlier: str) -> bool:
     return earlier in _STAGES and _STAGES.get(outcome, _ENDED) >= _STAGES[earlier]
 
 
-def with_decision(later: Call, earlier: AuditEvent | ToolCallRecord) -> Call:
+def with_decision(later: CallRow, earlier: AuditEvent | ToolCallRecord) -> CallRow:
     """The worker that follows a dead one may not know who let the call run."""
     if later.approver or not earlier.approver:
         return later
@@ -111,10 +109,11 @@ def _union(earlier: RequestRecord, later: RequestRecord) -> RequestRecord:
         row.add_model_call(tries[name])
     calls = {call.event_id or call.call_id: call for call in earlier.tool_calls}
     for call in later.tool_calls:
-        before = calls.get(call.event_id or call.call_id)
+        call_name = call.event_id or call.call_id
+        before = calls.get(call_name)
         if before is None:
-            calls[call.event_id or call.call_id] = call
+            calls[call_name] = call
         elif supersedes(call.outcome, before.outcome):
-            calls[call.event_id or call.call_id] = replace(with_decision(call, before), start_ms=before.start_ms)
+            calls[call_name] = replace(with_decision(call, before), start_ms=before.start_ms)
     row.tool_calls = list(calls.values())[:MOST_TOOL_CALLS]
     return row

@@ -33,7 +33,7 @@ from gateway.records.ledger.rows import (
 from gateway.records.ledger.schema import SlotKind, position_of
 from gateway.records.ledger.sqlite import SqliteDatabase
 from gateway.records.ledger.usage import UsageQuery, UsageRow, read_usage
-from gateway.records.ledger.writer import Writer
+from gateway.records.ledger.writer import LedgerWriter
 from gateway.store import MemoryStore, Store
 
 _EVENT = msgspec.json.Decoder(AuditEvent)
@@ -49,7 +49,7 @@ _WATCHING = (
 )
 
 
-class Decided(Protocol):
+class DecidedCall(Protocol):
     """A call that waited for a person."""
 
     key: str
@@ -60,7 +60,7 @@ class Decided(Protocol):
     arguments: Any
 
 
-class About(TypedDict, total=False):
+class EventDetails(TypedDict, total=False):
     """What an event may say, as in an `AuditEvent`."""
 
     user: str | None
@@ -94,12 +94,13 @@ class Ledger:
     ) -> None:
         """A program that has chosen where its data goes gets no file that it has not asked for."""
         self.settings = settings = config.ledger
-        self.is_on = bool(settings.url or not beside_own_store) if settings.enabled is None else settings.enabled
+        is_on_by_default = bool(settings.url) or not beside_own_store
+        self.is_on = is_on_by_default if settings.enabled is None else settings.enabled
         self.database = _database(config, secrets, self.is_on)
         self._aside = None
         if self.is_on and store and not isinstance(store, MemoryStore):
             self._aside = Aside(store, settings.backlog)
-        self.writer = Writer(self.database, settings.backlog, self._aside)
+        self.writer = LedgerWriter(self.database, settings.backlog, self._aside)
         self.rows = RowMaker(Mask(secrets))
         self.catch_up: Callable[[], None] = lambda: None
         """Has the recorder hand over what it holds."""
@@ -126,8 +127,8 @@ class Ledger:
         if len(request.tool_calls) < MOST_TOOL_CALLS:
             request.tool_calls.append(call.event)
 
-    def add_event(self, kind: Kind, key: str, **about: Unpack[About]) -> None:
-        self.writer.add_event(self._event(kind, key, about))
+    def add_event(self, kind: Kind, key: str, **details: Unpack[EventDetails]) -> None:
+        self.writer.add_event(self._event(kind, key, details))
 
     # What is on a disk before the work goes on
 
@@ -138,7 +139,7 @@ class Ledger:
 
     async def keep_decision(
         self,
-        call: Decided,
+        call: DecidedCall,
         approved: bool,
         approver: str | None,
         reason: str | None,
@@ -162,18 +163,18 @@ class Ledger:
         event.request_id = self.rows.mask.text(request_id)
         await self._keep(event)
 
-    async def keep_event(self, kind: Kind, key: str, **about: Unpack[About]) -> None:
-        await self._keep(self._event(kind, key, about))
+    async def keep_event(self, kind: Kind, key: str, **details: Unpack[EventDetails]) -> None:
+        await self._keep(self._event(kind, key, details))
 
-    def _event(self, kind: Kind, key: str, about: About) -> AuditEvent:
+    def _event(self, kind: Kind, key: str, details: EventDetails) -> AuditEvent:
         mask = self.rows.mask
-        event = self.rows.event(kind, about.get("outcome", "ok"), key, about.get("user"), about.get("arguments"))
-        if event.user and about.get("user_key", key) != key:
-            event.user_key = about["user_key"]
-        event.action = mask.text(about.get("action"), 500)
-        event.session_id = mask.labels[about.get("session_id")]
-        event.tool_name = mask.labels[about.get("tool_name")]
-        event.message = mask.text(about.get("message"))
+        event = self.rows.event(kind, details.get("outcome", "ok"), key, details.get("user"), details.get("arguments"))
+        if event.user and details.get("user_key", key) != key:
+            event.user_key = details["user_key"]
+        event.action = mask.text(details.get("action"), 500)
+        event.session_id = mask.labels[details.get("session_id")]
+        event.tool_name = mask.labels[details.get("tool_name")]
+        event.message = mask.text(details.get("message"))
         return event
 
     async def _keep(self, event: AuditEvent) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gateway.core.tokens import detail_of
+from gateway.core.tokens import MOST_TOKENS, detail_of
 from gateway.records.activities import ModelActivity, RequestActivity, ToolActivity, request_id
 from gateway.records.ledger.masking import Mask
 from gateway.records.ledger.rows import (
@@ -20,7 +20,6 @@ from gateway.records.ledger.rows import (
     now,
 )
 
-_MOST_TOKENS = 10**9  # a provider can report any number
 _CONTENT_CHARS = 32_000
 
 
@@ -104,8 +103,8 @@ class RowMaker:
             row.error = mask.labels[call.error]
             row.message = mask.text(call.message)
         if usage := call.usage:
-            row.input_tokens = min(usage["prompt_tokens"], _MOST_TOKENS)
-            row.output_tokens = min(usage["completion_tokens"], _MOST_TOKENS)
+            row.input_tokens = min(usage["prompt_tokens"], MOST_TOKENS)
+            row.output_tokens = min(usage["completion_tokens"], MOST_TOKENS)
             if "prompt_tokens_details" in usage:
                 row.cached_tokens = _prompt_detail(usage, "cached_tokens")
                 row.cache_write_tokens = _prompt_detail(usage, "cache_write_tokens")
@@ -187,4 +186,4 @@ def new_id(prefix: str) -> str:
 
 
 def _prompt_detail(usage: Any, name: str) -> int:
-    return min(max(detail_of(usage, "prompt_tokens_details", name) or 0, 0), _MOST_TOKENS)
+    return min(max(detail_of(usage, "prompt_tokens_details", name) or 0, 0), MOST_TOKENS)

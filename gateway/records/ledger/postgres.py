@@ -41,7 +41,8 @@ class PostgresDatabase(Database):
     def __init__(self, url: str, secrets: Secrets) -> None:
         self._url = url
         self._secrets = secrets
-        self._reader, self._writer = _Slot(), _Slot()
+        self._reader = _Slot()
+        self._writer = _Slot()
 
     async def read(self, sql: str, values: Sequence[Any] = ()) -> Sequence[Any]:
         async with self._transaction(self._reader) as connection:

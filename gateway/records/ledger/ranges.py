@@ -5,16 +5,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from operator import add
 from typing import Any
-
-import msgspec
 
 from gateway.common.heavy import off_loop
 from gateway.errors import BadRequestError
+from gateway.records.histograms import add_row
 from gateway.records.ledger.batch import slots_of
 from gateway.records.ledger.database import Database
 from gateway.records.ledger.history import History
+from gateway.records.ledger.reading import go_through
 from gateway.records.ledger.rows import RequestRecord
 from gateway.records.ledger.schema import DAY, HOUR, KEPT_STEP, SLOT_SUMS
 
@@ -25,8 +24,6 @@ _LABELS = ("kind", "slot", "key", "model", "name")
 _FINE_STEPS = (15, 30, 60, 120, 300)
 _COARSE_STEPS = (KEPT_STEP, HOUR, 2 * HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR)
 _MOST_SLOTS = 60
-_READ_AT_ONCE = 2000
-_REQUEST = msgspec.json.Decoder(RequestRecord)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +43,7 @@ class Range(History):
         for place, row in self.sums.items():
             labels = dict(zip(_LABELS, place, strict=True))
             if labels["kind"] == self.kind and all(labels[label] in names for label, names in self.only.items()):
-                _add(found, tuple(labels[name] for name in groups), [row[position] for position in positions])
+                add_row(found, tuple(labels[name] for name in groups), [row[position] for position in positions])
         return [(*place, *row) for place, row in found.items()]
 
 
@@ -92,23 +89,12 @@ async def _add_slots(sums: Sums, database: Database, slots: range, step: int) ->
     where = "step = ? AND kind IN ('request', 'call', 'first_token') AND slot >= ? AND slot < ?"
     sql = f"SELECT {labels}, {columns} FROM slots WHERE {where} GROUP BY {labels}"
     for row in await database.read(sql, [KEPT_STEP, slots.start, slots.stop]):
-        _add(sums, tuple(row[: len(_LABELS)]), list(row[len(_LABELS) :]))
+        add_row(sums, tuple(row[: len(_LABELS)]), list(row[len(_LABELS) :]))
 
 
 async def _add_requests(sums: Sums, database: Database, start: float, end: float, step: int) -> None:
-    def add_page(rows: Sequence[Any]) -> None:
-        requests = [_REQUEST.decode(record) for _, record in rows]
-        for place, row in slots_of([each for each in requests if each.created_at.timestamp() >= start], step):
-            _add(sums, place, row)
+    def add_page(requests: list[RequestRecord]) -> None:
+        for place, row in slots_of(requests, step):
+            add_row(sums, place, row)
 
-    sql = "SELECT position, record FROM requests WHERE position >= ? AND position < ? ORDER BY position LIMIT ?"
-    first = math.ceil(start * 1e6) * 1000
-    while rows := await database.read(sql, [first, math.floor(end * 1e6) * 1000, _READ_AT_ONCE]):
-        await off_loop(partial(add_page, rows))
-        first = rows[-1][0] + 1
-
-
-def _add(sums: Sums, place: tuple[Any, ...], row: list[int]) -> None:
-    if place in sums:
-        row = list(map(add, sums[place], row))
-    sums[place] = row
+    await go_through(database, start, end, add_page)

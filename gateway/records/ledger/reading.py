@@ -1,11 +1,14 @@
 """Finding requests and audit events, the newest first."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
+from gateway.common.heavy import off_loop
+from gateway.core.encoding import json_text
 from gateway.errors import BadRequestError
 from gateway.records.ledger.database import Database
 from gateway.records.ledger.rows import AuditEvent, RequestRecord
@@ -14,6 +17,8 @@ from gateway.records.ledger.schema import POSITIONS_OF_A_MOMENT, position_of
 T = TypeVar("T")
 
 _LAST_POSITION = 2**63 - 1
+_READ_AT_ONCE = 2000
+_REQUEST = msgspec.json.Decoder(RequestRecord)
 
 
 class Found(NamedTuple, Generic[T]):
@@ -55,7 +60,7 @@ async def find_requests(database: Database, wanted: Filter, kind: type[T]) -> Fo
     if wanted.failed_upstream is not None:
         # The column is a JSON list. The two databases have no function in common that looks for a text in another.
         has_it = "failed_upstreams IS NOT NULL AND replace(failed_upstreams, ?, '') <> failed_upstreams"
-        name = msgspec.json.encode(wanted.failed_upstream).decode()
+        name = json_text(wanted.failed_upstream)
         conditions.append(_Condition(has_it, (name,), "failed_upstreams"))
     conditions += [*_failed(wanted.failed), *_equals("user_id", wanted.user)]
     conditions += [*_equals("key", wanted.key), *_equals("model", wanted.model)]
@@ -74,6 +79,20 @@ async def find_request(database: Database, request_id: str, at: datetime | None 
     wanted = Filter(limit=1, after=str(position_of(at) + POSITIONS_OF_A_MOMENT) if at else None)
     found = await _find(database, "requests", _equals("id", request_id), wanted, RequestRecord)
     return found.records[0] if found.records else None
+
+
+async def go_through(database: Database, start: float, end: float, take: Callable[[list[RequestRecord]], None]) -> None:
+    """Hand over the requests that began between those times, page by page and off the event loop."""
+
+    def take_page() -> None:
+        requests = [_REQUEST.decode(record) for _, record in rows]
+        take([each for each in requests if each.created_at.timestamp() >= start])
+
+    sql = "SELECT position, record FROM requests WHERE position >= ? AND position < ? ORDER BY position LIMIT ?"
+    first = round(start * 1e6) * 1000
+    while rows := await database.read(sql, [first, round(end * 1e6) * 1000, _READ_AT_ONCE]):
+        await off_loop(take_page)
+        first = rows[-1][0] + 1
 
 
 def _equals(column: str, value: str | None) -> list[_Condition]:

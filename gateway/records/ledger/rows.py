@@ -1,7 +1,7 @@
 """What the ledger holds. These are stored as they are, so a field may be added with a default, but never changed."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, field
 
@@ -198,6 +198,9 @@ class AuditEvent(Struct, kw_only=True):
     """Whether the user confirmed the call. Null if they were not asked."""
     prefetch: bool = False
     """The gateway made the call by itself, in case the model would."""
+
+
+CallRow = TypeVar("CallRow", AuditEvent, ToolCallRecord)
 
 
 class Rows(Struct):

@@ -17,7 +17,8 @@ VERSION = 2
 POSITIONS_OF_A_MOMENT = 2000
 """A row's position is among so many from that of its time."""
 
-HOUR, DAY = 3600, 86400
+HOUR = 3600
+DAY = 86400
 PERIODS = {"15m": (15, 60), "1h": (60, 60), "24h": (1800, 48)}
 """What the charts can show: the seconds in a slot, and the number of slots."""
 KEPT_STEP = PERIODS["24h"][0]

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Any, Literal
 
-import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from gateway.common.heavy import off_loop
-from gateway.records.ledger.database import Database
+from gateway.records.ledger.database import Database, placeholders
+from gateway.records.ledger.reading import go_through
 from gateway.records.ledger.rows import RequestRecord
 from gateway.records.ledger.schema import DAY, HOUR, TOTAL_SUMS
 
@@ -20,7 +19,6 @@ Group = Literal["key", "user", "model", "role", "agent", "day"]
 _GROUPS = ("day", "key", "user", "model", "role", "agent")
 """In the order of a share's labels."""
 _END_OF_TIME = DAY * 100_000
-_REQUEST = msgspec.json.Decoder(RequestRecord)
 
 
 class UsageRow(Struct, kw_only=True):
@@ -115,14 +113,12 @@ async def read_usage(database: Database, query: UsageQuery, detail_days: float) 
         end = math.ceil(end / DAY) * DAY
     shares: dict[tuple[Any, ...], Share] = {}
     for step, first, last in _spans(start, end, (DAY, HOUR)):
-        part = (
-            _from_totals(database, query, step, first, last) if step else _from_requests(database, query, first, last)
-        )
-        for labels, share in await part:
-            if labels in shares:
-                shares[labels].add(share)
-            else:
-                shares[labels] = share
+        if step:
+            part = await _from_totals(database, query, step, first, last)
+        else:
+            part = await _from_requests(database, query, first, last)
+        for labels, share in part:
+            shares.setdefault(labels, Share()).add(share)
     return [_row(query.group_by, labels, shares[labels]) for labels in sorted(shares)]
 
 
@@ -133,7 +129,8 @@ def _spans(start: float, end: float, steps: tuple[int, ...]) -> Iterator[tuple[i
     if not steps:
         yield 0, start, end
         return
-    first, last = math.ceil(start / steps[0]) * steps[0], end // steps[0] * steps[0]
+    first = math.ceil(start / steps[0]) * steps[0]
+    last = end // steps[0] * steps[0]
     if first >= last:
         yield from _spans(start, end, steps[1:])
         return
@@ -156,7 +153,7 @@ async def _from_totals(
         sql += " AND key = ?"
         values.append(query.key.replace("\0", ""))
     if query.only:
-        sql += f" AND {columns[query.only[0]]} IN ({', '.join('?' * len(query.only[1]))})"
+        sql += f" AND {columns[query.only[0]]} IN ({placeholders(len(query.only[1]))})"
         values += query.only[1]
     rows = await database.read(f"{sql} GROUP BY {', '.join(labels) or 'step'}", values)
     return [(row[: len(labels)], Share(*row[len(labels) :])) for row in rows]
@@ -165,18 +162,16 @@ async def _from_totals(
 async def _from_requests(
     database: Database, query: UsageQuery, start: float, end: float
 ) -> list[tuple[tuple[Any, ...], Share]]:
-    bounds = [round(moment * 1e6) * 1000 for moment in (start, end)]
-    rows = await database.read("SELECT record FROM requests WHERE position >= ? AND position < ?", bounds)
+    shares: dict[tuple[Any, ...], Share] = {}
 
-    def add_up() -> list[tuple[tuple[Any, ...], Share]]:
-        shares: dict[tuple[Any, ...], Share] = {}
-        for request in (_REQUEST.decode(record) for (record,) in rows):
+    def add_page(requests: list[RequestRecord]) -> None:
+        for request in requests:
             if query.key in (None, request.key or ""):
                 add_shares(shares, request, int(request.created_at.timestamp() // DAY))
-        wanted = [_GROUPS.index(name) for name in query.group_by]
-        return [(tuple(place[index] for index in wanted), share) for place, share in shares.items()]
 
-    return await off_loop(add_up)
+    await go_through(database, start, end, add_page)
+    wanted = [_GROUPS.index(name) for name in query.group_by]
+    return [(tuple(place[index] for index in wanted), share) for place, share in shares.items()]
 
 
 def _row(group_by: Sequence[Group], labels: tuple[Any, ...], share: Share) -> UsageRow:

@@ -26,7 +26,7 @@ _RECORD_BYTES = 1024
 _FORGET_PSEUDONYMS = "UPDATE erasures SET pseudonym = NULL WHERE position < ? AND pseudonym IS NOT NULL"
 
 
-class Writer:
+class LedgerWriter:
     def __init__(self, database: Database, backlog: int, aside: Aside | None) -> None:
         """Requests and events each have a backlog of their own, so a flood of the one never pushes out the other."""
         self.problem: str | None = None

@@ -48,10 +48,14 @@ def serve(file: str, name: str, context_tokens: int, port: int, key: str) -> obj
     import xllamacpp  # type: ignore[import-untyped]
 
     params = xllamacpp.CommonParams()
-    params.model.path, params.model_alias = file, {name}
-    params.hostnames, params.port, params.api_keys = ["127.0.0.1"], port, [key]
+    params.model.path = file
+    params.model_alias = {name}
+    params.hostnames = ["127.0.0.1"]
+    params.port = port
+    params.api_keys = [key]
     params.ui = params.endpoint_slots = False
-    params.n_ctx, params.n_predict = context_tokens, MAX_REPLY_TOKENS
+    params.n_ctx = context_tokens
+    params.n_predict = MAX_REPLY_TOKENS
     params.cache_ram_mib = 256
     params.sampling.temp = 0.0
     params.use_jinja = True

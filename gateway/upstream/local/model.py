@@ -89,7 +89,8 @@ class LocalModel:
         return str(json.loads(report)) if report else f"its process ended with status {await child.wait()}"
 
     async def _end_child(self) -> None:
-        child, self._child = self._child, None
+        child = self._child
+        self._child = None
         if child is not None:
             with suppress(ProcessLookupError):
                 child.kill()  # it holds nothing that needs saving
