@@ -27,6 +27,8 @@ METADATA_AUTHOR = "metadata:by"
 """The digest of the named user who set it last. It is theirs to export and to erase."""
 _DELETED = "deleted:"
 """With the name of an entry that has been deleted, the record that holds its place."""
+_TAKEN_ALONG = "taken:"
+"""With the id of an item that went with another, until its client deletes it too."""
 
 
 class _Made(msgspec.Struct):
@@ -139,25 +141,35 @@ class ConversationView:
             tape = await self.session.tape()
             located = await self._locate(tape, item_id)
             if located is None:
-                raise _not_found(item_id, "item_id")
-            if located.entry is tape.system:
-                await self._keep_places([located.entry])
+                await self._delete_taken_along(item_id)
+            elif located.entry is tape.system:
+                await self._keep_places([located.entry], item_id)
                 draft = Draft(tape, tape.head)
                 draft.set_system(None)
                 await self.session.save(draft)
             else:
                 removed = _with_its_steps(located.entry, tape.branch)
-                await self._keep_places(removed)
+                await self._keep_places(removed, item_id)
                 await self.session.add_beside(Entry(kind="removal", removed=[entry.id for entry in removed]))
 
-    async def _keep_places(self, entries: list[Entry]) -> None:
+    async def _keep_places(self, entries: list[Entry], item_id: str) -> None:
         """For a client that deletes items as it pages through them."""
         change = self.session.change()
         for entry in entries:
             if entry.seen:
                 for name in _names_of(entry):
                     change.put(_DELETED + name, b"%d" % _place_of(entry))
+                for item in await self._items_of(entry):
+                    if item["id"] != item_id:
+                        change.put(_TAKEN_ALONG + item["id"], b"")
         await self.engine.store.commit(change)
+
+    async def _delete_taken_along(self, item_id: str) -> None:
+        """Its client may have it on a page that it read before, and could not know that it has gone."""
+        name = _TAKEN_ALONG + item_id
+        if not ids.turn_in(item_id) or await self.engine.store.value(self.session.home, name) is None:
+            raise _not_found(item_id, "item_id")
+        await self.engine.store.commit(self.session.change().delete(name))
 
     async def _locate(self, tape: Tape, item_id: str) -> _Located | None:
         """An item's id holds the name of its entry, so only that one is read."""

@@ -328,6 +328,24 @@ def test_paging_goes_on_from_an_item_that_has_been_deleted(gateway, model, order
         items.list(conversation, after=f"msg_tw{'0' * 24}0")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("order", ["asc", "desc"])
+def test_each_item_of_a_page_can_be_deleted_once_though_a_reply_goes_as_a_whole(gateway, model, order):
+    items = gateway.openai.conversations.items
+    conversation = gateway.openai.conversations.create().id
+    model.will(say("Let me look.") + call("echo"), say("Nothing."))
+    respond(gateway, "Look", conversation=conversation)
+    page = items.list(conversation, order=order).data
+
+    for item in page:
+        items.delete(item.id, conversation_id=conversation)
+
+    assert (len(page), items.list(conversation).data) == (4, [])
+    for item in page:
+        with pytest.raises(openai.NotFoundError):
+            items.delete(item.id, conversation_id=conversation)
+
+
 def test_deleting_the_result_of_a_call_leaves_the_call_an_answer(gateway, model):
     asked = {"type": "function_call", "call_id": "c1", "name": "locate", "arguments": "{}"}
     told = {"type": "function_call_output", "call_id": "c1", "output": "Oslo"}
