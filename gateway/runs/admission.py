@@ -24,7 +24,7 @@ from gateway.identity import Policy, Principal
 from gateway.records.activities import current_request
 from gateway.relay.passthrough import Passthrough
 from gateway.relay.relay import Relay
-from gateway.runs import transcripts
+from gateway.runs import late_taping, transcripts
 from gateway.runs.engine import Engine
 from gateway.runs.records import StoredRun
 from gateway.runs.responses import Recalled, not_found
@@ -104,7 +104,7 @@ async def translated(engine: Engine, principal: Principal, given: Ask, recalled:
     if storage.previous and not previous:
         raise not_found(storage.previous, "previous_response_id")
     items = recalled.items_of(given, engine.config.limits)
-    if previous and (previous.record.is_relayed or previous.record.is_resent):
+    if previous and previous.record.is_relayed:
         items = await engine.responses.history_of(previous, engine.config.limits.messages) + items
     elif previous and b'"tool_search"' in bytes(given.fields.get("tools", b"")):
         last = await engine.responses.load(previous.record.id, "response")
@@ -154,10 +154,10 @@ async def _admit_after(engine: Engine, principal: Principal, previous: StoredRun
     if names_its_session:
         raise _in_two_places()
     turn = await admit(engine, principal, ask)
-    turn = structs.replace(turn, chain=previous.session, folder=record.folder, is_taped=storage.keep)
-    if record.is_resent:  # its items have been put before the request's
-        return structs.replace(turn, quoted=record.position)
-    return structs.replace(turn, position=record.position)
+    if record.is_resent:
+        previous = await late_taping.taped(engine, previous, turn)
+    turn = structs.replace(turn, chain=previous.session, position=previous.record.position)
+    return structs.replace(turn, folder=record.folder, is_taped=storage.keep)
 
 
 async def _admit_in(engine: Engine, principal: Principal, session: Session, ask: Ask) -> Turn:

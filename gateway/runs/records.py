@@ -67,7 +67,7 @@ class RunRecord(Struct, kw_only=True, omit_defaults=True):
     is_relayed: bool = False
     """Its messages are on no tape."""
     is_resent: bool = False
-    """Nor are this one's, though it has a chain. See `Turn.is_resent`."""
+    """Nor are this one's yet, though it has a chain. See `Turn.is_resent`."""
     upstream: str | None = None
     """The provider that stores it too."""
     outcome: Literal["answered", "failed", "cancelled"] | None = None

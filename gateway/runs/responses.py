@@ -104,9 +104,9 @@ class StoredResponses:
     async def input_items(self, run: StoredRun) -> list[Item]:
         """Each with an id."""
         turn_id = ids.turn_in(run.record.id) or hashlib.sha256(run.record.id.encode()).hexdigest()[:24]
-        return listed(await self._input_as_sent(run), turn_id)
+        return listed(await self.input_as_sent(run), turn_id)
 
-    async def _input_as_sent(self, run: StoredRun) -> list[Item]:
+    async def input_as_sent(self, run: StoredRun) -> list[Item]:
         pieces = []
         response_id: str | None = run.record.id
         while response_id:
@@ -144,7 +144,7 @@ class StoredResponses:
         return recalled
 
     async def history_of(self, last: StoredRun, most: int) -> list[Item]:
-        """The items of a chain that has no tape, since it was relayed or resent."""
+        """The items of a chain that has no tape, since it was relayed."""
         links = [last]
         while links[-1].record.parent and len(links) < most:
             parent = links[-1].record.parent
@@ -154,7 +154,7 @@ class StoredResponses:
             links.append(link)
         items = []
         for link in reversed(links):
-            items += await self._input_as_sent(link)
+            items += await self.input_as_sent(link)
             items += await self.output(link)
         return items
 

@@ -110,6 +110,9 @@ class Run:
             if turn.mode == "auto":
                 await self._enter_place(draft)
                 await files.receive(draft, turn.policy, self.engine.executor, turn.ask.documents)
+                if turn.is_resent and files.has_received(draft):  # its items do not tell where those were saved
+                    self.log.run.is_resent = False
+                    self.log.is_taped = True
             yield
 
     @property
@@ -262,7 +265,7 @@ class Run:
         if not (is_handed_over or (turn.ask.storage and not log.is_taped)):
             return
         steps = history.unseen_steps(log.draft.entries, entries)
-        if is_handed_over or has_files or len(steps) > 1:
+        if is_handed_over or has_files or len(steps) > 1 or log.run.is_resent:
             if turn.session:
                 steps = [await turn.session.reader.whole(entry) for entry in steps]
             if not log.run.is_response:

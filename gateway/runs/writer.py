@@ -8,10 +8,10 @@ import msgspec
 from msgspec import UNSET
 
 from gateway.common.tasks import uninterrupted
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, GoneError
+from gateway.runs import transcripts
 from gateway.runs.records import HOME, Part, RunRecord, StoredRun, own_home, part_name, run_name
 from gateway.runs.repeats import Claim, taken_over
-from gateway.runs.transcripts import Repeated
 from gateway.session import Session, SessionRecord
 from gateway.session.draft import Draft
 from gateway.session.layout import HOLDS
@@ -38,7 +38,7 @@ class RunWriter:
         self.person: User | None = None
         """The named user whose run it is."""
         self.claim: Claim | None = None
-        self.repeated: Repeated | None = None
+        self.repeated: transcripts.Repeated | None = None
         """What its input repeats of a transcript, until that is stored."""
         self.is_recorded = run.is_background
         """Whether the run is to be found by its id."""
@@ -102,7 +102,12 @@ class RunWriter:
         """With the draft's new messages, and the tokens that they cost. Raises if the run is no longer ours."""
         async with self._lock:
             if draft or self._records or self._claim_at_home:
-                await self._write_at_home(draft, tokens)
+                try:
+                    await self._write_at_home(draft, tokens)
+                except GoneError:
+                    if self.run.transcript:  # no response is left by which to delete it
+                        await transcripts.release(self._store, self.run.transcript)
+                    raise
             if self.claim and self.claim.has_outcome and not self._claim_at_home:
                 try:
                     await self.claim.write(self.run)

@@ -90,6 +90,11 @@ async def receive(draft: Draft, policy: Policy, executor: ToolExecutor, document
         raise _ERRORS.get(error.status, BadRequestError)(str(error), param="messages") from None
 
 
+def has_received(draft: Draft) -> bool:
+    """Whether `receive` has told the model of any files."""
+    return any(entry.role == "user" and entry.shown for entry in draft.unsaved)
+
+
 def _inline_data(part: Part) -> str | None:
     file = part.get("file") if part.get("type") == "file" else None
     data = file.get("file_data") if isinstance(file, dict) else None

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import threading
 import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.background import eventually
-from tests.support.gateways import assistant, user
+from tests.support.gateways import assistant, payloads, system, user
 from tests.support.model import call, fail, say, whole
 from tests.support.stores import WatchedStore
 from tests.support.wire import post_response, respond
@@ -189,6 +190,81 @@ def test_a_follower_gets_the_transcript_the_steps_and_the_files(shop, model, by)
         assert model.last.texts[1:6] == [each["content"] for each in transcript(1)]
         assert model.last.roles[6:] == ["assistant", "tool", "assistant", "user", "assistant", "tool"]
         assert "Kept" in model.last.texts[-1]
+
+
+def test_its_words_stay_its_users_when_another_follows_it(start, site):
+    gateway = start(ledger=site.settings["ledger"] | NO_CONTENT)
+    anns = respond(gateway, transcript(1), user="ann")
+    respond(gateway, "Mine", user="bob", previous_response_id=anns["id"])
+
+    export = zipfile.ZipFile(io.BytesIO(gateway.http.get("/api/users/bob/export").content))
+    assert [
+        name for name in export.namelist() if name.startswith("sessions/") and b"<opening>" in export.read(name)
+    ] == []
+    gateway.api("DELETE", "/api/users/ann")
+
+    assert site.traces("<opening>") == []
+
+
+def test_followers_at_once_each_get_it_and_its_instructions_once(serve, store, model):
+    gateway = serve(store=store)
+    model.always(say("Noted."))
+    first = respond(gateway, [system("Be brief."), *transcript(1)])
+
+    def follow(text):
+        return respond(gateway, [system("Be brief."), user(text)], previous_response_id=first["id"])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(follow, "abcd"))
+
+    before = [*(each["content"] for each in transcript(1)), "Noted."]
+    assert sorted(request.texts[1:] for request in model.requests[1:]) == [[*before, text] for text in "abcd"]
+    assert held(gateway, store).count(b"<opening>") == 2
+
+
+def test_a_follower_is_told_of_the_file_that_was_edited_and_of_no_fresh_copy(shop, model):
+    gateway = shop.open()
+    file = {"type": "input_file", "filename": "a.csv", "file_data": "data:text/csv;base64,YSxi"}
+    model.will(call("file_write", path="a.csv", content="Edited"), say("Done."), say("Yes."))
+    first = respond(gateway, [*OPENING, user([file])])
+
+    respond(gateway, "Is it done?", previous_response_id=first["id"])
+
+    assert model.last.texts[3] == "[Files in the workspace: a.csv]"
+
+
+@pytest.mark.parametrize("follower", ["ann", "bob"])
+@pytest.mark.parametrize("read_in", ["it", "what it resent"])
+def test_an_untrusted_result_counts_for_its_follower(shop, model, read_in, follower):
+    gateway = shop.open(tools={"echo": {"untrusted": True}, "pay": {"after_untrusted": "deny"}})
+    fields = {"user": "ann", "tools": [{"type": "function", "name": "locate"}]}
+    model.will(call("echo"), say("Read.") if read_in == "it" else call("locate"))
+    last = respond(gateway, transcript(1), **fields)
+    if read_in != "it":
+        asked = {name: value for name, value in last["output"][-1].items() if name != "id"}
+        located = {"type": "function_call_output", "call_id": asked["call_id"], "output": "Here"}
+        model.will(say("Read."))
+        last = respond(gateway, [*transcript(1), asked, located], **fields)
+    model.will(call("pay"), say("I may not."))
+
+    answer = respond(gateway, "Pay", user=follower, previous_response_id=last["id"])
+
+    assert (answer.text, model.last.texts.count("0"), shop.paid) == ("I may not.", 1, [])
+
+
+def test_nothing_stays_of_one_whose_chain_is_deleted_as_it_runs(serve, store, model):
+    gateway = serve(store=store)
+    go_on = threading.Event()
+    model.will(say("Noted at last.").but(until=go_on))
+    body = {"model": "agent", "input": transcript(1), "stream": True}
+
+    with gateway.http.stream("POST", "/v1/responses", json=body) as response:
+        events = payloads(response.iter_lines())
+        gateway.api("DELETE", f"/api/sessions/{next(events)['response']['id']}")
+        go_on.set()
+        assert list(events)[-1]["type"] == "response.failed"
+
+    assert b"<opening>" not in held(gateway, store)
 
 
 def test_its_question_can_be_confirmed(shop, model):
