@@ -43,6 +43,8 @@ class _Header(msgspec.Struct):
     usd_spent: Annotated[float, msgspec.Meta(ge=0, le=1e9)] = 0
     writes: list[layout.Write] | msgspec.UnsetType = msgspec.UNSET
     """They say whose part is whose, should one of its users be erased."""
+    unattributed: Annotated[int, msgspec.Meta(ge=0)] | msgspec.UnsetType = msgspec.UNSET
+    """The last of the entries from an earlier format, whose users only the ledger knows."""
 
 
 class _Parsed(msgspec.Struct):
@@ -54,9 +56,11 @@ class _Parsed(msgspec.Struct):
 
 async def export_session(session: Session, zone: ZoneInfo) -> AsyncIterator[bytes]:
     record = replace(session.record, response_id=msgspec.UNSET, created_at=session.record.created_at.astimezone(zone))
-    spent = int(await session.reader.store.value(session.home, layout.SPEND) or 0)
+    spent, unattributed = await session.reader.store.get(session.home, layout.SPEND, layout.UNATTRIBUTED)
     writes = [write for write in await session.writes() if _is_part_of(record, write)]  # a turn may be adding more
-    header = _Header("toolway-session", EXPORT_VERSION, record, spent / PER_DOLLAR, writes or msgspec.UNSET)
+    header = _Header("toolway-session", EXPORT_VERSION, record, int(spent or 0) / PER_DOLLAR, writes or msgspec.UNSET)
+    if unattributed:
+        header.unattributed = int(unattributed)
     yield msgspec.json.encode(header) + b"\n"
     after = 0
     while after < record.last_entry and (page := await session.reader.page(after, _PAGE)):
@@ -99,6 +103,8 @@ async def _add(sessions: SessionManager, header: _Header, entries: list[Entry]) 
             change = session.change()
             if header.usd_spent:
                 change.put(layout.SPEND, b"%d" % round(header.usd_spent * PER_DOLLAR))
+            if header.unattributed:
+                change.put(layout.UNATTRIBUTED, b"%d" % header.unattributed)
             for write in header.writes or ():
                 write.add_to(change)
             await store.commit(change)
@@ -174,6 +180,8 @@ def _header(fields: dict[str, Any]) -> _Header:
     written = sum(write.last - write.after for write in writes)
     if written > record.last_entry or not all(_is_part_of(record, write) for write in writes):
         raise BadRequestError("writes names a user or an entry that the session does not have.")
+    if header.version == 1 and record.last_entry and not record.user:
+        header.unattributed = record.last_entry
     return header
 
 

@@ -30,6 +30,8 @@ def lasting(export):
             line.get("session", {}).pop(name, None)
         if line.get("version") == 1:
             line.update(version=2, usd_spent=0, session={"collections": None, "max_usd": None} | line["session"])
+            if line["session"]["last_entry"] and not line["session"]["user"]:
+                line["unattributed"] = line["session"]["last_entry"]
     return lines
 
 

@@ -226,6 +226,27 @@ def test_an_imported_session_still_knows_whose_part_is_whose(start, site, model)
     assert asked == [f"One from {BOB}", "From nobody", "Two"]
 
 
+@only_sqlite
+def test_the_ledger_tells_whose_part_is_whose_in_an_earlier_export_however_often_it_moves(start, site, model):
+    gateway = start()
+    gateway.chat(f"One from {BOB}", session="room", user=BOB, model="agent")
+    gateway.chat(f"One from {ANN}", session="room", user=ANN, model="agent")
+    header, entries = gateway.http.get("/api/sessions/room/export").text.split("\n", 1)
+    record = json.loads(header)["session"]
+    del record["users"]
+    copy = json.dumps({"format": "toolway-session", "version": 1, "session": record}) + "\n" + entries
+    for _ in range(2):
+        gateway.api("DELETE", "/api/sessions/room")
+        gateway.api("POST", "/api/session-imports", content=copy)
+        copy = gateway.http.get("/api/sessions/room/export").text
+
+    erase(gateway, ANN)
+
+    assert site.traces(ANN) == []
+    gateway.chat("Two", session="room", user=BOB, model="agent")
+    assert [each["content"] for each in model.last["messages"] if each["role"] == "user"] == [f"One from {BOB}", "Two"]
+
+
 def test_an_admins_change_is_exported_for_the_user_whom_it_concerns_and_for_no_namesake(start):
     gateway = start()
     admin = gateway.using(ADMIN)
