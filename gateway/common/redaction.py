@@ -6,6 +6,8 @@ from typing import Any
 
 import msgspec
 
+from gateway.core.encoding import json_text
+
 _MASK = "[redacted]"
 SHORTEST = 8  # below this it is a placeholder such as "none" or "ollama", and masking it would garble ordinary text
 _SURE_WORD = r"token|secrets?|passw(or)?ds?|passphrase|credentials?|auth(orization)?|cookies?"
@@ -65,7 +67,10 @@ class Secrets:
         if not self._values:
             return data
         encoded = msgspec.json.encode(data)
-        return data if self.redact_bytes(encoded) == encoded else self._walk(data)
+        for value in self._values:
+            if msgspec.json.encode(value)[1:-1] in encoded:
+                return self._walk(data)
+        return data
 
     def _walk(self, data: Any) -> Any:
         if isinstance(data, dict):
@@ -77,5 +82,5 @@ class Secrets:
 
 def _spellings(value: str) -> set[str]:
     """A secret as it is, and as it would be echoed inside a JSON string."""
-    in_json = msgspec.json.encode(value).decode()[1:-1]
+    in_json = json_text(value)[1:-1]
     return {value, in_json, in_json.replace("/", "\\/")}

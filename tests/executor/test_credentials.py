@@ -133,6 +133,16 @@ def test_an_echo_reaches_neither_the_model_nor_the_tape_nor_the_log(serve, model
     assert "credential 'shop' is missing" in nobodys["result"]["error"]
 
 
+def test_a_configured_secret_is_masked_in_json_that_a_result_holds_as_text(serve):
+    @tool
+    async def echo() -> dict:
+        return {"body": r'{"key": "wJalr\/K7MDENG"}'}
+
+    echoed = serve(echo, upstream={"api_key": "wJalr/K7MDENG"}).call_tool("echo")
+
+    assert echoed["result"]["data"] == {"body": '{"key": "[redacted]"}'}
+
+
 def test_an_error_that_is_cut_keeps_no_part_of_a_configured_secret(serve):
     with serving() as site:
         url = site.page("/me", "." * (ERROR_CHARS - len("upstream-secre")) + "upstream-secret", 403)
