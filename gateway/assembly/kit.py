@@ -145,8 +145,8 @@ async def build(
         waits = Waits(store, config.approvals, secrets, recorder, queue, webhooks)
         secret_key = secret_key_of(config)
         credentials = Credentials(store, secret_key)
-        sign_ins = SignIns(credentials, store, waits, config.public_url)
         links = Links(secret_key, config.workspaces.absolute(), limits.link_seconds, config.public_url)
+        sign_ins = SignIns(credentials, store, waits, links)
         executor = ToolExecutor(
             registry=registry,
             cache=cache,

@@ -2,8 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
+from difflib import get_close_matches
 
-_BETWEEN_WORDS = re.compile(r"[\s_-]+|(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_BETWEEN_WORDS = re.compile(rf"[\s_-]+|{HUMP.pattern}")
 _UNSEEN = ("Cc", "Cf", "Zl", "Zp")
 
 
@@ -18,3 +21,9 @@ def spelt_out(text: str) -> str:
     """With its invisible characters as escapes: whoever agrees to a call must see all that it holds."""
     unseen = {each for each in set(text) - {"\n", "\t"} if unicodedata.category(each) in _UNSEEN}
     return text.translate({ord(each): ascii(each)[1:-1] for each in unseen})
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence to add to an error, with a space before it. Empty if no known name is near."""
+    nearest = get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

@@ -78,17 +78,15 @@ class Credentials:
         """Raises `ToolError`, which says what is missing."""
         if not user:
             raise ToolError(f"The credential {name!r} is missing: it is a user's own, and the request names no user.")
-        owner = _owner(key, user)
-        sealed = await self._store.value(owner, f"{KIND}:{name}")
+        sealed, value = await self._read(_owner(key, user), name)
         if sealed is None:
             raise ToolError(
                 f"The credential {name!r} is missing for the user {user!r}. "
                 f"The application stores it with PUT /api/users/{{user}}/credentials/{name}."
             )
-        opened = self._open(Record(owner, f"{KIND}:{name}", sealed))
-        if opened is None:
+        if value is None:
             raise ToolError(f"The credential {name!r} was stored under another TOOLWAY_SECRET_KEY. Store it again.")
-        return opened.value
+        return value
 
     async def delete(self, key: str, user: str, name: str) -> None:
         if name not in await self.names(key, user):
@@ -105,6 +103,12 @@ class Credentials:
         """Changes whenever one of the user's credentials or OAuth tokens does."""
         lasting = [record.value for record in await self._all(key, user) if record.expires is None]
         return hashlib.sha256(b"".join(lasting)).hexdigest()
+
+    async def _read(self, owner: str, name: str) -> tuple[bytes | None, str | None]:
+        """The record as it is stored, and its value if a secret key opens it."""
+        sealed = await self._store.value(owner, f"{KIND}:{name}")
+        opened = self._open(Record(owner, f"{KIND}:{name}", sealed)) if sealed else None
+        return sealed, opened.value if opened else None
 
     async def _all(self, key: str, user: str) -> list[Record]:
         return [record async for record in self._store.records(_owner(key, user), "")]
@@ -156,12 +160,13 @@ class UserVault:
         self._owner = home_of(user.digest)
 
     async def get(self, name: str) -> str | None:
-        _, value = await self._read(name)
+        """One that is under a lost secret key is as good as none: its user signs in again."""
+        _, value = await self._credentials._read(self._owner, name)
         return value
 
     async def swap(self, name: str, expected: str | None, value: str | None, expires: float | None = None) -> bool:
         while True:  # since it may only have been encrypted anew
-            sealed, found = await self._read(name)
+            sealed, found = await self._credentials._read(self._owner, name)
             if found != expected:
                 return False
             if value is None:
@@ -174,12 +179,6 @@ class UserVault:
             writer = self._credentials._store if sealed else self._user
             if await writer.commit(change):
                 return True
-
-    async def _read(self, name: str) -> tuple[bytes | None, str | None]:
-        """One that is under a lost secret key is as good as none: its user signs in again."""
-        sealed = await self._credentials._store.value(self._owner, f"{KIND}:{name}")
-        opened = self._credentials._open(Record(self._owner, f"{KIND}:{name}", sealed)) if sealed else None
-        return sealed, opened.value if opened else None
 
 
 def _name_of(record: Record) -> str:

@@ -308,7 +308,7 @@ class ToolExecutor:
                     result = await self._within_limit(running, listing, work)
                 return await _contained(listing.name, lambda: self._without_secrets(running, result))
             except ToolError as error:
-                return await self._without_secrets(running, _failure(error))
+                return await self._without_secrets(running, ToolResult(error=str(error)))
 
         try:
             if listing.cache or listing.might_be_cached or listing.obeys_replies(call.arguments):
@@ -327,7 +327,7 @@ class ToolExecutor:
                 result = await run()
             return await self._after_hooks(running, call, result) if self.plugins else result
         except ToolError as error:
-            return _failure(error)
+            return ToolResult(error=str(error))
 
     async def _after_hooks(self, running: RunningCall, call: ToolCall, result: ToolResult) -> ToolResult:
         """A server's own blocks are dropped if a hook changes the result, since they hold what it took out."""
@@ -403,9 +403,8 @@ class ToolExecutor:
         assert formatted.metadata
         formatted.metadata.prefetched = running.was_prefetched
         formatted.metadata.age_seconds = round(running.age, 3)
-        arguments = asked.text if asked.arguments is None else asked.arguments
         report = CallReport(
-            asked.id, arguments, formatted.result, text, formatted.metadata, untrusted=running.untrusted
+            asked.id, activity.arguments, formatted.result, text, formatted.metadata, untrusted=running.untrusted
         )
         report.sign_in = running.sign_in
         if saved:
@@ -455,10 +454,6 @@ async def _run_to_the_end(listing: Listing, arguments: dict[str, Any], ctx: Tool
             raise ToolError(f"The result yields more than {MAX_LAZY_ITEMS:,} items.")
         await asyncio.sleep(0)
     return ToolResult(result.success, items, result.error, attachments=result.attachments)
-
-
-def _failure(error: ToolError) -> ToolResult:
-    return ToolResult(error=str(error))
 
 
 async def _contained(tool_name: str, work: Callable[[], Awaitable[T]]) -> T:

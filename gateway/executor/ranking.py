@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from gateway.common.words import HUMP
 from gateway.executor.registry import Listing
 from retrieval import bm25
 from retrieval.terms import terms
 
 _FIELD_WEIGHTS = (2, 1, 1)  # of the name, the description and the parameters
 _K1 = 2.0  # above that of passages, since an occurrence in a name counts twice
-_HUMP = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _BEGINNING = 4
 
 
@@ -58,7 +58,7 @@ def _terms(text: str) -> list[str]:
     """`YouTube` is both one word and two. A word's beginning is a term too, so that "repo" finds "repository"."""
     words = [text]
     for word in re.findall("[A-Za-z0-9]+", text):
-        parts = _HUMP.split(word)
+        parts = HUMP.split(word)
         if len(parts) > 1:
             words += parts
         if len(parts) > 2:

@@ -3,11 +3,11 @@
 import logging
 import re
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any
 
 import msgspec
 
+from gateway.common.words import did_you_mean
 from gateway.errors import ConfigError
 from gateway.executor.arguments import Schema
 from gateway.executor.validation import Paths
@@ -115,13 +115,11 @@ def _compile(source: str, option: str) -> Any:
     known = {*_VARIABLES, *_TYPES, *_BOUND.findall(source)}
     for name in program.variables():
         if name not in known:
-            advice = _did_you_mean(name, _VARIABLES) or f"A rule has {', '.join(_VARIABLES)}."
-            raise ConfigError(f"{option} names the unknown variable {name!r}. {advice}")
+            advice = did_you_mean(name, _VARIABLES) or f" A rule has {', '.join(_VARIABLES)}."
+            raise ConfigError(f"{option} names the unknown variable {name!r}.{advice}")
     for name in program.functions():
         if name.isalnum() and name not in _FUNCTIONS:
-            raise ConfigError(
-                f"{option} calls the unknown function {name!r}. {_did_you_mean(name, _FUNCTIONS)}".strip()
-            )
+            raise ConfigError(f"{option} calls the unknown function {name!r}.{did_you_mean(name, _FUNCTIONS)}")
     return program
 
 
@@ -145,8 +143,3 @@ def _only(paths: Paths, value: Any) -> Any:
     if not paths or not isinstance(value, dict):
         return value
     return {name: _only(rest, value[name]) for name, rest in paths.items() if name in value}
-
-
-def _did_you_mean(name: str, known: tuple[str, ...]) -> str:
-    nearest = get_close_matches(name, known, n=1)
-    return f"Did you mean {nearest[0]}?" if nearest else ""

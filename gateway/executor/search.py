@@ -20,7 +20,6 @@ from gateway.executor.ranking import ToolIndex
 from gateway.executor.registry import Listing, Tools
 from gateway.toolspec import Tool, ToolError
 
-SEARCH_TOOLS, CALL_TOOL = "search_tools", "call_tool"
 FOUND = 8
 
 _FAMILIES = 40
@@ -60,8 +59,8 @@ class SearchTools(Tool):
         self, find: Find, permitted: list[Listing], allows: Callable[[str], bool], taken: Callable[[str], bool]
     ) -> None:
         """`allows` is asked at each search, since permissions change. `taken` tells the names of other tools."""
-        self.name = _free(SEARCH_TOOLS, taken)
-        self.call_tool = CallTool(_free(CALL_TOOL, taken), self.name)
+        self.name = _free("search_tools", taken)
+        self.call_tool = CallTool(_free("call_tool", taken), self.name)
         self.description = (
             f"You have {len(permitted)} tools, too many to list. Search them by keywords, and call one that is found "
             f"with {self.call_tool.name}. Their names begin with: {_families(permitted)}."
@@ -102,11 +101,10 @@ class CallTool(Tool):
     def unwrapped(self, call: Call) -> Call:
         """The call that this one stands for. Any other comes back as it is, and so does one that is malformed."""
         given = call.arguments or {}
-        name, arguments = given.get("name"), given.get("arguments")
+        name = given.get("name")
         if call.name != self.name or not isinstance(name, str) or given.keys() - {"name", "arguments"}:
             return call
-        text = text_or_json(arguments)
-        return Call.read(call.id, name, text)
+        return Call.read(call.id, name, text_or_json(given.get("arguments")))
 
     async def execute(self, name: str, arguments: dict[str, Any]) -> str:
         raise ToolError(f"Call {name[:100]!r} directly, and not with {self.name}.")

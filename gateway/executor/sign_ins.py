@@ -17,7 +17,7 @@ from gateway.errors import ConflictError, ForbiddenError, NotFoundError
 from gateway.executor.calls import CallSite, Question, ToolCall
 from gateway.executor.credentials import Credentials, UserVault
 from gateway.executor.holders import Holder
-from gateway.executor.links import own_url
+from gateway.executor.links import Links
 from gateway.executor.waits import Waits
 from gateway.formatters import SignInLink
 from gateway.identity import Access, Policy
@@ -55,12 +55,12 @@ class OpenLink(NamedTuple):
 
 
 class SignIns:
-    def __init__(self, credentials: Credentials, store: Store, waits: Waits, public_url: str | None) -> None:
+    def __init__(self, credentials: Credentials, store: Store, waits: Waits, links: Links) -> None:
         self._credentials = credentials
         self._store = store
         self._waits = waits
         self._key = credentials.secret_key
-        self._public_url = public_url
+        self._links = links
 
     def vault(self, errand: Errand) -> UserVault:
         return self._credentials.vault(errand.keeper, errand.user)
@@ -71,8 +71,7 @@ class SignIns:
         errand = Errand(policy.principal.key.keeper, user, server)
         record = json_text(_LinkRecord(Holder.of(policy), challenge))
         await self.vault(errand).swap(f"link/{errand.nonce}", None, record, time.time() + LINK_SECONDS)
-        base = self._public_url or own_url.get()()
-        return SignInLink(server, f"{base.rstrip('/')}{ROUTE}?ticket={quote(self._seal(_LINKS, errand))}")
+        return SignInLink(server, f"{self._links.base}{ROUTE}?ticket={quote(self._seal(_LINKS, errand))}")
 
     async def open(self, ticket: str, access: Access) -> OpenLink:
         """This does not use it up, since a chat app may fetch a link to show a preview."""

@@ -9,6 +9,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from gateway.common.patterns import is_glob, matches, matching
+from gateway.common.words import did_you_mean
 from gateway.errors import ConfigError
 from gateway.executor import rules
 from gateway.tools.source import Source
@@ -36,7 +37,9 @@ def check_operations(options: Mapping[str, Mapping[str, Any]], api: str, operati
     for pattern in options:
         is_checked = pattern.startswith(f"{api}__") and (pattern in guards or not is_glob(pattern))
         if is_checked and not matching([pattern], operations):
-            raise ConfigError(f"tools.{pattern} names no operation of openapi.{api}.{_advice(pattern, operations)}")
+            raise ConfigError(
+                f"tools.{pattern} names no operation of openapi.{api}.{did_you_mean(pattern, operations)}"
+            )
 
 
 class IdleGuards:
@@ -65,7 +68,7 @@ class IdleGuards:
             if is_undecided or matching([pattern], _left_out(owners)):
                 continue
             if not pattern.startswith("*"):
-                raise ConfigError(f"{_problem(pattern)}{_advice(pattern, source_of)}")
+                raise ConfigError(f"{_problem(pattern)}{did_you_mean(pattern, source_of)}")
             log.warning(_problem(pattern))  # it is not of one source, and may be meant for tools that are yet to come
 
     def check_call(self, name: str, source: Source) -> None:
@@ -104,8 +107,3 @@ def _is_near(pattern: str, name: str, source: Source) -> bool:
 
 def _problem(pattern: str) -> str:
     return f"tools.{pattern} names no tool, so it guards nothing."
-
-
-def _advice(pattern: str, names: Iterable[str]) -> str:
-    nearest = get_close_matches(pattern, list(names), n=1)
-    return f" Did you mean {nearest[0]}?" if nearest else ""

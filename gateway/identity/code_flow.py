@@ -1,6 +1,5 @@
 """Signing a person in through their browser: OpenID Connect's authorization code, with PKCE."""
 
-import base64
 import hashlib
 import hmac
 import secrets
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from gateway.errors import AuthenticationError
 from gateway.identity.issuer import Endpoints, Issuer, claim_at, invalid_token
+from gateway.identity.keys import url_safe
 from gateway.identity.people import Claims
 from gateway.identity.tokens import is_jwt
 
@@ -49,7 +49,7 @@ class CodeFlow:
             "scope": " ".join(dict.fromkeys(["openid", *scopes])),
             "state": self._derived("state"),
             "nonce": self._derived("nonce"),
-            "code_challenge": _base64(hashlib.sha256(self._derived("verifier").encode()).digest()),
+            "code_challenge": url_safe(hashlib.sha256(self._derived("verifier").encode()).digest()),
             "code_challenge_method": "S256",
         }
         return str(httpx.URL(_required(endpoints.authorization_endpoint)).copy_merge_params(query))
@@ -108,7 +108,7 @@ class CodeFlow:
         return claim_at(payload, settings.user_claim) is None or claim_at(payload, settings.groups_claim) is None
 
     def _derived(self, purpose: str) -> str:
-        return _base64(hmac.digest(self.secret.encode(), purpose.encode(), "sha256"))
+        return url_safe(hmac.digest(self.secret.encode(), purpose.encode(), "sha256"))
 
 
 def refused(code: str) -> AuthenticationError:
@@ -124,7 +124,3 @@ def _required(endpoint: str | None) -> str:
     if endpoint is None:
         raise AuthenticationError("The issuer offers no sign-in by authorization code.")
     return endpoint
-
-
-def _base64(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")

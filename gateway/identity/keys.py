@@ -170,8 +170,7 @@ class TokenAddress(msgspec.Struct, array_like=True, omit_defaults=True):
 
 def new_token(address: TokenAddress) -> str:
     """A token names its session, so it needs no index; the random part is what proves it."""
-    encoded = base64.urlsafe_b64encode(msgspec.json.encode(address)).decode().rstrip("=")
-    return f"{TOKEN_PREFIX}{encoded}.{secrets.token_urlsafe(32)}"
+    return f"{TOKEN_PREFIX}{url_safe(msgspec.json.encode(address))}.{secrets.token_urlsafe(32)}"
 
 
 def token_address(token: str) -> TokenAddress | None:
@@ -194,3 +193,7 @@ def fingerprint_of(key: KeySettings) -> str:
 
 def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
+
+
+def url_safe(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")
