@@ -13,27 +13,10 @@ import msgspec
 from gateway.cache.flights import Flights, Run
 from gateway.cache.memory import MemoryCacheStore
 from gateway.cache.prompts import PromptWatch
-from gateway.cache.reads import (
-    Answer,
-    Read,
-    about_of,
-    encode,
-    key_of,
-    label_of,
-    result_of,
-    scope_group,
-    user_group,
-)
+from gateway.cache.reads import Answer, Read, about_of, encode, key_of, label_of, result_of, scope_group, user_group
 from gateway.cache.redis import RedisCacheStore
 from gateway.cache.stats import CacheStats, summarise
-from gateway.cache.store import (
-    CacheStore,
-    Counts,
-    Key,
-    LimitName,
-    Limits,
-    digest,
-)
+from gateway.cache.store import CacheStore, Counts, Key, LimitName, Limits, digest
 from gateway.common.redis_link import RedisLink
 from gateway.errors import BadRequestError
 from gateway.formatters import plain
@@ -231,6 +214,7 @@ class ToolCallCache:
 
 
 def _check_limit(name: str, value: Any) -> None:
-    kinds, wanted = ((int, float), "a number of seconds") if name == "ttl" else ((int,), "a whole number")
+    kinds = (int, float) if name == "ttl" else (int,)
     if type(value) not in kinds or not 0 <= value < math.inf:
+        wanted = "a number of seconds" if name == "ttl" else "a whole number"
         raise BadRequestError(f"The cache's {name} must be {wanted}, 0 or more, not {value!r}.", param=name)

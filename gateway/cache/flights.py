@@ -9,26 +9,8 @@ from time import perf_counter
 from cachetools import TTLCache
 
 from gateway.cache.memory import MemoryCacheStore
-from gateway.cache.reads import (
-    Answer,
-    Read,
-    about_of,
-    decode,
-    digest_of,
-    encode,
-    hit,
-    key_of,
-    label_of,
-)
-from gateway.cache.store import (
-    NO_STAMP,
-    About,
-    CacheStore,
-    Entry,
-    Key,
-    Lookup,
-    digest,
-)
+from gateway.cache.reads import Answer, Read, about_of, decode, digest_of, encode, hit, key_of, label_of
+from gateway.cache.store import NO_STAMP, About, CacheStore, Entry, Key, Lookup, digest
 from gateway.errors import UnavailableError
 from gateway.toolspec import Freshness, ToolResult
 
@@ -146,7 +128,9 @@ class Flights:
         try:
             lookup = await self._store.get(key, flight.tags, is_use=not read.is_ahead, afresh=read.afresh)
             flight.lookup = lookup
-            flight.stamp = read.stamp = lookup.stamp if read.stamp is None else min(read.stamp, lookup.stamp)
+            if read.stamp is None or lookup.stamp < read.stamp:
+                read.stamp = lookup.stamp
+            flight.stamp = read.stamp
             flight.looked.set()
             if lookup.entry and not lookup.miss:
                 return lookup.entry

@@ -7,13 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.cache.store import (
-    About,
-    Entry,
-    Key,
-    Label,
-    digest,
-)
+from gateway.cache.store import About, Entry, Key, Label, digest
 from gateway.formatters import plain
 from gateway.toolspec import Attachment, ToolResult
 

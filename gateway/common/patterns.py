@@ -58,7 +58,10 @@ class _Automaton:
         self._ranges: list[tuple[str, str, int]] = []
         self._masks: dict[str, int] = {}
         self._answers: dict[str, bool] = {}
-        starts, stars, inverted, ends = [], [], [], []
+        starts = []
+        stars = []
+        inverted = []
+        ends = []
         bit = 0
         for glob in filter(is_glob, patterns):
             starts.append(bit)

@@ -102,8 +102,9 @@ class RedisLink:
                 yield found
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        await (client or self._single).aclose()
+        client = self._client or self._single
+        self._client = None
+        await client.aclose()
 
     async def _call(self, args: Sequence[Any], source: str = "", *, everywhere: bool = False, **target: Any) -> Any:
         from redis.exceptions import OutOfMemoryError, RedisClusterException, RedisError, ResponseError

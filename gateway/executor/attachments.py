@@ -35,7 +35,8 @@ class Attachments:
     def _save(self, policy: Policy, tool_name: str, result: ToolResult) -> Saved:
         workspace = Workspace(policy.workspace, self.quota_bytes)
         kept: list[Attachment] = []
-        files, problems = [], []
+        files = []
+        problems = []
         for given in result.attachments:
             room = sum(map(can_be_seen, kept)) < MAX_IMAGES
             try:
@@ -44,10 +45,10 @@ class Attachments:
                 problems.append(f"A file could not be attached: {error}")
                 continue
             kept.append(attachment)
-            path, media_type = str(attachment.path), str(attachment.media_type)
             if attachment.made:
+                path = str(attachment.path)
                 url = self.links.url(policy, path) if self.links else None
-                files.append(MadeFile(path, media_type, size, url))
+                files.append(MadeFile(path, str(attachment.media_type), size, url))
 
         data = result.data
         if is_bytes(result):
@@ -77,7 +78,8 @@ def _placed(workspace: Workspace, tool_name: str, given: Attachment, read_image:
         path = save_new(workspace, name or name_by_content(tool_name, given.data, media_type), given.data)
         return replace(given, path=path, media_type=media_type), len(given.data)
     with workspace.open(str(given.path)) as file:
-        size, beginning = os.fstat(file.fileno()).st_size, file.read(SIGNATURE_BYTES)
+        size = os.fstat(file.fileno()).st_size
+        beginning = file.read(SIGNATURE_BYTES)
         is_shown = read_image and size <= MAX_IMAGE_BYTES and image_type(beginning)
         data = beginning + file.read(MAX_IMAGE_BYTES) if is_shown else None
     return replace(given, data=data, media_type=media_type_of(beginning, given.path, given.media_type)), size

@@ -43,12 +43,11 @@ from gateway.toolspec import Attachment, ToolContext, ToolError, ToolResult
 
 T = TypeVar("T")
 
-_LONGEST_TITLE = 100
-
 log = logging.getLogger("toolway")
 
 _LIGHT_AS_HTML = LIGHT // 20  # its Markdown is parsed, which costs that much more than laying it out
 _ITEMS_AT_A_TIME = 500
+_LONGEST_TITLE = 100
 _OUTCOME_UNKNOWN = (
     "The gateway stopped while this call was running, so its outcome is unknown: it may or may not have taken effect."
 )
@@ -201,7 +200,8 @@ class ToolExecutor:
         if admitted is None:
             return None
         listing, call, additions = admitted
-        activity.admitted, running.untrusted = True, site.untrusted.get(asked.id)
+        activity.admitted = True
+        running.untrusted = site.untrusted.get(asked.id)
 
         async def finish() -> CallReport:
             result = await self._result(running, listing, call, activity)
@@ -266,7 +266,8 @@ class ToolExecutor:
             call = await self.plugins.before_call(call)
             additions = Additions(given, call.arguments)
         private = additions.names if additions else []
-        if quick := listing.schema.is_quick(call.arguments):
+        quick = listing.schema.is_quick(call.arguments)
+        if quick:
             call.arguments = listing.schema.check(call.arguments, private)
         else:
             call.arguments = await self._within_limit(
@@ -408,8 +409,10 @@ class ToolExecutor:
         )
         report.sign_in = running.sign_in
         if saved:
-            report.result.data, report.files = result.data, saved.files
-        activity.success, activity.message = result.success, result.error
+            report.result.data = result.data
+            report.files = saved.files
+        activity.success = result.success
+        activity.message = result.error
         await site.finished(report)
         if listing and self.on_result:
             self.on_result(site, listing, report)
@@ -418,7 +421,8 @@ class ToolExecutor:
 
 def _redacted(result: ToolResult, secrets: Secrets) -> ToolResult:
     """A copy whose data is plain. Bytes that are the whole of the data become an attachment too."""
-    data, attachments = result.data, list(result.attachments)
+    data = result.data
+    attachments = list(result.attachments)
     if not all(isinstance(each, Attachment) for each in attachments):
         raise ToolError("Each of a result's attachments must be an Attachment.")
     if isinstance(data, bytes | bytearray | memoryview) and data:

@@ -27,7 +27,8 @@ def load(entry: PluginSettings) -> list[Tool | type[Tool] | Plugin]:
     """Every `Tool` and `Plugin` at the source's top level. A tool's class stays one, since a plugin may make it."""
     try:
         source = _import(entry.source)
-        found = [prepare(each, entry) for each in (_members(source) if isinstance(source, ModuleType) else [source])]
+        members = _members(source) if isinstance(source, ModuleType) else [source]
+        found = [prepare(each, entry) for each in members]
     except ConfigError:
         raise
     except (Exception, SystemExit) as error:

@@ -6,7 +6,8 @@ from gateway.core.tokens import clip, estimate
 
 READ_RESULT = "read_result"
 
-_NOTICE_CHARS, _NOTICE_TOKENS = 200, 60
+_NOTICE_CHARS = 200
+_NOTICE_TOKENS = 60
 _CAN_GO_ON = " for the rest.]"
 
 
@@ -23,7 +24,8 @@ def fits(text: str, size: PageSize) -> bool:
 
 def page(text: str, offset: int, result_id: str | None, size: PageSize) -> str:
     """As much of the text as fits, from `offset` on."""
-    if fits(rest := text[offset : offset + size.chars + 1], size):
+    rest = text[offset : offset + size.chars + 1]
+    if fits(rest, size):
         return rest
     shown = rest[: size.chars - _NOTICE_CHARS]
     if size.tokens is not None:

@@ -124,7 +124,8 @@ class Plugins:
 
     async def after_call(self, call: ToolCall, result: ToolResult) -> ToolResult:
         for plugin in self._started:
-            if (changed := await self._hook(plugin, "after_call", "withheld the result", call, result)) is not None:
+            changed = await self._hook(plugin, "after_call", "withheld the result", call, result)
+            if changed is not None:
                 result = changed if isinstance(changed, ToolResult) else ToolResult(data=changed)
         return result
 

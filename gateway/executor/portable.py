@@ -40,11 +40,13 @@ class PortableSchema:
     def function(self, name: str, description: str) -> dict[str, Any]:
         """The end of a long description moves into the schema, where no provider limits it."""
         schema = self.schema
-        if len(description.encode("utf-16-le", "replace")) > 2 * DESCRIPTION_CHARS:
-            fits = description.encode("utf-16-le", "replace")[: 2 * DESCRIPTION_CHARS - 2].decode("utf-16-le", "ignore")
+        encoded = description.encode("utf-16-le", "replace")
+        if len(encoded) > 2 * DESCRIPTION_CHARS:
+            fits = encoded[: 2 * DESCRIPTION_CHARS - 2].decode("utf-16-le", "ignore")
             end = fits.rfind(" ", len(fits) // 2) + 1 or len(fits)
             rest = f"…{description[end:]}\n\n{schema.get('description', '')}".strip()
-            description, schema = f"{fits[:end]}…", schema | {"description": rest}
+            description = f"{fits[:end]}…"
+            schema = schema | {"description": rest}
         return {"name": name, "description": description, "parameters": schema}
 
     def _one_object(self, given: Any, depth: int) -> Schema:
@@ -52,8 +54,9 @@ class PortableSchema:
         if not isinstance(given, dict) or depth > _DEEPEST:
             return {"type": "object", "properties": {}}
         schema = modern_keywords(given)
-        parts = [*schema.get("allOf", ()), *([self._target(schema["$ref"])] if "$ref" in schema else [])]
-        parts = [self._one_object(part, depth + 1) for part in parts]
+        parts = [self._one_object(part, depth + 1) for part in schema.get("allOf", ())]
+        if "$ref" in schema:
+            parts.append(self._one_object(self._target(schema["$ref"]), depth + 1))
         choices = [self._one_object(each, depth + 1) for keyword in _ALTERNATIVES for each in schema.get(keyword, ())]
 
         forms: dict[str, list[Any]] = {}
@@ -104,7 +107,8 @@ class PortableSchema:
         room = SCHEMA_CHARS - len(msgspec.json.encode(self.schema))
         while self._waiting:
             reference = self._waiting.popleft()
-            name, target = self._names[reference], self._target(reference)
+            name = self._names[reference]
+            target = self._target(reference)
             size = len(msgspec.json.encode(target))
             if size <= room or not definitions:
                 definitions[name] = self._plain(target)
@@ -127,7 +131,8 @@ class PortableSchema:
                 legal = _ILLEGAL.sub("_", name).strip("_")
                 if not _LEGAL_NAME.fullmatch(legal) or legal in schema["properties"] or legal in self.real_names:
                     legal = f"{legal[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-                names[name], self.real_names[legal] = legal, name
+                names[name] = legal
+                self.real_names[legal] = name
         schema["properties"] = {names.get(name, name): each for name, each in schema["properties"].items()}
         if "required" in schema:
             schema["required"] = [names.get(name, name) for name in schema["required"]]

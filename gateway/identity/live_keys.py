@@ -183,11 +183,14 @@ class LiveKeys:
             return  # they are another gateway's keys
         async with self._changing() as keys:
             for name in keys.keys() & later.keys():
-                key, since = keys[name], later[name]
+                key = keys[name]
+                since = later[name]
                 if since.created_at == key.created_at:
-                    key.secrets, key.revoked_at = since.secrets, since.revoked_at
+                    key.secrets = since.secrets
+                    key.revoked_at = since.revoked_at
                 else:  # only a revoked key's name is given out again
-                    key.secrets, key.revoked_at = [], since.created_at
+                    key.secrets = []
+                    key.revoked_at = since.created_at
 
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator[dict[str, StoredKey]]:
