@@ -8,8 +8,8 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType, UnionType
-from typing import Any, TypeGuard
+from types import ModuleType
+from typing import Any
 
 import msgspec
 import msgspec.inspect
@@ -42,9 +42,9 @@ def load(entry: PluginSettings) -> list[Tool | type[Tool] | Plugin]:
 
 def prepare(found: Any, entry: PluginSettings) -> Tool | type[Tool] | Plugin:
     """A plugin as an instance that has its settings, however its `__init__` is written. A tool as it is."""
-    if isinstance(found, Tool) or _extends(found, Tool):
+    if isinstance(found, Tool) or (inspect.isclass(found) and issubclass(found, Tool)):
         return found
-    if _extends(found, Plugin):
+    if inspect.isclass(found) and issubclass(found, Plugin):
         if _takes_settings(found):
             return found(_settings(found, entry))
         found = found()
@@ -101,7 +101,7 @@ def _import_file(path: Path) -> ModuleType:
 
 def _members(module: ModuleType) -> list[Any]:
     public = {id(value): value for name, value in vars(module).items() if not name.startswith("_")}.values()
-    members = [value for value in public if isinstance(value, Tool | Plugin) or _extends(value, Tool | Plugin)]
+    members = [value for value in public if _is_member(value)]
     classes = [each for each in members if inspect.isclass(each)]
 
     def stands_alone(kind: type) -> bool:
@@ -117,8 +117,8 @@ def _members(module: ModuleType) -> list[Any]:
     return [each for each in members if not inspect.isclass(each) or stands_alone(each)]
 
 
-def _extends(value: Any, base: type | UnionType) -> TypeGuard[type[Any]]:
-    return inspect.isclass(value) and issubclass(value, base)
+def _is_member(value: Any) -> bool:
+    return issubclass(value, Tool | Plugin) if inspect.isclass(value) else isinstance(value, Tool | Plugin)
 
 
 def _takes_settings(kind: type[Plugin]) -> bool:
