@@ -6,7 +6,6 @@ Its messages, its task and a job are stored in one change. Whichever replica get
 import asyncio
 import math
 import sys
-import time
 from collections import Counter
 from contextlib import suppress
 
@@ -176,7 +175,7 @@ class BackgroundRuns:
         if run is None:
             return None
         due = run.record.expires_at
-        if run.record.outcome and due and due <= time.time():
+        if run.record.outcome and due and due <= self._store.clock.now():
             await self._engine.responses.delete(run)
             return None
         if not run.record.outcome:
