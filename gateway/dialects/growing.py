@@ -22,7 +22,7 @@ _ESCAPE = re.compile(r"\\u[dD][89abAB]..(?:\\u....|(?=[^\\]|\\[^u]))|\\u(?![dD][
 """Its group is the start of one that is not whole yet. The two halves of a character count as one."""
 
 
-class Draft(Struct):
+class CallDraft(Struct):
     """A call as far as it has arrived."""
 
     id: str = ""
@@ -80,7 +80,7 @@ class GrowingCalls:
         self._ids: list[str] = []
         self._arguments: list[_Arguments] = []
 
-    def news_in(self, drafts: list[Draft]) -> Delta | None:
+    def news_in(self, drafts: list[CallDraft]) -> Delta | None:
         """In the words of Chat's stream."""
         theirs = self.theirs(drafts)
         if not self.is_released:
@@ -100,7 +100,7 @@ class GrowingCalls:
                 break
         return {"tool_calls": fragments} if fragments else None
 
-    def theirs(self, drafts: list[Draft]) -> list[Draft]:
+    def theirs(self, drafts: list[CallDraft]) -> list[CallDraft]:
         """Up to the first whose name is still to be mended, since nobody knows yet whose that is."""
         found = []
         for draft in drafts:
@@ -110,7 +110,7 @@ class GrowingCalls:
                 found.append(draft)
         return found
 
-    def _may_begin(self, draft: Draft, is_last: bool) -> bool:
+    def _may_begin(self, draft: CallDraft, is_last: bool) -> bool:
         if not self._id_at and (not draft.id or draft.id in self._ids):
             return False
         text = "".join(draft.pieces[:8]).strip()
@@ -118,7 +118,7 @@ class GrowingCalls:
             return False
         return text.startswith("{")
 
-    def _opening(self, draft: Draft) -> dict[str, Any]:
+    def _opening(self, draft: CallDraft) -> dict[str, Any]:
         index = len(self._ids)
         self._ids.append(self._id_at(index) if self._id_at else draft.id)
         self._arguments.append(_Arguments())

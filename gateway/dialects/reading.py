@@ -12,7 +12,7 @@ from gateway.core.reply import Delta, Reply
 from gateway.core.state import Part, ProviderState
 from gateway.core.tokens import detail_of, estimate, estimate_message
 from gateway.dialects.costs import Receipt
-from gateway.dialects.growing import Draft
+from gateway.dialects.growing import CallDraft
 from gateway.dialects.sse import EventReader
 from gateway.errors import UpstreamError
 
@@ -35,7 +35,7 @@ class IncomingReply(Reply, ABC):
     def __init__(self) -> None:
         super().__init__()
         self.receipt = Receipt()
-        self.drafts: list[Draft] = []
+        self.drafts: list[CallDraft] = []
         """Its calls as far as a stream has brought them."""
         self._parts: list[Part] = []
 

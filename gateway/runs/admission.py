@@ -239,7 +239,8 @@ def _names_its_tools(ask: Ask, agent: AgentSettings | None, record: SessionRecor
 def _hosted(engine: Engine, policy: Policy, ask: Ask, may_run_tools: bool) -> tuple[list[str], list[str]]:
     """The names of our tools that serve the request's hosted ones, and the labels of those that none serves."""
     permitted = engine.executor.permitted(policy) if ask.hosted and may_run_tools else []
-    served, unserved = [], []
+    served = []
+    unserved = []
     for hosted in ask.hosted:
         if names := [each.name for each in permitted if _serves(each, hosted.tools)]:
             served += names
@@ -301,12 +302,11 @@ def _instructions(engine: Engine, policy: Policy, agent: AgentSettings | None, m
 def _check_model(policy: Policy, name: str, fields: Iterable[str]) -> None:
     if request := current_request.get():  # now, so that a refusal is counted under its model
         request.model = name
-    key, only = policy.principal.key, policy.session.record.model if policy.session else None
+    key = policy.principal.key
+    only = policy.session.record.model if policy.session else None
     if not matches(key.models, name):
-        raise ForbiddenError(
-            f"This {'person' if policy.principal.person else 'key'} is not permitted to use the model {name[:200]!r}.",
-            param="model",
-        )
+        who = "person" if policy.principal.person else "key"
+        raise ForbiddenError(f"This {who} is not permitted to use the model {name[:200]!r}.", param="model")
     if only and name != only:
         raise ForbiddenError(f"This session is only permitted to use the model {only!r}.", param="model")
     if only or key.models is not None:
@@ -326,11 +326,14 @@ def check_path(principal: Principal, path: str) -> None:
 
 async def admit_other_path(engine: Engine, principal: Principal, request: Passthrough) -> tuple[Policy, Passthrough]:
     """Returns the request with its model, and less its `gateway` object."""
-    routing, fields = _Routing(), {}
+    routing = _Routing()
+    fields = {}
     if request.body and "multipart/" not in request.headers.get("content-type", "").lower():
-        body, limits = request.body, engine.config.limits
+        body = request.body
+        limits = engine.config.limits
         await off_loop_if_heavy(body, lambda: check_body(body, limits.json_depth, limits.json_values), HEAVY_BYTES)
-        routing, fields = decode(request.body, _ROUTING), fields_in(request.body)
+        routing = decode(body, _ROUTING)
+        fields = fields_in(body)
         request = replace(request, body=msgspec.json.encode(fields), model=routing.model)
     policy = await engine.access.policy(principal, (routing.gateway or GatewayOptions()).fill_from(request.headers))
     if routing.model in engine.agents:

@@ -16,6 +16,7 @@ from gateway.records.activities import current_request
 from gateway.runs import steps
 from gateway.runs.events import Replied, Stepped
 from gateway.runs.log import Log
+from gateway.runs.repeats import RETRY_COUNT
 from gateway.session import Entry
 from gateway.turn import Turn, confirmation
 
@@ -96,7 +97,7 @@ def _says_yes(question: Entry, said: list[Entry], waits: Waits) -> bool:
 def _is_sent_again(entries: list[Entry]) -> bool:
     """An SDK's retry of the yes that led to this question. Its reply was lost, so the user has not seen it."""
     request = current_request.get()
-    if request is None or request.headers.get("x-stainless-retry-count", "0") == "0":
+    if request is None or request.headers.get(RETRY_COUNT, "0") == "0":
         return False
     *earlier, last = entries
     before = next((entry for entry in reversed(earlier) if entry.role == "user"), None)

@@ -26,7 +26,7 @@ from gateway.runs.relayed_copy import RelayedCopy
 from gateway.runs.repeats import REPLAYED, RETRY_COUNT, Claim, ClaimOutcome
 from gateway.runs.responses import Recalled
 from gateway.runs.run import Run, reason_for
-from gateway.runs.standard import Answer
+from gateway.runs.standard import PendingReply
 from gateway.turn import Turn
 
 
@@ -135,7 +135,7 @@ class Responder:
         await self._sink.end(data, complete=replied.is_complete)
         return True
 
-    async def _get_reply(self) -> Answer | None:
+    async def _get_reply(self) -> PendingReply | None:
         """Send all of it but its last bytes, which wait until the run is stored."""
         run = self._run
         turn = run.turn
@@ -143,7 +143,7 @@ class Responder:
         relay = self._relay
         if relay and turn.is_relayed:
             relayed = await send(relay, self._engine.upstreams, run.bill, sink)
-            return Answer.of(relayed, run.bill.usage) if relayed else None
+            return PendingReply.of(relayed, run.bill.usage) if relayed else None
         route = relay.route if relay else None
         if turn.mode == "standard" and turn.ask.api == "chat":
             return await run.standard(sink, route=route)
@@ -159,11 +159,11 @@ class Responder:
         finished = await run.auto(emit)
         assert finished, "only a background run is put down"
         ending = Ending.of(finished)
-        return Answer(ending, await last_bytes(writer, ending, run.model_name))
+        return PendingReply(ending, await last_bytes(writer, ending, run.model_name))
 
     # What is kept of it
 
-    async def _keep(self, replied: Answer) -> bytes:
+    async def _keep(self, replied: PendingReply) -> bytes:
         """Ready the reply to be stored with the run's end. Returns its last bytes, as the client is to get them."""
         run = self._run
         data = replied.last_bytes

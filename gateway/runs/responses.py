@@ -13,6 +13,7 @@ from msgspec import Raw, Struct
 
 from gateway.config import Limits
 from gateway.core.ask import Ask
+from gateway.core.encoding import json_digest
 from gateway.dialects.responses import asking, ids, objects
 from gateway.dialects.responses.items import Item, listed
 from gateway.errors import NotFoundError, TooLargeError
@@ -193,11 +194,11 @@ class StoredResponses:
         stored = Input(items)
         if quoted and quoted.home == writer.home and quoted.record.input_digest:
             shared = quoted.record.input_items
-            if _digest(items[:shared]) == quoted.record.input_digest:
+            if json_digest(items[:shared]) == quoted.record.input_digest:
                 stored = Input(items[shared:], after=quoted.record.id)
         if is_whole:
             run.input_items = len(items)
-            run.input_digest = _digest(items)
+            run.input_digest = json_digest(items)
         writer.keep("input", msgspec.json.encode(stored), expires=not is_whole)
 
     def start_lifetime(self, writer: RunWriter) -> None:
@@ -325,7 +326,3 @@ def _output_in(body: bytes | None) -> list[Item]:
     if gist is None:
         return []
     return gist.output or []
-
-
-def _digest(items: list[Item]) -> str:
-    return hashlib.sha256(msgspec.json.encode(items)).hexdigest()[:32]

@@ -26,7 +26,7 @@ from gateway.runs.events import Ended, StoredError
 from gateway.runs.log import Log
 from gateway.runs.records import DAY, RunRecord
 from gateway.runs.responses import not_found
-from gateway.runs.standard import Answer, StandardMode
+from gateway.runs.standard import PendingReply, StandardMode
 from gateway.runs.writer import RunWriter
 from gateway.session import Entry, Session
 from gateway.session.draft import Draft
@@ -207,7 +207,7 @@ class Run:
         self._last_entries = self._auto.last_entries
         return finished
 
-    async def standard(self, sink: Sink, writer: ReplyWriter | None = None, route: Route | None = None) -> Answer:
+    async def standard(self, sink: Sink, writer: ReplyWriter | None = None, route: Route | None = None) -> PendingReply:
         """With a `writer`, the request has been translated, and so is its reply. It goes on along a relay's `route`."""
         conversation = Conversation(self.turn, self.log.draft, self._notes) if self.log.draft else None
         self._model = StandardMode(self.turn, sink, writer, self.engine.executor, self.bill, self._notes, conversation)

@@ -34,7 +34,7 @@ from gateway.upstream import Affinity, ModelCall, Question, Upstreams
 from gateway.upstream.route import Route
 
 
-class Answer(Struct, frozen=True):
+class PendingReply(Struct, frozen=True):
     """A reply, of which the client has yet to get the end."""
 
     ending: Ending
@@ -44,7 +44,7 @@ class Answer(Struct, frozen=True):
     is_complete: bool = True
 
     @classmethod
-    def of(cls, relayed: Relayed, usage: Usage, entry: Entry | None = None) -> "Answer":
+    def of(cls, relayed: Relayed, usage: Usage, entry: Entry | None = None) -> "PendingReply":
         is_complete = relayed.tap.finished and not relayed.tap.failure
         return cls(Ending({}, "stop", usage, usage), relayed.ending, entry, is_complete)
 
@@ -66,7 +66,7 @@ class StandardMode(Struct):
         """Of the model that is answering."""
         return self._translation.model if self._translation else self.turn.model
 
-    async def run(self, upstreams: Upstreams, route: Route | None) -> Answer:
+    async def run(self, upstreams: Upstreams, route: Route | None) -> PendingReply:
         """`route` is that of a relay which has come to an upstream that needs the request translated."""
         turn = self.turn
         conversation = self.conversation
@@ -146,7 +146,7 @@ class StandardMode(Struct):
         self.sink.begin(200, STREAM_HEADERS if ask.stream else JSON_HEADERS)
         return question
 
-    async def _end_translated(self, call: ModelCall, answered: Question) -> Answer:
+    async def _end_translated(self, call: ModelCall, answered: Question) -> PendingReply:
         translation = self._translation
         reply = answered.reply
         assert translation
@@ -162,7 +162,7 @@ class StandardMode(Struct):
         ignored = tuning.as_named_in(self.turn.ask, reply.ignored)
         ending = Ending(reply.public_extras() | shown, reason, usage, usage, None, ignored, reply.stop_sequence)
         last_bytes = translation.writer.finish(ending, translation.model)
-        return Answer(ending, last_bytes, entry if is_recorded else None)
+        return PendingReply(ending, last_bytes, entry if is_recorded else None)
 
     @property
     def _is_recorded(self) -> bool:
@@ -170,14 +170,14 @@ class StandardMode(Struct):
         return bool(self.turn.session or self.turn.wants_reasoning_back)
 
 
-def _end_relayed(call: ModelCall, relayed: Relayed) -> Answer:
+def _end_relayed(call: ModelCall, relayed: Relayed) -> PendingReply:
     tap = relayed.tap
     entry = None
     if reply := tap.whole_reply:
         calls = reply.calls(set())
         as_sent = [each if each.replaced_id is None else replace(each, id=each.replaced_id) for each in calls]
         entry = _entry_of(call, reply, calls, reply.message(as_sent))
-    return Answer.of(relayed, call.usage or {}, entry)
+    return PendingReply.of(relayed, call.usage or {}, entry)
 
 
 def _entry_of(call: ModelCall, reply: Reply, calls: list[Call], shown: Message) -> Entry:

@@ -119,16 +119,19 @@ def _save_documents(entry: Entry, documents: Sequence[tuple[str, str]], workspac
 
 def _save_files(entry: Entry, workspace: Workspace, can_read: bool) -> list[str]:
     """Providers read a PDF themselves. They refuse most other files, so those are left to the tools."""
-    kept, paths = [], []
+    kept = []
+    paths = []
     for part in parts_of(entry.message or {}):
         if (data := _inline_data(part)) is None:
             kept.append(part)
             continue
         name = plain_name(str(part["file"].get("filename") or ""))
-        head = _DATA_URL.match(data)
-        stated_type, encoded = (head[1], data[head.end() :]) if head else (None, data)
+        stated_type = None
+        if head := _DATA_URL.match(data):
+            stated_type = head[1]
+            data = data[head.end() :]
         try:
-            content = base64.b64decode(encoded.encode().translate(None, _WHITESPACE), validate=True)
+            content = base64.b64decode(data.encode().translate(None, _WHITESPACE), validate=True)
         except (binascii.Error, ValueError):
             raise BadRequestError(f"The file_data of {name or 'a file'} is not base64.", param="messages") from None
         media_type = media_type_of(content, name, stated_type)
@@ -155,7 +158,8 @@ def _uploads(workspace: Workspace, last_turn: list[Entry], told: list[str]) -> l
 
     A user may upload the next file while the model is still answering.
     """
-    began, ended = (last_turn[end].created_at.timestamp() if last_turn else 0 for end in (0, -1))
+    began = last_turn[0].created_at.timestamp() if last_turn else 0
+    ended = last_turn[-1].created_at.timestamp() if last_turn else 0
     said = "\n".join(text_of(entry.message or {}) for entry in last_turn)
     names = {each.path for each in workspace.list(recursive=True) if each.type == "file"} - set(told)
     changed = {"/".join(each.parts): each.status.st_mtime for each in workspace.walk() if each.status.st_mtime > began}

@@ -4,13 +4,13 @@ from typing import Any
 
 from gateway.core.calls import Call, read_arguments
 from gateway.core.encoding import json_text
-from gateway.dialects.growing import Draft
+from gateway.dialects.growing import CallDraft
 
 _CALL_KEYS = {"index", "id", "type", "function"}
 _FUNCTION_KEYS = {"name", "arguments"}
 
 
-class _Draft(Draft):
+class _Draft(CallDraft):
     extras: dict[str, Any] = {}
     named_again: bool = False
     """The latest fragment had the name and no arguments. What follows shows whether it began another call."""
@@ -36,7 +36,7 @@ class _Draft(Draft):
 class CallCollector:
     """Providers disagree on what `index`, `id` and `name` mean in a fragment, so no one of them is trusted alone."""
 
-    def __init__(self, growing: list[Draft]) -> None:
+    def __init__(self, growing: list[CallDraft]) -> None:
         """`growing` gains each call as it begins."""
         self._growing = growing
         self._drafts: list[_Draft] = []

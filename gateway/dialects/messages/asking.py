@@ -11,7 +11,7 @@ from gateway.core.decoding import convert, decode
 from gateway.core.options import GatewayOptions, fields_in, read_options
 from gateway.dialects.asking import SEAL, Translation
 from gateway.dialects.cures import without
-from gateway.dialects.messages.content import Reader, Turn
+from gateway.dialects.messages.content import ContentReader, SentMessage
 from gateway.dialects.messages.tools import Choice, read_tools
 
 _PLAIN_DISPLAYS = (None, "summarized", "omitted")
@@ -54,7 +54,7 @@ class _Output(Struct):
 class _Translated(Struct):
     """The other fields that the gateway can honour."""
 
-    messages: list[Turn]
+    messages: list[SentMessage]
     system: str | list[dict[str, Any]] | None = None
     max_tokens: Annotated[int, Meta(ge=0)] | None = None
     stop_sequences: list[str] | None = None
@@ -96,7 +96,7 @@ def translate(ask: Ask) -> Ask:
     given = ask.decoded(_TRANSLATED)
     asked = convert(given, _Translated)
     translation = Translation()
-    reader = Reader(translation.ignored)
+    reader = ContentReader(translation.ignored)
     messages = reader.read(asked.system, asked.messages)
     names = read_tools(translation, asked.tools or [], asked.tool_choice, reader.tool_changes)
     if reader.effort:

@@ -34,7 +34,7 @@ class _Effort(Struct):
     effort: str | None = None
 
 
-class Turn(Struct):
+class SentMessage(Struct):
     role: str
     content: str | list[Block] | None = None
     clear_at: str | None = None
@@ -81,7 +81,7 @@ class _ChangedTool(Struct):
     definition: dict[str, Any] | None = None
 
 
-class Reader:
+class ContentReader:
     effort: str | None = None
     """The latest that a system message has set."""
 
@@ -90,7 +90,7 @@ class Reader:
         self.documents: list[tuple[str, str]] = []
         self._ignored = ignored
 
-    def read(self, system: str | list[Block] | None, turns: list[Turn]) -> list[Message]:
+    def read(self, system: str | list[Block] | None, turns: list[SentMessage]) -> list[Message]:
         messages = self._said("system", system, "system")
         last_of_the_user = len(turns) - 1
         while last_of_the_user > 0 and turns[last_of_the_user].role != "user":

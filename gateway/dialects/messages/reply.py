@@ -10,7 +10,7 @@ from gateway.core.reply import Delta
 from gateway.core.state import Part
 from gateway.dialects.costs import read_messages_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
-from gateway.dialects.growing import Draft
+from gateway.dialects.growing import CallDraft
 from gateway.dialects.reading import IncomingReply, as_text, joined
 from gateway.errors import UpstreamError
 
@@ -86,7 +86,7 @@ class MessagesReply(IncomingReply):
                 visible |= self._grow(block, name, opening.get(name))
         elif opening["type"] == "tool_use":
             pieces = block.pieces["partial_json"] = []
-            self.drafts.append(Draft(as_text(opening["id"]), as_text(opening["name"]), pieces))
+            self.drafts.append(CallDraft(as_text(opening["id"]), as_text(opening["name"]), pieces))
         return visible
 
     def _grow(self, block: _Block, name: str, piece: Any) -> Delta:

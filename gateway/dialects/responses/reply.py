@@ -9,7 +9,7 @@ from gateway.core.reply import Delta
 from gateway.core.state import Part
 from gateway.dialects.costs import read_responses_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
-from gateway.dialects.growing import Draft
+from gateway.dialects.growing import CallDraft
 from gateway.dialects.reading import IncomingReply, as_text, joined
 from gateway.errors import UpstreamError
 
@@ -41,7 +41,7 @@ class ResponsesReply(IncomingReply):
     def __init__(self) -> None:
         super().__init__()
         self._outputs: dict[Any, _Output] = {}
-        self._drafts_by_key: dict[Any, Draft] = {}
+        self._drafts_by_key: dict[Any, CallDraft] = {}
         self._begun: set[str] = set()
         """The fields that have had text."""
 
@@ -74,9 +74,9 @@ class ResponsesReply(IncomingReply):
 
     def _begin_call(self, event: dict[str, Any], item: dict[str, Any]) -> None:
         if item.get("type") == "custom_tool_call":
-            self.drafts.append(Draft())  # it has a place among the calls, and no arguments to pass on
+            self.drafts.append(CallDraft())  # it has a place among the calls, and no arguments to pass on
         elif item.get("type") == "function_call":
-            draft = Draft(as_text(item.get("call_id")), as_text(item.get("name")))
+            draft = CallDraft(as_text(item.get("call_id")), as_text(item.get("name")))
             self._drafts_by_key[_key_of(event)] = draft
             self.drafts.append(draft)
 
