@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from gateway.config import DEFAULT_KEY
 from tests.support.background import eventually
 from tests.support.gateways import assistant, payloads, system, user
 from tests.support.model import call, fail, say, whole
@@ -265,6 +266,19 @@ def test_nothing_stays_of_one_whose_chain_is_deleted_as_it_runs(serve, store, mo
         assert list(events)[-1]["type"] == "response.failed"
 
     assert b"<opening>" not in held(gateway, store)
+
+
+def test_the_dashboard_says_where_its_messages_are_until_they_are_taped(serve, model):
+    gateway = serve()
+    model.always(say("Noted."))
+    response_id = respond(gateway, transcript(1))["id"]
+
+    def page():
+        return gateway.http.get("/dashboard/session", params={"key": DEFAULT_KEY, "id": response_id}).text
+
+    assert f"/v1/responses/{response_id}/input_items" in page()
+    respond(gateway, "More", previous_response_id=response_id)
+    assert "question 1" in page()
 
 
 def test_its_question_can_be_confirmed(shop, model):
