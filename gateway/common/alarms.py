@@ -6,13 +6,14 @@ from contextvars import Context, copy_context
 from math import inf
 from time import monotonic
 
-_GRAIN_SECONDS = 0.02
+_LEAST_DELAY_SECONDS = 0.02
+_DELAY_SECONDS_EACH = 0.0001
 
 
 class Alarms:
     """They share one of the loop's timers, since to make and cancel one is a thirtieth of a relayed request.
 
-    An alarm may ring `_GRAIN_SECONDS` late. Times are by the monotonic clock.
+    An alarm may ring a little late. Times are by the monotonic clock.
     """
 
     def __init__(self) -> None:
@@ -23,16 +24,19 @@ class Alarms:
     def set(self, ring: Callable[[], None], due: float) -> None:
         """It rings once, in the context of the task that has set it."""
         self._set[ring] = due, copy_context()
-        if due + _GRAIN_SECONDS < self._next_look:
-            self._look_at(due)
+        self._look_soon_after(due)
 
     def clear(self, ring: Callable[[], None]) -> None:
         self._set.pop(ring, None)
 
-    def _look_at(self, when: float) -> None:
+    def _look_soon_after(self, due: float) -> None:
+        """A look goes through all the alarms, so the more there are, the more of them it waits for."""
+        when = due + _LEAST_DELAY_SECONDS + _DELAY_SECONDS_EACH * len(self._set)
+        if when >= self._next_look:
+            return
         if self._timer:
             self._timer.cancel()
-        self._next_look = when + _GRAIN_SECONDS
+        self._next_look = when
         # An empty context, or the timer would keep the request that happened to start it.
         self._timer = asyncio.get_running_loop().call_later(
             self._next_look - monotonic(), self._look, context=Context()
@@ -47,7 +51,7 @@ class Alarms:
                     alarm[1].run(ring)
         finally:
             if self._set:
-                self._look_at(min(due for due, _ in self._set.values()))
+                self._look_soon_after(min(due for due, _ in self._set.values()))
 
 
 class TimeLimit:

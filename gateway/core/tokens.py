@@ -104,6 +104,10 @@ def reported_usage(usage: Any) -> Usage | None:
         total = prompt + completion
     if not total:
         return None
+    if not (prompt or completion):  # some embedders and rerankers give only a total
+        prompt = total
+    elif total > prompt + completion:  # some providers count the reasoning only in the total
+        completion = total - prompt
     counted: Usage = usage | {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": total}
     details = usage.get("prompt_tokens_details")
     if not isinstance(details, dict):

@@ -38,8 +38,7 @@ class Tokens(Struct, frozen=True):
     @classmethod
     def of(cls, usage: Usage) -> Self:
         prompt = min(usage["prompt_tokens"], MOST_TOKENS)
-        # Some providers count the reasoning only in the total.
-        output = min(max(usage["completion_tokens"], usage["total_tokens"] - prompt), MOST_TOKENS)
+        output = min(usage["completion_tokens"], MOST_TOKENS)
         if "prompt_tokens_details" not in usage:
             return cls(prompt, output)
         read = min(max(detail_of(usage, "prompt_tokens_details", "cached_tokens") or 0, 0), prompt)

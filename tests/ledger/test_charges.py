@@ -172,3 +172,18 @@ def test_a_running_call_holds_the_price_of_its_tier(serve, model, monkeypatch):
     running.join()
 
     assert refusal.json()["error"]["code"] == "budget_in_flight"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("usage", "booked", "usd"),
+    [(chat(1000, 5, total_tokens=1100), (1000, 100), 0.00225), ({"total_tokens": 1000}, (1000, 0), 0.00125)],
+    ids=["reasoning", "only a total"],
+)
+def test_tokens_that_are_only_in_the_total_are_booked_as_they_are_priced(serve, model, usage, booked, usd):
+    gateway = serve()
+    model.always(reply_in("chat", usage, {}))
+
+    record = record_of(gateway, gateway.post_chat(model="gpt-5"))
+
+    assert ((record["input_tokens"], record["output_tokens"]), record["usd"]) == (booked, pytest.approx(usd))

@@ -472,3 +472,16 @@ def test_a_replica_that_was_down_erases_its_own_disk(start, site):
     start(data_dir=site.folder / "away")
 
     eventually(lambda: not site.traces(ANN), 20)
+
+
+@only_sqlite
+@pytest.mark.parametrize("beginning", ["x" * 200, "twk_" + "x" * 30], ids=["cut", "masked"])
+def test_names_that_the_ledger_changes_stay_apart(start, beginning):
+    gateway = start()
+    gateway.chat("Hi", user=f"{beginning}1", model="first-model")
+    gateway.chat("Hi", user=f"{beginning}2", model="second-model")
+
+    erase(gateway, f"{beginning}1")
+
+    rows = exported(gateway, f"{beginning}2")["ledger/requests.jsonl"]
+    assert ("first-model" in rows, "second-model" in rows, len(listed(gateway))) == (False, True, 1)

@@ -185,7 +185,7 @@ class Ledger:
 
     def digest_of(self, key: str, user: str) -> str:
         """What the ledger knows a user by, once it no longer has their name."""
-        return erasing.digest_of(key, self.rows.mask.labels[user] or "")
+        return erasing.digest_of(key, self.rows.mask.users[user] or "")
 
     async def users(self, key: str, after: str, limit: int) -> list[str]:
         """In the order of their UTF-8 bytes."""
@@ -207,7 +207,7 @@ class Ledger:
     async def rows_of(self, table: Literal["requests", "events"], key: str, user: str) -> AsyncIterator[list[str]]:
         """Pages of them as JSON, the oldest first."""
         await self._save()
-        name = self.rows.mask.labels[user] or ""
+        name = self.rows.mask.users[user] or ""
         if table == "requests":
             async for page in erasing.rows_of(self.database, table, "user_id", name, key):
                 yield [row.record for row in page]
@@ -221,7 +221,7 @@ class Ledger:
         await self._save()
         source = f"requests {self.database.through('requests_user_id')}"
         sql = f"SELECT DISTINCT session_id FROM {source} WHERE user_id = ? AND key = ? AND session_id IS NOT NULL"
-        return [session_id for (session_id,) in await self.database.read(sql, [self.rows.mask.labels[user], key])]
+        return [session_id for (session_id,) in await self.database.read(sql, [self.rows.mask.users[user], key])]
 
     async def turns_in(self, key: str, session_id: str, since: datetime) -> list[RequestSummary]:
         """The requests in a session that asked a model or called a tool, in the order in which they ended."""

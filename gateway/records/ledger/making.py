@@ -32,6 +32,7 @@ class RowMaker:
     def forget_words(self) -> None:
         """Whoever's they are."""
         self.mask.labels.clear()
+        self.mask.users.clear()
         for upstream, (ended, call) in self.latest_calls.items():
             self.latest_calls[upstream] = ended, replace(call, message=None, prompt=None, answer=None)
 
@@ -49,7 +50,7 @@ class RowMaker:
             id=request.id,
             created_at=datetime.fromtimestamp(request.began, UTC),
             key=asker.key or None,
-            user=labels[asker.user],
+            user=self.mask.users[asker.user],
             session_id=labels[asker.session_id],
             route=f"{request.method} {request.route}",
             model=labels[asker.model],
@@ -143,14 +144,14 @@ class RowMaker:
             kind=kind,
             created_at=now(),
             key=key,
-            user=mask.labels[user],
+            user=mask.users[user],
             request_id=mask.text(request_id.get()),
             arguments=mask.data(arguments),
             outcome=outcome,
         )
 
     def name_approver(self, event: AuditEvent, approver: str | None, key: str | None) -> None:
-        event.approver = self.mask.labels[approver]
+        event.approver = self.mask.users[approver]
         event.approver_key = key
 
     def name_call(self, event: AuditEvent, session_id: str | None, tool: str, call_id: str) -> None:

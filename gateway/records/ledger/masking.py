@@ -1,5 +1,6 @@
 """Making text and arguments fit to keep: with no secrets, of a bounded size, and storable in any database."""
 
+import hashlib
 import re
 from collections.abc import Callable
 from itertools import islice
@@ -36,7 +37,9 @@ class Mask:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         self.labels = _Labels(self._name)
-        """Look a text up to mask it. It is for what comes again and again, such as the name of a model or a user."""
+        """Look a text up to mask it. It is for what comes again and again, such as the name of a model."""
+        self.users = _Labels(self._user)
+        """The same for people's names. No two come out alike, since rows are exported and erased by them."""
 
     def text(self, text: str | None, longest: int = _LONGEST_TEXT) -> str | None:
         """A secret is masked before the text is cut, since half of one would not be recognised."""
@@ -57,6 +60,13 @@ class Mask:
 
     def _name(self, text: str) -> str:
         return self.text(text, _LONGEST_NAME) or ""
+
+    def _user(self, name: str) -> str:
+        masked = self._name(name)
+        if masked == name:
+            return name
+        ending = "…" + hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()[:16]
+        return masked[: _LONGEST_NAME - len(ending)] + ending
 
     def _clean(self, text: str) -> str:
         text = text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
