@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from gateway.config import DEFAULT_KEY
+from gateway.runs import transcripts
 from tests.support.background import eventually
 from tests.support.gateways import assistant, payloads, system, user
 from tests.support.model import call, fail, say, whole
@@ -301,3 +302,16 @@ def test_a_turn_that_fails_is_stored_only_if_it_did_something(shop, store, model
 
     response_id = post_response(gateway, transcript(1)).headers["x-response-id"]
     assert input_of(gateway, response_id) == transcript(1)
+
+
+def test_a_deletion_that_was_cut_short_does_not_stop_an_export(serve, store, model):
+    gateway = serve(store=store)
+    model.always(say("Noted."))
+    kept, half_deleted = talk(gateway, 2, user="ann")
+    run = gateway.run(gateway.kit.engine.responses.load(half_deleted))
+    gateway.run(transcripts.release(store, run.record.transcript))
+
+    with zipfile.ZipFile(io.BytesIO(gateway.http.get("/api/users/ann/export").content)) as archive:
+        exported = b"".join(map(archive.read, archive.namelist()))
+
+    assert (kept.encode() in exported, b"<question 1>" in exported) == (True, False)

@@ -26,6 +26,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.common.redaction import Secrets
+from gateway.errors import NotFoundError
 from gateway.runs.conversations import METADATA, METADATA_AUTHOR
 from gateway.runs.engine import Engine
 from gateway.runs.records import load_run, runs_in
@@ -131,10 +132,15 @@ class _Export:
         for record in await runs_in(engine.store, session.home):
             if not record.is_response or caller not in (None, record.caller):
                 continue
-            if run := await load_run(engine.sessions, session.home, record.id, "response"):
+            run = await load_run(engine.sessions, session.home, record.id, "response")
+            if run is None:
+                continue
+            try:
                 items = await engine.responses.input_items(run)
-                response = msgspec.json.format(run.parts["response"] or b"null", indent=-1)
-                yield msgspec.json.encode({"id": record.id, "input": items, "response": Raw(response)}) + b"\n"
+            except NotFoundError:  # its deletion has begun
+                continue
+            response = msgspec.json.format(run.parts["response"] or b"null", indent=-1)
+            yield msgspec.json.encode({"id": record.id, "input": items, "response": Raw(response)}) + b"\n"
 
 
 async def _credentials_of(engine: Engine, user: User) -> dict[str, str | None]:
