@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Collection, Set
-from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -11,7 +10,7 @@ from msgspec import Raw, Struct
 
 from gateway.core.ask import Ask, HostedTool
 from gateway.core.encoding import text_or_json
-from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, one_system_message, parts_of, text_of
+from gateway.core.messages import SYSTEM_ROLES, Message, call_ids, one_system_message, parts_of, role_of, text_of
 from gateway.core.transcript import leading_instructions, order_with_results_first
 from gateway.dialects.parts import Part, as_content, text_part
 from gateway.errors import BadRequestError
@@ -20,7 +19,6 @@ SEAL = "toolway.1."
 """Begins what we give a client in place of sealed reasoning. The turn's id follows."""
 
 _encode = msgspec.json.Encoder().encode
-_role_of = itemgetter("role")
 _LEGAL_NAME = re.compile("[A-Za-z0-9_-]{1,64}")
 _PROVIDERS_FIELDS = (
     *("seed", "stop", "frequency_penalty", "presence_penalty", "repetition_penalty", "top_k", "min_p"),
@@ -140,7 +138,7 @@ def in_order(messages: list[Message]) -> dict[int, Message]:
         for index, message in enumerate(messages[count:], count)
         if message["role"] not in SYSTEM_ROLES or text_of(message).strip()
     }
-    if "tool" not in map(_role_of, messages):
+    if "tool" not in map(role_of, messages):
         return ordered | rest
     rest = _with_one_result_each(rest)
     indexes = list(rest)

@@ -16,6 +16,8 @@ from gateway.errors import ConfigError
 STORE_VERSION = 3
 _LEAST_JUMP_SECONDS = 1
 _JUMP_LASTS_SECONDS = 60
+_ELAPSED = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+"""It goes on while the machine sleeps, so waking is no jump. On Linux, `time.monotonic` does not."""
 PIECE_BYTES = 1 << 20
 """How much a store moves at a time, so that other requests get their turn."""
 
@@ -78,11 +80,11 @@ class SteadyClock:
     anything nor put a deadline off, so a jump forward counts only once it has lasted."""
 
     def __init__(self) -> None:
-        self._offset = time.time() - time.monotonic()
+        self._offset = time.time() - time.clock_gettime(_ELAPSED)
         self._jumped_at: float | None = None
 
     def now(self) -> float:
-        elapsed = time.monotonic()
+        elapsed = time.clock_gettime(_ELAPSED)
         offset = time.time() - elapsed
         has_lasted = self._jumped_at is not None and elapsed - self._jumped_at >= _JUMP_LASTS_SECONDS
         if has_lasted or offset < self._offset + _LEAST_JUMP_SECONDS:

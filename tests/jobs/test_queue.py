@@ -21,7 +21,8 @@ HOUR = 3600
 @pytest.fixture
 def clock(monkeypatch):
     """A change to `now` is time that passes, and one to `ahead` is a jump."""
-    clock = SimpleNamespace(now=time.time(), ahead=0, time=lambda: clock.now + clock.ahead, monotonic=lambda: clock.now)
+    clock = SimpleNamespace(now=time.time(), ahead=0, time=lambda: clock.now + clock.ahead)
+    clock.clock_gettime = lambda _: clock.now
     monkeypatch.setattr(base, "time", clock)
     monkeypatch.setattr(queue, "_POLL_SECONDS", 0.01)
     return clock

@@ -139,6 +139,17 @@ async def test_a_clock_that_is_fast_for_one_sweep_destroys_nothing(store, monkey
     assert await store.value("o", "a") == b"1"
 
 
+async def test_the_clock_keeps_up_with_a_machine_that_has_slept(store, monkeypatch):
+    true_time = time.time
+    true_clock = time.clock_gettime
+    in_an_hour = true_time() + 3600
+
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: true_time() + 3600)
+        patch.setattr(time, "clock_gettime", lambda which: true_clock(which) + 3600)
+        assert store.clock.now() >= in_an_hour - 1
+
+
 @pytest.mark.parametrize("size", [64 * 1024 + 1, 300_000, PIECE_BYTES, 3 * PIECE_BYTES + 1])
 async def test_a_large_value_is_a_value_like_any_other(store, size):
     first, second = os.urandom(size), os.urandom(size)
