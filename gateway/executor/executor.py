@@ -163,7 +163,7 @@ class ToolExecutor:
 
     async def attempt(self, site: CallSite, asked: Call) -> CallReport | None:
         """`execute`, at a site whose calls can be made again later. None: this one waits for a person."""
-        listing = site.own_tool(asked.name) or self.listing(site.policy, asked.name, with_apps=site.shows_apps)
+        listing = self._listing_at(site, asked.name)
         activity = self._activity(site, asked, listing)
         try:
             with activity:
@@ -171,6 +171,9 @@ class ToolExecutor:
         finally:
             if activity.has_started_effect and self.recorder.ledger:
                 await uninterrupted(self.recorder.ledger.keep_call(activity))
+
+    def _listing_at(self, site: CallSite, name: str) -> Listing | None:
+        return site.own_tool(name) or self.listing(site.policy, name, with_apps=site.shows_apps)
 
     def _activity(self, site: CallSite, asked: Call, listing: Listing | None) -> ToolActivity:
         policy = site.policy
@@ -274,9 +277,11 @@ class ToolExecutor:
                 running, listing, lambda: listing.schema.check_apart(call.arguments, private)
             )
         if listing.is_guarded or cause or site.has_questions(asked):
-            guards = Guards(self.waits, running, listing, asked, call, activity)
+            look_up = partial(self._listing_at, site, asked.name)
+            guards = Guards(self.waits, running, listing, look_up, asked, call, activity)
             if not await guards.let_through(cause, given if self.plugins else None):
                 return None
+            listing = guards.listing
             additions = additions and Additions(given, call.arguments)
             quick = quick and not guards.has_asked
             site.cleared(asked.id)

@@ -1,5 +1,6 @@
 """What may stand between a valid call and its tool: `deny`, then the user's confirmation, then an approver."""
 
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
 from typing import Any
@@ -30,15 +31,18 @@ class Guards:
         waits: Waits,
         running: RunningCall,
         listing: Listing,
+        look_up: Callable[[], Listing | None],
         asked: Call,
         call: ToolCall,
         activity: ToolActivity,
     ) -> None:
+        self.listing = listing
+        """It is looked up again after each wait, since the tools may have been reloaded meanwhile."""
         self.has_asked = False
+        self._look_up = look_up
         self._waits = waits
         self._running = running
         self._site = running.site
-        self._listing = listing
         self._asked = asked
         self._call = call
         self._activity = activity
@@ -58,7 +62,7 @@ class Guards:
             self._activity.confirmed = answer.approve
             self._follow(answer, NOT_CONFIRMED)
             cause = cause or answer.caused_by
-        if not (cause or self._was_asked("approval") or self._holds(self._listing.approval)):
+        if not (cause or self._was_asked("approval") or self._holds(self.listing.approval)):
             return True
         answer = await self._ask(Question("approval", caused_by=cause))
         if answer is None:
@@ -74,14 +78,14 @@ class Guards:
         return rule is not None and rule.holds(self._site.policy, self._call.arguments)
 
     def _check_deny(self) -> None:
-        if self._holds(self._listing.deny):
+        if self._holds(self.listing.deny):
             raise ToolError(
-                f"This call of {self._listing.name!r} is not permitted: a rule denies it, so it did not run."
+                f"This call of {self.listing.name!r} is not permitted: a rule denies it, so it did not run."
             )
 
     def _needs_confirmation(self) -> bool:
-        is_wanted = self._site.wants_confirmation(self._listing.name) or self._was_asked("confirmation")
-        return is_wanted or self._holds(self._listing.confirm)
+        is_wanted = self._site.wants_confirmation(self.listing.name) or self._was_asked("confirmation")
+        return is_wanted or self._holds(self.listing.confirm)
 
     def _was_asked(self, kind: WaitKind) -> bool:
         """By an earlier try at this call. Its answer holds, whatever the rules say now."""
@@ -121,10 +125,14 @@ class Guards:
         """A call that is made again has passed its hooks again, but runs as the person decided it."""
         if not answer.approve:
             raise ToolError(f"{refusal} {answer.reason or ''}".strip())
+        listing = self._look_up()
+        if listing is None:
+            raise ToolError(f"The tool {self.listing.name!r} is no longer offered, so the call did not run.")
+        self.listing = listing
         if answer.arguments is not None:
             masked = self._running.secrets.redact_data(self._call.arguments)
             self._call.arguments = _as_decided(self._call.arguments, masked, answer.arguments)
-            self._check_deny()
+        self._check_deny()
 
 
 def _as_decided(arguments: dict[str, Any], masked: dict[str, Any], decided: dict[str, Any]) -> dict[str, Any]:

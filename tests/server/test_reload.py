@@ -2,6 +2,7 @@
 
 import json
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -113,6 +114,24 @@ def test_an_approval_that_is_added_holds_for_the_next_call_of_a_running_turn(spa
     assert "was not approved" in gateway.chat("Write", model="agent").results[0]["error"]
     assert not list(tmp_path.rglob("unapproved"))
     assert "restart" not in gateway.log
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [({"deny": "arguments.path == 'late'"}, "a rule denies it"), ({"enabled": False}, "is no longer offered")],
+)
+def test_a_call_that_is_approved_after_a_reload_obeys_it(spawn, model, tmp_path, options, error):
+    gateway = spawn(tools={"file_write": {"approval": True}})
+    model.will(call("file_write", path="late", content="x"), say("I may not."))
+
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(gateway.chat, "Write", model="agent")
+        [approval] = eventually(gateway.approvals)
+        hang_up(gateway, model, tools={"file_write": {"approval": True, **options}})
+        gateway.approve(approval)
+
+    assert not list(tmp_path.rglob("late"))
+    assert error in reply.result().results[0]["error"]
 
 
 def test_agents_are_added_changed_and_removed(spawn, model):
