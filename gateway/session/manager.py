@@ -2,7 +2,6 @@
 
 import asyncio
 import shutil
-import time
 import uuid
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
@@ -116,7 +115,7 @@ class SessionManager:
     async def cleanup_expired_sessions(self) -> int:
         """Delete the sessions that have been idle past their TTL, and return how many."""
         total = 0
-        while due := await self.store.due(layout.STATE, time.time(), _PAGE):
+        while due := await self.store.due(layout.STATE, self.store.clock.now(), _PAGE):
             records = [await layout.load(self.store, each.owner) for each in due]
             removed = sum([await self._expire(record) for record in records if record])
             if not removed:
@@ -127,11 +126,14 @@ class SessionManager:
     async def cleanup_caller_workspaces(self) -> int:
         """Delete the workspaces of callers with no session that have been idle too long, and return how many."""
         ttl = self.settings.caller_workspace_ttl
-        return await asyncio.to_thread(_remove_idle, self.workspaces / "callers", time.time() - ttl) if ttl else 0
+        return await self._remove_idle_workspaces("callers", ttl) if ttl else 0
 
     async def cleanup_conversation_workspaces(self, idle_seconds: float) -> int:
         """The same, for turns that had no session, user or stored response."""
-        return await asyncio.to_thread(_remove_idle, self.workspaces / "conversations", time.time() - idle_seconds)
+        return await self._remove_idle_workspaces("conversations", idle_seconds)
+
+    async def _remove_idle_workspaces(self, kind: str, idle_seconds: float) -> int:
+        return await asyncio.to_thread(_remove_idle, self.workspaces / kind, self.store.clock.now() - idle_seconds)
 
     async def list_sessions(
         self, *, key: str | None = DEFAULT_KEY, after: tuple[str, str] | None = None, deleted: bool = False

@@ -205,6 +205,19 @@ def test_old_detail_goes_and_its_daily_totals_stay(start, model):
     assert [row["usd"] for row in usage(gateway, group_by="day", since=time.time() - 3 * 86400)] == [0.02, 0.02]
 
 
+def test_a_clock_that_is_fast_for_a_moment_prunes_nothing(start, model, monkeypatch):
+    gateway = start(ledger={"days": 2})
+    model.will(say("Hi"))
+    record_of(gateway, gateway.post_chat())
+    true_time = time.time
+
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: true_time() + 3 * 86400)
+        gateway.run(gateway.kit.ledger.prune())
+
+    assert len(requests(gateway)) == 1
+
+
 def test_old_figures_of_every_kind_leave_the_charts(start):
     gateway = start(ledger={"days": 2})
     ledger = gateway.kit.ledger

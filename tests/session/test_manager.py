@@ -166,6 +166,21 @@ async def test_sessions_are_listed_in_order_and_by_key(sessions):
     assert await listed("ab") == names[4:]
 
 
+async def test_a_clock_that_is_fast_for_a_moment_deletes_no_files(sessions, monkeypatch):
+    notes = [sessions.workspaces / kind / "one" / "notes.txt" for kind in ("callers", "conversations")]
+    for each in notes:
+        each.parent.mkdir(parents=True)
+        each.write_text("Kept.")
+    true_time = time.time
+
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "time", lambda: true_time() + 365 * 86400)
+        await sessions.cleanup_caller_workspaces()
+        await sessions.cleanup_conversation_workspaces(86400)
+
+    assert [each.read_text() for each in notes] == ["Kept.", "Kept."]
+
+
 async def test_a_clock_that_is_fast_for_a_moment_expires_no_session(sessions, monkeypatch):
     await sessions.create_session("s1", ttl=600)
     true_time = time.time

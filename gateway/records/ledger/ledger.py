@@ -35,6 +35,7 @@ from gateway.records.ledger.sqlite import SqliteDatabase
 from gateway.records.ledger.usage import UsageQuery, UsageRow, read_usage
 from gateway.records.ledger.writer import LedgerWriter
 from gateway.store import MemoryStore, Store
+from gateway.store.base import SteadyClock
 
 _EVENT = msgspec.json.Decoder(AuditEvent)
 _API = ("/v1", "/openai", "/anthropic", "/api", "/mcp", "/dashboard/api", "/dashboard/chat")
@@ -104,6 +105,7 @@ class Ledger:
         self.rows = RowMaker(Mask(secrets))
         self.catch_up: Callable[[], None] = lambda: None
         """Has the recorder hand over what it holds."""
+        self._clock = SteadyClock()
         self._may_have_replicas = config.redis_url is not None
 
     # What is written within a second
@@ -258,7 +260,7 @@ class Ledger:
         if self._aside:
             self._aside.may_have_rows = True  # of a replica that has gone
         with suppress(UnavailableError):  # the writer has said so
-            await self.writer.prune(self.settings.days)
+            await self.writer.prune(self.settings.days, self._clock.now())
 
     async def close(self) -> None:
         self.catch_up()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 from collections import deque
 from contextlib import suppress
 from typing import get_args
@@ -163,9 +162,8 @@ class LedgerWriter:
         rows.events += self._events.values()
         return rows
 
-    async def prune(self, days: float) -> None:
+    async def prune(self, days: float, now: float) -> None:
         """Delete what is past its time, a little at once, so that records are written in between."""
-        now = time.time()
         write = self._database.write
         oldest = max(int(now - days * schema.DAY), 0)
         for table in ("requests", "events"):
