@@ -65,9 +65,10 @@ class Webhooks:
     async def _deliver(self, job: Job) -> Record | None:
         delivery = msgspec.json.decode(job.body, type=Delivery)
         receiver = self._by_digest.get(job.party)
-        if receiver is None:  # it has been taken out of the configuration
-            return None
-        failure = await _post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
+        if receiver:
+            failure = await _post(receiver.url, delivery.payload, _signed(delivery, receiver.signing_key()))
+        else:  # during a deploy, another replica may have it
+            failure = _Failure("is not in this replica's configuration")
         if failure is None:
             return None
         problem = failure.problem

@@ -71,6 +71,24 @@ def test_an_event_is_sent_again_even_after_a_restart(serve, model, receiver, cap
     assert receiver.url not in caplog.text
 
 
+@pytest.mark.slow
+def test_a_replica_that_does_not_know_a_receiver_yet_leaves_its_event_to_others(serve, model, receiver, caplog):
+    receiver.statuses = [503]
+    with_the_receiver = {"webhooks": [{"url": receiver.url, "secret": SECRET}]}
+    first = serve(**with_the_receiver)
+    model.will(say("Done."))
+    ended(first, start(first))
+    eventually(lambda: "answered 503" in caplog.text)
+    first.stop()
+    older = serve(webhooks=[{"url": receiver.url + "-older", "secret": SECRET}])
+    eventually(lambda: "is not in this replica's configuration" in caplog.text)
+    older.stop()
+
+    serve(**with_the_receiver)
+
+    eventually(lambda: len(receiver.posts) == 2, 15)
+
+
 @pytest.mark.parametrize(("status", "logged"), [(410, "That was the last try"), (429, "again in 600 s")])
 def test_a_receiver_says_when_to_try_again(serve, model, receiver, caplog, status, logged):
     receiver.statuses = [status]
