@@ -37,6 +37,7 @@ class LocalCounts:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._requests: defaultdict[str, deque[float]] = defaultdict(deque)
+        self._forgets_at = 0.0
         self._tallies: dict[str, _Tally] = {}
         self._held: dict[Hold, list[_Tally]] = {}
 
@@ -134,6 +135,7 @@ class LocalCounts:
             raise UnavailableError("Another process is storing a budget's spend. Try again.") from None
 
     async def flush(self) -> None:
+        self._forget_idle_accounts()
         for name, tally in list(self._tallies.items()):
             tally.is_fresh = False
             if not (tally.unstored or tally.holds or tally.writers):
@@ -141,6 +143,14 @@ class LocalCounts:
         for tally in list(self._tallies.values()):
             if tally.unstored:
                 await uninterrupted(self.store(tally.budget))
+
+    def _forget_idle_accounts(self) -> None:
+        """Each person has an account, so there is no end to them."""
+        now = time.monotonic()
+        if now >= self._forgets_at:
+            self._forgets_at = now + 60
+            for account in [account for account, times in self._requests.items() if times[-1] <= now - 60]:
+                del self._requests[account]
 
     async def _store_tally(self, tally: _Tally) -> None:
         if not tally.unstored:

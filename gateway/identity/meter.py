@@ -68,7 +68,7 @@ class Meter:
         once, so that a flood is refused before its bodies are read."""
         if self._redis is None or not key.requests_per_minute:
             return False
-        return bool(budgets_of_key(key)) and self._redis.too_fast_until.get(key.account, 0) < time.monotonic()
+        return bool(budgets_of_key(key)) and key.account not in self._redis.too_fast
 
     async def spent(self, budget: Budget) -> int:
         """Of a key's budget."""

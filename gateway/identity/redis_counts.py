@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from urllib.parse import quote
 
+from cachetools import TTLCache
 from msgspec import Struct
 
 from gateway.common.redis_link import EVEN_WHEN_FULL, Argument, RedisLink
@@ -88,8 +89,8 @@ class _Held(Struct):
 
 class RedisCounts:
     def __init__(self, redis: RedisLink) -> None:
-        self.too_fast_until: dict[str, float] = {}
-        """By the key's name: a minute after its latest request that was refused."""
+        self.too_fast: TTLCache[str, bool] = TTLCache(_MOST_REMEMBERED, 60)
+        """The accounts that have had a request refused in the last minute."""
         self._redis = redis
         self._held: dict[Hold, _Held] = {}
         self._carried_over: set[str] = set()
@@ -117,7 +118,7 @@ class RedisCounts:
             return None
         self._held.pop(hold, None)
         if outcome == b"too fast":
-            self.too_fast_until[hold.key.account] = time.monotonic() + 60
+            self.too_fast[hold.key.account] = True
             raise too_many_requests(hold.key, number / 1000)
         budget = hold.of_key[int(number)]
         if outcome == b"spent":
