@@ -191,6 +191,18 @@ def test_content_is_kept_only_when_asked_for(start, model, streamed):
     assert kept["answer"] == "There are three."
 
 
+@pytest.mark.parametrize("name", ["x" * 300, "twk_" + "x" * 30, "a\0b"], ids=["cut", "masked", "escaped"])
+def test_a_user_is_found_by_their_own_name_and_by_the_one_that_is_shown(start, model, name):
+    gateway = start()
+    model.always(say("Hi"))
+    gateway.post_chat(user=name)
+    gateway.post_chat(user=name + "2")
+
+    [found] = requests(gateway, user=name)
+
+    assert requests(gateway, user=found["user"]) == [found]
+
+
 def test_old_detail_goes_and_its_daily_totals_stay(start, model):
     gateway = start(ledger={"days": 2})
     model.will(say("Hi"))

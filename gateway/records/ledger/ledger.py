@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, Literal, Protocol, TypedDict, Unpack
 
@@ -278,13 +279,20 @@ class Ledger:
         self.catch_up()
         await self.writer.save()
 
+    def _as_stored(self, wanted: Filter) -> Filter:
+        """A person is found by their own name, and by the one that the rows show."""
+        users = self.rows.mask.users
+        user = wanted.user and users[wanted.user]
+        approver = wanted.approver and users[wanted.approver]
+        return replace(wanted, user=user, approver=approver)
+
     async def requests(self, wanted: Filter) -> Found[RequestSummary]:
         await self._save()
-        return await reading.find_requests(self.database, wanted, RequestSummary)
+        return await reading.find_requests(self.database, self._as_stored(wanted), RequestSummary)
 
     async def whole_requests(self, wanted: Filter) -> Found[RequestRecord]:
         await self._save()
-        return await reading.find_requests(self.database, wanted, RequestRecord)
+        return await reading.find_requests(self.database, self._as_stored(wanted), RequestRecord)
 
     async def request(self, request_id: str, at: datetime | None = None) -> RequestRecord | None:
         await self._save()
@@ -292,7 +300,7 @@ class Ledger:
 
     async def events(self, wanted: Filter) -> Found[AuditEvent]:
         await self._save()
-        return await reading.find_events(self.database, wanted)
+        return await reading.find_events(self.database, self._as_stored(wanted))
 
     async def usage(self, query: UsageQuery) -> list[UsageRow]:
         await self._save()
