@@ -130,7 +130,7 @@ def test_requests_are_filtered_and_paged_and_usage_is_summed(start, model):
     assert [pick(line, "user", "usd") for line in lines] == [
         ("", ""),
         ("'=cmd|' /C calc'!A0", "0.02"),
-        ("a\\0b", "0.02"),
+        ("a\\0b…59b271ae1bbcb1d3", "0.02"),  # its digest tells it from a name with a real backslash
     ]
     for query in ("requests?since=yesterday", "requests?after=x", "usage?group_by=colour"):
         assert gateway.http.get(f"/api/{query}").status_code == 400
