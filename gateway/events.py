@@ -14,7 +14,7 @@ from gateway.formatters import MadeFile, SignInLink
 StopReason = Literal["answered", "client_tools", "max_steps", "repeated", "confirmation"]
 
 
-class Source(Struct, frozen=True, kw_only=True):
+class CitedSource(Struct, frozen=True, kw_only=True):
     """A passage of the knowledge base that an answer cites."""
 
     doc_id: str
@@ -48,7 +48,7 @@ class Report(Struct):
     """Each call that the gateway ran, with its result."""
     files: list[MadeFile] = []
     """What the turn's tools made."""
-    sources: list[Source] = []
+    sources: list[CitedSource] = []
     """The passages that the answer cites, in the order of their first mention."""
     waiting_for: list[Approval] | UnsetType = UNSET
     """Where `stop_reason` is `confirmation`: the calls that the next request confirms or refuses."""

@@ -18,7 +18,7 @@ from gateway.dialects.responses import objects
 from gateway.dialects.sink import Collector
 from gateway.errors import BadRequestError, UpstreamError
 from gateway.runs.following import Feed
-from gateway.runs.records import Part, StoredRun
+from gateway.runs.records import PartName, StoredRun
 from gateway.runs.responses import not_found
 
 Order = FromQuery[Literal["asc", "desc"]]
@@ -136,7 +136,7 @@ async def _about(
     response_id: str,
     rest_of_path: str,
     answer: Callable[[StoredRun, Exchange], Awaitable[None]],
-    *parts: Part,
+    *parts: PartName,
 ) -> ASGIApp:
     """Have the provider answer for a response that it stores, once it is clear that this is the caller's."""
     path = f"responses/{response_id}{rest_of_path}"

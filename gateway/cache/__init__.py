@@ -10,7 +10,7 @@ again afterwards, and *holds* them in between: a read of a held tag gets no stam
 """
 
 from gateway.cache.calls import ToolCallCache
-from gateway.cache.reads import Answer, Read
+from gateway.cache.reads import Fetched, Read
 from gateway.cache.stats import CacheStats, ToolStats
 
-__all__ = ["Answer", "CacheStats", "Read", "ToolCallCache", "ToolStats"]
+__all__ = ["CacheStats", "Fetched", "Read", "ToolCallCache", "ToolStats"]

@@ -13,10 +13,10 @@ import msgspec
 from gateway.cache.flights import Flights, Run
 from gateway.cache.memory import MemoryCacheStore
 from gateway.cache.prompts import PromptWatch
-from gateway.cache.reads import Answer, Read, about_of, encode, key_of, label_of, result_of, scope_group, user_group
+from gateway.cache.reads import Fetched, Read, about_of, encode, key_of, label_of, result_of, scope_group, user_group
 from gateway.cache.redis import RedisCacheStore
 from gateway.cache.stats import CacheStats, summarise
-from gateway.cache.store import CacheStore, Counts, Key, LimitName, Limits, digest
+from gateway.cache.store import CacheBounds, CacheStore, Counts, Key, LimitName, digest
 from gateway.common.redis_link import RedisLink
 from gateway.errors import BadRequestError
 from gateway.formatters import plain
@@ -49,7 +49,7 @@ class ShownEntry(msgspec.Struct):
 
 
 @dataclass(slots=True)
-class Write:
+class RunningWrite:
     may_go_on: bool = True
     """Until the tool has ended by itself."""
 
@@ -64,7 +64,7 @@ class ToolCallCache:
     def __init__(
         self, ttl: float = 300, max_size: int = 1000, max_bytes: int = 67_108_864, *, redis: RedisLink | None = None
     ) -> None:
-        limits = Limits(ttl=ttl, max_size=max_size, max_bytes=max_bytes)
+        limits = CacheBounds(ttl=ttl, max_size=max_size, max_bytes=max_bytes)
         for name, value in limits.items():
             _check_limit(name, value)
         self._store: CacheStore = MemoryCacheStore(limits) if redis is None else RedisCacheStore(redis, limits)
@@ -112,7 +112,7 @@ class ToolCallCache:
         answer = await self.read(Read(tool_name, parameters, scope, version, ttl=ttl), lambda _: run())
         return answer.result, answer.cached
 
-    async def read(self, read: Read, run: Run) -> Answer:
+    async def read(self, read: Read, run: Run) -> Fetched:
         """`run` gives a result whose data is already `plain`.
 
         Identical calls in this process share one run, which is cancelled only when all of them have left.
@@ -126,11 +126,11 @@ class ToolCallCache:
         await self._store.end_for_all([digest(tag) for tag in tags])
 
     @asynccontextmanager
-    async def writing(self, tags: Sequence[str]) -> AsyncIterator[Write]:
+    async def writing(self, tags: Sequence[str]) -> AsyncIterator[RunningWrite]:
         """Around a call with side effects. The tags end before it and after it, and nothing is stored in between."""
         ended = [digest(tag) for tag in tags]
         holder = secrets.token_hex(8)
-        write = Write()
+        write = RunningWrite()
         holding = None
         if isinstance(self._store, MemoryCacheStore):  # it dies with this process, so the hold need not lapse
             await self._store.end(ended, holder, math.inf)
@@ -190,7 +190,7 @@ class ToolCallCache:
         """For advice: a call of a tool that is not cached, and whether the cache would have been right about it."""
         self._flights.watch(key, result_digest, seconds)
 
-    async def report(self) -> tuple[Limits, Counts]:
+    async def report(self) -> tuple[CacheBounds, Counts]:
         """What `get_stats` sums up, with the evidence for advice."""
         return await self._store.report()
 

@@ -9,8 +9,8 @@ from time import perf_counter
 from cachetools import TTLCache
 
 from gateway.cache.memory import MemoryCacheStore
-from gateway.cache.reads import Answer, Read, about_of, decode, digest_of, encode, hit, key_of, label_of
-from gateway.cache.store import NO_STAMP, About, CacheStore, Entry, Key, Lookup, digest
+from gateway.cache.reads import Fetched, Read, about_of, decode, digest_of, encode, hit, key_of, label_of
+from gateway.cache.store import NO_STAMP, About, CacheEntry, CacheStore, Key, Lookup, digest
 from gateway.errors import UnavailableError
 from gateway.toolspec import Freshness, ToolResult
 
@@ -25,7 +25,7 @@ class _Flight:
 
     read: Read
     tags: list[str]
-    task: asyncio.Task[Entry] = field(init=False)
+    task: asyncio.Task[CacheEntry] = field(init=False)
     looked: asyncio.Event = field(default_factory=asyncio.Event)
     has_begun: bool = False
     stamp: int = NO_STAMP
@@ -49,7 +49,7 @@ class Flights:
         self._watched: TTLCache[str, str] = TTLCache(_MOST_WATCHED, ttl)
         """By id: the digest of the result of each recent call that was not cached."""
 
-    async def read(self, read: Read, run: Run) -> Answer:
+    async def read(self, read: Read, run: Run) -> Fetched:
         key = key_of(read)
         if isinstance(self._store, MemoryCacheStore) and not (read.afresh or read.is_ahead):
             entry = self._store.hit(key)
@@ -75,7 +75,7 @@ class Flights:
             entry = await asyncio.shield(flight.task)
         finally:
             self._leave(key, flight)
-        return Answer(decode(entry.payload)) if flight.lookup.miss else hit(entry)
+        return Fetched(decode(entry.payload)) if flight.lookup.miss else hit(entry)
 
     def watch(self, key: Key, result_digest: str, seconds: float) -> None:
         earlier = self._watched.get(key.id)
@@ -87,7 +87,7 @@ class Flights:
             self._count(key.tool, repeats_changed=1)
         self._watched[key.id] = result_digest
 
-    async def _join(self, key: Key, flight: _Flight, read: Read) -> Answer | None:
+    async def _join(self, key: Key, flight: _Flight, read: Read) -> Fetched | None:
         """None where its result will not do for this call."""
         joined_at = perf_counter()
         is_ahead = flight.read.is_ahead
@@ -98,7 +98,7 @@ class Flights:
                 if not await self._store.is_current(flight.tags, flight.stamp):
                     return None
             if read.is_ahead:
-                return Answer(decode((await asyncio.shield(flight.task)).payload), cached=True)
+                return Fetched(decode((await asyncio.shield(flight.task)).payload), cached=True)
             is_too_late = flight.is_storing
             flight.uses += 1
             is_first_use = flight.uses == 1
@@ -120,9 +120,9 @@ class Flights:
         else:
             self.count_miss(read, flight.lookup)
         await self._store.flush()
-        return Answer(result, result.success, entry.about.prefetched, entry.age)
+        return Fetched(result, result.success, entry.about.prefetched, entry.age)
 
-    async def _fly(self, key: Key, flight: _Flight, run: Run) -> Entry:
+    async def _fly(self, key: Key, flight: _Flight, run: Run) -> CacheEntry:
         read = flight.read
         flight.has_begun = True
         try:
@@ -139,7 +139,7 @@ class Flights:
             flight.looked.set()
             self._land(key, flight)
 
-    async def _fetch(self, key: Key, flight: _Flight, run: Run) -> Entry:
+    async def _fetch(self, key: Key, flight: _Flight, run: Run) -> CacheEntry:
         read = flight.read
         lookup = flight.lookup
         expired = lookup.entry
@@ -184,7 +184,7 @@ class Flights:
             await self._store.put(key, about, payload, None if read.is_write else flight.stamp)
         elif not read.if_reply_allows:
             await self._store.flush()
-        return Entry(about, payload)
+        return CacheEntry(about, payload)
 
     def _count(self, tool: str, **amounts: int) -> None:
         self._store.count(tool, amounts)

@@ -16,11 +16,11 @@ from gateway.cache.store import (
     NO_STAMP,
     REVALIDATE_SECONDS,
     About,
+    CacheBounds,
+    CacheEntry,
     Counts,
-    Entry,
     Key,
     LimitName,
-    Limits,
     Listed,
     Lookup,
     MissReason,
@@ -88,7 +88,7 @@ class _Clock:
 
 
 class MemoryCacheStore:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: CacheBounds) -> None:
         self._limits = limits
         self._counts: Counts = defaultdict(Counter)
         self._clock = _Clock()
@@ -101,7 +101,7 @@ class MemoryCacheStore:
         self._latest: LRUCache[str, str] = LRUCache(MOST_TRACES)
         """The id that was last stored for each question."""
 
-    def hit(self, key: Key) -> Entry | None:
+    def hit(self, key: Key) -> CacheEntry | None:
         """A use of a fresh entry, with no waiting."""
         held = self._held.get(key.id)
         if held is None or not self._is_fresh(held):
@@ -209,7 +209,7 @@ class MemoryCacheStore:
                     self._schedule(entry_id, held)
         self._trim()
 
-    async def report(self) -> tuple[Limits, Counts]:
+    async def report(self) -> tuple[CacheBounds, Counts]:
         self._expire()
         for entry_id, held in list(islice(self._held.items(), _MOST_SWEPT)):
             if not self._is_current(held):
@@ -277,5 +277,5 @@ class MemoryCacheStore:
         self._counts[held.about.tool].update(size=sign, bytes=sign * len(held.payload))
 
 
-def _entry(held: _Held) -> Entry:
-    return Entry(held.about, held.payload, monotonic() - held.stored_at)
+def _entry(held: _Held) -> CacheEntry:
+    return CacheEntry(held.about, held.payload, monotonic() - held.stored_at)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gateway.cache.store import About, Entry, Key, Label, digest
+from gateway.cache.store import About, CacheEntry, Key, Label, digest
 from gateway.formatters import plain
 from gateway.toolspec import Attachment, ToolResult
 
@@ -54,7 +54,7 @@ class Read(msgspec.Struct):
         return key_of(self), digest_of(encode(result))
 
 
-class Answer(NamedTuple):
+class Fetched(NamedTuple):
     result: ToolResult
     cached: bool = False
     prefetched: bool = False
@@ -91,8 +91,8 @@ def label_of(about: About) -> Label:
     return Label(*json.loads(about.label))
 
 
-def hit(entry: Entry) -> Answer:
-    return Answer(decode(entry.payload), True, entry.about.prefetched, entry.age)
+def hit(entry: CacheEntry) -> Fetched:
+    return Fetched(decode(entry.payload), True, entry.about.prefetched, entry.age)
 
 
 # A payload is `[data]` for plain data, and `[data, success, error]` for a `ToolResult`. Any attachments, and

@@ -23,11 +23,11 @@ from gateway.cache.store import (
     NO_STAMP,
     REVALIDATE_SECONDS,
     About,
+    CacheBounds,
+    CacheEntry,
     Counts,
-    Entry,
     Key,
     LimitName,
-    Limits,
     Listed,
     Lookup,
 )
@@ -60,7 +60,7 @@ _ONLY_WITH_ROOM = "redis.call('LPUSHX', KEYS[12], '') "
 
 
 class RedisCacheStore:
-    def __init__(self, link: RedisLink, limits: Limits) -> None:
+    def __init__(self, link: RedisLink, limits: CacheBounds) -> None:
         self._link = link
         self._configured = (limits["ttl"], limits["max_size"], limits["max_bytes"])
         constants = (
@@ -170,7 +170,7 @@ class RedisCacheStore:
     async def set_limit(self, name: LimitName, value: float) -> None:
         await self._run("set_limit", name, value)
 
-    async def report(self) -> tuple[Limits, Counts]:
+    async def report(self) -> tuple[CacheBounds, Counts]:
         ttl, max_size, max_bytes, tallies, sizes = await self._run("report")
         fields = tallies + sizes
         counts: Counts = defaultdict(Counter)
@@ -179,7 +179,7 @@ class RedisCacheStore:
             if amount := int(value):
                 counts[tool][name] = amount
         seconds = int(ttl) if ttl.isdigit() else float(ttl)
-        return Limits(ttl=seconds, max_size=int(max_size), max_bytes=int(max_bytes)), counts
+        return CacheBounds(ttl=seconds, max_size=int(max_size), max_bytes=int(max_bytes)), counts
 
     async def _promise(self, due_ms: int) -> None:
         reply = await self._try("check_in", self._name, due_ms, self._endings)
@@ -221,5 +221,5 @@ class RedisCacheStore:
         return _FAILED
 
 
-def _entry(about: bytes, payload: bytes, age_ms: int) -> Entry:
-    return Entry(_ABOUT.decode(about), payload, max(age_ms, 0) / 1000)
+def _entry(about: bytes, payload: bytes, age_ms: int) -> CacheEntry:
+    return CacheEntry(_ABOUT.decode(about), payload, max(age_ms, 0) / 1000)

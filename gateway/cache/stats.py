@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import TypedDict
 
-from gateway.cache.store import Counts, Limits
+from gateway.cache.store import CacheBounds, Counts
 
 
 class MissesByReason(TypedDict):
@@ -49,12 +49,12 @@ class ToolStats(TypedDict):
     """The milliseconds of `time_saved_ms` that they saved."""
 
 
-class CacheStats(ToolStats, Limits):
+class CacheStats(ToolStats, CacheBounds):
     tools: dict[str, ToolStats]
     """The same figures for each tool, by its name."""
 
 
-def summarise(limits: Limits, counts: Counts) -> CacheStats:
+def summarise(limits: CacheBounds, counts: Counts) -> CacheStats:
     """A tool of which only evidence for advice has been counted is left out."""
     by_tool = {tool: _stats(counts[tool]) for tool in sorted(counts)}
     unused = _stats(Counter())

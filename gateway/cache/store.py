@@ -29,7 +29,7 @@ MOST_TRACES = 20_000
 _CANONICAL = json.JSONEncoder(sort_keys=True, default=lambda value: {f"\0{type(value).__name__}": plain(value)})
 
 
-class Limits(TypedDict):
+class CacheBounds(TypedDict):
     ttl: float
     """Seconds for which a result is kept, unless its tool has its own."""
     max_size: int
@@ -84,7 +84,7 @@ class Label(NamedTuple):
     """The beginning of their JSON, with no secrets."""
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     about: About
     payload: bytes
     age: float = 0.0
@@ -93,7 +93,7 @@ class Entry(NamedTuple):
 class Lookup(NamedTuple):
     stamp: int
     miss: MissReason | None = None
-    entry: Entry | None = None
+    entry: CacheEntry | None = None
     """With a miss, it is one that has expired and can be revalidated."""
     earlier_digest: str = ""
     """Of the result that has expired."""
@@ -103,7 +103,7 @@ class Lookup(NamedTuple):
 
 class Listed(NamedTuple):
     id: str
-    entry: Entry
+    entry: CacheEntry
     """With only the beginning of its payload."""
     size: int
 
@@ -144,7 +144,7 @@ class CacheStore(Protocol):
 
     async def set_limit(self, name: LimitName, value: float) -> None: ...
 
-    async def report(self) -> tuple[Limits, Counts]: ...
+    async def report(self) -> tuple[CacheBounds, Counts]: ...
 
 
 def digest(text: str) -> str:

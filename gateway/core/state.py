@@ -14,7 +14,7 @@ from gateway.core.messages import Message, text_of
 PROVIDER_STATE = "provider_state"
 
 
-class Part(Struct, omit_defaults=True):
+class ReplyPart(Struct, omit_defaults=True):
     kind: Literal["reasoning", "text", "call"]
     data: dict[str, Any] = {}
     """For reasoning, the provider's own item. For text, the labels that it gave, such as a phase."""
@@ -26,7 +26,7 @@ class Part(Struct, omit_defaults=True):
 class ProviderState(Struct, omit_defaults=True):
     version: Literal[1]
     api: str
-    parts: list[Part]
+    parts: list[ReplyPart]
     tokens: int = 0
     """What the reasoning takes of the window. Sealed, it is far longer than that."""
     fresh: bool = False
@@ -57,7 +57,7 @@ def first_with_valid_reasoning(messages: list[Message]) -> int:
     return 0
 
 
-def laid_out(message: Message, api: str) -> Iterator[tuple[Part, Any]]:
+def laid_out(message: Message, api: str) -> Iterator[tuple[ReplyPart, Any]]:
     """An assistant's message in the order that it was written: each part, with its text or its call.
 
     The message has the last word. It may have lost calls or gained text since the state was noted.
@@ -67,8 +67,11 @@ def laid_out(message: Message, api: str) -> Iterator[tuple[Part, Any]]:
     text, calls = text_of(message), iter(message.get("tool_calls") or ())
     texts = [part for part in parts if part.kind == "text"]
     if not texts or texts[-1].end != len(text):
-        reasoning = [part for part in parts if part.kind == "reasoning"]
-        parts = [*reasoning, Part("text", end=len(text))] if text else [each for each in parts if each.kind != "text"]
+        if text:
+            reasoning = [part for part in parts if part.kind == "reasoning"]
+            parts = [*reasoning, ReplyPart("text", end=len(text))]
+        else:
+            parts = [part for part in parts if part.kind != "text"]
     for part in parts:
         if part.kind == "reasoning":
             yield part, None
@@ -77,4 +80,4 @@ def laid_out(message: Message, api: str) -> Iterator[tuple[Part, Any]]:
         elif call := next(calls, None):
             yield part, call
     for call in calls:
-        yield Part("call"), call
+        yield ReplyPart("call"), call

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from gateway.cache.prompts import PromptChanges
-from gateway.cache.store import Counts, Limits
+from gateway.cache.store import CacheBounds, Counts
 from gateway.dashboard import figures
 from gateway.executor import Listing
 from gateway.prefetch import Foreseen
@@ -23,7 +23,7 @@ class Advice(NamedTuple):
 
 
 def advise(
-    listings: Iterable[Listing], counts: Counts, limits: Limits, foreseen: Mapping[str, Foreseen]
+    listings: Iterable[Listing], counts: Counts, limits: CacheBounds, foreseen: Mapping[str, Foreseen]
 ) -> list[Advice]:
     advice: list[Advice] = []
     for listing in listings:
@@ -117,7 +117,7 @@ def _longer_ttl(listing: Listing, counts: Counter[str], usual_ttl: float) -> Ite
         )
 
 
-def _more_room(counts: Counter[str], limits: Limits) -> Iterator[Advice]:
+def _more_room(counts: Counter[str], limits: CacheBounds) -> Iterator[Advice]:
     evicted = counts["misses_evicted"]
     if _is_often(evicted, counts["misses"]) and limits["max_size"] and limits["max_bytes"]:
         why = f"{evicted:,} of {counts['misses']:,} misses were of results that there had been no room for."

@@ -9,7 +9,7 @@ import msgspec
 
 from gateway.core.calls import Call
 from gateway.core.reply import Delta, Reply
-from gateway.core.state import Part, ProviderState
+from gateway.core.state import ProviderState, ReplyPart
 from gateway.core.tokens import detail_of, estimate, estimate_message
 from gateway.dialects.costs import Receipt
 from gateway.dialects.growing import CallDraft
@@ -37,7 +37,7 @@ class IncomingReply(Reply, ABC):
         self.receipt = Receipt()
         self.drafts: list[CallDraft] = []
         """Its calls as far as a stream has brought them."""
-        self._parts: list[Part] = []
+        self._parts: list[ReplyPart] = []
 
     def feed(self, payload: Any) -> Delta | None:
         """Take an event or a whole reply, and return what of it the client may see."""

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from gateway.cache import Answer, Read, ToolCallCache
+from gateway.cache import Fetched, Read, ToolCallCache
 from gateway.common.heavy import off_loop_if_heavy
 from gateway.core.encoding import canonical
 from gateway.errors import ScopedError
@@ -65,12 +65,12 @@ class CachedCall:
         self._own: tuple[ToolResult, Freshness] | None = None
         """What the tool gave, once it has run."""
 
-    async def answer(self, version: str | None, given: Any) -> Answer:
+    async def answer(self, version: str | None, given: Any) -> Fetched:
         """`version` is the tool's own, and None keeps the call out of the cache. `given` are the caller's arguments."""
         if version is None:
-            return Answer(await self._run())
+            return Fetched(await self._run())
         if not (self._listing.cache or self._is_http_get):
-            return Answer(await self._watched())
+            return Fetched(await self._watched())
         stamp = None
         while True:
             self._listing.per_user |= self._running.asked_for_credential  # as a hook may have
@@ -81,7 +81,7 @@ class CachedCall:
                 return await self._cache.read(read, self._to_share(self._listing.per_user))
             except _NotToShareError:
                 if self._own and self._running.is_one_off:
-                    return Answer(self._own[0])
+                    return Fetched(self._own[0])
                 if self._own:
                     stamp = read.stamp
 

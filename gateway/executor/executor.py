@@ -273,9 +273,8 @@ class ToolExecutor:
         if quick:
             call.arguments = listing.schema.check(call.arguments, private)
         else:
-            call.arguments = await self._within_limit(
-                running, listing, lambda: listing.schema.check_apart(call.arguments, private)
-            )
+            check = partial(listing.schema.check_apart, call.arguments, private)
+            call.arguments = await self._within_limit(running, listing, check)
         if listing.is_guarded or cause or site.has_questions(asked):
             look_up = partial(self._listing_at, site, asked.name)
             guards = Guards(self.waits, running, listing, look_up, asked, call, activity)

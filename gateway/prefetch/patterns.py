@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from gateway.core.encoding import canonical
-from gateway.prefetch.places import Occurrence, Place, Sighting, text_of_value, variety_of, widened
+from gateway.prefetch.places import Occurrence, Sighting, ValuePlace, text_of_value, variety_of, widened
 
 MOST_GUESSES = 16
 """Of one pattern, for one sighting."""
@@ -23,7 +23,7 @@ _MOST_SCHEMA_PARTS = 2000
 class Binding(msgspec.Struct, frozen=True, array_like=True):
     argument: tuple[str, ...]
     """Its name, after those of the objects around it. All of them are in the tool's schema."""
-    place: Place | None
+    place: ValuePlace | None
     form: Literal["str", "int", "choice"]
     """`choice` has no place: it is one of the constants that the schema lists."""
     is_list: bool = False
@@ -35,7 +35,7 @@ class Pattern(msgspec.Struct, frozen=True, array_like=True, cache_hash=True):
     bindings: tuple[Binding, ...]
 
     @property
-    def places(self) -> list[Place]:
+    def places(self) -> list[ValuePlace]:
         return [each.place for each in self.bindings if each.place]
 
 
@@ -118,7 +118,7 @@ class Guesser:
                 return found
         return []
 
-    def _at(self, place: Place, index: int) -> list[Occurrence]:
+    def _at(self, place: ValuePlace, index: int) -> list[Occurrence]:
         sighting = self.sightings[index]
         before = sighting.effort
         found = sighting.at(place)
@@ -181,7 +181,7 @@ def _guess(row: list[tuple[Binding, Occurrence]], fixed: list[tuple[Binding, Any
             holder = holder.setdefault(name, {})
         holder[binding.argument[-1]] = value
     match row:
-        case [(Binding(place=Place(shape=str())), word)]:
+        case [(Binding(place=ValuePlace(shape=str())), word)]:
             return Guess(arguments, canonical(arguments), variety_of(word.text))
     return Guess(arguments, canonical(arguments), str(min(rank, _RANKS)))
 
@@ -212,7 +212,7 @@ def _bindings_for(
     text = text_of_value(first)
     if text:
         form: Literal["str", "int"] = "int" if isinstance(first, int) else "str"
-        places: dict[Place, None] = {}
+        places: dict[ValuePlace, None] = {}
         searched = 0
         for sighting in reversed(sightings):
             places |= dict.fromkeys(sighting.places_of(text))

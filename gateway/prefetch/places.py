@@ -40,7 +40,7 @@ _CLASSES = str.maketrans(
 _NO_CLASSES = str.maketrans("", "", "aA9")
 
 
-class Place(msgspec.Struct, frozen=True, array_like=True):
+class ValuePlace(msgspec.Struct, frozen=True, array_like=True):
     source: str
     path: tuple[Step, ...]
     shape: str | None = None
@@ -64,9 +64,9 @@ class Sighting(msgspec.Struct, dict=True):
     is_write: bool = False
     effort: int = 0
     """The values that have been looked at in following paths."""
-    _found: dict[Place, list[Occurrence]] = {}
+    _found: dict[ValuePlace, list[Occurrence]] = {}
 
-    def at(self, place: Place) -> list[Occurrence]:
+    def at(self, place: ValuePlace) -> list[Occurrence]:
         if place.source != self.source:
             return []
         if place not in self._found:
@@ -76,15 +76,15 @@ class Sighting(msgspec.Struct, dict=True):
             self._found[place] = list(islice((each for each in found if len(each.text) <= _VALUE_CHARS), MOST_ITEMS))
         return self._found[place]
 
-    def places_of(self, text: str) -> list[Place]:
+    def places_of(self, text: str) -> list[ValuePlace]:
         """Where it is the whole value first, and then where it is a word."""
         whole = []
         within = []
         for path, value in self.values:
             if value == text and self.source != USER:
-                whole.append(Place(self.source, path))
+                whole.append(ValuePlace(self.source, path))
             elif text in value and text in _words(value):
-                within.append(Place(self.source, path, shape_of(text)))
+                within.append(ValuePlace(self.source, path, shape_of(text)))
         return list(dict.fromkeys(whole or within))
 
     def _follow(self, path: tuple[Step, ...]) -> Iterator[Occurrence]:
@@ -157,7 +157,7 @@ def variety_of(word: str) -> str:
     return order
 
 
-def widened(one: Place, other: Place) -> Place | None:
+def widened(one: ValuePlace, other: ValuePlace) -> ValuePlace | None:
     """The place that covers both, if they differ only in their keys. So a map by names is learnt from two of them."""
     if one.source != other.source or one.shape != other.shape:
         return None
@@ -171,7 +171,7 @@ def widened(one: Place, other: Place) -> Place | None:
             path.append(ANY_FIELD)
         else:
             return None
-    return Place(one.source, tuple(path), one.shape)
+    return ValuePlace(one.source, tuple(path), one.shape)
 
 
 def _walk(value: Any, path: tuple[Step, ...]) -> Iterator[tuple[tuple[Step, ...], str]]:

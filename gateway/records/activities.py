@@ -111,7 +111,7 @@ class RequestActivity(Activity, kw_only=True):
         self.recorder.end(self, self, error)
 
 
-class Part(Activity, kw_only=True):
+class RequestPart(Activity, kw_only=True):
     """A turn or a call."""
 
     key: str
@@ -149,7 +149,7 @@ class Part(Activity, kw_only=True):
         return request
 
 
-class TurnActivity(Part, kw_only=True):
+class TurnActivity(RequestPart, kw_only=True):
     model: str
     """As the client named it: an agent, or any text at all."""
     is_agent: bool
@@ -166,7 +166,7 @@ class TurnActivity(Part, kw_only=True):
             self.fail_as(call)
 
 
-class ModelActivity(Part, kw_only=True):
+class ModelActivity(RequestPart, kw_only=True):
     """One try at one upstream."""
 
     operation: str = "chat"
@@ -200,7 +200,7 @@ class ModelActivity(Part, kw_only=True):
         self.first_output = monotonic() - self.started
 
 
-class ToolActivity(Part, kw_only=True):
+class ToolActivity(RequestPart, kw_only=True):
     tool: str | None
     """None where the name is not a registered tool's."""
     call_id: str

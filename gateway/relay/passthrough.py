@@ -11,7 +11,7 @@ from gateway.dialects.tap import Tap
 from gateway.identity import Bill
 from gateway.records import ModelActivity
 from gateway.relay.relayed import Tapped
-from gateway.upstream import ModelCall, Response, Upstreams
+from gateway.upstream import ModelCall, UpstreamResponse, Upstreams
 from gateway.upstream.attempt import Outcome
 
 _FORWARDED_HEADERS = ("content-type", "accept", "openai-beta", "anthropic-version", "anthropic-beta")
@@ -66,7 +66,7 @@ class _Passed(Tapped):
             outcome.receipt = Receipt()
         return outcome
 
-    async def read(self, response: Response, activity: ModelActivity) -> None:
+    async def read(self, response: UpstreamResponse, activity: ModelActivity) -> None:
         streamed = response.is_stream(asked=False)
         self._sink.begin(response.status, STREAM_HEADERS | response.headers if streamed else response.headers)
         if "json" in response.headers.get("content-type", ""):

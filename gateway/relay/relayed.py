@@ -6,7 +6,7 @@ from gateway.dialects.sink import STREAM_HEADERS, Sink
 from gateway.dialects.tap import Tap
 from gateway.errors import UpstreamError
 from gateway.records import ModelActivity
-from gateway.upstream import Attempt, Request, Response
+from gateway.upstream import Attempt, Request, UpstreamResponse
 from gateway.upstream.attempt import Outcome
 
 
@@ -41,7 +41,7 @@ class Tapped(Attempt):
 class Relayed(Tapped):
     """A model's reply in standard mode."""
 
-    async def read(self, response: Response, activity: ModelActivity) -> None:
+    async def read(self, response: UpstreamResponse, activity: ModelActivity) -> None:
         if response.is_stream(self._asked_to_stream):
             self._sink.begin(response.status, STREAM_HEADERS | response.headers)
             self.ending = await self._stream(response, activity)
@@ -49,7 +49,7 @@ class Relayed(Tapped):
             self._sink.begin(response.status, response.headers)
             self.ending = self.tap.feed_body(await response.read())
 
-    async def _stream(self, response: Response, activity: ModelActivity) -> bytes:
+    async def _stream(self, response: UpstreamResponse, activity: ModelActivity) -> bytes:
         """Send the events as they come, and return those that end the reply."""
         tap = self.tap
         held = bytearray()

@@ -16,7 +16,7 @@ from gateway.core.messages import Message, text_of
 from gateway.core.options import Format
 from gateway.dialects import CHAT
 from gateway.errors import BadRequestError, ErrorScope, GatewayError
-from gateway.events import Abandoned, Emit, Event, Finished, Output, Source, StopReason, ToolReturned
+from gateway.events import Abandoned, CitedSource, Emit, Event, Finished, Output, StopReason, ToolReturned
 from gateway.executor import CallReport
 from gateway.identity import Principal
 from gateway.records import RequestActivity
@@ -69,7 +69,7 @@ class AgentResult:
     finish_reason: str
     session_id: str | None
     tool_results: list[CallReport]
-    sources: list[Source]
+    sources: list[CitedSource]
     """The passages of the knowledge base that the answer cites."""
 
     @classmethod

@@ -9,7 +9,7 @@ from gateway.core.messages import without_system_prompt
 from gateway.prefetch import Prefetcher
 from gateway.runs.calls import CallRunner
 from gateway.runs.loop import State
-from gateway.upstream import Question
+from gateway.upstream import ModelQuestion
 
 _LOOK_SECONDS = 0.03
 """The wait between a piece of a call and a look at it. Most replies end right after their last call, and that one is
@@ -26,7 +26,7 @@ class EarlyCalls:
         if ask.max_tool_calls is not None:
             self._most = min(self._most, max(ask.max_tool_calls - len(state.reports), 0))
         self._timer: asyncio.TimerHandle | None = None
-        self._question: Question | None = None
+        self._question: ModelQuestion | None = None
         self._seen = 0
         self._follows_untrusted = False
 
@@ -39,7 +39,7 @@ class EarlyCalls:
         self._timer = None
         self._question = None
 
-    def reply_grew(self, question: Question) -> None:
+    def reply_grew(self, question: ModelQuestion) -> None:
         if question is not self._question:  # the first try, or another
             self._question = question
             self._seen = 0
@@ -64,7 +64,7 @@ class EarlyCalls:
                 self._seen = self._most
                 return
 
-    def _start(self, written: Call, question: Question) -> bool:
+    def _start(self, written: Call, question: ModelQuestion) -> bool:
         """False if the call may write, so that those after it have to wait for it."""
         toolset = self._runner.toolset
         call = toolset.unwrapped(written)

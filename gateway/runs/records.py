@@ -30,7 +30,7 @@ HOME = "home"
 """The record of the owner `run:ID` that names the run's home, if that is another."""
 DAY = 86400
 
-Part = Literal["task", "input", "response", "steps", "log"]
+PartName = Literal["task", "input", "response", "steps", "log"]
 
 
 class Use(Struct, frozen=True, kw_only=True):
@@ -99,14 +99,14 @@ class StoredRun:
     encoded: bytes
     home: str
     session: Session | None
-    parts: dict[Part, bytes | None]
+    parts: dict[PartName, bytes | None]
     """Those that were asked for."""
 
     def is_for(self, principal: Principal) -> bool:
         return self.record.key == principal.key.account and principal.may_reach(self.session)
 
 
-async def find_run(sessions: SessionManager, run_id: str, *parts: Part) -> StoredRun | None:
+async def find_run(sessions: SessionManager, run_id: str, *parts: PartName) -> StoredRun | None:
     """None too for one that has expired."""
     own = own_home(run_id)
     home, *found = await sessions.store.get(own, HOME, *_names(run_id, parts))
@@ -115,7 +115,7 @@ async def find_run(sessions: SessionManager, run_id: str, *parts: Part) -> Store
     return None if expires_at and expires_at <= time.time() else run
 
 
-async def load_run(sessions: SessionManager, home: str, run_id: str, *parts: Part) -> StoredRun | None:
+async def load_run(sessions: SessionManager, home: str, run_id: str, *parts: PartName) -> StoredRun | None:
     """From the home of a session."""
     session, found = await sessions.at_home(home, *_names(run_id, parts))
     return _stored(home, session, parts, found) if session else None
@@ -133,7 +133,7 @@ def run_name(run_id: str) -> str:
     return RUNS + run_id[:200]
 
 
-def part_name(run_id: str, part: Part) -> str:
+def part_name(run_id: str, part: PartName) -> str:
     return f"part:{run_id[:200]}:{part}"
 
 
@@ -142,11 +142,13 @@ def batch_name(run_id: str, number: int) -> str:
     return f"{part_name(run_id, 'log')}:{number:08}"
 
 
-def _names(run_id: str, parts: tuple[Part, ...]) -> list[str]:
+def _names(run_id: str, parts: tuple[PartName, ...]) -> list[str]:
     return [run_name(run_id), *(part_name(run_id, part) for part in parts)]
 
 
-def _stored(home: str, session: Session | None, parts: tuple[Part, ...], found: list[bytes | None]) -> StoredRun | None:
+def _stored(
+    home: str, session: Session | None, parts: tuple[PartName, ...], found: list[bytes | None]
+) -> StoredRun | None:
     encoded, *values = found
     if encoded is None:
         return None

@@ -23,7 +23,7 @@ from gateway.runs import transcripts
 from gateway.runs.records import (
     HOME,
     RUNS,
-    Part,
+    PartName,
     StoredRun,
     batch_name,
     find_run,
@@ -85,11 +85,13 @@ class StoredResponses:
 
     # Reading
 
-    async def load(self, response_id: str, *parts: Part) -> StoredRun | None:
+    async def load(self, response_id: str, *parts: PartName) -> StoredRun | None:
         run = await find_run(self._sessions, response_id, *parts)
         return run if run and run.record.is_response else None
 
-    async def find(self, principal: Principal, response_id: str, *parts: Part, param: str = "id") -> StoredRun | None:
+    async def find(
+        self, principal: Principal, response_id: str, *parts: PartName, param: str = "id"
+    ) -> StoredRun | None:
         """None only for an id that may be a provider's. Another caller's is as good as gone."""
         run = await self.load(response_id, *parts)
         if run and run.is_for(principal):
@@ -275,7 +277,7 @@ class StoredResponses:
         await delete_reply(self._store, record)
         if record.transcript:
             await transcripts.release(self._store, record.transcript)
-        parts: list[Part] = ["task", "response", "steps"]
+        parts: list[PartName] = ["task", "response", "steps"]
         if record.input_digest is None:
             parts.append("input")
         change = Change(run.home).delete(run_name(record.id), job_name(RUN, record.id))

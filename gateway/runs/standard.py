@@ -30,7 +30,7 @@ from gateway.turn.notes import Notes
 from gateway.turn.toolset import Catalogue, Offer
 from gateway.turn.visible import VisibleReply
 from gateway.turn.window import Window
-from gateway.upstream import Affinity, ModelCall, Question, Upstreams
+from gateway.upstream import Affinity, ModelCall, ModelQuestion, Upstreams
 from gateway.upstream.route import Route
 
 
@@ -86,7 +86,7 @@ class StandardMode(Struct):
             return _end_relayed(call, answered)
         return await self._end_translated(call, answered)
 
-    async def _prepare(self, call: ModelCall) -> Relayed | Question:
+    async def _prepare(self, call: ModelCall) -> Relayed | ModelQuestion:
         """A fallback may speak another API than the upstream before it, so each try is decided afresh."""
         self._translation = None
         if self.turn.ask.api == "chat" and "chat" in call.upstream.apis:
@@ -119,7 +119,7 @@ class StandardMode(Struct):
 
     # One of them does not
 
-    async def _translated(self, call: ModelCall) -> Question:
+    async def _translated(self, call: ModelCall) -> ModelQuestion:
         turn = self.turn
         ask = turn.ask
         offer = self._offer()
@@ -146,7 +146,7 @@ class StandardMode(Struct):
         self.sink.begin(200, STREAM_HEADERS if ask.stream else JSON_HEADERS)
         return question
 
-    async def _end_translated(self, call: ModelCall, answered: Question) -> PendingReply:
+    async def _end_translated(self, call: ModelCall, answered: ModelQuestion) -> PendingReply:
         translation = self._translation
         reply = answered.reply
         assert translation

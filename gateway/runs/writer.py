@@ -10,7 +10,7 @@ from msgspec import UNSET
 from gateway.common.tasks import uninterrupted
 from gateway.errors import GatewayError, GoneError
 from gateway.runs import transcripts
-from gateway.runs.records import HOME, Part, RunRecord, StoredRun, own_home, part_name, run_name
+from gateway.runs.records import HOME, PartName, RunRecord, StoredRun, own_home, part_name, run_name
 from gateway.runs.repeats import Claim, taken_over
 from gateway.session import Session, SessionRecord
 from gateway.session.draft import Draft
@@ -69,7 +69,7 @@ class RunWriter:
     def has_news(self) -> bool:
         return bool(self._records or (self.claim and self.claim.has_outcome))
 
-    def keep(self, part: Part, value: bytes, *, expires: bool = True) -> None:
+    def keep(self, part: PartName, value: bytes, *, expires: bool = True) -> None:
         """It expires with the run, or else stays as long as the home."""
         self.is_recorded = True
         expires_at = self.run.expires_at if expires else None

@@ -152,7 +152,7 @@ class TurnReport(Struct):
     """Each call that the gateway ran, with its result."""
     files: list[MadeFile] = []
     """What the turn's tools made."""
-    sources: list[events.Source] = []
+    sources: list[events.CitedSource] = []
     """The passages that the answer cites, in the order of their first mention."""
     sign_in: list[SignInLink] = []
     """The MCP servers that the user must sign in to, each with a link. The model never sees it."""

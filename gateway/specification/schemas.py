@@ -10,7 +10,7 @@ import msgspec
 
 from gateway.api.key_admin import KeyChange, KeyView, NewKey
 from gateway.cache.stats import CacheStats, ToolStats
-from gateway.cache.store import Limits
+from gateway.cache.store import CacheBounds
 from gateway.config import KeySettings
 
 Json = dict[str, Any]
@@ -21,7 +21,7 @@ _BORROWED: dict[type, tuple[type, ...]] = {
     NewKey: (KeySettings,),
     KeyChange: (KeySettings,),
     KeyView: (KeySettings,),
-    CacheStats: (ToolStats, Limits),
+    CacheStats: (ToolStats, CacheBounds),
 }
 """Classes with fields that were written in a class outside their `__mro__`. A TypedDict's has none of its bases."""
 

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.messages import Message
-from gateway.events import Source
+from gateway.events import CitedSource
 from gateway.executor import CallReport
 from gateway.executor.links import Links
 from gateway.executor.passage_links import link_to
@@ -44,7 +44,7 @@ class _Given(NamedTuple):
 
 async def cite(
     message: Message, turn: Turn, reports: list[CallReport], entries: list[Entry], links: Links | None
-) -> tuple[Message, list[Source]]:
+) -> tuple[Message, list[CitedSource]]:
     """The message with an annotation for each citation, and the sources in the order of their first mention.
 
     `reports` are this turn's calls, and `entries` the conversation.
@@ -99,13 +99,13 @@ def _labels_in(data: Any) -> dict[str, _Given]:
     return given
 
 
-def _source(hit: _Hit, passage: _Passage, policy: Policy, links: Links | None) -> Source:
+def _source(hit: _Hit, passage: _Passage, policy: Policy, links: Links | None) -> CitedSource:
     document = urlencode({"collection": hit.collection, "doc_id": hit.doc_id})
     passage_url = f"/api/knowledge/passages/{quote(passage.label)}?{document}"
     url = hit.url
     if links and not url:
         url = link_to(links, policy, hit.collection, hit.doc_id, passage.label)
-    return Source(
+    return CitedSource(
         doc_id=hit.doc_id,
         collection=hit.collection,
         title=hit.title,
@@ -117,6 +117,6 @@ def _source(hit: _Hit, passage: _Passage, policy: Policy, links: Links | None) -
     )
 
 
-def _annotation(source: Source, start: int, end: int) -> dict[str, Any]:
+def _annotation(source: CitedSource, start: int, end: int) -> dict[str, Any]:
     citation = {"start_index": start, "end_index": end, "url": source.url, "title": source.title}
     return {"type": "url_citation", "url_citation": citation}

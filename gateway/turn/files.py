@@ -6,9 +6,9 @@ import re
 import string
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from gateway.core.messages import Message, parts_of, text_of
+from gateway.dialects.parts import Part
 from gateway.errors import BadRequestError, TooLargeError, UnavailableError
 from gateway.executor import CallReport, ToolExecutor, pages
 from gateway.executor.attachments import MAX_IMAGE_BYTES, MAX_IMAGES, can_be_seen
@@ -19,8 +19,6 @@ from gateway.session.draft import Draft
 from gateway.tools.files import Workspace, WorkspaceError
 from gateway.tools.files.media import media_type_of, name_by_content, plain_name, save_new
 from gateway.toolspec import in_thread
-
-Part = dict[str, Any]
 
 MAX_FILES = 200
 """Inside one request. Each write measures the whole workspace, so thousands would take minutes."""

@@ -18,7 +18,7 @@ from gateway.turn.conversation import Conversation
 from gateway.turn.toolset import Offer
 from gateway.turn.turn import Turn
 from gateway.turn.window import Window
-from gateway.upstream import Affinity, Question, Upstreams
+from gateway.upstream import Affinity, ModelQuestion, Upstreams
 
 
 class Answered(Struct):
@@ -59,7 +59,7 @@ class UpstreamModel:
         *,
         live: bool,
         growing: Callable[[], GrowingCalls] | None = None,
-        watch: Callable[[Question], None] | None = None,
+        watch: Callable[[ModelQuestion], None] | None = None,
     ) -> Answered | None:
         """`live` emits the output as it arrives. None: the provider refused a call that was made against `none`.
 
@@ -72,7 +72,7 @@ class UpstreamModel:
         async def show(deltas: list[Delta]) -> None:
             await emit(Output(deltas))
 
-        async def prepare() -> Question:
+        async def prepare() -> ModelQuestion:
             fitted = await self._window.fit(call, offer.tokens)
             if fitted.compacted:
                 await emit(fitted.compacted)

@@ -10,8 +10,8 @@ from gateway.upstream.attempt import Attempt
 from gateway.upstream.call import ModelCall
 from gateway.upstream.client import Request, Upstream
 from gateway.upstream.pools import Affinity
-from gateway.upstream.question import Question
-from gateway.upstream.response import Response
+from gateway.upstream.question import ModelQuestion
+from gateway.upstream.response import UpstreamResponse
 from gateway.upstream.upstreams import Upstreams
 
-__all__ = ["Affinity", "Attempt", "ModelCall", "Question", "Request", "Response", "Upstream", "Upstreams"]
+__all__ = ["Affinity", "Attempt", "ModelCall", "ModelQuestion", "Request", "Upstream", "UpstreamResponse", "Upstreams"]

@@ -9,7 +9,7 @@ from gateway.dialects.costs import Receipt
 from gateway.errors import UpstreamError
 from gateway.records import ModelActivity
 from gateway.upstream.client import Request
-from gateway.upstream.response import Response
+from gateway.upstream.response import UpstreamResponse
 
 
 class Outcome(Struct):
@@ -36,7 +36,7 @@ class Attempt(ABC):
     """Some of the reply has gone out, so there can be no other try."""
 
     @abstractmethod
-    async def read(self, response: Response, activity: ModelActivity) -> None: ...
+    async def read(self, response: UpstreamResponse, activity: ModelActivity) -> None: ...
 
     @abstractmethod
     def outcome(self) -> Outcome: ...

@@ -25,9 +25,9 @@ from gateway.upstream.attempt import Attempt, Outcome
 from gateway.upstream.client import Upstream
 from gateway.upstream.content import content_of
 from gateway.upstream.hooks import through_hooks
-from gateway.upstream.question import Question, Show
+from gateway.upstream.question import ModelQuestion, Show
 from gateway.upstream.rates import Tokens
-from gateway.upstream.response import Response
+from gateway.upstream.response import UpstreamResponse
 from gateway.upstream.route import Route
 
 A = TypeVar("A", bound=Attempt)
@@ -74,7 +74,7 @@ class ModelCall:
         self.model = self.route.model
         self._adapter = None
 
-    def question(self, prompt: Prompt, show: Show | None = None) -> Question:
+    def question(self, prompt: Prompt, show: Show | None = None) -> ModelQuestion:
         """Put a prompt to the present upstream, in the first of its APIs that can carry it."""
         settings = self.upstream.settings
         fields = with_defaults(settings.params, prompt.fields)
@@ -93,12 +93,12 @@ class ModelCall:
         if adapter.changed and any(name in tuning.STOPS for name in adapter.changed):
             stops = stops_of(prompt)
         request = self.upstream.request(dialect, msgspec.json.encode(body))
-        return Question(prompt, request, reply, show, tagged, StopCutter(stops) if stops else None)
+        return ModelQuestion(prompt, request, reply, show, tagged, StopCutter(stops) if stops else None)
 
-    async def ask(self, prompt: Prompt) -> Question:
+    async def ask(self, prompt: Prompt) -> ModelQuestion:
         """For a prompt that is the same whichever upstream answers."""
 
-        async def prepare() -> Question:
+        async def prepare() -> ModelQuestion:
             return self.question(prompt)
 
         return await self.run(prepare)
@@ -194,7 +194,7 @@ class ModelCall:
             if bill:
                 await bill.release(hold)
 
-    async def _account(self, attempt: Attempt, response: Response, activity: ModelActivity) -> None:
+    async def _account(self, attempt: Attempt, response: UpstreamResponse, activity: ModelActivity) -> None:
         outcome = attempt.outcome()
         activity.response_id = outcome.id
         activity.response_model = outcome.model

@@ -27,11 +27,11 @@ from gateway.dialects.roles import DEVELOPER_AS_SYSTEM
 from gateway.errors import ConfigError, TurnTimeoutError, UpstreamError
 from gateway.records import ModelActivity
 from gateway.upstream import listing, providers
-from gateway.upstream.health import Health
+from gateway.upstream.health import UpstreamHealth
 from gateway.upstream.oauth import TokenSource
 from gateway.upstream.prices import Prices
 from gateway.upstream.providers import MOST_MODELS
-from gateway.upstream.response import Response
+from gateway.upstream.response import UpstreamResponse
 from gateway.upstream.windows import Windows
 
 _WANTS_A_BEARER = re.compile(r"bearer|authorization header|no (cookie )?auth|missing auth", re.IGNORECASE)
@@ -65,7 +65,7 @@ class Upstream:
         self.base = providers.api_root(URL(settings.base_url))
         self.provider = providers.name_of(self.base) or settings.name
         self.apis = tuple(dict.fromkeys(settings.apis or providers.usual_apis(self.base)))
-        self.health = Health(settings.rest_seconds)
+        self.health = UpstreamHealth(settings.rest_seconds)
         self.prices = Prices(settings.prices, str(self.base))
         self.windows = Windows(self)
         self.first_habits = Habits(self.apis, _configured_cures(settings))
@@ -118,7 +118,7 @@ class Upstream:
     def request_for_path(self, method: str, path: str, query: str, headers: Mapping[str, str], body: bytes) -> Request:
         return Request(self._url(path, query), self._headers(DIALECTS[self.apis[0]], headers), body or None, method)
 
-    async def send(self, request: Request, deadline: float, activity: ModelActivity | None = None) -> Response:
+    async def send(self, request: Request, deadline: float, activity: ModelActivity | None = None) -> UpstreamResponse:
         """Make one try, and return the reply if its status is a success."""
         patience = self._limits.upstream_header_seconds
         try:
@@ -136,7 +136,7 @@ class Upstream:
                 raise TurnTimeoutError.after(self._limits.turn_seconds) from None
             problem = f"did not answer within {patience:g} s (limits.upstream_header_seconds)"
             raise UpstreamError(problem, status=504, code="upstream_timeout") from None
-        response = Response(raw, self._limits, deadline, self._alarms)
+        response = UpstreamResponse(raw, self._limits, deadline, self._alarms)
         if activity:
             activity.status = response.status
             activity.provider_request_id = response.request_id
@@ -188,7 +188,9 @@ class Upstream:
         """Only where we chose its header, and the operator did not."""
         return bool(self.settings.api_key) and not self.settings.api_key_header and "x-api-key" in request.headers
 
-    async def _send_with_bearer(self, request: Request, deadline: float, activity: ModelActivity | None) -> Response:
+    async def _send_with_bearer(
+        self, request: Request, deadline: float, activity: ModelActivity | None
+    ) -> UpstreamResponse:
         """Some providers of Messages take the key only as Chat has it. Others refuse a request that has it twice."""
         bearer = CHAT.headers(self.settings.api_key)
         headers = without(dict(request.headers), "x-api-key") | bearer

@@ -15,7 +15,7 @@ class _Rest:
     until: float
 
 
-class Health:
+class UpstreamHealth:
     """Providers limit and lose one model at a time, so a rest is a model's, unless the whole upstream is out."""
 
     def __init__(self, rest_seconds: float) -> None:

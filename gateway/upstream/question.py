@@ -16,17 +16,17 @@ from gateway.errors import UpstreamError
 from gateway.records import ModelActivity
 from gateway.upstream.attempt import Attempt, Outcome
 from gateway.upstream.client import Request
-from gateway.upstream.response import Response
+from gateway.upstream.response import UpstreamResponse
 
 Show = Callable[[list[Delta]], Awaitable[None]]
 
 _SHOWN_ONCE = frozenset(("content", "refusal", "tool_calls"))
 
 
-class Question(Attempt):
+class ModelQuestion(Attempt):
     growing: GrowingCalls | None = None
     """With this, `show` is also given the calls of the client's tools."""
-    watch: Callable[["Question"], None] | None = None
+    watch: Callable[["ModelQuestion"], None] | None = None
     """Told each time that a streamed reply with calls has grown."""
     _release_at: float | None = None
     _has_begun = False
@@ -51,7 +51,7 @@ class Question(Attempt):
         self._tagged = tagged
         self._cutter = cutter
 
-    async def read(self, response: Response, activity: ModelActivity) -> None:
+    async def read(self, response: UpstreamResponse, activity: ModelActivity) -> None:
         """A provider may stream when it was not asked to, or the other way round."""
         self._has_begun = True
         if response.is_stream(self.prompt.stream):
@@ -90,7 +90,7 @@ class Question(Attempt):
     def estimate(self) -> tuple[int, int]:
         return self.prompt.tokens, self.reply.estimate_output() if self._has_begun else 0
 
-    async def _read_stream(self, response: Response, activity: ModelActivity) -> None:
+    async def _read_stream(self, response: UpstreamResponse, activity: ModelActivity) -> None:
         events = sse.EventReader()
         reply = self.reply
         size = 0
@@ -123,7 +123,7 @@ class Question(Attempt):
         if block:
             await response.drain()
 
-    async def _next_block_with_calls(self, response: Response, growing: GrowingCalls) -> bytes:
+    async def _next_block_with_calls(self, response: UpstreamResponse, growing: GrowingCalls) -> bytes:
         """The calls that are held go out if the model takes long over them."""
         if growing.is_released or not growing.theirs(self.reply.drafts):
             return await response.next_lines()

@@ -22,7 +22,7 @@ _ID_HEADERS = ("x-request-id", "request-id", "apim-request-id", "x-amzn-requesti
 _MOST_COPIED = 1024 * 1024
 
 
-class Response:
+class UpstreamResponse:
     """Nothing is read ahead of the caller, so a slow client slows the provider and memory stays bounded."""
 
     def __init__(self, raw: aiohttp.ClientResponse, limits: Limits, deadline: float, alarms: Alarms) -> None:

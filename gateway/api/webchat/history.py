@@ -11,7 +11,7 @@ from gateway.api.webchat.turns import ChatFile, ChatPage, ChatStep, ChatText, Ch
 from gateway.api.webchat.viewer import ChatViewer
 from gateway.core.messages import attachments_of, text_of
 from gateway.dialects.responses import ids
-from gateway.events import Source
+from gateway.events import CitedSource
 from gateway.formatters import SignInLink
 from gateway.runs.records import part_name
 from gateway.session import Entry
@@ -30,7 +30,7 @@ class _Report(Struct):
     stop_reason: str | None = None
     usage: _Usage | None = None
     files: list[FileRecord] = []
-    sources: list[Source] = []
+    sources: list[CitedSource] = []
     sign_in: list[SignInLink] = []
 
 

@@ -13,7 +13,7 @@ from gateway.api.webchat.turns import ChatCall, ChatFile, ChatSource, ChatStep, 
 from gateway.common.words import in_words, spelt_out
 from gateway.core.encoding import text_or_json
 from gateway.errors import NotFoundError
-from gateway.events import Source
+from gateway.events import CitedSource
 from gateway.executor import Approval, passage_links
 from gateway.executor.guards import NOT_APPROVED, NOT_CONFIRMED
 from gateway.identity import Policy, Principal
@@ -70,7 +70,7 @@ class ChatViewer:
     def picture(self, entry_id: int, index: int) -> str | None:
         return self._path_of(pictures.link_to(self._links, self.policy, entry_id, index))
 
-    def source(self, cited: Source) -> ChatSource:
+    def source(self, cited: CitedSource) -> ChatSource:
         link: str | None = cited.url
         if f"{passage_links.PATH}?ticket=" in cited.url or cited.url == cited.passage_url:  # it may have expired
             url = passage_links.link_to(self._links, self.policy, cited.collection, cited.doc_id, cited.label)

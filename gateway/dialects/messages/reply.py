@@ -7,7 +7,7 @@ from typing import Any
 from gateway.core.calls import Call
 from gateway.core.encoding import json_text
 from gateway.core.reply import Delta
-from gateway.core.state import Part
+from gateway.core.state import ReplyPart
 from gateway.dialects.costs import read_messages_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
 from gateway.dialects.growing import CallDraft
@@ -120,14 +120,14 @@ class MessagesReply(IncomingReply):
         for block in self._blocks.values():
             kind = block.opening["type"]
             if text := block.whole("text"):
-                self._parts.append(Part("text", start=offset, end=offset + len(text)))
+                self._parts.append(ReplyPart("text", start=offset, end=offset + len(text)))
                 offset += len(text)
             elif kind == "thinking" and block.whole("signature"):  # unsigned, it would be refused
                 signed = {"type": kind, "thinking": block.whole("thinking"), "signature": block.whole("signature")}
-                self._parts.append(Part("reasoning", signed))
+                self._parts.append(ReplyPart("reasoning", signed))
             elif kind == "redacted_thinking":
-                self._parts.append(Part("reasoning", block.opening))
+                self._parts.append(ReplyPart("reasoning", block.opening))
             elif kind == "tool_use":
                 arguments = block.whole("partial_json") or json_text(block.opening.get("input"))
                 self.whole_calls.append(Call.read(as_text(block.opening["id"]), block.opening["name"], arguments))
-                self._parts.append(Part("call"))
+                self._parts.append(ReplyPart("call"))

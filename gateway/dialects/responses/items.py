@@ -13,8 +13,7 @@ from gateway.core.calls import read_arguments, short_id
 from gateway.core.decoding import convert
 from gateway.core.messages import Message, parts_of, text_of
 from gateway.core.reply import joined_texts
-from gateway.core.state import PROVIDER_STATE, ProviderState
-from gateway.core.state import Part as StatePart
+from gateway.core.state import PROVIDER_STATE, ProviderState, ReplyPart
 from gateway.core.transcript import recap
 from gateway.dialects.asking import assistant_message, function_call, in_order, invalid, legal_name, tool_output
 from gateway.dialects.parts import FAILED, Part, as_content, left_out, picture, text_in, text_part
@@ -136,7 +135,7 @@ class _Reply(Struct):
     def as_seen(self) -> Message:
         message = _assistant([each for each in self.pieces if isinstance(each, str)], self.calls)
         if self.phase and message["content"]:
-            labelled = StatePart("text", {"phase": self.phase}, end=len(message["content"]))
+            labelled = ReplyPart("text", {"phase": self.phase}, end=len(message["content"]))
             message[PROVIDER_STATE] = msgspec.to_builtins(ProviderState(1, "responses", [labelled]))
         return message
 

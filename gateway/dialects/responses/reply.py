@@ -6,7 +6,7 @@ from typing import Any
 from gateway.core.calls import Call
 from gateway.core.encoding import text_or_json
 from gateway.core.reply import Delta
-from gateway.core.state import Part
+from gateway.core.state import ReplyPart
 from gateway.dialects.costs import read_responses_usage
 from gateway.dialects.faults import error_in, with_status_of_its_kind
 from gateway.dialects.growing import CallDraft
@@ -141,10 +141,10 @@ class ResponsesReply(IncomingReply):
             self._keep_message(item, _texts_in(item) if output.item else streamed)
         elif item["type"] == "reasoning":
             if item.get("encrypted_content") or item.get("content"):  # a bare id means nothing where none is stored
-                self._parts.append(Part("reasoning", item))
+                self._parts.append(ReplyPart("reasoning", item))
         elif item["type"] in ("function_call", "custom_tool_call"):
             self.whole_calls.append(_call_of(item))
-            self._parts.append(Part("call"))
+            self._parts.append(ReplyPart("call"))
 
     def _keep_message(self, item: dict[str, Any], texts: dict[str, str]) -> None:
         if refusal := texts.get("refusal"):
@@ -158,7 +158,7 @@ class ResponsesReply(IncomingReply):
         pieces.append(text)
         labels = ("phase", "id") if any(part.kind == "reasoning" for part in self._parts) else ("phase",)
         self._parts.append(
-            Part("text", {name: item[name] for name in labels if item.get(name)}, start, start + len(text))
+            ReplyPart("text", {name: item[name] for name in labels if item.get(name)}, start, start + len(text))
         )
         if citations := _citations_in(item, start):
             self.extras.setdefault("annotations", []).extend(citations)

@@ -14,7 +14,7 @@ from mcp.client import oauth as sdk
 from gateway.errors import BadRequestError, UpstreamError
 from gateway.tools.mcp.guard import GuardedTransport
 from gateway.tools.mcp.records import ServerRecords
-from gateway.tools.mcp.settings import OAuthSettings
+from gateway.tools.mcp.settings import SignInSettings
 from gateway.toolspec import Vault
 
 OnToken = Callable[[str], None]
@@ -43,7 +43,7 @@ class Authorization(NamedTuple):
 
 
 class OAuthClient:
-    def __init__(self, name: str, url: str, settings: OAuthSettings, records: ServerRecords) -> None:
+    def __init__(self, name: str, url: str, settings: SignInSettings, records: ServerRecords) -> None:
         self.host = httpx2.URL(url).netloc.decode()
         self._name = name
         self._url = url

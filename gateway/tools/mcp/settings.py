@@ -15,7 +15,7 @@ from gateway.tools.http_request.rules import HostRules
 URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
-class OAuthSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+class SignInSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
     """How users sign in to a server. Whatever is left out is discovered."""
 
     client_id: str | None = None
@@ -54,7 +54,7 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
     """The server's endpoint, which often ends in `/mcp`."""
     headers: dict[str, str] = {}
     """Sent with every request to `url`. With `{{credential.NAME}}` or `{{user}}`, each user has a connection."""
-    oauth: bool | OAuthSettings = False
+    oauth: bool | SignInSettings = False
     """Each user signs in to `url` with their own account: true, or a client's settings."""
     pin: bool = False
     """True withholds a tool whose definition is new or has changed, until an admin accepts it."""
@@ -94,10 +94,10 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
         return bool(self.oauth) or headers.per_user(self.headers)
 
     @property
-    def oauth_settings(self) -> OAuthSettings | None:
-        if isinstance(self.oauth, OAuthSettings):
+    def oauth_settings(self) -> SignInSettings | None:
+        if isinstance(self.oauth, SignInSettings):
             return self.oauth
-        return OAuthSettings() if self.oauth else None
+        return SignInSettings() if self.oauth else None
 
     @property
     def most_connections(self) -> int:
@@ -115,7 +115,7 @@ class McpServerSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknow
     def secrets(self) -> list[str]:
         """Passwords in URLs, and whatever is given under a name such as `API_KEY`, `--token` or `Authorization`."""
         named = [
-            ("client_secret", (self.oauth_settings or OAuthSettings()).client_secret or ""),
+            ("client_secret", (self.oauth_settings or SignInSettings()).client_secret or ""),
             *self.environment.items(),
             *headers.shared(self.headers).items(),
             *parse_qsl(urlsplit(self.url or "").query),
