@@ -75,5 +75,4 @@ def _read(task: str) -> str:
 
 
 def _print_json(value: Any) -> None:
-
     print(safe(json_text(value)), flush=True)

@@ -6,6 +6,7 @@ import hashlib
 import hmac
 import json
 import re
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -183,6 +184,49 @@ async def test_a_kill_at_any_write_loses_nothing(old, kind, monkeypatch):
 
         assert (await contents(old), old.old_data()) == (expected, []), survived
     assert survived > 15
+
+
+DOOMED = """
+import asyncio, itertools, os, signal, sys
+from gateway import SqliteStore
+from gateway.common.redis_link import RedisLink
+from gateway.store import RedisStore
+from gateway.upgrade import sessions, writer
+
+async def main(where, last_commit):
+    writer._RECORDS_AT_ONCE = 20
+    sessions._SESSIONS_AT_ONCE = 5
+    store = RedisStore(RedisLink(where)) if "://" in where else SqliteStore(where)
+    commit = type(store).commit
+    numbers = itertools.count(1)
+
+    def commit_and_die(*arguments):
+        if next(numbers) == int(last_commit):
+            asyncio.get_running_loop().call_soon(os.kill, os.getpid(), signal.SIGKILL)
+        return commit(*arguments)
+
+    type(store).commit = commit_and_die
+    await store.open()
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+async def test_processes_that_are_killed_with_a_commit_on_its_way_lose_nothing(old, kind):
+    await old.use()
+    expected = await contents(old)
+    old.reset()
+
+    for last_commit in ("3", "8"):
+        where = old.path if kind == "sqlite" else old.url
+        process = await asyncio.create_subprocess_exec(sys.executable, "-c", DOOMED, where, last_commit)
+        assert (await process.wait(), bool(old.old_data())) == (-signal.SIGKILL, True)
+    await old.use()
+
+    assert (await contents(old), old.old_data()) == (expected, [])
 
 
 @pytest.mark.anyio
