@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from urllib.parse import parse_qsl, urlsplit
@@ -78,7 +79,7 @@ async def test_the_conformance_suite_passes_but_for_deprecated_features(serve, t
 
     faults = {}
     for path in (tmp_path / "checks").glob("*/checks.json"):
-        scenario = path.parent.name.removeprefix("server-").rsplit("-20", 1)[0]
+        scenario = re.fullmatch(r"server-(.*)-\d{4}-\d\d-\d\dT.*", path.parent.name)[1]
         checks = json.loads(path.read_text())
         faults[scenario] = [each.get("errorMessage") for each in checks if each["status"] in ("FAILURE", "WARNING")]
     assert len(faults) > 30
