@@ -127,7 +127,7 @@ class Guards:
             raise ToolError(f"{refusal} {answer.reason or ''}".strip())
         listing = self._look_up()
         if listing is None:
-            raise ToolError(f"The tool {self.listing.name!r} is no longer offered, so the call did not run.")
+            raise ToolError(f"The tool {self.listing.name!r} has changed or is no longer offered, so nothing ran.")
         self.listing = listing
         if answer.arguments is not None:
             masked = self._running.secrets.redact_data(self._call.arguments)
