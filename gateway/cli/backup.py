@@ -75,7 +75,9 @@ def restore(
         _say(_RUNS_FAIL)
         return
     _clean_up_when_stopped()
-    restored = backup.restore(settings, file, replace=replace)
+    # A buffered read goes on waiting for a quiet pipe after a signal has come.
+    with open(file.fileno(), "rb", buffering=0, closefd=False) as unbuffered:
+        restored = backup.restore(settings, unbuffered, replace=replace)
     _say(
         f"Restored {counted(restored.files, 'file')}, as of {restored.created_at:%Y-%m-%d %H:%M} UTC. "
         "Check the keys: a revocation since then holds only where the replaced data recorded it.",
