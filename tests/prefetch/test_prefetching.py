@@ -369,7 +369,7 @@ def test_what_was_learnt_is_kept_in_redis_for_the_next_replica(start, orders, re
 
     look_up(gateway, "dan")
 
-    assert orders.of("dan") == ["dan-0", "dan-1"]
+    assert sorted(orders.of("dan")) == ["dan-0", "dan-1"]  # they run at once, and either may hear from Redis first
     with redis.Redis.from_url(redis_url) as client:
         kept = b"".join(value for key in client.keys("*records:{*prefetch}") for value in client.hvals(key))
     assert b"order_id" in kept
