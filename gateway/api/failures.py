@@ -7,7 +7,7 @@ from litestar import Response
 from litestar.exceptions import HTTPException, ValidationException
 
 from gateway.dialects import CHAT, DIALECTS, MESSAGES, Dialect
-from gateway.errors import BadRequestError, GatewayError, NotFoundError, UpstreamError
+from gateway.errors import BadRequestError, GatewayError, NotFoundError, RateLimitError, UnavailableError, UpstreamError
 
 log = logging.getLogger("toolway")
 
@@ -18,6 +18,8 @@ _LINKS = ("/passages", "/files/", "/api/knowledge/passages/")
 def answer_error(request: Any, error: Exception) -> Response[Any]:
     failure = as_gateway_error(error)
     request.activity.fail(failure)
+    if isinstance(failure, RateLimitError | UnavailableError):
+        request.services.engine.turned_away.add(request.activity)
     headers = {name: value for name, value in failure.headers.items() if name != "content-type"}
     if isinstance(failure, UpstreamError) and failure.body is not None:  # standard mode relays the provider's own
         media_type = failure.headers.get("content-type", "application/json")

@@ -18,7 +18,7 @@ from gateway.api.services import Services
 from gateway.api.urls import with_whole_ids
 from gateway.common.hosts import is_loopback
 from gateway.common.patterns import matches
-from gateway.errors import ErrorScope, ForbiddenError, GatewayError, RateLimitError, UnavailableError
+from gateway.errors import ErrorScope, ForbiddenError, GatewayError
 from gateway.records import RequestActivity
 from gateway.records.activities import current_request, request_id
 
@@ -91,8 +91,6 @@ class Front:
                     with suppress(GatewayError):
                         await self._services.access.count(principal)
         except Exception as error:
-            if isinstance(error, RateLimitError | UnavailableError):
-                self._services.engine.turned_away.add(request.activity)
             await _answer_error(ApiRequest(scope, receive, send), error)
 
     def _cors(self, origin: str) -> Headers:

@@ -61,7 +61,7 @@ async def call_tool(
         policy = await request.policy(options)
         call = direct.DirectRun(request.services.engine, policy, name, asked.arguments, options, asked.confirmed)
         exchange.explain = call.explain
-        await call.answer(exchange, request.plain_headers.get("idempotency-key"))
+        await call.answer(exchange, request.activity)
 
     return Exchange(request, work)
 

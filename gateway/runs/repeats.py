@@ -16,6 +16,7 @@ import msgspec
 from cachetools import LRUCache
 from msgspec import Struct
 
+from gateway.common.tasks import uninterrupted
 from gateway.config import Limits
 from gateway.core.ask import Ask
 from gateway.core.encoding import canonical
@@ -181,8 +182,19 @@ class Claim:
             cause = "this retry is the same as a request that has ended, and whose reply may have been lost."
             raise SideEffectError(cause, earlier.side_effects)
 
-    async def forget_earlier(self) -> None:
-        """For a first try that has failed. Its retry must not be taken for that of a request which has ended."""
+    @asynccontextmanager
+    async def trying(self) -> AsyncIterator[None]:
+        """If a first try fails inside, its retry must not be taken for that of a request which has ended."""
+        try:
+            yield
+        except SideEffectError:
+            raise  # it has been refused, and the claim that says why must stay
+        except BaseException:
+            if not (self.is_retry or self.is_taken):
+                await uninterrupted(self._forget_earlier())
+            raise
+
+    async def _forget_earlier(self) -> None:
         with suppress(UnavailableError):
             await self.load()
             if self.earlier.has_ended and self.earlier.began < self._began:  # a later one may be its own retry
@@ -221,14 +233,16 @@ async def claim_of_key(
         yield claim
 
 
-def claim_of_retry(store: Store, limits: Limits, policy: Policy, ask: Ask) -> Claim:
+def claim_of_retry(store: Store, limits: Limits, policy: Policy, request: Any, retry_count: str) -> Claim:
     """SDKs retry after a time-out or a lost reply, where no error reaches them. They send no key, but mark the retry.
 
     So the request stands in for a key, from its first side effect on. Another client of the same caller may send the
     same request, so no reply is kept under it, and a retry is only refused.
     """
-    key = hashlib.sha256(msgspec.json.encode([ask.fields, ask.options, ask.instructions, ask.storage])).hexdigest()
-    return Claim(store, policy, key, limits.turn_seconds, is_exclusive=False)
+    key = hashlib.sha256(msgspec.json.encode(request)).hexdigest()
+    claim = Claim(store, policy, key, limits.turn_seconds, is_exclusive=False)
+    claim.is_retry = retry_count != "0"
+    return claim
 
 
 @asynccontextmanager

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 import msgspec
 
-from gateway.common.tasks import uninterrupted
 from gateway.core.ask import Ask
 from gateway.dialects import Dialect, ReplyWriter, sse
 from gateway.dialects.base import Ending
@@ -89,14 +88,20 @@ class Responder:
                 self._outgoing.keep_for_a_repeat(limits.reply_bytes)
                 return await self._reply()
         if RETRY_COUNT in self._request.headers and turn.mode == "auto":
-            await self._reply_unless_repeated(repeats.claim_of_retry(engine.store, limits, turn.policy, turn.ask))
+            await self._reply_unless_repeated(self._claim_for_sdk(turn))
             return True
         return await self._reply()
+
+    def _claim_for_sdk(self, turn: Turn) -> Claim:
+        engine = self._engine
+        ask = turn.ask
+        request = [ask.fields, ask.options, ask.instructions, ask.storage]
+        retry_count = self._request.headers[RETRY_COUNT]
+        return repeats.claim_of_retry(engine.store, engine.config.limits, turn.policy, request, retry_count)
 
     async def _reply_unless_repeated(self, claim: Claim) -> None:
         run = self._run
         ask = run.turn.ask
-        claim.is_retry = self._request.headers[RETRY_COUNT] != "0"
         # In a session, a retry goes on with a turn that has no answer, unless it names the response that it follows.
         can_resume = run.turn.policy.session and not run.log.run.parent
         # Claude Code sends a stream that has failed once more, unstreamed and unmarked.
@@ -107,14 +112,8 @@ class Responder:
             run.log.writer.claim = claim
         if may_be_unmarked and ask.stream:
             self._claim = claim
-        try:
+        async with claim.trying():
             await self._reply()
-        except SideEffectError:
-            raise  # it has been refused, and the claim that says why must stay
-        except BaseException:
-            if not (claim.is_retry or claim.is_taken):
-                await uninterrupted(claim.forget_earlier())
-            raise
 
     async def _reply(self) -> bool:
         run = self._run
@@ -230,9 +229,9 @@ class Responder:
                     await claim.take(run.log.run)
                     return await self._submit_under(claim)
         elif RETRY_COUNT in headers:
-            claim = repeats.claim_of_retry(engine.store, limits, turn.policy, turn.ask)
+            claim = self._claim_for_sdk(turn)
             async with repeats.in_turn(engine.store, limits, claim, turn.deadline):
-                feed = await self._feed_of_earlier(claim) if headers[RETRY_COUNT] != "0" else None
+                feed = await self._feed_of_earlier(claim) if claim.is_retry else None
                 if feed is None:
                     return await self._submit_under(claim)
         else:

@@ -114,6 +114,34 @@ def test_an_sdks_retry_of_a_request_whose_reply_was_lost_gets_424(shop, model, s
     assert shop.paid == [1, 1]
 
 
+@pytest.mark.parametrize("session", [None, "s"])
+def test_an_sdks_retry_of_a_direct_call_gets_424_only_after_a_side_effect(shop, session):
+    gateway = shop.open()
+
+    def status(name, number, user="ann", **arguments):
+        headers = as_try(number, session) | {"x-user-id": user}
+        return gateway.http.post(f"/api/tools/{name}", json={"arguments": arguments}, headers=headers).status_code
+
+    assert [status("pay", 0), status("pay", 1), status("pay", 2)] == [200, 424, 424]
+    assert [status("echo", 0), status("echo", 1)] == [200, 200]
+    assert shop.paid == [1]
+    assert [status("pay", 0), status("pay", 1, user="bob"), status("pay", 1, amount=2)] == [200, 200, 200]
+    assert shop.paid == [1, 1, 1, 2]
+
+
+@pytest.mark.slow
+def test_the_retry_of_a_direct_call_that_was_one_too_many_runs(shop):
+    key = {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 1}
+    gateway = shop.open(keys=[key])
+
+    def pay(number):
+        return gateway.http.post("/api/tools/pay", json={}, headers=as_try(number)).status_code
+
+    assert [pay(0), pay(0)] == [200, 429]
+    gateway.kit.access.keyring.replace([KeySettings(**key | {"requests_per_minute": 100})])
+    assert (pay(1), pay(2), shop.paid) == (200, 424, [1, 1])
+
+
 @pytest.mark.slow
 def test_in_a_session_an_sdks_retry_goes_on_with_the_turn_that_it_gave_up_on(shop, model):
     gateway = shop.open()
