@@ -44,7 +44,8 @@ class Toolbox:
     def __init__(self, config: Config, secrets: Secrets) -> None:
         self.registry = ToolRegistry(config.tools)
         self._config = config
-        self._options: Options = config.tools
+        self.options: Options = config.tools
+        """Those in effect."""
         self._secrets = secrets
         self._started: list[Tool] = []
         self._stack = AsyncExitStack()
@@ -104,7 +105,7 @@ class Toolbox:
         draft.check_prefetching()
         draft.idle_guards.learn_from(self.registry.idle_guards)
         self._check_guards(draft)
-        new = {name: each for name, each in options.items() if name not in self._options}
+        new = {name: each for name, each in options.items() if name not in self.options}
         for api in self._config.openapi:
             if operations := [name for name in draft.tools if name.startswith(f"{api}__")]:
                 spelling.check_operations(new, api, operations)
@@ -112,7 +113,7 @@ class Toolbox:
             if listing.name in remade or listing.name not in self.registry:
                 await self._start(listing.tool)
         self.registry.become(self._draft(options, remade))  # afresh, since a server's tools may have changed meanwhile
-        self._options = options
+        self.options = options
         return list(remade)
 
     async def close(self) -> None:
@@ -169,7 +170,7 @@ class Toolbox:
         registry.check_options(may_be_absent, list(TOOL_SETTINGS))
 
     def _check_operations(self, api: str, operations: list[str]) -> None:
-        unmatched = {name: each for name, each in self._options.items() if name not in self.registry.tools}
+        unmatched = {name: each for name, each in self.options.items() if name not in self.registry.tools}
         spelling.check_operations(unmatched, api, operations)
 
     def _check_guards(self, registry: ToolRegistry) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gateway.assembly import Kit
 from gateway.config import Config
 from gateway.errors import ConfigError, UnavailableError
@@ -15,6 +17,7 @@ from gateway.tools.knowledge import KnowledgeBaseTool
 log = logging.getLogger("toolway")
 
 _RELOADED = ("keys", "roles", "upstreams", "agents", "tools")
+_SOURCES_OF_TOOLS = ("plugins", "mcp_servers", "openapi")
 
 
 class Reloader:
@@ -44,14 +47,20 @@ class Reloader:
         if kit.config.identity:
             reloaded.append("roles")
         problems = []
-        for part, replace in (("upstreams", self._replace_upstreams), ("tools", self._replace_tools)):
+        waiting = list(_needing_a_restart(kit.config, fresh))
+        if any(name.startswith(_SOURCES_OF_TOOLS) for name in waiting):
+            # A source that is taken out runs until the restart, and must not lose its rules meanwhile.
+            kept = {name: options for name, options in kit.toolbox.options.items() if name not in fresh.tools}
+            fresh = replace(fresh, tools=kept | fresh.tools)
+            waiting += [f"tools.{name}" for name in kept]
+        for part, put_in_effect in (("upstreams", self._replace_upstreams), ("tools", self._replace_tools)):
             try:
-                await replace(fresh)
+                await put_in_effect(fresh)
             except ConfigError as error:
                 problems.append(f"The {part} were not reloaded, and stay as they were: {error}")
             else:
                 reloaded.append(part)
-        if waiting := list(_needing_a_restart(kit.config, fresh)):
+        if waiting:
             problems.append(f"These changes need a restart: {', '.join(waiting)}")
         self._report(problems)
         log.info("Reloaded the %s", ", ".join(reloaded))
