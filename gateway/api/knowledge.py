@@ -248,8 +248,9 @@ async def read_passage(
     """A cited passage, for whoever may search its collection. A browser that follows a link to it gets plain text."""
     policy = await request.policy()
     pinned_model = policy.session.record.model if policy.session else None
-    if agent := request.services.engine.agents.get(pinned_model or ""):
-        policy.narrow(agent.tools, agent.collections)
+    agents = request.services.engine.agents
+    if pinned_model and pinned_model in agents:
+        policy.use_agent(pinned_model, agents)
     return await _passage(request, policy, collection, doc_id, label)
 
 

@@ -13,7 +13,6 @@ from msgspec import Struct
 from gateway.api.request import ApiRequest
 from gateway.api.services import Services
 from gateway.common.patterns import matches
-from gateway.config import AgentSettings
 from gateway.errors import AuthenticationError, BadRequestError, ForbiddenError, NotFoundError
 from gateway.identity import Principal
 from gateway.toolspec import in_thread
@@ -52,7 +51,8 @@ async def serve_mcp(request: ApiRequest, tool_search: FromQuery[bool] = False) -
 @post("/{agent:str}", status_code=200)
 async def serve_agent_mcp(request: ApiRequest, agent: AgentName, tool_search: FromQuery[bool] = False) -> ASGIApp:
     """As `/mcp`, with only this agent's tools."""
-    return await take_message(request, agent_named(request.services, request.principal, agent), tool_search)
+    check_agent(request.services, request.principal, agent)
+    return await take_message(request, agent, tool_search)
 
 
 @get("/")
@@ -64,7 +64,8 @@ async def follow_mcp(request: ApiRequest, tool_search: FromQuery[bool] = False) 
 @get("/{agent:str}")
 async def follow_agent_mcp(request: ApiRequest, agent: AgentName, tool_search: FromQuery[bool] = False) -> ASGIApp:
     """As `/mcp`, with only this agent's tools."""
-    return await _exchange(request, None, agent_named(request.services, request.principal, agent), tool_search)
+    check_agent(request.services, request.principal, agent)
+    return await _exchange(request, None, agent, tool_search)
 
 
 @get(PATH)
@@ -79,17 +80,14 @@ async def describe_agent_mcp(request: ApiRequest, agent: AgentName) -> Protected
     return _metadata(request, agent)
 
 
-def agent_named(services: Services, principal: Principal, name: str | None) -> AgentSettings | None:
-    if name is None:
-        return None
+def check_agent(services: Services, principal: Principal, name: str) -> None:
     if not matches(principal.key.models, name):
         raise ForbiddenError(f"The agent {name[:100]!r} is not permitted.", param="agent")
     if name not in services.engine.agents:
         raise NotFoundError(f"There is no agent named {name[:100]!r}.", param="agent")
-    return services.engine.agents[name]
 
 
-async def take_message(request: ApiRequest, agent: AgentSettings | None, tool_search: bool) -> ASGIApp:
+async def take_message(request: ApiRequest, agent: str | None, tool_search: bool) -> ASGIApp:
     if not request.plain_headers.get("content-type", "").startswith("application/json"):
         raise BadRequestError("Content-Type must be application/json.", param="Content-Type", status=415)
     return await _exchange(request, await request.read_json(), agent, tool_search)
@@ -113,7 +111,7 @@ async def admit(request: Any, _: object = None) -> None:
     request.principal.require_unpinned()
 
 
-async def _exchange(request: ApiRequest, body: bytes | None, agent: AgentSettings | None, tool_search: bool) -> ASGIApp:
+async def _exchange(request: ApiRequest, body: bytes | None, agent: str | None, tool_search: bool) -> ASGIApp:
     module: Any = sys.modules.get(_HTTP)
     if not hasattr(module, "McpExchange"):  # absent, or still loading for another request
         module = await in_thread(lambda: import_module(_HTTP))  # loading the SDK would stall others for a second

@@ -22,7 +22,7 @@ def mcp(
 
     It offers what /mcp does, and needs no key and no running gateway.
     """
-    from gateway.api.mcp import agent_named
+    from gateway.api.mcp import check_agent
     from gateway.api.mcp_server.stdio import StdioServer, take_standard_streams
     from gateway.assembly import build
     from gateway.core.options import GatewayOptions
@@ -33,7 +33,9 @@ def mcp(
 
     async def serve() -> None:
         async with await build(load(config, verbose)) as kit:
-            server = StdioServer(kit, outgoing, options, agent_named(kit, Principal(), agent), tool_search)
+            if agent is not None:
+                check_agent(kit, Principal(), agent)
+            server = StdioServer(kit, outgoing, options, agent, tool_search)
             serving = asyncio.create_task(server.serve(incoming))
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
             with suppress(asyncio.CancelledError):

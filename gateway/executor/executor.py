@@ -280,7 +280,10 @@ class ToolExecutor:
             guards = Guards(self.waits, running, listing, look_up, asked, call, activity)
             if not await guards.let_through(cause, given if self.plugins else None):
                 return None
-            listing = guards.listing
+            if guards.listing is not listing:  # the tools were reloaded while it waited
+                listing = guards.listing
+                cause = await untrusted.check(site, listing, earlier, self.tools_of(site.policy), self.store)
+                guards.check_all_were_asked(cause)
             additions = additions and Additions(given, call.arguments)
             quick = quick and not guards.has_asked
             site.cleared(asked.id)

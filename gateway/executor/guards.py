@@ -74,6 +74,16 @@ class Guards:
         self._follow(answer, NOT_APPROVED)
         return True
 
+    def check_all_were_asked(self, cause: Untrusted | None) -> None:
+        """A reload during the wait may have added a question, for which it is now too late."""
+        if self._needs_confirmation() and not self._activity.confirmed:
+            missing = "the user's confirmation"
+        elif cause and not self._activity.approved:
+            missing = "approval"
+        else:
+            return
+        raise ToolError(f"This call of {self.listing.name!r} now needs {missing}, so it did not run. Make it again.")
+
     def _holds(self, rule: Rule | None) -> bool:
         return rule is not None and rule.holds(self._site.policy, self._call.arguments)
 

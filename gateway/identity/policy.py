@@ -3,6 +3,7 @@
 import copy
 import math
 import time
+from collections.abc import Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ from typing import Any
 from msgspec import Struct, field
 
 from gateway.common.patterns import matches, matching
-from gateway.config import KeySettings
-from gateway.errors import AuthenticationError
+from gateway.config import AgentSettings, KeySettings
+from gateway.errors import AuthenticationError, ForbiddenError
 from gateway.identity.keys import Keyring
 from gateway.identity.meter import Meter
 from gateway.identity.places import Place
@@ -22,9 +23,12 @@ from gateway.store.users import ErasedError, User, digest_of
 current_policy: ContextVar["Policy | None"] = ContextVar("current_policy", default=None)
 """Of the request that this task works for. A tool that asks a model is handed none, and is charged by this."""
 
+_NO_AGENT = AgentSettings()
+_REMOVED_AGENT = AgentSettings(tools=[], collections=[])
+
 
 class Policy(Struct, eq=False):
-    """A tool may run only if the key, the session and every list in `limits` allow it.
+    """A tool may run only if the key, the agent, the session and every list in `limits` allow it.
 
     Admission narrows it, and the whole run then shares it. The key is read again only when the keyring's version has
     changed, or the secret's time is up. The session is as it was last read: see `refresh`.
@@ -38,16 +42,21 @@ class Policy(Struct, eq=False):
     keyring: Keyring | None = None
     meter: Meter | None = None
     limits: list[list[str] | None] = []
-    """The agent's tools and the request's."""
+    """Of tools, such as the request's."""
     collection_limits: tuple[list[str], ...] = ()
-    """The agent's collections and the request's."""
+    """The same, of collections."""
+    model: str | None = None
+    """The model or the agent that it asks. If the key loses that, it has no permission left."""
     person: User | None = None
     """The `user`, to store their records through. Their erasure ends every permission."""
     reads_afresh: bool = False
     """No cached result answers its calls."""
+    _agents: Mapping[str, AgentSettings] | None = None
+    """Only where `model` is one of them."""
     _owner: str = ""
     _place: Place | None = None
     _key: KeySettings | None = None
+    _has_lost_model: bool = False
     _version: int | None = None
     _until: float = math.inf
 
@@ -57,6 +66,17 @@ class Policy(Struct, eq=False):
             self.limits = [*self.limits, tools]
         if collections is not None:
             self.collection_limits += (collections,)
+
+    def use_agent(self, name: str, agents: Mapping[str, AgentSettings]) -> None:
+        """The agent is looked up for each call, so that a reload holds within a run."""
+        self.model = name
+        self._agents = agents
+
+    @property
+    def _agent(self) -> AgentSettings:
+        if self._agents is None:
+            return _NO_AGENT
+        return self._agents.get(self.model or "", _REMOVED_AGENT)
 
     def narrowed(self, tools: list[str] | None) -> "Policy":
         """A copy with one more limit, for a part of the run."""
@@ -71,7 +91,7 @@ class Policy(Struct, eq=False):
         key = self.current_key()
         if key is None:
             return []
-        for limit in (*self.limits, key.tools):
+        for limit in (*self.limits, self._agent.tools, key.tools):
             if limit is not None:
                 tool_names = matching(limit, tool_names)
         return list(filter(self.session.permits, tool_names)) if self.session else tool_names
@@ -82,18 +102,24 @@ class Policy(Struct, eq=False):
         if key is None or not key.may_search(collection):
             return False
         of_session = self.session.record.collections if self.session else None
-        return all(matches(limit, collection) for limit in (*self.collection_limits, of_session))
+        limits = (*self.collection_limits, self._agent.collections, of_session)
+        return all(matches(limit, collection) for limit in limits)
 
     def check_credentials(self) -> KeySettings:
         key = self.current_key()
         if key is None:
             if self.person and self.person.is_erased:
                 raise ErasedError
+            if self._has_lost_model:
+                raise ForbiddenError(f"The caller is no longer permitted to use {self.model!r}.", param="model")
             raise AuthenticationError("The API key or the session token was revoked during this request.")
         return key
 
     def current_key(self) -> KeySettings | None:
-        """With the limits that it has now. None once it has been revoked, the token replaced or the user erased."""
+        """With the limits that it has now.
+
+        None once it has been revoked, given to another user or denied the model, the token replaced or the user erased.
+        """
         principal = self.principal
         if principal.session and principal.session.record.token_hash != principal.token_hash:
             return None
@@ -102,11 +128,20 @@ class Policy(Struct, eq=False):
         if self.keyring is None:
             return principal.key
         if self._version != self.keyring.version or self._until <= time.time():
-            credential = self.keyring.current(principal.key, or_successor=principal.outlasts_rotation)
-            self._version = self.keyring.version
-            self._key = credential.key if credential else None
-            self._until = credential.until if credential else 0
-        return self._key
+            self._read_key(self.keyring)
+        return None if self._has_lost_model else self._key
+
+    def _read_key(self, keyring: Keyring) -> None:
+        principal = self.principal
+        credential = keyring.current(principal.key, or_successor=principal.outlasts_rotation)
+        self._version = keyring.version
+        if credential is None or credential.key.user not in (None, principal.user):
+            self._key = None
+            self._until = 0
+            return
+        self._key = credential.key
+        self._until = credential.until
+        self._has_lost_model = self.model is not None and not matches(credential.key.models, self.model)
 
     async def refresh(self) -> None:
         """Read the session again. Another replica may have changed it."""

@@ -144,7 +144,7 @@ class StoredPrincipal(Struct, frozen=True, omit_defaults=True):
     def restored(
         self, keyring: Keyring, session: Session | None = None, *, outlasts_rotation: bool = False
     ) -> Principal | None:
-        """None once its key has ended, or its last role, or the token that it had of this session."""
+        """None once its key has ended or is another user's, or its last role or its token of this session has ended."""
         key = LOCAL_KEY
         if self.key == PEOPLE_KEY:
             person = keyring.person(self.user or "", self.groups)
@@ -153,11 +153,11 @@ class StoredPrincipal(Struct, frozen=True, omit_defaults=True):
             key = person
         elif self.fingerprint:
             credential = keyring.holding(self.key, self.fingerprint, or_successor=outlasts_rotation)
-            if credential is None:
+            if credential is None or credential.key.user not in (None, self.user):
                 return None
             key = credential.key
         if self.token_hash is None:
             session = None
         elif session is None or session.record.token_hash != self.token_hash:
             return None
-        return Principal(key, key.user or self.user, session, self.token_hash, self.groups, outlasts_rotation)
+        return Principal(key, self.user, session, self.token_hash, self.groups, outlasts_rotation)

@@ -195,14 +195,14 @@ async def admit(engine: Engine, principal: Principal, ask: Ask) -> Turn:
     name = ask.model or (record and record.model) or engine.upstreams.default_model()
     _check_model(policy, name, ask.fields)
     agent = engine.agents.get(name)
+    if agent:
+        policy.use_agent(name, engine.agents)
     mode = _mode(engine, principal, None if principal.pinned else ask, record, agent)
     if mode == "auto" or ask.options.tools or ask.hosted:
         await engine.executor.discover(policy)
     if principal.pinned:
-        _check_pinned(engine, policy, ask, agent, mode)
+        _check_pinned(engine, policy, ask, mode)
     model = (agent.model or engine.upstreams.default_model()) if agent else name
-    if agent:
-        policy.narrow(agent.tools, agent.collections)
     may_run_tools = mode == "auto" or not (principal.pinned or ask.options.mode)
     served, unserved = _hosted(engine, policy, ask, may_run_tools)
     if served and mode == "standard":
@@ -282,10 +282,8 @@ def _mode(
     return (record and record.mode) or principal.key.mode or engine.config.default_mode
 
 
-def _check_pinned(engine: Engine, policy: Policy, ask: Ask, agent: AgentSettings | None, mode: Mode) -> None:
+def _check_pinned(engine: Engine, policy: Policy, ask: Ask, mode: Mode) -> None:
     whole = structs.replace(policy, limits=[])  # whatever this request narrows it to
-    if agent:
-        whole.narrow(agent.tools)
     tools = engine.executor.tools_of(policy)
     pinned.check_request(ask, mode, lambda name: name in tools and whole.allows(name))
 
@@ -302,6 +300,7 @@ def _instructions(engine: Engine, policy: Policy, agent: AgentSettings | None, m
 def _check_model(policy: Policy, name: str, fields: Iterable[str]) -> None:
     if request := current_request.get():  # now, so that a refusal is counted under its model
         request.model = name
+    policy.model = name
     key = policy.principal.key
     only = policy.session.record.model if policy.session else None
     if not matches(key.models, name):

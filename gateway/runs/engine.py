@@ -24,7 +24,7 @@ class Engine:
     sessions: SessionManager
     store: Store
     recorder: Recorder
-    agents: dict[str, AgentSettings] = field(init=False)
+    agents: dict[str, AgentSettings] = field(init=False, default_factory=dict)
     responses: StoredResponses = field(init=False)
     turned_away: TurnedAway = field(init=False, default_factory=TurnedAway)
 
@@ -33,4 +33,6 @@ class Engine:
         self.responses = StoredResponses(self.sessions)
 
     def set_agents(self, agents: dict[str, AgentSettings]) -> None:
-        self.agents = {DEFAULT_AGENT: AgentSettings()} | agents
+        """In place, since running turns read their agent's permissions there."""
+        self.agents.clear()
+        self.agents.update({DEFAULT_AGENT: AgentSettings()} | agents)

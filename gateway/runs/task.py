@@ -8,8 +8,9 @@ from msgspec import Raw, Struct
 from msgspec.structs import replace
 
 from gateway.core.ask import Ask
+from gateway.core.options import Mode
 from gateway.dialects.base import TurnFacts
-from gateway.errors import AuthenticationError
+from gateway.errors import AuthenticationError, GatewayError
 from gateway.executor.links import own_url
 from gateway.identity import Keyring, Principal, StoredPrincipal
 from gateway.records import Recorder, RequestActivity
@@ -35,6 +36,9 @@ class Task(Struct, kw_only=True):
     request_user: str | None = None
     """Its session or its body may name a user that its credentials do not."""
     session_id: str | None = None
+    is_agent: bool = False
+    mode: Mode | None = None
+    """None for a run of an earlier release."""
 
     @classmethod
     def of(cls, turn: Turn, is_the_programs: bool) -> "Task":
@@ -49,6 +53,8 @@ class Task(Struct, kw_only=True):
             request_began=time.time(),
             request_user=turn.policy.user,
             session_id=turn.session_id,
+            is_agent=turn.agent is not None,
+            mode=turn.mode,
         )
         request = current_request.get()
         if request and request.running and request.method == "POST":
@@ -80,6 +86,7 @@ class Task(Struct, kw_only=True):
     async def turn(self, engine: Engine, run: RunRecord, session: Session, seconds_used: float) -> Turn:
         """Under the permissions that hold now."""
         turn = await admit(engine, self.principal(engine.access.keyring, session), self.ask)
+        self._check_same_kind(turn)
         if not run.is_on_chain:
             turn.policy.session = session  # the one handle, so that its bill sees what its log has stored
         if self.workspace:
@@ -93,3 +100,13 @@ class Task(Struct, kw_only=True):
             folder=run.folder,
             deadline=monotonic() + engine.config.limits.turn_seconds - seconds_used,
         )
+
+    def _check_same_kind(self, turn: Turn) -> None:
+        """Else it would go on without its agent's limits, or leave its open calls with no results."""
+        if self.is_agent and turn.agent is None:
+            problem = f"The agent {turn.name!r} has been removed since this response began."
+        elif self.mode not in (None, turn.mode):
+            problem = f"This response began in {self.mode} mode, and the configuration no longer gives it that."
+        else:
+            return
+        raise GatewayError(problem, code="configuration_changed")

@@ -260,7 +260,9 @@ def _task_of(plan: Note) -> Task:
     """A plan had the fields of its principal among its own."""
     fields = msgspec.json.decode(plan.value, type=dict[str, msgspec.Raw])
     fields["asked_by"] = msgspec.Raw(plan.value)
-    return msgspec.json.decode(msgspec.json.encode(fields), type=Task)
+    task = msgspec.json.decode(msgspec.json.encode(fields), type=Task)
+    task.is_agent = task.ask.model != task.model
+    return task
 
 
 def _caller_of(task: Task, run: RunRecord, session: SessionRecord) -> str:

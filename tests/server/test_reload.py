@@ -1,6 +1,7 @@
 """What SIGHUP reloads, and what it says of the rest."""
 
 import json
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,7 +119,11 @@ def test_an_approval_that_is_added_holds_for_the_next_call_of_a_running_turn(spa
 
 @pytest.mark.parametrize(
     ("options", "error"),
-    [({"deny": "arguments.path == 'late'"}, "a rule denies it"), ({"enabled": False}, "is no longer offered")],
+    [
+        ({"deny": "arguments.path == 'late'"}, "a rule denies it"),
+        ({"enabled": False}, "is no longer offered"),
+        ({"confirm": True}, "now needs the user's confirmation"),
+    ],
 )
 def test_a_call_that_is_approved_after_a_reload_obeys_it(spawn, model, tmp_path, options, error):
     gateway = spawn(tools={"file_write": {"approval": True}})
@@ -132,6 +137,94 @@ def test_a_call_that_is_approved_after_a_reload_obeys_it(spawn, model, tmp_path,
 
     assert not list(tmp_path.rglob("late"))
     assert error in reply.result().results[0]["error"]
+
+
+GUARDED = {"tools": {"file_write": {"approval": True}}, "agents": {"clerk": {}}, "keys": [WEB, OPS]}
+
+
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"agents": {"clerk": {"tools": ["calculator"]}}}, "is not permitted"),
+        ({"agents": {}}, "is not permitted|The agent 'clerk' has been removed"),
+        ({"agents": {}, "keys": [WEB | {"mode": "auto"}, OPS]}, "is not permitted|The agent 'clerk' has been removed"),
+        ({"keys": [WEB | {"models": ["agent"]}, OPS]}, "(not|no longer) permitted to use"),
+        ({"keys": [WEB | {"user": "bob"}, OPS]}, "revoked"),
+    ],
+)
+def test_a_call_that_has_waited_obeys_its_agent_and_its_key_as_they_are_now(
+    spawn, model, tmp_path, change, said, background
+):
+    gateway = spawn(**GUARDED)
+    desk = gateway.using(OPS["key"])
+    model.will(call("file_write", path="late", content="x"))
+    model.always(say("I may not."))
+
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(whole_response, gateway, model="clerk", background=background)
+        [approval] = eventually(desk.approvals)
+        hang_up(gateway, model, **GUARDED | change)
+        desk.http.post(f"/api/approvals/{approval['id']}", json={"approve": True})  # its turn may have ended
+
+    assert not list(tmp_path.rglob("late"))
+    assert re.search(said, outcome.result())
+
+
+def test_a_background_response_fails_once_its_key_no_longer_runs_tools(spawn, model):
+    gateway = spawn(**GUARDED | {"keys": [WEB | {"mode": "auto"}, OPS]})
+    desk = gateway.using(OPS["key"])
+    model.will(call("file_write", path="late", content="x"))
+
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(whole_response, gateway, model="test-model", background=True)
+        [approval] = eventually(desk.approvals)
+        hang_up(gateway, model, **GUARDED)
+        desk.approve(approval)
+
+    assert "began in auto mode" in outcome.result()
+    assert len(model.requests) == 1
+
+
+def whole_response(gateway, **fields):
+    """As text, once it has ended."""
+    response = gateway.http.post("/v1/responses", json={"input": "Write", **fields}, headers={"x-user-id": "ann"})
+    if fields["background"]:
+        path = f"/v1/responses/{response.json()['id']}"
+        eventually(lambda: gateway.http.get(path).json()["status"] not in ("queued", "in_progress"))
+        response = gateway.http.get(path)
+    return response.text
+
+
+def test_an_mcp_call_that_has_waited_obeys_its_agent_as_it_is_now(spawn, model, tmp_path):
+    gateway = spawn(**GUARDED)
+    desk = gateway.using(OPS["key"])
+    params = {"name": "file_write", "arguments": {"path": "late", "content": "x"}}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(gateway.http.post, "/mcp/clerk", json=message)
+        [approval] = eventually(desk.approvals)
+        hang_up(gateway, model, **GUARDED | {"agents": {"clerk": {"tools": []}}})
+        desk.approve(approval)
+
+    assert not list(tmp_path.rglob("late"))
+    assert "is not permitted" in reply.result().text
+
+
+def test_a_call_that_has_waited_obeys_a_new_rule_for_untrusted_text(spawn, model, tmp_path):
+    tools = {"calculator": {"untrusted": True}}
+    gateway = spawn(tools=tools | {"file_write": {"after_untrusted": "approve"}})
+    model.will(call("calculator", expression="1"), call("file_write", path="late", content="x"), say("I may not."))
+
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(gateway.chat, "Write", model="agent")
+        [approval] = eventually(gateway.approvals)
+        hang_up(gateway, model, tools=tools | {"file_write": {"after_untrusted": "deny"}})
+        gateway.approve(approval)
+
+    assert not list(tmp_path.rglob("late"))
+    assert "holds untrusted text" in reply.result().results[1]["error"]
 
 
 def test_agents_are_added_changed_and_removed(spawn, model):
@@ -178,6 +271,20 @@ def test_tools_are_switched_on_and_off_and_get_their_own_new_settings(spawn, mod
 
     assert reload() & {"calculator", "starts", "http_request"} == {"calculator", "starts"}
     assert gateway.call_tool("starts")["result"]["data"] == 1
+
+
+def test_a_plugin_that_is_taken_out_keeps_its_rules_for_as_long_as_it_runs(spawn, model, tmp_path):
+    (tmp_path / "starts.py").write_text(COUNT_STARTS)
+    gateway = spawn(plugins=["starts.py"], tools={"starts": {"deny": True}})
+
+    for _ in range(2):
+        said = hang_up(gateway, model, tools={"calculator": {"deny": True}})
+        assert "These changes need a restart: plugins, tools.starts" in said
+        assert "a rule denies it" in gateway.call_tool("starts")["result"]["error"]
+        assert "a rule denies it" in gateway.call_tool("calculator", {"expression": "1"})["result"]["error"]
+
+    assert "restart" not in hang_up(gateway, model, plugins=["starts.py"])
+    assert gateway.call_tool("starts")["result"]["success"]
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ from gateway.api.mcp_server.messages import (
 )
 from gateway.api.request import ApiRequest
 from gateway.common.heavy import HEAVY_BYTES, off_loop
-from gateway.config import AgentSettings
 from gateway.core.options import GatewayOptions
 from gateway.dialects import sse
 from gateway.dialects.sink import JSON_HEADERS
@@ -33,7 +32,7 @@ _UNSTATED_VERSION = "2025-03-26"  # the last whose clients name no version in a 
 class McpExchange(Exchange):
     """With no body, it is the older protocol's stream of change notices."""
 
-    def __init__(self, request: ApiRequest, body: bytes | None, agent: AgentSettings | None, by_search: bool) -> None:
+    def __init__(self, request: ApiRequest, body: bytes | None, agent: str | None, by_search: bool) -> None:
         super().__init__(request, McpExchange._serve)  # type: ignore[arg-type]
         self._body = body
         self._agent = agent
@@ -93,7 +92,7 @@ class McpExchange(Exchange):
         options = GatewayOptions()
         policy = await self._request.policy(options)
         if self._agent is not None:
-            policy.narrow(self._agent.tools, self._agent.collections)
+            policy.use_agent(self._agent, self._services.engine.agents)
         accepted = headers.get("accept", "")
         can_stream = sse.CONTENT_TYPE in accepted
         if can_stream:

@@ -23,7 +23,6 @@ from gateway.api.mcp_server.messages import (
 )
 from gateway.api.services import Services
 from gateway.common.tasks import Background
-from gateway.config import AgentSettings
 from gateway.core.decoding import check_body
 from gateway.core.options import GatewayOptions
 from gateway.errors import ErrorScope, GatewayError
@@ -49,7 +48,7 @@ class StdioServer:
     services: Services
     outgoing: BinaryIO
     options: GatewayOptions
-    agent: AgentSettings | None = None
+    agent: str | None = None
     by_search: bool = False
     _client: Client = field(default_factory=lambda: Client(LATEST_HANDSHAKE_VERSION))
     _tasks: Background = field(default_factory=Background)
@@ -135,7 +134,7 @@ class StdioServer:
     async def _policy(self) -> Policy:
         policy = await self.services.access.policy(Principal(), self.options)
         if self.agent is not None:
-            policy.narrow(self.agent.tools, self.agent.collections)
+            policy.use_agent(self.agent, self.services.engine.agents)
         return policy
 
     async def _send(self, message: Json) -> None:
