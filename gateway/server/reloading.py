@@ -6,18 +6,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from gateway.assembly import Kit
 from gateway.config import Config
 from gateway.errors import ConfigError, UnavailableError
 from gateway.executor import ToolRegistry
 from gateway.tools.knowledge import KnowledgeBaseTool
+from gateway.tools.source import BUILT_IN
 
 log = logging.getLogger("toolway")
 
 _RELOADED = ("keys", "roles", "upstreams", "agents", "tools")
-_SOURCES_OF_TOOLS = ("plugins", "mcp_servers", "openapi")
 
 
 class Reloader:
@@ -47,20 +45,14 @@ class Reloader:
         if kit.config.identity:
             reloaded.append("roles")
         problems = []
-        waiting = list(_needing_a_restart(kit.config, fresh))
-        if any(name.startswith(_SOURCES_OF_TOOLS) for name in waiting):
-            # A source that is taken out runs until the restart, and must not lose its rules meanwhile.
-            kept = {name: options for name, options in kit.toolbox.options.items() if name not in fresh.tools}
-            fresh = replace(fresh, tools=kept | fresh.tools)
-            waiting += [f"tools.{name}" for name in kept]
-        for part, put_in_effect in (("upstreams", self._replace_upstreams), ("tools", self._replace_tools)):
+        for part, replace in (("upstreams", self._replace_upstreams), ("tools", self._replace_tools)):
             try:
-                await put_in_effect(fresh)
+                await replace(fresh)
             except ConfigError as error:
                 problems.append(f"The {part} were not reloaded, and stay as they were: {error}")
             else:
                 reloaded.append(part)
-        if waiting:
+        if waiting := list(_needing_a_restart(kit.config, fresh)):
             problems.append(f"These changes need a restart: {', '.join(waiting)}")
         self._report(problems)
         log.info("Reloaded the %s", ", ".join(reloaded))
@@ -75,14 +67,35 @@ class Reloader:
             raise ConfigError("the configuration has none")
 
     async def _replace_tools(self, fresh: Config) -> None:
+        if _changes_a_source(self._kit.config, fresh):
+            self._check_no_entry_is_dropped(fresh)
         for name in await self._kit.toolbox.reload(fresh.tools):
             with suppress(UnavailableError):
                 await self._kit.cache.clear(name)  # its new settings may refuse what the old ones fetched
+
+    def _check_no_entry_is_dropped(self, fresh: Config) -> None:
+        """A source that is taken out runs until the restart, and must not lose its rules meanwhile."""
+        toolbox = self._kit.toolbox
+        for name in toolbox.options:
+            if name not in fresh.tools and toolbox.registry.source_of.get(name) is not BUILT_IN:
+                raise ConfigError(
+                    f"tools.{name} is taken out, but a plugin, API or MCP server that has changed runs as it was "
+                    "until a restart. Restart, or put the entry back."
+                )
 
     def _report(self, problems: list[str]) -> None:
         self._kit.reload_problems = [self._kit.secrets.redact(each) for each in problems]
         for problem in self._kit.reload_problems:
             log.warning("%s", problem)
+
+
+def _changes_a_source(running: Config, fresh: Config) -> bool:
+    """Or takes one out. Adding one does not count."""
+    return (
+        any(plugin not in fresh.plugin_list for plugin in running.plugin_list)
+        or any(server != fresh.mcp_servers.get(name) for name, server in running.mcp_servers.items())
+        or any(api != fresh.openapi.get(name) for name, api in running.openapi.items())
+    )
 
 
 def _needing_a_restart(running: Config, fresh: Config) -> Iterator[str]:
