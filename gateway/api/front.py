@@ -48,6 +48,7 @@ class Front:
         identifier = given if given and _GIVEN_ID.fullmatch(given) else _new_id()
         request_id.set(identifier)
         activity = RequestActivity(self._services.recorder, id=identifier, method=scope["method"], headers=headers)
+        activity.path = scope["path"]
         current_request.set(activity)
         cors = self._cors(headers["origin"]) if "origin" in headers else []
         added = [(b"x-request-id", identifier.encode()), (b"x-content-type-options", b"nosniff"), *cors]

@@ -71,6 +71,8 @@ class RequestActivity(Activity, kw_only=True):
     """Names are in lower case. They hold the caller's credentials."""
     began: float = 0.0
     """In seconds since 1970."""
+    path: str = ""
+    """It is never recorded, since it may name a user."""
     route: str = ""
     """The path's template; empty where none matched."""
     status: int = 0

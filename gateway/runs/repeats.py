@@ -78,7 +78,7 @@ class Claimant(Struct):
 
 class TurnedAway:
     """The first tries that this process has refused, perhaps unread, for being too many. They leave no claim, so their
-    retries look like those of earlier requests with the same words. Only their headers can tell them apart."""
+    retries look like those of earlier requests with the same words. Only their paths and headers tell them apart."""
 
     def __init__(self) -> None:
         self._times: LRUCache[int, float] = LRUCache(_MOST_TURNED_AWAY)
@@ -293,4 +293,4 @@ def outcome_name(claim_name: str) -> str:
 
 
 def _looks_of(request: RequestActivity) -> int:
-    return hash((request.key, *map(request.headers.get, _TELLING_HEADERS)))
+    return hash((request.key, request.path, *map(request.headers.get, _TELLING_HEADERS)))

@@ -143,6 +143,19 @@ def test_the_retry_of_a_direct_call_that_was_one_too_many_runs(shop):
 
 
 @pytest.mark.slow
+def test_a_429_of_another_tool_does_not_let_a_direct_calls_retry_run_again(shop):
+    key = {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 1}
+    gateway = shop.open(keys=[key])
+
+    def status(name, number):
+        return gateway.http.post(f"/api/tools/{name}", json={}, headers=as_try(number)).status_code
+
+    assert [status("pay", 0), status("echo", 0)] == [200, 429]
+    gateway.kit.access.keyring.replace([KeySettings(**key | {"requests_per_minute": 100})])
+    assert (status("pay", 1), shop.paid) == (424, [1])
+
+
+@pytest.mark.slow
 def test_in_a_session_an_sdks_retry_goes_on_with_the_turn_that_it_gave_up_on(shop, model):
     gateway = shop.open()
     asked = {"model": "agent", "stream": True}
