@@ -42,7 +42,7 @@ class Policy(Struct, eq=False):
     keyring: Keyring | None = None
     meter: Meter | None = None
     limits: list[list[str] | None] = []
-    """Of tools, such as the request's."""
+    """The agent's tools as they were at admission, and the request's."""
     collection_limits: tuple[list[str], ...] = ()
     """The same, of collections."""
     model: str | None = None
@@ -56,7 +56,6 @@ class Policy(Struct, eq=False):
     _owner: str = ""
     _place: Place | None = None
     _key: KeySettings | None = None
-    _has_lost_model: bool = False
     _version: int | None = None
     _until: float = math.inf
 
@@ -68,9 +67,10 @@ class Policy(Struct, eq=False):
             self.collection_limits += (collections,)
 
     def use_agent(self, name: str, agents: Mapping[str, AgentSettings]) -> None:
-        """The agent is looked up for each call, so that a reload holds within a run."""
+        """The agent is also looked up for each call, so that a reload can take permissions from a run."""
         self.model = name
         self._agents = agents
+        self.narrow(self._agent.tools, self._agent.collections)
 
     @property
     def _agent(self) -> AgentSettings:
@@ -110,7 +110,7 @@ class Policy(Struct, eq=False):
         if key is None:
             if self.person and self.person.is_erased:
                 raise ErasedError
-            if self._has_lost_model:
+            if self._key and self.model is not None and not matches(self._key.models, self.model):
                 raise ForbiddenError(f"The caller is no longer permitted to use {self.model!r}.", param="model")
             raise AuthenticationError("The API key or the session token was revoked during this request.")
         return key
@@ -128,20 +128,16 @@ class Policy(Struct, eq=False):
         if self.keyring is None:
             return principal.key
         if self._version != self.keyring.version or self._until <= time.time():
-            self._read_key(self.keyring)
-        return None if self._has_lost_model else self._key
-
-    def _read_key(self, keyring: Keyring) -> None:
-        principal = self.principal
-        credential = keyring.current(principal.key, or_successor=principal.outlasts_rotation)
-        self._version = keyring.version
-        if credential is None or credential.key.user not in (None, principal.user):
-            self._key = None
-            self._until = 0
-            return
-        self._key = credential.key
-        self._until = credential.until
-        self._has_lost_model = self.model is not None and not matches(credential.key.models, self.model)
+            credential = self.keyring.current(principal.key, or_successor=principal.outlasts_rotation)
+            self._version = self.keyring.version
+            self._key = credential.key if credential else None
+            self._until = credential.until if credential else 0
+        key = self._key
+        if key is None or key.user not in (None, principal.user):
+            return None
+        if key.models is not None and self.model is not None and not matches(key.models, self.model):
+            return None
+        return key
 
     async def refresh(self) -> None:
         """Read the session again. Another replica may have changed it."""

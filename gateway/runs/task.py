@@ -106,7 +106,7 @@ class Task(Struct, kw_only=True):
         if self.is_agent and turn.agent is None:
             problem = f"The agent {turn.name!r} has been removed since this response began."
         elif self.mode not in (None, turn.mode):
-            problem = f"This response began in {self.mode} mode, and the configuration no longer gives it that."
+            problem = f"This response began in {self.mode} mode, and can no longer run in it."
         else:
             return
         raise GatewayError(problem, code="configuration_changed")

@@ -227,6 +227,18 @@ def test_a_call_that_has_waited_obeys_a_new_rule_for_untrusted_text(spawn, model
     assert "holds untrusted text" in reply.result().results[1]["error"]
 
 
+def test_a_reload_gives_a_running_turn_no_tool_that_its_agent_began_without(spawn, model):
+    gateway = spawn(agents={"clerk": {"tools": ["current_time"]}})
+
+    def widen_and_call(_):
+        hang_up(gateway, model, agents={"clerk": {}})
+        return call("calculator", expression="1")
+
+    model.will(widen_and_call, say("I may not."))
+
+    assert "is not permitted" in gateway.chat("Add", model="clerk").results[0]["error"]
+
+
 def test_agents_are_added_changed_and_removed(spawn, model):
     gateway = spawn(agents={"clerk": {"system_prompt": "Old."}, "gone": {}})
     model.always(say("Hello."))
@@ -273,17 +285,28 @@ def test_tools_are_switched_on_and_off_and_get_their_own_new_settings(spawn, mod
     assert gateway.call_tool("starts")["result"]["data"] == 1
 
 
-def test_a_plugin_that_is_taken_out_keeps_its_rules_for_as_long_as_it_runs(spawn, model, tmp_path):
+@pytest.mark.parametrize("name", ["starts", "st*"])
+def test_a_plugin_that_is_taken_out_keeps_its_rules_for_as_long_as_it_runs(spawn, model, tmp_path, name):
     (tmp_path / "starts.py").write_text(COUNT_STARTS)
-    gateway = spawn(plugins=["starts.py"], tools={"starts": {"deny": True}})
+    for_all = {"*": {"deny": False}}
+    gateway = spawn(plugins=["starts.py"], tools=for_all | {name: {"deny": True}})
 
     for _ in range(2):
-        said = hang_up(gateway, model, tools={"calculator": {"deny": True}})
-        assert "These changes need a restart: plugins, tools.starts" in said
+        assert f"stay as they were: tools.{name} is taken out" in hang_up(gateway, model, tools=for_all)
         assert "a rule denies it" in gateway.call_tool("starts")["result"]["error"]
-        assert "a rule denies it" in gateway.call_tool("calculator", {"expression": "1"})["result"]["error"]
 
     assert "restart" not in hang_up(gateway, model, plugins=["starts.py"])
+    assert gateway.call_tool("starts")["result"]["success"]
+
+
+def test_a_source_that_waits_for_a_restart_holds_up_no_other_tools_change(spawn, model, tmp_path):
+    (tmp_path / "starts.py").write_text(COUNT_STARTS)
+    gateway = spawn(plugins=["starts.py"], tools={"web_search": {"enabled": True}, "starts": {"deny": True}})
+
+    hang_up(gateway, model, tools={"starts": {"deny": True}})
+    assert "web_search" not in gateway.http.get("/api/tools").text
+
+    hang_up(gateway, model, plugins=["starts.py"], mcp_servers={"git": {"command": "x"}})
     assert gateway.call_tool("starts")["result"]["success"]
 
 
