@@ -1,4 +1,4 @@
-"""A run's log: what has happened in it, and the one way in which any of that is stored.
+"""A run's log: what has happened in it, and how that is stored. Its waits and its claim are written apart.
 
 It stays in memory unless something needs it to last: a tape, a stored response, a repeat, or a follow-up that will want
 the hidden steps. Then it is committed before each side effect, after each step and at the end. A commit is one change,

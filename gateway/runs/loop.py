@@ -1,6 +1,7 @@
 """The auto loop, with no I/O: a run's events fold into its `State`, and `next_action` says what follows from that.
 
-So a run that is read back from its log, on any replica, goes on exactly as one that was never put down.
+So a background run goes on from its log, on any replica. A call that a crash cut short runs again, unless it had
+started a side effect that is not idempotent: see `calls`. Any other run ends with its process: see `repeats`.
 """
 
 from typing import Any
