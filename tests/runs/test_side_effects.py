@@ -3,6 +3,7 @@
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx
 import openai
@@ -114,13 +115,15 @@ def test_an_sdks_retry_of_a_request_whose_reply_was_lost_gets_424(shop, model, s
     assert shop.paid == [1, 1]
 
 
+def status_of_call(gateway, name, number, session=None, user="ann", **arguments):
+    """Of that try at a direct call."""
+    headers = as_try(number, session) | {"x-user-id": user}
+    return gateway.http.post(f"/api/tools/{name}", json={"arguments": arguments}, headers=headers).status_code
+
+
 @pytest.mark.parametrize("session", [None, "s"])
 def test_an_sdks_retry_of_a_direct_call_gets_424_only_after_a_side_effect(shop, session):
-    gateway = shop.open()
-
-    def status(name, number, user="ann", **arguments):
-        headers = as_try(number, session) | {"x-user-id": user}
-        return gateway.http.post(f"/api/tools/{name}", json={"arguments": arguments}, headers=headers).status_code
+    status = partial(status_of_call, shop.open(), session=session)
 
     assert [status("pay", 0), status("pay", 1), status("pay", 2)] == [200, 424, 424]
     assert [status("echo", 0), status("echo", 1)] == [200, 200]
@@ -133,9 +136,7 @@ def test_an_sdks_retry_of_a_direct_call_gets_424_only_after_a_side_effect(shop, 
 def test_the_retry_of_a_direct_call_that_was_one_too_many_runs(shop):
     key = {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 1}
     gateway = shop.open(keys=[key])
-
-    def pay(number):
-        return gateway.http.post("/api/tools/pay", json={}, headers=as_try(number)).status_code
+    pay = partial(status_of_call, gateway, "pay")
 
     assert [pay(0), pay(0)] == [200, 429]
     gateway.kit.access.keyring.replace([KeySettings(**key | {"requests_per_minute": 100})])
@@ -146,9 +147,7 @@ def test_the_retry_of_a_direct_call_that_was_one_too_many_runs(shop):
 def test_a_429_of_another_tool_does_not_let_a_direct_calls_retry_run_again(shop):
     key = {"name": "web", "key": "web-secret-for-tests", "requests_per_minute": 1}
     gateway = shop.open(keys=[key])
-
-    def status(name, number):
-        return gateway.http.post(f"/api/tools/{name}", json={}, headers=as_try(number)).status_code
+    status = partial(status_of_call, gateway)
 
     assert [status("pay", 0), status("echo", 0)] == [200, 429]
     gateway.kit.access.keyring.replace([KeySettings(**key | {"requests_per_minute": 100})])

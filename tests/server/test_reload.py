@@ -9,7 +9,10 @@ import pytest
 
 from tests.support.background import eventually
 from tests.support.gateways import write_config
+from tests.support.mcp_clients import rpc
 from tests.support.model import call, say
+from tests.support.runs import ended, start
+from tests.support.wire import post_response
 from tests.tools.sites import serving
 
 pytestmark = pytest.mark.slow
@@ -186,21 +189,18 @@ def test_a_background_response_fails_once_its_key_no_longer_runs_tools(spawn, mo
     assert len(model.requests) == 1
 
 
-def whole_response(gateway, **fields):
+def whole_response(gateway, model, background):
     """As text, once it has ended."""
-    response = gateway.http.post("/v1/responses", json={"input": "Write", **fields}, headers={"x-user-id": "ann"})
-    if fields["background"]:
-        path = f"/v1/responses/{response.json()['id']}"
-        eventually(lambda: gateway.http.get(path).json()["status"] not in ("queued", "in_progress"))
-        response = gateway.http.get(path)
-    return response.text
+    headers = {"x-user-id": "ann"}
+    if background:
+        return ended(gateway, start(gateway, "Write", model=model, extra_headers=headers)).to_json()
+    return post_response(gateway, "Write", model=model, headers=headers).text
 
 
 def test_an_mcp_call_that_has_waited_obeys_its_agent_as_it_is_now(spawn, model, tmp_path):
     gateway = spawn(**GUARDED)
     desk = gateway.using(OPS["key"])
-    params = {"name": "file_write", "arguments": {"path": "late", "content": "x"}}
-    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    message = rpc("tools/call", name="file_write", arguments={"path": "late", "content": "x"})
 
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(gateway.http.post, "/mcp/clerk", json=message)
