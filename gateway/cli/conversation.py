@@ -117,7 +117,7 @@ class TerminalChat:
         agent = kit.engine.agents.get(name)
         policy = await kit.access.policy(Principal(), GatewayOptions(session_id=options["session_id"]))
         if agent:
-            policy.narrow(agent.tools)
+            policy.use_agent(name, kit.engine.agents)
         if allowed is not None:
             policy.narrow(list(allowed))
         if all(limit is None for limit in policy.limits):

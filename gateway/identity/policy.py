@@ -91,7 +91,11 @@ class Policy(Struct, eq=False):
         key = self.current_key()
         if key is None:
             return []
-        for limit in (*self.limits, self._agent.tools, key.tools):
+        limits = [*self.limits, key.tools]
+        of_agent = self._agent.tools
+        if of_agent not in limits:  # they are there already, unless a reload has changed them
+            limits.append(of_agent)
+        for limit in limits:
             if limit is not None:
                 tool_names = matching(limit, tool_names)
         return list(filter(self.session.permits, tool_names)) if self.session else tool_names
@@ -110,7 +114,7 @@ class Policy(Struct, eq=False):
         if key is None:
             if self.person and self.person.is_erased:
                 raise ErasedError
-            if self._key and self.model is not None and not matches(self._key.models, self.model):
+            if self._key and self._lacks_model(self._key):
                 raise ForbiddenError(f"The caller is no longer permitted to use {self.model!r}.", param="model")
             raise AuthenticationError("The API key or the session token was revoked during this request.")
         return key
@@ -135,9 +139,12 @@ class Policy(Struct, eq=False):
         key = self._key
         if key is None or key.user not in (None, principal.user):
             return None
-        if key.models is not None and self.model is not None and not matches(key.models, self.model):
+        if key.models is not None and self._lacks_model(key):
             return None
         return key
+
+    def _lacks_model(self, key: KeySettings) -> bool:
+        return self.model is not None and not matches(key.models, self.model)
 
     async def refresh(self) -> None:
         """Read the session again. Another replica may have changed it."""
